@@ -1,0 +1,9 @@
+"""One matrix.yaml becomes CUDA, ROCm and CPU wheels, a verified manifest and a package index.
+
+The names in ``__all__`` are the whole public Python interface. Every submodule is private.
+"""
+
+from wheelmatrix.errors import FailedError, InputError, UnavailableError, WheelmatrixError
+
+__version__ = "0.1.0"
+__all__ = ["FailedError", "InputError", "UnavailableError", "WheelmatrixError", "__version__"]

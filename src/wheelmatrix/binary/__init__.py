@@ -1,0 +1,1 @@
+"""ELF files, CUDA fatbins and HIP bundles: read and slice. Bytes only."""

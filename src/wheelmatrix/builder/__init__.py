@@ -1,0 +1,1 @@
+"""One job's pipeline, the scheduler, and reuse of finished work."""

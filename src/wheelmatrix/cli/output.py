@@ -1,0 +1,53 @@
+"""Printing. Results go to stdout and the rest to stderr, without secrets or control codes."""
+
+import argparse
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+import msgspec
+
+from wheelmatrix import text
+
+JSON_SCHEMA = 1
+
+
+def add_json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def result(message: str = "") -> None:
+    _write(sys.stdout, message)
+
+
+def note(message: str) -> None:
+    _write(sys.stderr, message)
+
+
+def warn(message: str) -> None:
+    note(f"warning: {message}")
+
+
+def error(message: str) -> None:
+    note(f"error: {message}")
+
+
+def json(value: object) -> None:
+    """Print a struct or a dict as JSON, with ``schema`` first."""
+    import json
+
+    print(json.dumps({"schema": JSON_SCHEMA, **msgspec.to_builtins(value, enc_hook=str)}, indent=2))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print aligned columns that are never wrapped or cut, so that they can be copied and searched."""
+    lines = [[text.printable(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    result("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def _write(stream: TextIO, message: str) -> None:
+    encoding = stream.encoding or "utf-8"
+    safe = text.printable(text.redact(message)).encode(encoding, "backslashreplace").decode(encoding)
+    stream.write(safe + "\n")
+    stream.flush()

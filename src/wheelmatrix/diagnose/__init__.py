@@ -1,0 +1,1 @@
+"""A log becomes findings. The rules are data."""

@@ -1,0 +1,1 @@
+"""Where a job runs: in a container through cibuildwheel, or on this machine."""

@@ -1,0 +1,1 @@
+"""Archs and their spellings, toolkit and GPU tables, and the one compatibility rule."""

@@ -1,0 +1,1 @@
+"""What this machine is: GPUs, driver, CPU, glibc and memory."""

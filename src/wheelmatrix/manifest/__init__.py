@@ -1,0 +1,1 @@
+"""The manifest: its model, merging, comparing, and choosing a wheel."""

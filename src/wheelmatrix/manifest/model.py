@@ -1,0 +1,132 @@
+"""manifest.json: what each wheel holds, where it runs, and how that is known."""
+
+from typing import Literal
+
+import msgspec
+
+from wheelmatrix.gpu.code import GpuLibrary
+
+SCHEMA = 1
+Level = Literal["static", "import", "cpu", "load", "gpu"]
+LEVELS: tuple[Level, ...] = ("static", "import", "cpu", "load", "gpu")
+Status = Literal["passed", "failed", "not-run"]
+
+
+class Evidence(msgspec.Struct, frozen=True, kw_only=True):
+    """The result of one level on one wheel, in one place."""
+
+    level: Level
+    status: Status
+    sha256: str = ""
+    """The wheel that was tested."""
+    reason: str = ""
+    python: str = ""
+    gpu: str = ""
+    """For ``load`` and ``gpu``: the device's name."""
+    gpu_arch: str = ""
+    """For ``load`` and ``gpu``: ``sm_90`` or ``gfx90a``."""
+    driver: str = ""
+    where: str = ""
+    when: str = ""
+    """UTC, ISO 8601."""
+
+
+class Support(msgspec.Struct, frozen=True, kw_only=True):
+    """The compatibility rule's result for one GPU arch."""
+
+    verdict: Literal["native", "jit", "partial", "no", "unknown"]
+    driver: str = ""
+    """The oldest NVIDIA driver with which the verdict holds."""
+
+
+class Provenance(msgspec.Struct, frozen=True, kw_only=True):
+    """What a wheel was built from, and with."""
+
+    package: str = ""
+    """The matrix file's ``package``."""
+    source: str = ""
+    """The digest of the source snapshot."""
+    engine: str = ""
+    toolchain: str = ""
+    """``conda``, ``image`` or ``system``."""
+    compiler: str = ""
+    packages: tuple[str, ...] = ()
+    """The toolchain's conda packages, as ``name=version=build#sha256``."""
+    image: str = ""
+    build_requires: tuple[str, ...] = ()
+    key: str = ""
+    """The digest of everything above, and of the settings."""
+    wheelmatrix: str = ""
+
+
+class WheelRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """One wheel. For a wheel built by something else, what the plan would have given is empty."""
+
+    file: str
+    sha256: str
+    size: int = 0
+    cell: str = ""
+    cells: tuple[str, ...] = ()
+    """Every cell that it serves: more than ``cell`` for an abi3 or py3-none wheel."""
+    name: str = ""
+    project: str = ""
+    """``name`` without the suffix that ``naming: suffix`` adds."""
+    version: str = ""
+    requires_python: str = ""
+    label: str = ""
+    toolkit: str = ""
+    torch: str = ""
+    """The minor version that it was built for."""
+    feature: str = ""
+    cpu_level: str = "v1"
+    arch_set: str = ""
+    requested: tuple[str, ...] = ()
+    archs: tuple[str, ...] = ()
+    """As found in the libraries that the build compiled."""
+    libraries: tuple[GpuLibrary, ...] = ()
+    runs_on: dict[str, Support] = {}
+    """By GPU arch (``sm_86``, ``gfx90a``); those with the verdict ``no`` are left out."""
+    evidence: tuple[Evidence, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What the compiler shim repaired or noticed."""
+    provenance: Provenance | None = None
+
+
+class PlannedCell(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    label: str
+    python: str
+    platform: str
+
+
+class Failure(msgspec.Struct, frozen=True, kw_only=True):
+    cell: str
+    kind: str
+    archs: tuple[str, ...] = ()
+    """The guilty archs, where a replay found them."""
+    cause: str = ""
+    fix: str = ""
+    log: str = ""
+    """Relative to the manifest."""
+
+
+class Absence(msgspec.Struct, frozen=True, kw_only=True):
+    """A cell that was skipped, or is still to be built."""
+
+    cell: str
+    reason: str = ""
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = SCHEMA
+    plan: str = ""
+    """The plan's digest; empty for wheels built by something else."""
+    sources: dict[str, str] = {}
+    """The source digest of each ``package``."""
+    cells: tuple[PlannedCell, ...] = ()
+    """The whole plan, also in a shard, whose other cells are ``pending``."""
+    supports: tuple[str, ...] = ()
+    wheels: tuple[WheelRecord, ...] = ()
+    failed: tuple[Failure, ...] = ()
+    skipped: tuple[Absence, ...] = ()
+    pending: tuple[Absence, ...] = ()

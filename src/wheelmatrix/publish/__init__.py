@@ -1,0 +1,1 @@
+"""The static index, the compatibility page and uploads."""

@@ -1,0 +1,1 @@
+"""Fetching, snapshotting and digesting the package to build."""

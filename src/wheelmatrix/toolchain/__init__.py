@@ -1,0 +1,1 @@
+"""Conda, image and system toolchains, the lock file and the compiler shim."""

@@ -1,0 +1,1 @@
+"""The static audit and the smoke tests."""

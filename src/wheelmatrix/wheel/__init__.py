@@ -1,0 +1,1 @@
+"""The inventory of a wheel, and rewriting one."""
