@@ -87,7 +87,9 @@ def _solve(specs: Sequence[str], subdir: str) -> tuple[Package, ...]:
     import rattler
 
     virtual = [
-        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
         for name, version in (("__glibc", GLIBC), ("__linux", "4.18"), ("__unix", "0"))
     ]
     with _explained(f"find {', '.join(specs)} on conda-forge"):
@@ -111,7 +113,7 @@ def _record(package: Package) -> "rattler.RepoDataRecord":
     record = rattler.PackageRecord(
         name,
         version,
-        build,
+        rattler.BuildString(build),
         0,
         subdir,
         sha256=bytes.fromhex(package.sha256),

@@ -8,7 +8,7 @@ from wheelmatrix.toolchain import conda
 def specs(version: str) -> tuple[str, ...]:
     """The conda specs of ``3.12`` or ``3.14t``."""
     number = version.removesuffix("t")
-    return (f"python={number}", f"python_abi={number}=*_{tag(version)}")
+    return (f"python={number}", f"python_abi {number}.* *_{tag(version)}")
 
 
 def tag(version: str) -> str:
