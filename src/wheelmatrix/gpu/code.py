@@ -4,6 +4,8 @@ from typing import Literal
 
 import msgspec
 
+Verdict = Literal["native", "jit", "partial", "no", "unknown"]
+
 
 class Image(msgspec.Struct, frozen=True, omit_defaults=True):
     """One piece of device code in a container."""
@@ -37,3 +39,5 @@ class GpuLibrary(msgspec.Struct, frozen=True):
     shapes: tuple[Shape, ...] = ()
     unread: tuple[str, ...] = ()
     """GPU code that is there but cannot be judged: ``lto``, ``sycl``, ``external``, an unknown kind."""
+    bundled: bool | msgspec.UnsetType = msgspec.UNSET
+    """True where a build knows that it copied this library in, and did not compile it."""

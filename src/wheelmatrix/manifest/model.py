@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from wheelmatrix.gpu.code import GpuLibrary
+from wheelmatrix.gpu.code import GpuLibrary, Verdict
 
 SCHEMA = 1
 Level = Literal["static", "import", "cpu", "load", "gpu"]
@@ -34,7 +34,7 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
 class Support(msgspec.Struct, frozen=True, kw_only=True):
     """The compatibility rule's result for one GPU arch."""
 
-    verdict: Literal["native", "jit", "partial", "no", "unknown"]
+    verdict: Verdict
     driver: str = ""
     """The oldest NVIDIA driver with which the verdict holds."""
 

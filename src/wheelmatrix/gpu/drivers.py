@@ -1,0 +1,116 @@
+"""NVIDIA driver versions: their spellings, and the oldest one that a toolkit or a PTX version needs."""
+
+import functools
+import re
+from collections.abc import Iterable
+
+from wheelmatrix.errors import InputError
+
+Version = tuple[int, ...]
+
+# CUDA version: the driver branch that came with it, and the newest PTX ISA which that branch compiles.
+_RELEASES: dict[Version, tuple[int, Version]] = {
+    (8, 0): (367, (5, 0)),
+    (9, 0): (384, (6, 0)),
+    (9, 1): (387, (6, 1)),
+    (9, 2): (396, (6, 2)),
+    (10, 0): (410, (6, 3)),
+    (10, 1): (418, (6, 4)),
+    (10, 2): (440, (6, 5)),
+    (11, 0): (450, (7, 0)),
+    (11, 1): (455, (7, 1)),
+    (11, 2): (460, (7, 2)),
+    (11, 3): (465, (7, 3)),
+    (11, 4): (470, (7, 4)),
+    (11, 5): (495, (7, 5)),
+    (11, 6): (510, (7, 6)),
+    (11, 7): (515, (7, 7)),
+    (11, 8): (520, (7, 8)),
+    (12, 0): (525, (8, 0)),
+    (12, 1): (530, (8, 1)),
+    (12, 2): (535, (8, 2)),
+    (12, 3): (545, (8, 3)),
+    (12, 4): (550, (8, 4)),
+    (12, 5): (555, (8, 5)),
+    (12, 6): (560, (8, 5)),
+    (12, 7): (565, (8, 6)),
+    (12, 8): (570, (8, 7)),
+    (12, 9): (575, (8, 8)),
+    (13, 0): (580, (9, 0)),
+    (13, 1): (590, (9, 1)),
+    (13, 2): (595, (9, 2)),
+    (13, 3): (610, (9, 3)),
+    (13, 4): (615, (9, 4)),
+}
+# From CUDA 11 on, machine code runs on any driver of its major version.
+_MAJOR_FLOORS = {11: "450.80.02", 12: "525", 13: "580"}
+FOR_ZSTD = "550"
+BEYOND_TABLE = str(_RELEASES[max(_RELEASES)][0] + 5)
+"""The floor of whatever is newer than the table. It is only a lower bound: the true one may be higher."""
+
+_DRIVER = re.compile(
+    r"(?:nvidia[ -]?)?(?:driver[ -]?)?(?:version:? ?)?[rv]?([1-9]\d\d(?:\.\d{1,3}){0,2})(?:\.x)?"
+)
+_CUDA = re.compile(
+    r"(?:cuda[ -]?(?:version:? ?)?)?(\d\d?)\.(\d\d?)(?:\.\d+)?|cu(?:da)?(\d\d?)(\d)|(\d\d?)(0\d)0"
+)
+
+
+def parse(text: str) -> str:
+    """A driver's version, from that or from the CUDA version that it offers: ``12.8`` and ``12080`` are 570."""
+    spelt = text.strip().lower()
+    if found := _DRIVER.fullmatch(spelt):
+        return found[1]
+    if found := _CUDA.fullmatch(spelt):
+        cuda = tuple(int(part) for part in found.groups() if part)
+        if cuda in _RELEASES or cuda > max(_RELEASES):
+            return shipped_with(f"{cuda[0]}.{cuda[1]}")
+    raise InputError(
+        f"{text[:80]!r} is not an NVIDIA driver version",
+        "give what nvidia-smi prints: the driver (550.54.14 or 550) or its CUDA version (12.4)",
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def numbers(version: str) -> Version:
+    """A dotted version, for comparing; the empty one is the oldest."""
+    return tuple(int(part) for part in re.findall(r"[0-9]{1,9}", version))
+
+
+def at_least(driver: str, floor: str) -> bool:
+    """Whether a driver meets a floor. A bare branch, such as 450, stands for its last release."""
+    have = numbers(driver)
+    return have >= numbers(floor)[: len(have)]
+
+
+def newest(versions: Iterable[str]) -> str:
+    """The highest of some versions; empty if there is none."""
+    return max(versions, key=numbers, default="")
+
+
+def shipped_with(cuda: str) -> str:
+    """The driver branch that came with a CUDA version; empty for one older than the table."""
+    wanted = numbers(cuda)[:2]
+    if wanted < min(_RELEASES):
+        return ""
+    return next((str(branch) for known, (branch, _) in _RELEASES.items() if known >= wanted), BEYOND_TABLE)
+
+
+def for_toolkit(cuda: str) -> str:
+    """The oldest driver that runs the runtime and the machine code of a CUDA version."""
+    return _MAJOR_FLOORS.get(numbers(cuda)[0]) or shipped_with(cuda) if numbers(cuda) else ""
+
+
+def for_ptx(isa: str) -> str:
+    """The oldest driver that compiles PTX of this ISA version."""
+    return shipped_with(toolkit_of(isa))
+
+
+def toolkit_of(isa: str) -> str:
+    """The first CUDA version that wrote this PTX ISA version; empty for one older than the table."""
+    wanted = numbers(isa)
+    if len(wanted) < 2 or wanted < _RELEASES[min(_RELEASES)][1]:
+        return ""
+    later = (wanted[0] + 4, wanted[1])  # PTX 7 came with CUDA 11, 8 with 12, and 9 with 13
+    major, minor = next((cuda for cuda, (_, known) in _RELEASES.items() if known >= wanted), later)
+    return f"{major}.{minor}"

@@ -1,0 +1,116 @@
+"""Reading and writing manifest.json."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from wheelmatrix import store, text
+from wheelmatrix.errors import InputError
+from wheelmatrix.gpu import archs
+from wheelmatrix.manifest.model import SCHEMA, Manifest
+
+NAME = "manifest.json"
+MAX_BYTES = 256 << 20
+MAX_DEPTH = 32
+
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_WHEEL = re.compile(r"[^/\\\x00-\x1f.][^/\\\x00-\x1f]{0,250}\.whl")
+_REMAKE = "use the manifest.json that `wheelmatrix build`, `smoke` or `merge` wrote"
+
+
+class _Header(msgspec.Struct):
+    schema: int
+
+
+def locate(place: Path) -> Path:
+    """The manifest's file, given that or its folder."""
+    return place / NAME if place.is_dir() else place
+
+
+def read(place: Path) -> Manifest:
+    """The manifest in a file or folder."""
+    path = locate(place)
+    if not path.is_file():
+        raise InputError(f"there is no manifest at {path}", _REMAKE)
+    with path.open("rb") as file:
+        return parse(file.read(min(path.stat().st_size, MAX_BYTES) + 1), str(path))
+
+
+def parse(data: bytes, origin: str) -> Manifest:
+    """The manifest in these bytes, which came from ``origin``."""
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{origin} is larger than a manifest may be ({text.size(MAX_BYTES)})", _REMAKE)
+    try:
+        if (encoding := text.encoding_of(data[:4])) != "utf-8":
+            data = data.decode(encoding).encode()
+        _check_depth(data)
+        if (schema := msgspec.json.decode(data, type=_Header).schema) > SCHEMA:
+            raise InputError(
+                f"{origin} has schema {schema}, from a newer wheelmatrix; this one reads schema {SCHEMA}",
+                "upgrade wheelmatrix",
+            )
+        manifest = msgspec.json.decode(data, type=Manifest)
+        _check_values(manifest)
+    except (msgspec.DecodeError, ValueError) as error:
+        raise InputError(f"{origin} is not a valid manifest: {_located(error, data)}", _REMAKE) from None
+    return manifest
+
+
+def encode(manifest: Manifest) -> bytes:
+    """The bytes of a manifest's file."""
+    return msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
+
+
+def write(manifest: Manifest, folder: Path) -> None:
+    """Write a folder's manifest, whole or not at all."""
+    store.write(folder / NAME, encode(manifest))
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema of manifest.json."""
+    definitions: dict[str, Any] = msgspec.json.schema(Manifest)["$defs"]
+    root = definitions.pop("Manifest")
+    root["properties"]["schema"] = {"const": SCHEMA}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **root,
+        "title": "wheelmatrix manifest",
+        "required": ["schema", "wheels"],
+        "$defs": definitions,
+    }
+
+
+def _check_depth(data: bytes) -> None:
+    """Each round strips the innermost brackets. What does not pair up is left to the parser."""
+    brackets = _STRING.sub(b"", data).translate(bytes.maketrans(b"{}", b"[]"), _NOT_BRACKETS)
+    for _ in range(MAX_DEPTH):
+        brackets = brackets.replace(b"[]", b"")
+    if b"[]" in brackets or b"[" * MAX_DEPTH in brackets:
+        raise ValueError(f"it nests more than {MAX_DEPTH} deep")
+
+
+def _check_values(manifest: Manifest) -> None:
+    if manifest.schema < 1:
+        raise ValueError(f"there is no schema {manifest.schema}")
+    for name, count in Counter(record.file for record in manifest.wheels).items():
+        if not _WHEEL.fullmatch(name):
+            raise ValueError(f"{name[:300]!r} is not the plain name of a wheel beside it")
+        if count > 1:
+            raise ValueError(f"it lists {name} {count} times")
+    for record in manifest.wheels:
+        if not re.fullmatch("[0-9a-f]{64}", record.sha256):
+            raise ValueError(f"the sha256 of {record.file} is not 64 hexadecimal digits")
+        for arch in record.runs_on:
+            archs.parse(arch)
+    for failure in manifest.failed:
+        if failure.log.startswith("/") or ".." in failure.log.split("/") or not failure.log.isprintable():
+            raise ValueError(f"the log {failure.log[:300]!r} lies outside its folder")
+
+
+def _located(error: Exception, data: bytes) -> str:
+    """The parser's message, with a line in place of a byte offset."""
+    return re.sub(r"\(byte (\d+)\)", lambda at: f"(line {data.count(10, 0, int(at[1])) + 1})", str(error))
