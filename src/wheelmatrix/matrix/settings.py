@@ -1,65 +1,151 @@
-"""The settings of one cell, after the top level, its entry and its feature are merged."""
+"""The settings of one cell, after the top level, its entry and its feature are merged.
+
+Each field's ``Key`` says how matrix.yaml writes it. Reading, the JSON Schema and the reference come from that.
+"""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
+
+from wheelmatrix.matrix import values
+from wheelmatrix.matrix.forms import Key, choice, many, record, table
 
 Engine = Literal["auto", "docker", "podman", "local"]
 Naming = Literal["local", "suffix", "none"]
 Runtime = Literal["pip", "system", "bundle"]
 CpuLevel = Literal["v1", "v2", "v3", "v4"]
+ArchFlags = Literal["auto", "replace", "keep"]
+ArchCoverage = Literal["every", "some"]
+Slicing = Literal["auto", "always", "never"]
+Toolchain = Literal["conda", "image", "system"]
+
+WORDS = r"[\s,;]+"
+_COMMANDS = many(values.COMMAND)
+_REQUIREMENTS = many(values.REQUIREMENT, split="\n")
 
 
 class Smoke(msgspec.Struct, frozen=True):
-    imports: tuple[str, ...] = ()
-    run: str = ""
-    gpu: str = ""
-    requires: tuple[str, ...] = ()
-    timeout: float = 300
+    imports: Annotated[
+        tuple[str, ...],
+        Key(many(values.MODULE, split=WORDS), "The modules to import.", "the wheel's own", name="import"),
+    ] = ()
+    run: Annotated[str, Key(values.COMMAND, "A test that needs no GPU. It also runs on emulated CPUs.")] = ""
+    gpu: Annotated[str, Key(values.COMMAND, "A test that needs a GPU.")] = ""
+    requires: Annotated[tuple[str, ...], Key(_REQUIREMENTS, "Packages that only the tests need.")] = ()
+    timeout: Annotated[float, Key(values.DURATION, "The limit for each test.", "`300s`")] = 300
 
 
 class Repair(msgspec.Struct, frozen=True):
-    exclude: tuple[str, ...] = ()
-    library_path: tuple[str, ...] = ()
+    exclude: Annotated[
+        tuple[str, ...],
+        Key(many(values.TEXT, split=WORDS), "Libraries to leave out of the wheel, such as `libfoo.so*`."),
+    ] = ()
+    library_path: Annotated[
+        tuple[str, ...], Key(many(values.PATH), "More folders that hold libraries to put in the wheel.")
+    ] = ()
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """Paths stay as written, relative to the matrix file, and placeholders stay unexpanded."""
 
-    package: str = "."
-    source: str = ""
-    env: dict[str, str] = {}
-    cmake: dict[str, str] = {}
-    config_settings: dict[str, tuple[str, ...]] = {}
-    build_requires: tuple[str, ...] = ()
-    before_all: tuple[str, ...] = ()
-    before_build: tuple[str, ...] = ()
-    arch_flags: Literal["auto", "replace", "keep"] = "auto"
-    arch_coverage: Literal["every", "some"] = "every"
-    """Whether every kernel-holding container must hold each requested arch, or some container."""
-    slice: Literal["auto", "always", "never"] = "auto"
-    jobs: int | None = None
-    timeout: float | None = None
-    """Seconds for one job."""
+    package: Annotated[
+        str, Key(values.TEXT, "A folder, an sdist, or a requirement such as `cuvec==6.0.1`.", "`.`")
+    ] = "."
+    source: Annotated[str, Key(values.PATH, "The root above a package that lies in a subfolder.")] = ""
+    env: Annotated[
+        dict[str, str], Key(table("name", values.variable, values.VALUE), "Variables for the build.")
+    ] = {}
+    cmake: Annotated[
+        dict[str, str],
+        Key(table("name", values.cmake_variable, values.VALUE), "CMake variables, as for `-DNAME=value`."),
+    ] = {}
+    config_settings: Annotated[
+        dict[str, tuple[str, ...]],
+        Key(table("name", str, many(values.VALUE)), "Settings for the build backend, as for pip's `-C`."),
+    ] = {}
+    build_requires: Annotated[tuple[str, ...], Key(_REQUIREMENTS, "More packages for the build.")] = ()
+    before_all: Annotated[tuple[str, ...], Key(_COMMANDS, "Run once at the start of each job.")] = ()
+    before_build: Annotated[
+        tuple[str, ...], Key(_COMMANDS, "Run before the build, with the cell's Python.")
+    ] = ()
+    arch_flags: Annotated[
+        ArchFlags,
+        Key(
+            choice(ArchFlags),
+            "What becomes of the project's own arch flags. `auto` fills in `native` or none, and removes "
+            "targets outside the job's. `replace` always uses the job's archs. `keep` touches nothing.",
+            "`auto`",
+        ),
+    ] = "auto"
+    arch_coverage: Annotated[
+        ArchCoverage,
+        Key(
+            choice(ArchCoverage),
+            "Whether each requested arch must be in every container that holds kernels, or only in some. "
+            "Use `some` if the project builds some kernels for some archs only.",
+            "`every`",
+        ),
+    ] = "every"
+    slice: Annotated[
+        Slicing,
+        Key(
+            choice(Slicing),
+            "Whether arch sets share a compile: where safe, wherever it compiles, or not.",
+            "`auto`",
+        ),
+    ] = "auto"
+    jobs: Annotated[
+        int | None, Key(values.COUNT, "Compiler processes for one job.", "by cores and memory")
+    ] = None
+    timeout: Annotated[float | None, Key(values.DURATION, "The limit for one job.")] = None
 
-    engine: Engine = "auto"
-    toolchain: Literal["conda", "image", "system"] = "conda"
-    """When unset: ``image`` if ``image`` is given, else ``system`` for ROCm, else ``conda``."""
-    image: str = ""
-    manylinux: str = ""
-    """Such as ``2_28``. Empty means 2_28 for conda, and the oldest that fits for other toolchains."""
-    libraries: tuple[str, ...] = ()
-    conda: tuple[str, ...] = ()
-    torch_index: str = ""
+    engine: Annotated[
+        Engine,
+        Key(choice(Engine), "Where the build runs. `auto` tries docker, podman, then local.", "`auto`"),
+    ] = "auto"
+    toolchain: Annotated[
+        Toolchain,
+        Key(
+            choice(Toolchain),
+            "Where the compilers come from: conda-forge, the image, or this machine.",
+            "`image` with `image`, `system` for ROCm, else `conda`",
+        ),
+    ] = "conda"
+    image: Annotated[str, Key(values.TEXT, "The container image to build in.")] = ""
+    manylinux: Annotated[
+        str, Key(values.MANYLINUX, "The wheel's policy.", "`2_28` with conda, else the oldest that fits")
+    ] = ""
+    libraries: Annotated[
+        tuple[str, ...], Key(many(values.LIBRARY, split=WORDS), "The toolkit's libraries, such as `cublas`.")
+    ] = ()
+    conda: Annotated[tuple[str, ...], Key(many(values.TEXT), "More conda-forge packages for the build.")] = ()
+    torch_index: Annotated[
+        str,
+        Key(values.TEXT, "The index that torch comes from.", "PyPI or PyTorch's, whichever has the build"),
+    ] = ""
 
-    naming: Naming = "local"
-    runtime: Runtime = "pip"
-    """When unset: ``pip`` for CUDA, else ``system``."""
-    requires: tuple[str, ...] = ()
-    repair: Repair = Repair()
-    max_size: int | None = None
-    smoke: Smoke = Smoke()
+    naming: Annotated[
+        Naming,
+        Key(
+            choice(Naming),
+            "Where the label goes: in the version (`1.0+cu128.hopper`), in the name (`saxpy-cu128-hopper`), "
+            "or nowhere.",
+            "`local`",
+        ),
+    ] = "local"
+    runtime: Annotated[
+        Runtime,
+        Key(
+            choice(Runtime),
+            "Where the wheel finds the toolkit's libraries: in NVIDIA's wheels, on the machine, or in itself.",
+            "`pip` for CUDA, else `system`",
+        ),
+    ] = "pip"
+    requires: Annotated[tuple[str, ...], Key(_REQUIREMENTS, "More dependencies for the wheel.")] = ()
+    repair: Annotated[Repair, Key(record("table", Repair), "How auditwheel repairs the wheel.")] = Repair()
+    max_size: Annotated[int | None, Key(values.SIZE, "A larger wheel fails its cell.")] = None
+    smoke: Annotated[Smoke, Key(record("table", Smoke), "The tests of a built wheel.")] = Smoke()
 
 
 def resolve(base: Path, written: str) -> Path:

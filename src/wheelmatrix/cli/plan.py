@@ -1,0 +1,108 @@
+"""``wheelmatrix plan``."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import yaml
+
+from wheelmatrix.cli import output
+from wheelmatrix.errors import InputError
+from wheelmatrix.matrix import pipelines, planner
+from wheelmatrix.matrix.cells import Cell, Plan
+from wheelmatrix.text import plural
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-f", "--file", type=Path, default=planner.DEFAULT_FILE, help="the matrix (default: %(default)s)"
+    )
+    output.add_json_flag(parser)
+    ci = parser.add_argument_group("pipelines")
+    ci.add_argument("--format", choices=("github", "gitlab"), help="print a job matrix or a child pipeline")
+    ci.add_argument(
+        "--shards",
+        type=int,
+        default=pipelines.DEFAULT_SHARDS,
+        metavar="N",
+        help="the most build jobs (default: %(default)s)",
+    )
+    ci.add_argument(
+        "--runner",
+        action="append",
+        default=[],
+        metavar="PLATFORM=LABELS",
+        help="the runner that builds for a platform, as labels joined by commas",
+    )
+    ci.add_argument(
+        "--gpu-runner", action="append", default=[], metavar="LABELS", help="a runner for smoke; repeatable"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    plan = planner.plan(args.file)
+    for warning in plan.warnings:
+        output.warn(warning)
+    if args.format == "github":
+        output.result(json.dumps(pipelines.github(plan, args.shards, _runners(args.runner), args.gpu_runner)))
+    elif args.format == "gitlab":
+        pipeline = pipelines.gitlab(plan, str(args.file), args.shards, _runners(args.runner), args.gpu_runner)
+        output.result(
+            json.dumps(pipeline) if args.json else yaml.safe_dump(pipeline, sort_keys=False).rstrip()
+        )
+    elif args.json:
+        output.json(_as_json(plan))
+    else:
+        _show(plan)
+    return 0
+
+
+def _runners(pairs: Sequence[str]) -> dict[str, str]:
+    runners = {}
+    for pair in pairs:
+        platform, _, labels = pair.partition("=")
+        if platform not in pipelines.GITHUB_RUNNERS or not labels:
+            raise InputError(f"--runner {pair} is not PLATFORM=LABELS", "write x86_64=LABEL or aarch64=LABEL")
+        runners[platform] = labels
+    return runners
+
+
+def _as_json(plan: Plan) -> dict[str, object]:
+    return {
+        "digest": plan.digest,
+        "cells": [_cell(cell) for cell in plan.cells],
+        "jobs": [
+            {"id": job.id, "archs": job.archs, "cells": [cell.id for cell in job.cells], "reason": job.reason}
+            for job in plan.jobs
+        ],
+        "compiles_saved": len(plan.cells) - len(plan.jobs),
+        "supports": plan.supports,
+        "warnings": plan.warnings,
+    }
+
+
+def _cell(cell: Cell) -> dict[str, object]:
+    """Without its settings, which may hold secrets."""
+    fields = msgspec.structs.asdict(cell) | {"toolkit": str(cell.toolkit)}
+    del fields["settings"]
+    return fields
+
+
+def _show(plan: Plan) -> None:
+    numbers = {job.id: str(number) for number, job in enumerate(plan.jobs, 1)}
+    output.table(
+        ("cell", "toolkit", "python", "job", "archs"),
+        ((c.id, str(c.toolkit), c.python, numbers[c.job], " ".join(c.archs)) for c in plan.cells),
+    )
+    output.result()
+    apart = {(job.family.rpartition("-")[0].replace("_", " + "), job.reason): None for job in plan.jobs}
+    for name, reason in apart:
+        if reason:
+            output.result(f"{name} has its own compile: {reason}")
+    saved = len(plan.cells) - len(plan.jobs)
+    output.result(
+        f"{plural(len(plan.cells), 'cell')} in {plural(len(plan.jobs), 'job')}; "
+        f"slicing saves {plural(saved, 'compile')}"
+    )

@@ -1,0 +1,19 @@
+"""``wheelmatrix schema``."""
+
+import argparse
+import json
+
+from wheelmatrix.cli import output
+from wheelmatrix.manifest import files
+from wheelmatrix.matrix import model
+
+_SCHEMAS = {"matrix": model.json_schema, "manifest": files.json_schema}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", choices=_SCHEMAS, help="the file to describe")
+
+
+def run(args: argparse.Namespace) -> int:
+    output.result(json.dumps(_SCHEMAS[args.file](), indent=2))
+    return 0

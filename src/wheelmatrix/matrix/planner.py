@@ -1,0 +1,44 @@
+"""From a matrix file to its plan. Nothing here needs the network, a compiler or the package."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from wheelmatrix import store
+from wheelmatrix.matrix import checks, document, expansion, model
+from wheelmatrix.matrix.cells import Cell, Plan
+from wheelmatrix.matrix.faults import Faults
+from wheelmatrix.matrix.jobs import regroup, settings_digests
+
+__all__ = ["DEFAULT_FILE", "plan", "regroup"]
+
+DEFAULT_FILE = "matrix.yaml"
+
+
+def plan(file: Path | str = DEFAULT_FILE) -> Plan:
+    """Expand and check a matrix file, or the one in a folder. The InputError holds all of its faults."""
+    path = Path(file, DEFAULT_FILE) if Path(file).is_dir() else Path(file)
+    faults = Faults(str(path))
+    matrix = model.read(document.load(path, faults), faults)
+    origins = expansion.expand(matrix, faults)
+    cells = [origin.cell for origin in origins]
+    cells_are_all_there = not faults
+    checks.check_cells(matrix, origins, path.parent, faults)
+    gpus = checks.check_supports(matrix, cells if cells_are_all_there else (), faults)
+    if faults:
+        raise faults.error()
+    jobs = regroup(cells)
+    placed = {cell.id: cell for job in jobs for cell in job.cells}
+    return Plan(
+        file=path.parent.resolve() / path.name,
+        digest=_digest(cells, gpus.values()),
+        cells=tuple(placed[cell.id] for cell in cells),
+        jobs=jobs,
+        supports=tuple(gpus),
+        warnings=faults.warnings(),
+    )
+
+
+def _digest(cells: Sequence[Cell], gpu_archs: Iterable[str]) -> str:
+    settings = settings_digests(cells)
+    rows = sorted((cell.id, cell.torch, cell.archs, settings[id(cell.settings)]) for cell in cells)
+    return store.digest(rows, sorted(set(gpu_archs)))
