@@ -24,7 +24,7 @@ class Shape(msgspec.Struct, frozen=True):
     images: tuple[Image, ...]
     count: int = 1
     place: Literal["linked", "relocatable", "data"] = "linked"
-    """``.nv_fatbin`` or ``.hip_fatbin``; ``__nv_relfatbin``; or a data section that the library loads itself."""
+    """``.nv_fatbin`` or ``.hip_fatbin``; ``__nv_relfatbin``; or data that the library loads itself."""
     kernels: bool = True
     """False for a link stub or a translation unit with no device code."""
 

@@ -22,6 +22,7 @@ __all__ = [
     "gpu_archs",
     "holds_kernels",
     "judge",
+    "overall",
     "reach",
     "serves",
 ]
@@ -56,7 +57,7 @@ class _Part(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
-        return _overall(outcome.verdict for outcome in self.outcomes)
+        return overall(outcome.verdict for outcome in self.outcomes)
 
     @property
     def floor(self) -> str:
@@ -116,7 +117,7 @@ def judge(libraries: Iterable[GpuLibrary], gpu: Gpu, driver: str = "") -> Judgem
         for part in group
         if len(group) > 1 and part.verdict != "no" and part.verdict == min(group, key=_preference).verdict
     )
-    verdict = _overall(outcome.verdict for part in parts for outcome in part.outcomes)
+    verdict = overall(outcome.verdict for part in parts for outcome in part.outcomes)
     reason, fix = _explain(verdict, parts, gpu, driver)
     return Judgement(verdict, reason, fix, drivers.newest(part.floor for part in parts), serving)
 
@@ -130,9 +131,10 @@ def _outcomes(library: GpuLibrary, gpu: Gpu, driver: str) -> list[Outcome]:
     return found
 
 
-def _overall(verdicts: Iterable[Verdict]) -> Verdict:
+def overall(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict on a whole, from those on its containers or on a machine's GPUs."""
     found = set(verdicts)
-    if "no" in found and found.intersection(FULL):
+    if "partial" in found or ("no" in found and found.intersection(FULL)):
         return "partial"
     return "unknown" if "unknown" in found else max(found, key=VERDICTS.index, default="no")
 

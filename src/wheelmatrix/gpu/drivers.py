@@ -57,7 +57,7 @@ _CUDA = re.compile(
 
 
 def parse(text: str) -> str:
-    """A driver's version, from that or from the CUDA version that it offers: ``12.8`` and ``12080`` are 570."""
+    """A driver's version, from that or from its CUDA version: ``12.8`` and ``12080`` are 570."""
     spelt = text.strip().lower()
     if found := _DRIVER.fullmatch(spelt):
         return found[1]

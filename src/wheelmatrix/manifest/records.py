@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from wheelmatrix import store
 from wheelmatrix.gpu import archs, compat, containers
-from wheelmatrix.gpu.code import GpuLibrary
+from wheelmatrix.gpu.code import GpuLibrary, Image, Shape
 from wheelmatrix.gpu.devices import Gpu
 from wheelmatrix.manifest.model import LEVELS, Evidence, Level, Status, Support, WheelRecord
 from wheelmatrix.wheel.model import Inventory
@@ -39,7 +39,7 @@ def describe(
         requires_python=inventory.requires_python,
         archs=archs.ordered(arch for lib in compiled for arch in (*lib.sass, *lib.ptx, *lib.amdgpu)),
         libraries=found,
-        runs_on=runs_on(found),
+        runs_on={a: judge(found, a) for a in compat.gpu_archs() if judge(found, a).verdict != "no"},
     )
     if cell is None:
         return record
@@ -77,12 +77,10 @@ def libraries(
     return tuple(map(complete, inventory.libraries))
 
 
-def runs_on(held: tuple[GpuLibrary, ...]) -> dict[str, Support]:
-    """The rule's results for every known GPU arch, without those that are ``no``."""
-    if not compat.holds_kernels(held):
-        return {}
-    judged = ((arch, judge(held, arch)) for arch in compat.gpu_archs())
-    return {arch: support for arch, support in judged if support.verdict != "no"}
+def support(record: WheelRecord, gpu_arch: str) -> Support:
+    """Where a wheel runs by today's rule, which may know more GPUs than the one that filled ``runs_on``."""
+    listed = GpuLibrary(record.file, shapes=(Shape(tuple(map(Image, record.archs))),))
+    return judge(record.libraries or (listed,), gpu_arch)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -94,21 +92,20 @@ def judge(held: tuple[GpuLibrary, ...], gpu_arch: str) -> Support:
     return Support(verdict=judgement.verdict, driver=judgement.driver)
 
 
-def with_evidence(record: WheelRecord, evidence: Iterable[Evidence]) -> WheelRecord:
-    """The record with this evidence added, whatever its order.
+def with_evidence(record: WheelRecord, evidence: Iterable[Evidence], *, rerun: bool = True) -> WheelRecord:
+    """The record with this evidence added, whatever its order. Evidence of other bytes is dropped.
 
-    Evidence of other bytes is dropped. Of several runs in one place the latest counts, so a test can be
-    run again; and a level that ran somewhere no longer says that it did not.
+    Each place keeps one result: the worst, though in a ``rerun`` a new result replaces an old one. A level
+    that ran somewhere no longer says that it did not.
     """
-    stamped = (replace(item, sha256=item.sha256 or record.sha256) for item in (*record.evidence, *evidence))
-    bound = sorted((item for item in stamped if item.sha256 == record.sha256), key=_age)
-    ran = {(item.level, python) for item in bound if item.status != "not-run" for python in (item.python, "")}
-    latest = {
-        _place(item): item
-        for item in bound
-        if item.status != "not-run" or (item.level, item.python) not in ran
-    }
-    return replace(record, evidence=tuple(latest[place] for place in sorted(latest)))
+    old, new = (
+        sorted((replace(item, sha256=record.sha256) for item in items if is_bound(item, record)), key=_weight)
+        for items in (record.evidence, evidence)
+    )
+    items = [*old, *new] if rerun else sorted([*old, *new], key=_weight)
+    ran = {(item.level, python) for item in items if item.status != "not-run" for python in (item.python, "")}
+    kept = {_place(i): i for i in items if i.status != "not-run" or (i.level, i.python) not in ran}
+    return replace(record, evidence=tuple(kept[place] for place in sorted(kept)))
 
 
 def status(record: WheelRecord, level: Level) -> Status:
@@ -149,5 +146,5 @@ def _place(item: Evidence) -> tuple[int, str, str, str, str, str]:
     return LEVELS.index(item.level), item.python, item.gpu_arch, item.gpu, item.driver, where
 
 
-def _age(item: Evidence) -> tuple[str, int, bytes]:
-    return item.when, _STRENGTH.index(item.status), msgspec.json.encode(item)
+def _weight(item: Evidence) -> tuple[int, str, bytes]:
+    return _STRENGTH.index(item.status), item.when, msgspec.json.encode(item)

@@ -1,0 +1,124 @@
+"""Whether a wheel, a library or an installed distribution runs on a machine, and why not."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from wheelmatrix.errors import InputError
+from wheelmatrix.gpu import compat
+from wheelmatrix.gpu.code import GpuLibrary, Verdict
+from wheelmatrix.host import environment, machine
+from wheelmatrix.host.machine import Machine
+from wheelmatrix.manifest import fit, records
+from wheelmatrix.wheel import inventory
+from wheelmatrix.wheel.model import Inventory
+
+_DISTRIBUTION = re.compile(r"[A-Za-z0-9][\w.-]*")
+_FILE = re.compile(r"\.(whl|so(\.\d+)*|fatbin|cubin)$")
+_SHARED_LIBRARY = re.compile(r"\.so(\.[\w.]+)?$")
+
+
+class GpuResult(msgspec.Struct, frozen=True):
+    """The verdict on one GPU, from the GPU code alone."""
+
+    name: str
+    arch: str
+    verdict: Verdict
+    reason: str
+    fix: str
+    driver: str
+    """The oldest NVIDIA driver that runs the code on it."""
+    alternatives: tuple[str, ...]
+    """Where the package picks one of several libraries: those that would serve."""
+
+
+class CheckResult(msgspec.Struct, frozen=True):
+    verdict: Verdict
+    reason: str
+    fix: str
+    target: str
+    gpus: tuple[GpuResult, ...]
+    machine: Machine
+
+
+def check(
+    target: str | os.PathLike[str],
+    *,
+    gpu: str | None = None,
+    driver: str | None = None,
+    python: str | None = None,
+    glibc: str | None = None,
+) -> CheckResult:
+    """Judge a wheel, a library or an installed distribution. None of its code is run.
+
+    Without ``gpu``, this machine is read, and the other arguments replace its facts. With ``gpu``, another
+    machine is meant, and only the facts that are given count.
+    """
+    there = machine.describe(gpu, driver, python, glibc)
+    held = _read(os.fspath(target))
+    libraries = records.libraries(held)
+    judged = ((device, compat.judge(libraries, device, there.driver)) for device in dict.fromkeys(there.gpus))
+    gpus = tuple(
+        GpuResult(d.name, d.arch, j.verdict, j.reason, j.fix, j.driver, j.alternatives) for d, j in judged
+    )
+    verdict, reason, fix = _over_gpus(gpus) if gpus else _without_gpu(libraries, there)
+    if problems := fit.problems(held, there):
+        problems += [fit.Problem(reason, fix)] if verdict in ("no", "partial") else []
+        verdict, reason, fix = "no", _joined(p.reason for p in problems), _joined(p.fix for p in problems)
+    return CheckResult(verdict, reason, fix, held.file, gpus, there)
+
+
+def _over_gpus(gpus: tuple[GpuResult, ...]) -> tuple[Verdict, str, str]:
+    verdict = compat.overall(gpu.verdict for gpu in gpus)
+    reasons = (f"{gpu.name}: {gpu.reason}" if len(gpus) > 1 else gpu.reason for gpu in gpus)
+    return verdict, _joined(reasons), _joined(gpu.fix for gpu in gpus)
+
+
+def _without_gpu(libraries: tuple[GpuLibrary, ...], there: Machine) -> tuple[Verdict, str, str]:
+    if not compat.holds_kernels(libraries):
+        return "native", "holds no GPU code, and suits this machine", ""
+    describe = "name the GPU that you mean with --gpu, such as --gpu T4"
+    if there.fault:
+        return "unknown", there.fault, f"repair the driver, or {describe}"
+    return "no", "holds GPU code, and no GPU was found on this machine", describe
+
+
+def _joined(sentences: Iterable[str]) -> str:
+    return "; ".join(dict.fromkeys(filter(None, sentences)))
+
+
+def _read(target: str) -> Inventory:
+    path = Path(target)
+    if path.is_file() or _FILE.search(target) or not _DISTRIBUTION.fullmatch(target):
+        return inventory.read(path)
+    found = environment.distribution(target)
+    if found is None:
+        raise InputError(
+            f"{target} is neither a file nor an installed distribution",
+            "give a wheel or a library, or activate the environment in which it is installed",
+        )
+    members = {
+        str(file): Path(str(file.locate())) for file in found.files or () if _SHARED_LIBRARY.search(file.name)
+    }
+    parts = {member: inventory.read(file) for member, file in members.items() if _is_elf(file)}
+    return Inventory(
+        file=f"{found.name} {found.version}",
+        size=sum(part.size for part in parts.values()),
+        name=found.name,
+        version=found.version,
+        requires=tuple(found.requires or ()),
+        native=tuple(replace(file, path=member) for member, part in parts.items() for file in part.native),
+        libraries=tuple(
+            replace(lib, path=member) for member, part in parts.items() for lib in part.libraries
+        ),
+    )
+
+
+def _is_elf(path: Path) -> bool:
+    """Some files that are named like libraries are linker scripts."""
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
