@@ -1,0 +1,58 @@
+"""The cause and the fix of a finding, as exact as the message and the toolkit allow."""
+
+import re
+from collections.abc import Sequence
+
+from wheelmatrix.diagnose.scan import Hit
+from wheelmatrix.gpu import toolkit_facts
+from wheelmatrix.gpu.toolkit import Toolkit
+
+_GROUP = re.compile(r"\{(\w+)\}")
+_NVIDIA = re.compile(r"(?:(sm|compute|lto)_?)?(\d+)\.?(\d[af]?)")
+
+
+def explain(hit: Hit, archs: Sequence[str], toolkit: Toolkit | None) -> tuple[str, str]:
+    """The cause and the fix."""
+    kind, rule = hit.pattern.kind, hit.pattern.rule
+    cause, fix = (
+        _GROUP.sub(lambda group: hit.groups.get(group[1], group[0]), template)
+        for template in (rule.cause or kind.cause, rule.fix or kind.fix)
+    )
+    facts = []
+    if kind.name == "arch-unsupported-by-toolkit" and archs:
+        cause = f"The compiler does not know {', '.join(archs)}."
+        facts = [_which_toolkit(arch, toolkit) for arch in archs]
+    elif kind.name == "host-compiler-unsupported" and toolkit and toolkit in toolkit_facts.known("cuda"):
+        newest = hit.groups.get("newest") or toolkit_facts.max_gcc(toolkit)
+        facts = [f"{toolkit.title} takes gcc {newest} at most"]
+    return cause, ". ".join([*filter(None, facts), fix])
+
+
+def canonical(spelling: str) -> str:
+    """The canonical name of an arch as a message spells it."""
+    spelling = spelling.lower()
+    if found := _NVIDIA.fullmatch(spelling):
+        return f"{'compute' if found[1] == 'compute' else 'sm'}_{found[2]}{found[3]}"
+    processor, *features = spelling.split(":")
+    return ":".join([processor, *sorted(features)])
+
+
+def toolkit_at(message: Hit, hits: Sequence[Hit]) -> Toolkit | None:
+    """The toolkit that the log names last before a message. A tool's own word beats a path."""
+    for role in ("toolkit", "toolkit_path"):
+        for hit in reversed(hits):
+            if hit.role == role and hit.start < message.start:
+                ((kind, version),) = hit.groups.items()
+                return Toolkit.from_name(f"{kind}-{version}")
+    return None
+
+
+def _which_toolkit(arch: str, toolkit: Toolkit | None) -> str:
+    kind = toolkit_facts.kind_of(arch)
+    if toolkit and toolkit.kind == kind:
+        return toolkit_facts.why_not(toolkit, arch)
+    first, last = toolkit_facts.first_with(arch), toolkit_facts.last_with(arch)
+    if not first or not last:
+        return f"No known toolkit has {arch}"
+    until = "or later" if last == toolkit_facts.known(kind)[-1] else f"to {last.version}"
+    return f"{arch} needs {first.title} {until}"
