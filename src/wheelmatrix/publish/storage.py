@@ -1,0 +1,111 @@
+"""Where a static index lives: what publishing needs of it, and the folder that provides that."""
+
+import shutil
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Protocol
+from urllib.parse import unquote, urlsplit
+
+from wheelmatrix import store
+from wheelmatrix.errors import InputError
+
+_LOCK = ".wheelmatrix.lock"
+
+
+class Stored(NamedTuple):
+    """A file as it was read. ``data`` is None if there was none."""
+
+    data: bytes | None = None
+    etag: str = ""
+
+
+class Overtaken(Exception):
+    """Another publisher wrote a file after it was read."""
+
+
+class Storage(Protocol):
+    """Files by key, which is a relative path. Each appears whole or not at all."""
+
+    @property
+    def name(self) -> str: ...
+
+    def writing(self) -> AbstractContextManager[object]:
+        """The block in which ``add`` and ``replace`` may be called."""
+
+    def keys_of(self, page: str) -> tuple[str, ...]:
+        """The keys under which a page must be stored for its URLs to work."""
+
+    def read(self, key: str) -> Stored: ...
+
+    def size(self, key: str) -> int | None: ...
+
+    def add(self, key: str, source: BinaryIO) -> None:
+        """Store a file whose key holds its digest, so that it never changes."""
+
+    def replace(self, key: str, data: bytes, seen: Stored) -> None:
+        """Store a file, unless another publisher has changed it since ``seen``: raise ``Overtaken``."""
+
+
+class Folder:
+    """An index on disk. Publishers take turns under a lock, so none is ever overtaken."""
+
+    def __init__(self, root: Path) -> None:
+        if root.exists() and not root.is_dir():
+            raise InputError(f"{root} is not a folder", "name the folder of an index")
+        self.name = str(root)
+        self._root = root
+
+    def writing(self) -> AbstractContextManager[object]:
+        return store.locked(self._root / _LOCK)
+
+    def keys_of(self, page: str) -> tuple[str, ...]:
+        return (page,)
+
+    def read(self, key: str) -> Stored:
+        try:
+            return Stored((self._root / key).read_bytes())
+        except FileNotFoundError:
+            return Stored()
+
+    def size(self, key: str) -> int | None:
+        try:
+            return (self._root / key).stat().st_size
+        except FileNotFoundError:
+            return None
+
+    def add(self, key: str, source: BinaryIO) -> None:
+        with self._staged(key) as staged, staged.open("wb") as target:
+            shutil.copyfileobj(source, target, 1 << 20)
+
+    def replace(self, key: str, data: bytes, seen: Stored) -> None:
+        with self._staged(key) as staged:
+            staged.write_bytes(data)
+
+    def _staged(self, key: str) -> AbstractContextManager[Path]:
+        path = self._root / key
+        for left_by_a_killed_run in path.parent.glob(f".*{store.PARTIAL}"):
+            left_by_a_killed_run.unlink()
+        return store.atomic(path)
+
+
+def open_storage(place: str) -> Storage:
+    """The storage at a path, a ``file://`` URL or ``s3://bucket/prefix``."""
+    scheme = scheme_of(place)
+    if scheme == "s3":
+        from wheelmatrix.publish.bucket import Bucket
+
+        return Bucket(place)
+    if scheme not in ("", "file") or not place:
+        raise InputError(f"no static index can be kept at {place!r}", "name a folder, or s3://BUCKET/PREFIX")
+    return Folder(path_of(place))
+
+
+def scheme_of(place: str) -> str:
+    """``s3``, ``https`` and so on; empty for a path."""
+    scheme, found, _ = place.partition("://")
+    return scheme.lower() if found else ""
+
+
+def path_of(place: str) -> Path:
+    """The folder that a path or a ``file://`` URL names."""
+    return Path(unquote(urlsplit(place).path)) if scheme_of(place) else Path(place).expanduser()
