@@ -29,7 +29,7 @@ class Shape(msgspec.Struct, frozen=True):
     """False for a link stub or a translation unit with no device code."""
 
 
-class GpuLibrary(msgspec.Struct, frozen=True):
+class GpuLibrary(msgspec.Struct, frozen=True, cache_hash=True):
     """A native file that holds GPU code. The three lists are the union over its linked containers."""
 
     path: str

@@ -1,14 +1,14 @@
 """The one compatibility rule: whether some GPU code runs on a GPU and driver, and why not."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import msgspec
 
-from wheelmatrix.gpu import archs, containers, devices, drivers, loader
+from wheelmatrix.gpu import containers, devices, drivers, loader, reasons
 from wheelmatrix.gpu.code import GpuLibrary, Image, Shape, Verdict
-from wheelmatrix.gpu.containers import Outcome
+from wheelmatrix.gpu.containers import Outcome, Part
 from wheelmatrix.gpu.devices import Gpu
 from wheelmatrix.gpu.loader import candidates
 
@@ -36,7 +36,7 @@ FULL: tuple[Verdict, ...] = ("native", "jit")
 _TOOLKIT_IN_NAME = re.compile(
     r"(?<![a-z0-9])(?:(?:cuda|rocm|hip)[_-]?v?|cu)\d+(?:[._]\d+)*x?(?:_nocublaslt)?"
 )
-_VENDOR_OF_UNREAD = {"lto": "NVIDIA", "external": "AMD", "sycl": "Intel"}
+_VENDOR_OF_UNREAD = {"lto": "NVIDIA", "external": "AMD", "spirv": "AMD", "sycl": "Intel"}
 
 
 class Judgement(msgspec.Struct, frozen=True):
@@ -49,50 +49,38 @@ class Judgement(msgspec.Struct, frozen=True):
     """Where the package picks one of several libraries: those that would serve."""
 
 
-class _Part(NamedTuple):
-    """A library on one GPU."""
-
-    library: GpuLibrary
-    outcomes: list[Outcome]
-
-    @property
-    def verdict(self) -> Verdict:
-        return overall(outcome.verdict for outcome in self.outcomes)
-
-    @property
-    def floor(self) -> str:
-        return containers.strictest(outcome.need for outcome in self.outcomes).driver
-
-
 def gpu_archs() -> tuple[str, ...]:
     """Every known GPU arch."""
     return tuple(devices.families())
 
 
+@functools.lru_cache(maxsize=1024)
 def reach(arch: str) -> tuple[str, ...]:
     """The GPU archs that this one image runs on."""
-    return tuple(gpu for gpu in gpu_archs() if candidates([arch], gpu))
+    same_vendor = (gpu for gpu in gpu_archs() if gpu.startswith("gfx") == arch.startswith("gfx"))
+    return tuple(gpu for gpu in same_vendor if loader.runs(arch, gpu))
 
 
 def changed_choices(kept: Iterable[str], whole: Iterable[str]) -> tuple[str, ...]:
     """The GPU archs on which ``kept`` runs, but loads another image than ``whole`` would."""
     part, everything = set(kept), set(whole)
+    contested = set().union(*map(reach, part)) & set().union(*map(reach, everything ^ part))
 
     def differs(mode: str) -> bool:
         return candidates(part, mode) not in ((), candidates(everything, mode))
 
-    return tuple(gpu for gpu in gpu_archs() if any(map(differs, loader.modes(gpu))))
+    return tuple(gpu for gpu in gpu_archs() if gpu in contested and any(map(differs, loader.modes(gpu))))
 
 
 def serves(requested: Iterable[str], gpu_arch: str) -> Verdict:
     """The verdict on a build that holds just these archs, with a driver that is new enough."""
     library = GpuLibrary("", shapes=(Shape(tuple(map(Image, requested))),))
-    return _Part(library, containers.outcomes(library, gpu_arch, "")).verdict
+    return overall(outcome.verdict for outcome in containers.outcomes(library, gpu_arch, ""))
 
 
 def holds_kernels(libraries: Iterable[GpuLibrary]) -> bool:
     """Whether there is GPU code beyond link stubs."""
-    return any(library.unread or _held(library) for library in libraries)
+    return any(library.unread or containers.held([library]) for library in libraries)
 
 
 def judge(libraries: Iterable[GpuLibrary], gpu: Gpu, driver: str = "") -> Judgement:
@@ -103,32 +91,22 @@ def judge(libraries: Iterable[GpuLibrary], gpu: Gpu, driver: str = "") -> Judgem
     ours = [library for library in holding if vendor in _vendors(library)]
     if not ours:
         return _nothing_for(holding, gpu)
-    groups: dict[str, list[_Part]] = {}
+    groups: dict[str, list[Part]] = {}
     for library in ours:
-        part = _Part(library, _outcomes(library, gpu, driver))
+        part = Part(library, _outcomes(library, gpu, driver))
         groups.setdefault(_TOOLKIT_IN_NAME.sub("*", library.path.lower()), []).append(part)
-    parts = [min(group, key=_preference) for group in groups.values()]
+    parts: list[Part] = []
+    serving: list[str] = []
+    for group in groups.values():
+        best, *others = sorted(group, key=_preference)
+        parts.append(best._replace(siblings=tuple(other.library for other in others)))
+        if others and (verdict := _verdict([best])) != "no":
+            serving += [part.library.path for part in group if _verdict([part]) == verdict]
     own = [part for part in parts if part.library.bundled is not True]
-    if own and all(part.verdict == "no" for part in own):
+    if own and _verdict(own) == "no":  # That a bundled library would run is then of no use.
         parts = own
-    serving = tuple(
-        part.library.path
-        for group in groups.values()
-        for part in group
-        if len(group) > 1 and part.verdict != "no" and part.verdict == min(group, key=_preference).verdict
-    )
-    verdict = overall(outcome.verdict for part in parts for outcome in part.outcomes)
-    reason, fix = _explain(verdict, parts, gpu, driver)
-    return Judgement(verdict, reason, fix, drivers.newest(part.floor for part in parts), serving)
-
-
-def _outcomes(library: GpuLibrary, gpu: Gpu, driver: str) -> list[Outcome]:
-    found = containers.outcomes(library, gpu.arch, driver)
-    if (
-        library.bundled is True
-    ):  # Such as cuBLAS, which keeps kernels for one arch in containers of their own.
-        return [outcome for outcome in found if outcome.loads] or found
-    return found
+    verdict = _verdict(parts)
+    return Judgement(verdict, *reasons.explain(verdict, parts, gpu, driver), _floor(parts), tuple(serving))
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:
@@ -139,83 +117,38 @@ def overall(verdicts: Iterable[Verdict]) -> Verdict:
     return "unknown" if "unknown" in found else max(found, key=VERDICTS.index, default="no")
 
 
-def _preference(part: _Part) -> tuple[int, bool, drivers.Version, int]:
-    """The best verdict; then code for this GPU, on the oldest driver; then the most archs."""
-    return (
-        VERDICTS.index(part.verdict),
-        not part.floor,
-        drivers.numbers(part.floor),
-        -len(_held(part.library)),
-    )
+def _outcomes(library: GpuLibrary, gpu: Gpu, driver: str) -> list[Outcome]:
+    found = containers.outcomes(library, gpu.arch, driver)
+    if library.bundled is True:  # Such as cuBLAS, which keeps some archs' kernels in containers of their own.
+        return [outcome for outcome in found if outcome.loads] or found
+    return found
 
 
-def _held(library: GpuLibrary) -> set[str]:
-    return {image.arch for shape in library.shapes if shape.kernels for image in shape.images}
+def _verdict(parts: Iterable[Part]) -> Verdict:
+    return overall(outcome.verdict for part in parts for outcome in part.outcomes)
+
+
+def _floor(parts: Iterable[Part]) -> str:
+    return drivers.newest(outcome.need.driver for part in parts for outcome in part.outcomes)
+
+
+def _preference(part: Part) -> tuple[int, bool, drivers.Version]:
+    """The best verdict; then one that a driver would help; then the oldest driver."""
+    floor = _floor([part])
+    return VERDICTS.index(_verdict([part])), not floor, drivers.numbers(floor)
 
 
 def _vendors(library: GpuLibrary) -> set[str]:
-    known = {"NVIDIA" if arch.startswith(("sm_", "compute_")) else "AMD" for arch in _held(library)}
+    known = {
+        "NVIDIA" if arch.startswith(("sm_", "compute_")) else "AMD" for arch in containers.held([library])
+    }
     known |= {_VENDOR_OF_UNREAD[kind] for kind in library.unread if kind in _VENDOR_OF_UNREAD}
     return known or {"NVIDIA", "AMD"}
 
 
 def _nothing_for(holding: Sequence[GpuLibrary], gpu: Gpu) -> Judgement:
-    if not holding:
-        return Judgement("unknown", "holds no GPU code: it uses the CPU, or gets its kernels elsewhere")
-    held = {arch for library in holding for arch in _held(library)}
-    if not held:
-        kinds = sorted({kind for library in holding for kind in library.unread})
+    if held := containers.held(holding):
+        return Judgement("no", *reasons.other_vendor(held, gpu))
+    if kinds := sorted({kind for library in holding for kind in library.unread}):
         return Judgement("unknown", f"holds only GPU code that cannot be judged ({', '.join(kinds)})")
-    other, kind = ("AMD", "CUDA") if gpu.is_nvidia else ("NVIDIA", "ROCm")
-    reason = f"holds only {other} code ({_span(held)}); yours is {devices.short(gpu.arch)}"
-    return Judgement("no", reason, f"use a {kind} build with {gpu.arch}")
-
-
-def _explain(verdict: Verdict, parts: Sequence[_Part], gpu: Gpu, driver: str) -> tuple[str, str]:
-    """The reason and the way out."""
-    found = [outcome for part in parts for outcome in part.outcomes]
-    need = containers.strictest(outcome.need for outcome in found)
-    if verdict in FULL:
-        loads = ", ".join(archs.ordered(name for o in found if o.verdict == verdict for name in o.loads))
-        reason = f"runs its {loads} machine code"
-        if verdict == "jit":
-            reason = f"the driver compiles its {loads} PTX at first use, which takes a while"
-        if "-generic" in loads:
-            reason += "; needs ROCm 6.4 or newer"
-        return reason + (f"; needs driver {need.driver} or newer" if need.driver and not driver else ""), ""
-    if verdict == "unknown":
-        doubt = next(outcome.doubt for outcome in found if outcome.doubt)
-        return doubt, "try it on that GPU, with `wheelmatrix smoke`"
-    failing = [part for part in parts if any(outcome.verdict == "no" for outcome in part.outcomes)]
-    lacking = [part for part in failing if any(o.verdict == "no" and not o.loads for o in part.outcomes)]
-    reasons = [_lack(part, gpu, named=len(parts) > 1) for part in lacking[:3]]
-    reasons += [f"so do {len(lacking) - 3} more libraries"] if lacking[3:] else []
-    fixes = []
-    if lacking:
-        reasons.append(f"yours is {devices.short(gpu.arch)}")
-        fixes.append(f"use a build with {gpu.arch}")
-    if any(outcome.verdict == "no" and outcome.loads for outcome in found):
-        reasons.append(f"{need.cause} needs driver {need.driver} or newer; yours is {driver}")
-        fixes.append(f"update the driver to {need.driver} or newer")
-        if not lacking and need.cause.startswith("PTX"):
-            fixes[0] += f", or use a build with {gpu.arch} machine code"
-    return "; ".join(reasons), ", and ".join(fixes)
-
-
-def _lack(part: _Part, gpu: Gpu, *, named: bool) -> str:
-    missing = sum(o.containers for o in part.outcomes if o.verdict == "no" and not o.loads)
-    total = sum(outcome.containers for outcome in part.outcomes)
-    if missing < total:
-        return f"{missing} of the {total} containers in {part.library.path} hold no code for {gpu.arch}"
-    return f"{part.library.path + ' ' if named else ''}holds {_span(_held(part.library), gpu.arch)}"
-
-
-def _span(held: Iterable[str], gpu_arch: str = "") -> str:
-    """``sm_53 to sm_86 and PTX compute_86``; in full where a range would seem to include the GPU."""
-    names = archs.ordered(held)
-    ptx = [name for name in names if name.startswith("compute_")]
-    code = [name for name in names if name not in ptx]
-    listed = ", ".join(code)
-    if len(code) > 3 and (not gpu_arch or gpu_arch == archs.ordered([*code, gpu_arch])[0] != code[0]):
-        listed = f"{code[0]} to {code[-1]}"
-    return " and ".join(filter(None, [listed, ptx and f"PTX {', '.join(ptx)}"]))
+    return Judgement("unknown", "holds no GPU code: it uses the CPU, or gets its kernels elsewhere")

@@ -28,6 +28,26 @@ class Outcome(NamedTuple):
     doubt: str = ""
     """Why the verdict is ``unknown``."""
 
+    @property
+    def lacks_code(self) -> bool:
+        """Whether no driver would help."""
+        return self.verdict == "no" and not self.loads
+
+
+class Part(NamedTuple):
+    """A library on one GPU."""
+
+    library: GpuLibrary
+    outcomes: list[Outcome]
+    siblings: tuple[GpuLibrary, ...] = ()
+    """The other libraries that the package might load in its place."""
+
+
+def held(libraries: Iterable[GpuLibrary]) -> set[str]:
+    """The archs of the containers that hold kernels."""
+    shapes = (shape for library in libraries for shape in library.shapes if shape.kernels)
+    return {image.arch for shape in shapes for image in shape.images}
+
 
 def strictest(needs: Iterable[Need]) -> Need:
     """The first of the highest floors."""
@@ -60,7 +80,7 @@ def outcomes(library: GpuLibrary, gpu_arch: str, driver: str) -> list[Outcome]:
         found.append(judge(Shape(tuple({image: None for shape in data for image in shape.images}))))
     if library.unread:
         doubt = f"holds GPU code that cannot be judged ({', '.join(library.unread)})"
-        found = [Outcome("unknown", o.containers, doubt=doubt) if _lacks_code(o) else o for o in found]
+        found = [Outcome("unknown", o.containers, doubt=doubt) if o.lacks_code else o for o in found]
         found = found or [Outcome("unknown", doubt=doubt)]
     return found
 
@@ -69,10 +89,6 @@ def toolkit(library: GpuLibrary) -> str:
     """The newest CUDA version that left a trace in the library, or an empty string."""
     images = (image for shape in library.shapes for image in shape.images)
     return drivers.newest({image.toolkit or drivers.toolkit_of(image.isa) for image in images})
-
-
-def _lacks_code(outcome: Outcome) -> bool:
-    return outcome.verdict == "no" and not outcome.loads
 
 
 def _is_ptx(image: Image) -> bool:

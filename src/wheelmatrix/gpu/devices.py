@@ -24,7 +24,8 @@ _NOISE = re.compile(
     r"|lhr|oem|oam|vf|hf|sff|ac|hgx|pcie?|dgxs|fhhl|nvl\d*|sxm\d?|hbm\de?|\d+ ?g[ib]?b|\d{2,3}g)\b"
 )
 _BRANDS = {"geforce", "quadro", "tesla", "grid", "radeon", "instinct", "jetson"}
-_PREFIXES = _BRANDS | {"gt", "gtx", "rtx", "rx", "pro", "ai", "agx"}
+_SERIES = {"gt", "gtx", "rtx", "rx"}
+_PREFIXES = _BRANDS | _SERIES | {"pro", "ai", "agx"}
 _SUFFIXES = {"ada", "blackwell", "pascal"}
 
 
@@ -136,6 +137,8 @@ def _keys(name: str) -> Iterator[str]:
         yield "".join(words)
         if len(words) > 1 and words[-1] in _SUFFIXES:
             yield "".join(words[:-1])
+        if words[0] in ("geforce", "radeon") and words[1] in _SERIES:
+            yield "".join([words[0], *words[2:]])
         if words[:2] == ["rtx", "pro"]:
             yield f"rtx{words[2]}"
         words = words[1:] if words[0] in _PREFIXES else []

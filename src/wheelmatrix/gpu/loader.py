@@ -29,18 +29,29 @@ def fits(image: str, gpu_arch: str) -> Fit:
     return "no"
 
 
-def modes(gpu_arch: str) -> list[str]:
+@functools.lru_cache(maxsize=1024)
+def modes(gpu_arch: str) -> tuple[str, ...]:
     """The GPU in each mode that it may be in. Only AMD's have modes."""
     gpu = archs.parse(gpu_arch)
     if isinstance(gpu, NvidiaArch):
-        return [gpu_arch]
+        return (gpu_arch,)
     choices = ([f for f in gpu.features if f[:-1] == mode] or [f"{mode}-", f"{mode}+"] for mode in _MODES)
-    return [str(AmdArch(gpu.processor, features)) for features in itertools.product(*choices)]
+    return tuple(str(AmdArch(gpu.processor, features)) for features in itertools.product(*choices))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def runs(image: str, gpu_arch: str) -> bool:
+    """Whether one image is known to run on a GPU, in some mode that it may be in."""
+    return any(fits(image, mode) == "yes" for mode in modes(gpu_arch))
 
 
 def candidates(images: Iterable[str], gpu_arch: str) -> tuple[str, ...]:
     """The image that the driver would load, or all among which its choice is not known."""
-    fitting = [name for name in images if any(fits(name, mode) == "yes" for mode in modes(gpu_arch))]
+    return _choose(frozenset(name for name in images if runs(name, gpu_arch)))
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _choose(fitting: frozenset[str]) -> tuple[str, ...]:
     nvidia = [code for code in map(archs.parse, fitting) if isinstance(code, NvidiaArch)]
     if not nvidia:
         return archs.ordered(fitting)

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,12 +21,13 @@ def python() -> str:
     """``3.12``, or ``3.14t`` for a free-threaded one."""
     if site := _active_site():
         return site.parent.name.removeprefix("python")
-    return f"{sys.version_info[0]}.{sys.version_info[1]}{'t' * bool(sysconfig.get_config_var('Py_GIL_DISABLED'))}"
+    threading = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    return f"{sys.version_info.major}.{sys.version_info.minor}{threading}"
 
 
-def torch() -> tuple[str, str]:
-    """The installed torch's version and toolkit, such as ``("2.9.1", "cuda-12.8")``; empty if there is none."""
-    for folder in _search_path():
+def torch(folders: Sequence[str] | None = None) -> tuple[str, str]:
+    """The installed torch's version and toolkit, such as ``2.9.1`` and ``cuda-12.8``; empty if none."""
+    for folder in _search_path() if folders is None else folders:
         source = sysfs.read(Path(folder, "torch", "version.py"))
         values = dict(re.findall(r"""^(\w+)(?::[^=\n]*)? *= *['"]([^'"\n]+)['"]""", source, re.MULTILINE))
         if version := values.get("__version__"):

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -17,8 +18,11 @@ from wheelmatrix.manifest import fit, records
 from wheelmatrix.wheel import inventory
 from wheelmatrix.wheel.model import Inventory
 
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
 _DISTRIBUTION = re.compile(r"[A-Za-z0-9][\w.-]*")
-_FILE = re.compile(r"\.(whl|so(\.\d+)*|fatbin|cubin)$")
+_EDITABLE = re.compile(r'"editable":\s*true')
 _SHARED_LIBRARY = re.compile(r"\.so(\.[\w.]+)?$")
 
 
@@ -93,17 +97,25 @@ def _joined(sentences: Iterable[str]) -> str:
 
 def _read(target: str) -> Inventory:
     path = Path(target)
-    if path.is_file() or _FILE.search(target) or not _DISTRIBUTION.fullmatch(target):
+    if path.is_file():
         return inventory.read(path)
-    found = environment.distribution(target)
+    found = environment.distribution(target) if _DISTRIBUTION.fullmatch(target) else None
     if found is None:
         raise InputError(
             f"{target} is neither a file nor an installed distribution",
             "give a wheel or a library, or activate the environment in which it is installed",
         )
-    members = {
-        str(file): Path(str(file.locate())) for file in found.files or () if _SHARED_LIBRARY.search(file.name)
-    }
+    return _read_installed(found)
+
+
+def _read_installed(found: "Distribution") -> Inventory:
+    listed = found.files or ()
+    members = {str(file): Path(str(file.locate())) for file in listed if _SHARED_LIBRARY.search(file.name)}
+    if not members and (not listed or _EDITABLE.search(found.read_text("direct_url.json") or "")):
+        raise InputError(
+            f"the installation of {found.name} does not list its libraries, as an editable one may not",
+            "give the path of the library",
+        )
     parts = {member: inventory.read(file) for member, file in members.items() if _is_elf(file)}
     return Inventory(
         file=f"{found.name} {found.version}",
@@ -119,6 +131,8 @@ def _read(target: str) -> Inventory:
 
 
 def _is_elf(path: Path) -> bool:
-    """Some files that are named like libraries are linker scripts."""
+    """Some files that are named like libraries are linker scripts, and slim images delete others."""
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
         return file.read(4) == b"\x7fELF"

@@ -61,7 +61,7 @@ def load(path: Path) -> Manifest:
         wheels = [path]
     else:
         return files.read(path)
-    return Manifest(wheels=tuple(records.describe(wheel, inventory.read(wheel)) for wheel in wheels))
+    return Manifest(wheels=tuple(map(_describe, wheels)))
 
 
 def compare(old: Manifest, new: Manifest, accept: Sequence[str] = ()) -> Diff:
@@ -82,8 +82,13 @@ def compare(old: Manifest, new: Manifest, accept: Sequence[str] = ()) -> Diff:
     )
 
 
+def _describe(wheel: Path) -> WheelRecord:
+    held = inventory.read(wheel)
+    return msgspec.structs.replace(records.describe(wheel, held), file=tags.proper_name(held))
+
+
 def _everywhere(more: _Wheels, less: _Wheels, *, gains: bool) -> tuple[Change, ...]:
-    """What ``more`` has and ``less`` lacks: for everybody, or for the users of one platform, Python or torch."""
+    """What ``more`` has and ``less`` lacks: for everybody, or on one platform, Python or torch."""
     pythons = tags.pythons([*more, *less])
     found: dict[str, Change] = {}
     for scopes in _scopes(more, pythons):

@@ -28,11 +28,13 @@ def problems(held: Inventory, machine: Machine) -> list[Problem]:
 
 
 def _platform(held: Inventory, machine: Machine) -> Iterator[Problem]:
-    name = tags.name_of(held.file) if held.file.endswith(".whl") else None
+    name = tags.name_of(tags.proper_name(held)) if held.tags else None
     platforms = {name.platform} if name else {file.machine for file in held.native}
     if machine.platform and platforms and platforms.isdisjoint({machine.platform, "any"}):
         reason = f"built for {', '.join(sorted(platforms))}; yours is {machine.platform}"
         yield Problem(reason, f"use a build for {machine.platform}")
+    if machine.glibc and name and all(tag.platform.startswith("musllinux") for tag in name.tags):
+        yield Problem(f"built for musl; yours is glibc {machine.glibc}", "use a manylinux build")
     # A tag is what pip goes by. The symbols may ask for more only in libraries that are never loaded.
     symbols = (v[6:] for file in held.native for v in file.versions if re.match(r"GLIBC_\d", v))
     glibc = (name.glibc if name else "") or newest(symbols)
@@ -42,9 +44,9 @@ def _platform(held: Inventory, machine: Machine) -> Iterator[Problem]:
 
 
 def _python(held: Inventory, machine: Machine) -> Iterator[Problem]:
-    if not machine.python or not held.file.endswith(".whl"):
+    if not machine.python or not held.tags:
         return
-    name, fix = tags.name_of(held.file), f"use a wheel for Python {machine.python}"
+    name, fix = tags.name_of(tags.proper_name(held)), f"use a wheel for Python {machine.python}"
     if not name.supports(machine.python):
         built = ", ".join(sorted({f"{tag.interpreter}-{tag.abi}" for tag in name.tags}))
         yield Problem(f"built for Python {built}; yours is {machine.python}", fix)

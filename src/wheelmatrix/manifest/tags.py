@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from wheelmatrix.errors import InputError
 from wheelmatrix.manifest.model import WheelRecord
 from wheelmatrix.wheel import names
+from wheelmatrix.wheel.model import Inventory
 
 _KNOWN_MINORS = range(8, 16)
 _FIRST_FREE_THREADED = 13
@@ -19,11 +21,21 @@ def name_of(file: str) -> names.WheelName:
     return names.parse(file)
 
 
+def proper_name(held: Inventory) -> str:
+    """A wheel's file name; for one saved as ``old.whl`` or the like, a name with the tags inside it."""
+    try:
+        name_of(held.file)
+    except InputError:
+        columns = zip(*(tag.split("-") for tag in held.tags), strict=False)
+        return "-".join(["renamed", "0", *(".".join(sorted(set(column))) for column in columns)]) + ".whl"
+    return held.file
+
+
 def fits(record: WheelRecord, python: str, platform: str = "") -> bool:
     """Whether pip would take the wheel for this Python and, if one is given, this platform."""
     name = name_of(record.file)
     on_platform = not platform or name.platform in (platform, "any")
-    return on_platform and name.supports(python) and allows(record.requires_python, python)
+    return on_platform and _supports(record.file, python) and allows(record.requires_python, python)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -45,3 +57,8 @@ def pythons(wheels: Iterable[WheelRecord]) -> list[str]:
         for minor in sorted(minors.union(_KNOWN_MINORS))
         for kind in (("", "t") if minor >= _FIRST_FREE_THREADED else ("",))
     ]
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _supports(file: str, python: str) -> bool:
+    return name_of(file).supports(python)

@@ -1,0 +1,104 @@
+import random
+
+import pytest
+from msgspec.structs import replace
+from support.manifests import manifest, record
+
+from wheelmatrix.errors import InputError
+from wheelmatrix.manifest import files, merge, records
+from wheelmatrix.manifest.model import LEVELS, Absence, Evidence, Failure
+
+WHEELS = [record(label=label, python=python) for label in ("a", "b", "c") for python in ("cp311", "cp312")]
+WHOLE = manifest(*WHEELS, sources={".": "digest"}, supports=("A100", "A10"))
+
+
+def shard(*wheels, **fields):
+    done = {cell for wheel in wheels for cell in wheel.cells} | {f.cell for f in fields.get("failed", ())}
+    pending = tuple(
+        Absence(cell=cell.id, reason="another shard") for cell in WHOLE.cells if cell.id not in done
+    )
+    return replace(WHOLE, wheels=wheels, pending=pending, **fields)
+
+
+def join(*manifests):
+    return merge.merge({f"input{index}": each for index, each in enumerate(manifests)})
+
+
+def random_shard(rng):
+    def evidence():
+        return Evidence(
+            level=rng.choice(LEVELS[3:]),
+            status=rng.choice(["passed", "passed", "failed", "not-run"]),
+            python=rng.choice(["", "3.12"]),
+            where=rng.choice("xy"),
+            when=rng.choice(["2026-01-01", "2026-01-02"]),
+        )
+
+    built, broken, skipped = rng.sample(WHEELS, 3), rng.choice(WHEELS), rng.choice(WHEELS)
+    wheels = [
+        replace(wheel, evidence=tuple(evidence() for _ in range(rng.randrange(4))), notes=(rng.choice("mn"),))
+        for wheel in built
+    ]
+    failed = (Failure(cell=broken.cell, kind=rng.choice(["compile", "timeout"])),) * (broken not in built)
+    return shard(*wheels, failed=failed, skipped=(Absence(cell=skipped.cell, reason=rng.choice("pq")),))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_order_and_repeats_do_not_matter_and_nothing_is_lost(seed):
+    rng = random.Random(seed)
+    shards = [random_shard(rng) for _ in range(rng.randint(1, 4))]
+    merged = join(*shards)
+    again = shards + rng.choices(shards, k=2)
+    rng.shuffle(again)
+    assert files.encode(join(*again)) == files.encode(merged)
+    assert join(merged) == join(merged, *shards) == merged
+    assert join(join(*again[:2]), join(*again[2:])).wheels == merged.wheels
+    by_file = {wheel.file: wheel for wheel in merged.wheels}
+    for wheel in (wheel for each in shards for wheel in each.wheels):
+        assert set(merge.failed_levels(wheel)) <= set(merge.failed_levels(by_file[wheel.file]))
+    accounted = {item.cell for item in (*merged.wheels, *merged.failed, *merged.skipped, *merged.pending)}
+    assert accounted == {cell.id for cell in WHOLE.cells}
+
+
+def test_all_shards_give_the_whole_and_fewer_leave_cells_missing():
+    assert join(shard(*WHEELS[3:]), shard(), shard(*WHEELS[:3])) == WHOLE
+    assert [absence.cell for absence in join(shard(*WHEELS[1:])).pending] == [WHEELS[0].cell]
+
+
+def test_an_abi3_wheel_serves_the_cells_of_every_copy():
+    first, second = (replace(WHEELS[0], cell=wheel.cell, cells=wheel.cells) for wheel in WHEELS[:2])
+    merged = join(shard(first, *WHEELS[2:]), shard(second))
+    assert (merged.wheels[0].cells, merged.pending) == ((WHEELS[0].cell, WHEELS[1].cell), ())
+
+
+def test_the_evidence_of_each_runner_is_kept():
+    def runner(arch, status):
+        return shard(replace(WHEELS[0], evidence=(Evidence(level="load", status=status, gpu_arch=arch),)))
+
+    (wheel,) = join(runner("", "not-run"), runner("sm_80", "passed"), runner("sm_86", "failed")).wheels
+    assert [(item.gpu_arch, item.status) for item in wheel.evidence] == [
+        ("sm_80", "passed"),
+        ("sm_86", "failed"),
+    ]
+    assert records.status(wheel, "load") == "failed"
+
+
+def test_a_second_try_clears_a_failure_but_the_wheel_that_failed_does_not():
+    failed = (Failure(cell=WHEELS[0].cell, kind="timeout"),)
+    assert join(shard(failed=failed), shard(WHEELS[0])).failed == ()
+    assert join(shard(WHEELS[0], failed=failed), shard(WHEELS[1])).failed == failed
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        (shard(plan="another"), "the plan differs between input0 .* and input1"),
+        (shard(plan=""), "the plan differs"),
+        (shard(sources={".": "edited"}), "the source of '.' differs"),
+        (shard(replace(WHEELS[0], sha256="0" * 64)), "the wheel demo-1.0.* differs"),
+        (shard(replace(WHEELS[0], file="demo-2.0-py3-none-any.whl")), "the wheel of the cell a-cp311"),
+    ],
+)
+def test_what_does_not_belong_together_is_refused(other, cause):
+    with pytest.raises(InputError, match=cause):
+        join(shard(WHEELS[0]), other)
