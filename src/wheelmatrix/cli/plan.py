@@ -97,10 +97,11 @@ def _show(plan: Plan) -> None:
         ((c.id, str(c.toolkit), c.python, numbers[c.job], " ".join(c.archs)) for c in plan.cells),
     )
     output.result()
-    apart = {(job.family.rpartition("-")[0].replace("_", " + "), job.reason): None for job in plan.jobs}
-    for name, reason in apart:
-        if reason:
-            output.result(f"{name} has its own compile: {reason}")
+    apart = (
+        (" + ".join(c.arch_set or c.label for c in job.cells), job.reason) for job in plan.jobs if job.reason
+    )
+    for name, reason in dict.fromkeys(apart):
+        output.result(f"{name} is compiled apart: {reason}")
     saved = len(plan.cells) - len(plan.jobs)
     output.result(
         f"{plural(len(plan.cells), 'cell')} in {plural(len(plan.jobs), 'job')}; "

@@ -73,7 +73,7 @@ _REWRITES = (
     (r"hsa_override_gfx_version=(\d{1,2})\.(\d)\.(\d{1,2})", lambda m: f"gfx{m[1]}{m[2]}{int(m[3]):x}"),
     (r"[\w.-]+\[device-(gfx\w+)\]", r"\1"),
     (r"[\"'\\\[\]]", ""),
-    (r"\bcuda_arch_ptx=([\d.,; ]+)", lambda m: re.sub(r"[\d.]+", r"\g<0>-virtual", m[1])),
+    (r"(?:-d|\b)cuda_arch_ptx=([\d.,; ]+)", lambda m: re.sub(r"[\d.]+", r"\g<0>-virtual", m[1])),
     (r"(?<!\w)-{0,2}(?:gpu-architecture|arch)[= ]compute_\w+[, ]+-{0,2}(?:gpu-)?code[= ]", " "),
     (r"(?<![\w+-])--?(?:gencode|generate-code)\b=?", " "),
     (r"(?<![\w+-])--?(?:arch|gpu-architecture|offload-arch|cuda-gpu-arch|amdgpu-target|gpu)[= ]", " "),
@@ -96,7 +96,7 @@ _AMD_FEATURES = (("_noxnack", ":xnack-"), ("_xnack", ":xnack+"), ("+xnack", ":xn
 
 
 def parse_archs(text: str, toolkit: Toolkit | None = None) -> tuple[str, ...]:
-    """The canonical archs of a list in any spelling. ``toolkit`` gives ``all`` and family names their meaning.
+    """The canonical archs of a list in any spelling. ``toolkit`` decides ``all`` and family names.
 
     Whether that toolkit has each arch is a question for ``toolkit_facts.why_not``.
     """
@@ -110,7 +110,7 @@ def parse_archs(text: str, toolkit: Toolkit | None = None) -> tuple[str, ...]:
         )
     if re.search(r"[= ,;+-]|\.[a-z]", plain):
         for pattern, replacement in _REWRITES:
-            plain = re.sub(pattern, replacement, plain)  # type: ignore[call-overload]
+            plain = re.sub(pattern, replacement, plain)
     words = re.findall(r"[^\s,;]+", plain)
     if not words:
         raise InputError("the arch list is empty", _HOW)
@@ -118,7 +118,7 @@ def parse_archs(text: str, toolkit: Toolkit | None = None) -> tuple[str, ...]:
 
 
 def spell(archs: Iterable[str], style: Style) -> str:
-    """The archs as CMake (``80-real;90-virtual``), torch (``8.0;9.0+PTX``) or a plain list (``80,90``) takes them."""
+    """The archs for CMake (``80-real;90-virtual``), torch (``8.0;9.0+PTX``) or a plain list (``80,90``)."""
     parts = [parse(name) for name in ordered(archs)]
     nvidia = sorted((arch for arch in parts if isinstance(arch, NvidiaArch)), key=lambda arch: arch[1:])
     if style == "cmake":

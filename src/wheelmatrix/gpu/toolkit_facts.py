@@ -36,7 +36,7 @@ def runs_on(toolkit: Toolkit, platform: str) -> bool:
 
 
 def archs(toolkit: Toolkit, platform: str = "x86_64") -> frozenset[str] | None:
-    """The archs that it compiles, PTX included and AMD features left out. None if it is newer than the table."""
+    """The archs that it compiles, with PTX and without AMD features. None if it is newer than the table."""
     if not runs_on(toolkit, platform):
         return frozenset()
     if is_newer(toolkit):

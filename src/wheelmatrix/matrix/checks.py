@@ -1,4 +1,4 @@
-"""What can be known to fail before anything is built: the cells against the tables, and against each other."""
+"""What is known to fail before anything is built: the cells against the tables, and against each other."""
 
 import functools
 import os
@@ -14,9 +14,9 @@ from wheelmatrix.matrix.cells import Cell
 from wheelmatrix.matrix.expansion import Origin
 from wheelmatrix.matrix.faults import Faults
 from wheelmatrix.matrix.model import Matrix
+from wheelmatrix.matrix.values import NEWEST_PYTHON
 
 _FIRST_ON_CONDA = Toolkit("cuda", 12, 0)
-_NEWEST_PYTHON = 15
 _LOCAL_PATH = re.compile(r"[.~/].*|[^@:;]*(/[^@:;]*|\.tar\.\w+|\.tgz|\.zip)")
 
 
@@ -125,8 +125,8 @@ def _path(field: str, written: str, folder: Path, line: int, faults: Faults) -> 
 
 
 def _python(cell: Cell, line: int, faults: Faults) -> None:
-    if int(cell.python[2:].rstrip("t")) > _NEWEST_PYTHON:
-        faults.warn(line, f"Python {cell.python} is newer than the tables (3.{_NEWEST_PYTHON})")
+    if int(cell.python[2:].rstrip("t")) > NEWEST_PYTHON:
+        faults.warn(line, f"Python {cell.python} is newer than the tables (3.{NEWEST_PYTHON})")
     elif cell.python == "3.8" and cell.settings.engine != "local":
         faults.warn(line, "cibuildwheel no longer builds for Python 3.8; it needs `engine: local`")
 

@@ -28,7 +28,7 @@ class Node(NamedTuple):
     """Text, nothing, a list, or a table whose values come with their key's line."""
 
     line: int
-    value: "str | None | list[Node] | dict[str, tuple[int, Node]]"
+    value: "str | list[Node] | dict[str, tuple[int, Node]] | None"
 
 
 def load(path: Path, faults: Faults) -> Node:
@@ -86,7 +86,7 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str, s
     return (
         marks[0] + 1 if marks else 1,
         f"this is not valid YAML: {error.problem}{context}",
-        "check the indentation and brackets, and put a value that holds ': ' or starts with a symbol in quotes",
+        "check the indentation and brackets; quote a value that holds ': ' or starts with a symbol",
     )
 
 

@@ -57,7 +57,8 @@ def scalar(name: str, convert: Callable[[str], object] = str, schema: Schema = S
 
     def read(node: Node, key: str, faults: Faults) -> object:
         if isinstance(node.value, list | dict):
-            return _wrong_shape(node, key, f"one value ({name})", faults)
+            _wrong_shape(node, key, "one value", faults)
+            return None
         try:
             return convert(node.value or "")
         except InputError as error:
@@ -108,11 +109,12 @@ def many(item: Form, *, split: str = "", least: int = 0) -> Form:
 
 
 def table(name: str, key_of: Callable[[str], str], item: Form) -> Form:
-    """Names of the user's choosing, each with a value. ``key_of`` checks a name, and gives its normal form."""
+    """Names of the user's choosing, each with a value. ``key_of`` checks and normalises a name."""
 
     def read(node: Node, key: str, faults: Faults) -> dict[str, Any] | None:
         if not isinstance(node.value, dict):
-            return _wrong_shape(node, key, "a table of `name: value`", faults)
+            _wrong_shape(node, key, "a table of `name: value`", faults)
+            return None
         values: dict[str, Any] = {}
         seen: dict[str, str] = {}
         for written, (line, child) in node.value.items():
@@ -156,13 +158,14 @@ def record(
 ) -> Form:
     """A table of the keys of these structs. ``make`` takes the values by field.
 
-    ``elsewhere`` has the fix for keys that people put here by mistake. Keys that start with ``x-`` are skipped.
+    ``elsewhere`` has the fix for keys that belong elsewhere. Keys that start with ``x-`` are skipped.
     """
     keys = {written: found for struct in structs for written, found in keys_of(struct).items()}
 
     def read(node: Node, parent: str, faults: Faults) -> object:
         if isinstance(node.value, str | list):
-            return _wrong_shape(node, parent, "a table of `key: value`", faults)
+            _wrong_shape(node, parent, "a table of `key: value`", faults)
+            return None
         given = node.value or {}
         values: dict[str, Any] = {}
         place = Place(node.line, {}, set())

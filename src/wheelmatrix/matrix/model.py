@@ -43,7 +43,7 @@ def _spelt_well(written: str) -> str:
 
 
 def _read_archs(node: Node, key: str, faults: Faults) -> object:
-    """In brackets, YAML cuts ``-gencode arch=compute_80,code=sm_86`` in two; so flags are read as one text."""
+    """In brackets, YAML cuts ``-gencode arch=compute_80,code=sm_86`` in two, so flags are read as one."""
     pieces = [item.value for item in node.value] if isinstance(node.value, list) else []
     texts = [piece for piece in pieces if isinstance(piece, str)]
     if len(texts) == len(pieces) and any(text.startswith(("code=", "-gencode")) for text in texts):
@@ -116,7 +116,7 @@ class Entry(Axes, frozen=True, kw_only=True):
         tuple[Written, ...] | dict[str, Layer] | None,
         Key(
             table_or(_FEATURES, _NAMES),
-            "The features to build: top-level ones by name (`[]` for none), or a table that merges with them.",
+            "Top-level features by name (`[]` for none), or a table that merges with them.",
             "all",
         ),
     ] = None
@@ -189,4 +189,14 @@ def json_schema() -> dict[str, Any]:
         **FORM.schema,
         "type": "object",
         "required": ["builds"],
+        "properties": {key: _shortened(schema) for key, schema in FORM.schema["properties"].items()},
     }
+
+
+def _shortened(schema: object, name: str = "") -> object:
+    """With a reference for each key that is the same as at the top level."""
+    if name and schema == FORM.schema["properties"].get(name):
+        return {"$ref": f"#/properties/{name}"}
+    if isinstance(schema, dict):
+        return {key: _shortened(value, key) for key, value in schema.items()}
+    return [_shortened(item) for item in schema] if isinstance(schema, list) else schema

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from wheelmatrix import __version__
 from wheelmatrix.errors import InputError
 from wheelmatrix.matrix import shards
 from wheelmatrix.matrix.cells import Plan
@@ -16,13 +15,12 @@ _GITLAB_RUNNERS = {"x86_64": "", "aarch64": "saas-linux-small-arm64"}
 
 
 class Shard(NamedTuple):
-    index: int
+    number: int
     total: int
     platform: str
-    cells: int
 
     def __str__(self) -> str:
-        return f"{self.index}/{self.total}"
+        return f"{self.number}/{self.total}"
 
 
 def split(plan: Plan, most: int = DEFAULT_SHARDS) -> list[Shard]:
@@ -32,7 +30,7 @@ def split(plan: Plan, most: int = DEFAULT_SHARDS) -> list[Shard]:
         raise InputError(f"{most} is too few shards for this matrix", f"pass --shards {platforms} or more")
     count = min(most, len(shards.families(plan.jobs)))
     return [
-        Shard(index, count, jobs[0].first.platform, sum(len(job.cells) for job in jobs))
+        Shard(index, count, jobs[0].first.platform)
         for index, jobs in enumerate(shards.assign(plan.jobs, count), 1)
     ]
 
@@ -43,7 +41,7 @@ def github(plan: Plan, most: int, runners: Mapping[str, str], gpu_runners: Seque
         raise InputError(f"GitHub runs at most {GITHUB_JOBS} jobs of a matrix", "name fewer GPU runners")
     labels = {**GITHUB_RUNNERS, **runners}
     build = [
-        {"index": s.index, "shard": str(s), "platform": s.platform, "runner": labels[s.platform].split(",")}
+        {"index": s.number, "shard": str(s), "platform": s.platform, "runner": labels[s.platform].split(",")}
         for s in split(plan, min(most, GITHUB_JOBS))
     ]
     smoke = [{"index": index, "runner": label.split(",")} for index, label in enumerate(gpu_runners, 1)]
@@ -53,14 +51,14 @@ def github(plan: Plan, most: int, runners: Mapping[str, str], gpu_runners: Seque
 def gitlab(
     plan: Plan, file: str, most: int, runners: Mapping[str, str], gpu_runners: Sequence[str]
 ) -> dict[str, Any]:
-    """A child pipeline that builds the shards, tests them on each GPU runner, and merges all into wheelhouse/."""
+    """A child pipeline: the shards, smoke on each GPU runner, and a merge into wheelhouse/."""
     matrix = f"-f {shlex.quote(file)}"
     tags = {**_GITLAB_RUNNERS, **runners}
     pipeline: dict[str, Any] = {
         "stages": ["build", "smoke", "merge"],
         "default": {
             "image": "python:3.12",
-            "before_script": [f'pip install "${{WHEELMATRIX_PACKAGE:-wheelmatrix=={__version__}}}"'],
+            "before_script": ['pip install "${WHEELMATRIX_PACKAGE:?set it to where pip finds wheelmatrix}"'],
         },
     }
 
@@ -73,7 +71,7 @@ def gitlab(
         }
 
     for shard in split(plan, most):
-        folder = f"shards/{shard.index}"
+        folder = f"shards/{shard.number}"
         add(f"build {shard}", folder, tags[shard.platform], f"build {matrix} --shard {shard} -o {folder}")
     for index, labels in enumerate(gpu_runners, 1):
         folder = f"smoke/{index}"

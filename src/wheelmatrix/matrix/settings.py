@@ -1,6 +1,6 @@
 """The settings of one cell, after the top level, its entry and its feature are merged.
 
-Each field's ``Key`` says how matrix.yaml writes it. Reading, the JSON Schema and the reference come from that.
+Each field's ``Key`` says how matrix.yaml writes it. Reading, the schema and the reference come from it.
 """
 
 from pathlib import Path
@@ -138,7 +138,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Runtime,
         Key(
             choice(Runtime),
-            "Where the wheel finds the toolkit's libraries: in NVIDIA's wheels, on the machine, or in itself.",
+            "Where the toolkit's libraries come from: NVIDIA's wheels, the machine, or the wheel itself.",
             "`pip` for CUDA, else `system`",
         ),
     ] = "pip"

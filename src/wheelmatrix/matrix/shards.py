@@ -20,7 +20,7 @@ _TORCH_FACTOR = 2
 
 
 def parse(text: str, env: Mapping[str, str]) -> tuple[int, int]:
-    """The shard's number, from 1, and the count: from ``I/N``, or with ``auto`` from a scheduler's variables."""
+    """The shard's number, from 1, and the count: from ``I/N``, or with ``auto`` from the scheduler."""
     if text.strip().lower() == "auto":
         index, count = _detect(env)
     elif found := re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text):

@@ -32,14 +32,24 @@ def minor(torch: str) -> str:
     return ".".join(torch.split(".")[:2])
 
 
-def latest() -> str:
-    """The newest minor version in the table."""
-    return list(_releases())[-1]
+def releases() -> list[str]:
+    """Every full version in the table, from old to new."""
+    return [f"{name}.{patch}" for name, row in _releases().items() for patch in range(row.patches + 1)]
+
+
+def pythons(torch: str) -> list[str]:
+    """The Pythons that a version in the table has wheels for."""
+    return _releases()[minor(torch)].python.split()
+
+
+def toolkits(torch: str, platform: str) -> list[Toolkit]:
+    """The toolkits that a version in the table has builds for."""
+    return list(_releases()[minor(torch)].builds(platform))
 
 
 def is_newer(torch: str) -> bool:
     """Whether this version is newer than the table."""
-    return _numbers(torch) > _numbers(newest(minor(torch)) or newest(latest()))
+    return _numbers(torch) > _numbers(newest(minor(torch)) or releases()[-1])
 
 
 def newest(torch: str) -> str:
@@ -77,16 +87,15 @@ def cxx11_abi(torch: str, toolkit: Toolkit, platform: str = "x86_64") -> bool:
 @functools.lru_cache(maxsize=4096)
 def why_not(torch: str, toolkit: Toolkit, python: str, platform: str) -> str:
     """Why the table has no such build; empty if it has, or if this minor version is newer than it."""
-    release = _releases().get(minor(torch))
-    if release is None:
-        span = f"{next(iter(_releases()))} to {latest()}"
+    if minor(torch) not in _releases():
+        span = f"{releases()[0]} to {releases()[-1]}"
         return "" if is_newer(torch) else f"torch {torch} is not among the known releases, {span}"
-    builds = release.builds(platform)
+    builds = toolkits(torch, platform)
     if toolkit not in builds:
         have = ", ".join(build.title for build in builds)
         return f"torch {torch} has no build for {toolkit.title} on {platform}, only for {have}"
-    if python not in release.python.split():
-        return f"torch {torch} has no build for Python {python}, only for {release.python.replace(' ', ', ')}"
+    if python not in pythons(torch):
+        return f"torch {torch} has no build for Python {python}, only for {', '.join(pythons(torch))}"
     return ""
 
 

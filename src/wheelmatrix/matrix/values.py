@@ -11,6 +11,7 @@ from wheelmatrix.matrix import placeholders
 from wheelmatrix.matrix.forms import scalar
 
 OLDEST_PYTHON = 8
+NEWEST_PYTHON = 15
 _FIRST_FREE_THREADED = 13
 _NUMBER = r"(\d{1,15}(?:\.\d{1,9})?)"
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -18,10 +19,10 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 def name(written: str) -> str:
     """The name of an arch set or a feature, as a wheel's local version will have it."""
-    if not re.fullmatch(r"(?=.{1,40}$)[A-Za-z0-9]+([-_.][A-Za-z0-9]+)*", written):
+    if not re.fullmatch(r"(?=.{1,32}$)[A-Za-z0-9]+([-_.][A-Za-z0-9]+)*", written):
         raise InputError(
             f"{written!r} cannot be part of a wheel's label",
-            "use up to 40 ASCII letters and digits, with single -, _ or . between them",
+            "use up to 32 ASCII letters and digits, with single -, _ or . between them",
         )
     return ".".join(str(int(part)) if part.isdigit() else part for part in re.split("[-_.]", written.lower()))
 

@@ -1,0 +1,157 @@
+"""What a project's files say about how it builds. They are read as text, and never run."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from wheelmatrix import text
+from wheelmatrix.errors import InputError
+
+_MOST_FILES = 100_000
+_MOST_BYTES = 1 << 20
+_NOT_SOURCE = re.compile(r"\..*|build|dist|wheelhouse|node_modules|site-packages|.*\.egg-info")
+_NOT_SHIPPED = {
+    "test",
+    "tests",
+    "example",
+    "examples",
+    "doc",
+    "docs",
+    "benchmarks",
+    "third_party",
+    "3rdparty",
+}
+_BUILD_FILES = re.compile(r"setup\.py|CMakeLists\.txt|.*\.cmake|meson\.build")
+_NATIVE = {".cu", ".cuh", ".hip", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp"}
+_LIBRARY = re.compile(r"#\s*include\s*[<\"](cublas|cusparse|cusolver|curand|cufft|nvrtc)\w*\.h")
+_CUDA_BUILD = re.compile(r"CUDAExtension|(?:enable_language|find_package)\s*\(\s*CUDA|LANGUAGES[\w ]* CUDA\b")
+_SWITCH = re.compile(
+    r"(?:getenv|environ\.get|environ)\s*[(\[]\s*[\"']"
+    r"((?:[A-Z0-9_]+_)?(?:FORCE_(?:CUDA|BUILD|GPU)|(?:WITH|USE|BUILD|ENABLE)_CUDA(?:_EXT)?))[\"']"
+    r"[^)\]\n]*[)\]](?:\.\w+\(\))*(?:\s*(?:==|in\s*[(\[{])\s*[\"'](\w+)[\"'])?"
+)
+_OFF = {"0", "false", "no", "off"}
+_CMAKE_SWITCH = re.compile(
+    r"(?i:option)\s*\(\s*((?:[A-Z0-9]+_)?(?:(?:USE|WITH|ENABLE)_)?CUDA)\s+\"[^\"]*\"\s*(?:OFF\s*)?\)"
+)
+_SETUP_IMPORT = re.compile(r"^(?:import|from) +(numpy|packaging|pybind11|Cython|psutil)\b", re.MULTILINE)
+
+
+class Survey(msgspec.Struct, frozen=True, kw_only=True):
+    backend: str
+    pythons: SpecifierSet
+    torch: SpecifierSet | None
+    """The releases that it takes, if it builds against torch."""
+    cuda: bool
+    hip: bool
+    libraries: tuple[str, ...]
+    env: dict[str, str]
+    """The switches that make it compile its GPU code."""
+    cmake: tuple[str, ...]
+    undeclared: tuple[str, ...]
+    """What setup.py imports and pyproject.toml does not ask for."""
+    fixed_archs: bool
+
+
+class _Table(msgspec.Struct, frozen=True, rename="kebab"):
+    """What is read of ``[build-system]`` and ``[project]``."""
+
+    requires: tuple[str, ...] = ()
+    build_backend: str = "setuptools"
+    requires_python: str = ""
+    dependencies: tuple[str, ...] = ()
+
+
+class _Pyproject(msgspec.Struct, frozen=True, rename="kebab"):
+    build_system: _Table = _Table()
+    project: _Table = _Table()
+
+
+def survey(folder: Path) -> Survey:
+    """Read the project in a folder."""
+    if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
+        raise InputError(f"{folder} has no pyproject.toml or setup.py", "name the folder of a Python project")
+    pyproject = _pyproject(folder / "pyproject.toml")
+    setup = _read(folder / "setup.py")
+    scripts, suffixes, libraries, hip = "", set(), set(), False
+    for path in _files(folder):
+        suffixes.add(path.suffix)
+        if _BUILD_FILES.fullmatch(path.name):
+            scripts += re.sub(r"(?m)^[ \t]*#.*", "", _read(path))
+        elif path.suffix in _NATIVE:
+            source = _read(path)
+            libraries.update(_LIBRARY.findall(source))
+            hip = hip or "hip/hip_runtime.h" in source
+    declared = _requirements(pyproject.build_system.requires)
+    needed = _requirements(pyproject.project.dependencies)
+    torch = declared.get("torch", SpecifierSet()) & needed.get("torch", SpecifierSet())
+    uses_torch = re.search(r"\b(?:import|from) +torch\b|find_package\s*\(\s*Torch\b", scripts)
+    return Survey(
+        backend=re.split("[.:]", pyproject.build_system.build_backend)[0].replace("_", "-"),
+        pythons=_pythons(pyproject.project.requires_python, setup + _read(folder / "setup.cfg")),
+        torch=torch if uses_torch or "torch" in declared else None,
+        cuda=".cu" in suffixes or bool(_CUDA_BUILD.search(scripts)),
+        hip=hip or ".hip" in suffixes,
+        libraries=tuple(sorted(libraries)),
+        env={name: on if on and on.lower() not in _OFF else "1" for name, on in _SWITCH.findall(scripts)},
+        cmake=tuple(dict.fromkeys(_CMAKE_SWITCH.findall(scripts))),
+        undeclared=tuple(sorted({name.lower() for name in _SETUP_IMPORT.findall(setup)} - set(declared))),
+        fixed_archs=bool(re.search(r"arch=(?:compute|sm)_\d|CUDA_ARCHITECTURES\s+\"?\d", scripts)),
+    )
+
+
+def _pyproject(path: Path) -> _Pyproject:
+    try:
+        return msgspec.convert(tomllib.loads(_read(path)), _Pyproject)
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+        raise InputError(f"{path}: {error}", "repair it; pip could not build this project either") from None
+
+
+def _read(path: Path) -> str:
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        data = file.read(_MOST_BYTES)
+    return data.decode(text.encoding_of(data), "replace")
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    count = 0
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if _is_source(Path(parent, name)))
+        yield from (Path(parent, name) for name in sorted(names))
+        if (count := count + len(names)) > _MOST_FILES:
+            return
+
+
+def _is_source(folder: Path) -> bool:
+    if _NOT_SOURCE.fullmatch(folder.name) or folder.name in _NOT_SHIPPED:
+        return False
+    return not any((folder / marker).exists() for marker in ("pyvenv.cfg", "conda-meta"))
+
+
+def _requirements(lines: tuple[str, ...]) -> dict[str, SpecifierSet]:
+    found: dict[str, SpecifierSet] = {}
+    for line in lines:
+        try:
+            requirement = Requirement(re.sub(r"\+\w+", "", line))  # torch==2.9.1+cu128 is release 2.9.1
+        except InvalidRequirement:
+            continue
+        found.setdefault(canonicalize_name(requirement.name), requirement.specifier)
+    return found
+
+
+def _pythons(declared: str, setup: str) -> SpecifierSet:
+    found = re.search(r"python_requires\s*=\s*[\"']?([<>=!~][<>=!~\d.*, ]+)", setup)
+    written = declared or (found[1] if found else "")
+    try:
+        return SpecifierSet(written)
+    except InvalidSpecifier:
+        raise InputError(f"requires-python is {written!r}", "write a range such as >=3.11") from None

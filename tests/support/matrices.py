@@ -1,0 +1,28 @@
+"""Planning a matrix from its text."""
+
+import re
+import textwrap
+
+import pytest
+
+from wheelmatrix.errors import InputError
+from wheelmatrix.matrix.planner import plan
+
+
+def write(folder, text):
+    file = folder / "matrix.yaml"
+    file.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode())
+    return file
+
+
+def planned(folder, text):
+    return plan(write(folder, text))
+
+
+def faults(folder, text):
+    """Each fault as its line, and its cause and fix."""
+    with pytest.raises(InputError) as caught:
+        planned(folder, text)
+    found = re.findall(r"matrix\.yaml:(\d+): (.*\n  fix: .+)", str(caught.value))
+    assert found, str(caught.value)
+    return [(int(line), message) for line, message in found]

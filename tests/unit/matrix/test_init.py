@@ -1,0 +1,96 @@
+import pytest
+from support.matrices import planned
+from support.tools import wheelmatrix
+
+from wheelmatrix.errors import InputError
+from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.matrix import starter
+from wheelmatrix.matrix.survey import survey
+
+TORCH_SETUP = """
+import os
+import numpy
+from torch.utils.cpp_extension import CUDAExtension
+open("ran", "w")
+FORCE = os.getenv("CONV_FORCE_BUILD", "FALSE") == "TRUE"
+if os.environ.get("FORCE_CUDA", "0") != "0" and not os.getenv("FORCE_ONLY_CPU"):
+    flags = ["-gencode", "arch=compute_70,code=sm_70"]
+# os.getenv("OLD_FORCE_CUDA")
+setup(python_requires=">=3.13")
+"""
+
+
+def first_cell(folder, files, rocm=None):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content)
+    plan = planned(folder, starter.write(survey(folder), rocm))
+    assert plan.warnings == ()
+    (cell,) = plan.cells
+    return cell
+
+
+def test_a_torch_extension_is_read_and_not_run(tmp_path):
+    cell = first_cell(tmp_path, {"setup.py": TORCH_SETUP, "csrc/k.cu": "#include <cublas_v2.h>"})
+    assert (cell.label, cell.python) == ("cu130.torch2.14", "3.13")
+    assert cell.settings.env == {"CONV_FORCE_BUILD": "TRUE", "FORCE_CUDA": "1"}
+    assert (cell.settings.libraries, cell.settings.build_requires) == (("cublas",), ("numpy",))
+    assert cell.settings.arch_flags == "replace"
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("requirement", "torch", "toolkit"),
+    [("torch<2.8", "2.7", "12.6"), ("torch==2.9.0+cu128", "2.9.0", "12.8")],
+)
+def test_the_projects_torch_decides_the_toolkit(tmp_path, requirement, torch, toolkit):
+    cell = first_cell(tmp_path, {"pyproject.toml": f"build-system.requires = ['{requirement}']", "k.cu": ""})
+    assert (cell.torch, cell.toolkit.version) == (torch, toolkit)
+
+
+def test_a_cmake_option_that_is_off_is_turned_on(tmp_path):
+    files = {
+        "pyproject.toml": "project.requires-python = '>=3.9,<3.11'",
+        "CMakeLists.txt": 'option(GGML_CUDA "use CUDA" OFF)\nenable_language(CUDA)',
+    }
+    cell = first_cell(tmp_path, files)
+    assert (cell.label, cell.python, cell.settings.cmake) == ("cu128", "3.10", {"GGML_CUDA": "ON"})
+
+
+def test_hip_alone_builds_with_the_installed_rocm(tmp_path):
+    assert first_cell(tmp_path, {"setup.py": "", "k.hip": ""}, Toolkit("rocm", 5, 2)).label == "rocm5.2"
+
+
+def test_hip_beside_cuda_is_offered_in_a_comment(tmp_path):
+    assert first_cell(tmp_path, {"setup.py": "", "k.cu": "#include <hip/hip_runtime.h>"}).label == "cu128"
+    text = (tmp_path / "matrix.yaml").read_text().replace("\n  # ", "\n  ")
+    assert [cell.label for cell in planned(tmp_path, text).cells] == ["cu128", "rocm6.4"]
+
+
+def test_sources_of_environments_and_tests_do_not_count(tmp_path):
+    files = {"setup.py": "", "env/pyvenv.cfg": "", "env/k.cu": "", "tests/k.cu": "", ".git/k.cu": ""}
+    assert first_cell(tmp_path, files).label == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({}, "no pyproject.toml or setup.py"),
+        ({"pyproject.toml": "[project"}, "repair it"),
+        ({"pyproject.toml": "project = 3"}, "repair it"),
+        ({"pyproject.toml": "project.requires-python = '<3'"}, "allows none"),
+        ({"pyproject.toml": "build-system.requires = ['torch<1']"}, "no known build of torch<1"),
+    ],
+)
+def test_a_project_that_cannot_be_started(tmp_path, files, words):
+    with pytest.raises(InputError, match=words):
+        first_cell(tmp_path, files)
+
+
+def test_the_command_replaces_a_file_only_when_forced(tmp_path):
+    (tmp_path / "setup.py").touch()
+    (file := tmp_path / "matrix.yaml").write_text("mine")
+    assert "--force" in wheelmatrix("init", tmp_path, code=2).stderr
+    assert file.read_text() == "mine"
+    wheelmatrix("init", "--force", cwd=tmp_path)
+    assert "cpu: true" in file.read_text()

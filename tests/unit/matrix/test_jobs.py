@@ -1,0 +1,171 @@
+"""Joining arch sets into jobs, and jobs into shards."""
+
+import json
+import random
+
+import pytest
+import yaml
+from support.matrices import planned
+
+from wheelmatrix.errors import InputError
+from wheelmatrix.gpu import compat, toolkit_facts
+from wheelmatrix.matrix import pipelines, shards
+from wheelmatrix.matrix.planner import regroup
+
+
+def jobs(folder, sets, more="", toolkit="cuda: 13.0"):
+    text = f"builds: [{{{toolkit}, arch-sets: {{{sets}}}}}]\n{more}"
+    return {"".join(cell.arch_set for cell in job.cells): job.reason for job in planned(folder, text).jobs}
+
+
+@pytest.mark.parametrize(
+    ("sets", "shared"),
+    [
+        ("a: [75, 90], b: [80, 86, 89], c: 120, d: [75, 80, 86, 89, 90, 120]", {"abcd"}),
+        ("a: [80, 86], b: 9.0+PTX", {"ab"}),
+        ("a: 80, b: 80", {"ab"}),
+        ("a: 80, b: 89", {"a", "b"}),
+        ("a: 8.0+PTX, b: 90", {"a", "b"}),
+        ("a: 90, b: 90a", {"a", "b"}),
+        ("a: 80, b: 89, c: 90", {"ac", "b"}),
+    ],
+)
+def test_sets_share_a_job_where_no_gpu_would_notice(tmp_path, sets, shared):
+    assert set(jobs(tmp_path, sets)) == shared
+
+
+def test_a_job_says_why_it_is_apart(tmp_path):
+    assert (
+        jobs(tmp_path, "a: 80, b: 89")["b"]
+        == "on sm_89, a slice for sm_80 would load sm_80, but a shared build sm_89"
+    )
+
+
+def test_slice_overrides_the_rule_but_not_the_compiler(tmp_path):
+    assert jobs(tmp_path, "a: 80, b: 89", "slice: always") == {"ab": ""}
+    assert set(jobs(tmp_path, "a: 80, b: 90", "slice: never")) == {"a", "b"}
+    assert "refuses sm_100 and sm_100f" in jobs(tmp_path, "a: 100, b: 100f", "slice: always")["b"]
+    assert "refuses" in jobs(tmp_path, "a: gfx90a, b: gfx90a:xnack+", "slice: always", "rocm: 6.4")["b"]
+
+
+def test_entries_share_a_job_only_with_equal_settings(tmp_path):
+    text = """
+        builds:
+          - {cuda: 13.0, arch-sets: {a: 75}}
+          - {cuda: 13.0, archs: 80}
+          - {cuda: 13.0, arch-sets: {c: 90}, env: {X: 1}}
+    """
+    assert [job.id for job in planned(tmp_path, text).jobs] == [
+        "cu130_a-cp312-x86_64",
+        "cu130.c-cp312-x86_64",
+    ]
+
+
+def random_matrix(seed):
+    rng = random.Random(seed)
+    pool = ["75", "80", "86", "89", "90", "90a", "100", "120", "120a", "80-virtual", "120-virtual"]
+    sets = {f"set{n}": rng.sample(pool, rng.randint(1, 3)) for n in range(rng.randint(1, 5))}
+    entry = {
+        "cuda": rng.sample(["12.8", "12.9", "13.0"], rng.randint(1, 2)),
+        "python": rng.sample(["3.10", "3.12", "3.14t"], rng.randint(1, 3)),
+        "platform": rng.sample(["x86_64", "aarch64"], rng.randint(1, 2)),
+        "arch-sets": list(sets),
+    }
+    return rng, {"arch-sets": sets, "builds": [entry]}
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_properties_of_any_plan(tmp_path, seed):
+    rng, matrix = random_matrix(seed)
+    plan = planned(tmp_path, json.dumps(matrix))
+    assert len({cell.id for cell in plan.cells}) == len(plan.cells)
+    assert sorted(c.id for job in plan.jobs for c in job.cells) == sorted(c.id for c in plan.cells)
+    assert regroup(plan.cells) == plan.jobs
+    for group in (plan.jobs, regroup(rng.sample(plan.cells, len(plan.cells) // 2))):
+        assert len({job.id for job in group}) == len(group)
+        assert all(cell.job == job.id for job in group for cell in job.cells)
+        for whole, lists in {job.archs: [cell.archs for cell in job.cells] for job in group}.items():
+            assert set(whole) == set().union(*lists)
+            assert not toolkit_facts.clash(whole)
+            assert not any(compat.changed_choices(kept, whole) for kept in lists)
+
+    for values in matrix["builds"][0].values():
+        rng.shuffle(values)
+    shuffled = planned(tmp_path, json.dumps(matrix))
+    assert shuffled.digest == plan.digest
+    platforms = len(matrix["builds"][0]["platform"])
+    for count in (1, 2, 3, 7, 40):
+        split = shards.assign(plan.jobs, count)
+        ids = [[job.id for job in shard] for shard in split]
+        assert ids == [[job.id for job in shard] for shard in shards.assign(shuffled.jobs, count)]
+        assert len(split) == count
+        assert sorted(name for shard in ids for name in shard) == sorted(job.id for job in plan.jobs)
+        families = [family for shard in split for family in {job.family for job in shard}]
+        assert len(families) == len(set(families))
+        assert sum(map(bool, split)) == min(count, len(families))
+        assert count < platforms or all(len({job.first.platform for job in shard}) <= 1 for shard in split)
+
+
+def test_shards_are_balanced_by_cost_and_not_by_count(tmp_path):
+    text = "builds: [{cuda: 13.0, archs: all}, {cuda: [12.6, 12.8, 12.9], archs: 80}]"
+    heavy, light = shards.assign(planned(tmp_path, text).jobs, 2)
+    assert ([job.family for job in heavy], len(light)) == (["cu130-x86_64"], 3)
+
+
+def slurm(**values):
+    return {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in values.items()}
+
+
+@pytest.mark.parametrize(
+    ("text", "env", "shard"),
+    [
+        ("2/4", slurm(ID=1), (2, 4)),
+        ("auto", {"CI_NODE_INDEX": "2", "CI_NODE_TOTAL": "3"}, (2, 3)),
+        ("auto", {"CI_NODE_TOTAL": "1"}, (1, 1)),
+        ("auto", slurm(ID=0, MIN=0, MAX=3, COUNT=4, STEP=1), (1, 4)),
+        ("auto", slurm(ID=4, MIN=1, COUNT=4), (4, 4)),
+        ("auto", slurm(ID=20, MIN=10, MAX=30, STEP=10), (2, 3)),
+        ("auto", {"JOB_COMPLETION_INDEX": "0", "WHEELMATRIX_SHARDS": "5"}, (1, 5)),
+    ],
+)
+def test_which_shard_this_is(text, env, shard):
+    assert shards.parse(text, env) == shard
+
+
+@pytest.mark.parametrize(
+    ("text", "env", "words"),
+    [
+        ("0/4", {}, "from 1 to N"),
+        ("5/4", {}, "no shard 5/4"),
+        ("1/999999999", {}, "up to 10,000"),
+        ("2", {}, "not a shard"),
+        ("auto", {}, "found no Slurm array"),
+        ("auto", slurm(ID=7, MIN=1, MAX=7, COUNT=3, STEP=1), "gaps"),
+        ("auto", {"JOB_COMPLETION_INDEX": "0"}, "WHEELMATRIX_SHARDS"),
+    ],
+)
+def test_a_shard_that_cannot_be_known(text, env, words):
+    with pytest.raises(InputError, match=words):
+        shards.parse(text, env)
+
+
+def test_the_github_matrix_keeps_to_its_limit_and_gives_each_shard_its_platform(tmp_path):
+    features = ", ".join(f"f{n}: " for n in range(200))
+    plan = planned(tmp_path, f"features: {{{features}}}\nplatform: [x86_64, aarch64]\nbuilds: {{cpu: true}}")
+    matrices = pipelines.github(plan, 1000, {"x86_64": "self-hosted,big"}, ["a100", "mi300,linux"])
+    builds = matrices["build"]["include"]
+    assert [entry["shard"] for entry in builds] == [f"{n}/256" for n in range(1, 257)]
+    runners = {"x86_64": ["self-hosted", "big"], "aarch64": ["ubuntu-24.04-arm"]}
+    for entry, shard in zip(builds, shards.assign(plan.jobs, 256), strict=True):
+        assert all(runners[job.first.platform] == entry["runner"] for job in shard)
+    assert [entry["runner"] for entry in matrices["smoke"]["include"]] == [["a100"], ["mi300", "linux"]]
+    with pytest.raises(InputError, match="too few shards"):
+        pipelines.github(plan, 1, {}, [])
+
+
+def test_the_gitlab_pipeline_has_no_idle_job_and_quotes_the_path(tmp_path):
+    plan = planned(tmp_path, "builds: {cpu: true, cpu-level: [v1, v2], python: [3.11, 3.12]}")
+    pipeline = yaml.safe_load(yaml.safe_dump(pipelines.gitlab(plan, "my dir/m.yaml", 8, {}, ["gpu"])))
+    assert set(pipeline) == {"stages", "default", "build 1/2", "build 2/2", "smoke 1", "merge"}
+    assert pipeline["build 2/2"]["script"] == ["wheelmatrix build -f 'my dir/m.yaml' --shard 2/2 -o shards/2"]
+    assert pipeline["smoke 1"]["tags"] == ["gpu"]
