@@ -31,8 +31,6 @@ def run(args: argparse.Namespace) -> int:
         output.json(manifest)
     else:
         output.result(f"merged {text.plural(len(manifest.wheels), 'wheel')} into {args.output}")
-    for absence in manifest.skipped:
-        output.warn(f"{absence.cell} was skipped: {absence.reason}")
     faults = _faults(manifest)
     for fault in faults:
         output.error(fault)
@@ -44,6 +42,7 @@ def _faults(manifest: Manifest) -> list[str]:
     faults = [f"{failure.cell} failed: {failure.cause or failure.kind}" for failure in manifest.failed]
     for wheel in manifest.wheels:
         faults += [f"{wheel.file} failed its {level} test" for level in merge.failed_levels(wheel)]
+    faults += [f"{absence.cell} was skipped: {absence.reason}" for absence in manifest.skipped]
     if manifest.pending:
         missing = ", ".join(absence.cell for absence in manifest.pending)
         faults.append(

@@ -34,7 +34,7 @@ FULL: tuple[Verdict, ...] = ("native", "jit")
 
 # Libraries whose paths differ only in this are alternatives, of which a package loads one.
 _TOOLKIT_IN_NAME = re.compile(
-    r"(?<![a-z0-9])(?:(?:cuda|rocm|hip)[_-]?v?|cu)\d+(?:[._]\d+)*x?(?:_nocublaslt)?"
+    r"(?<![a-z0-9])(?:cu(?:da[_-]?v?)?\d|(?:rocm|hip)[_-]?v?)\d+(?:[._]\d+)*(?:x|_nocublaslt)?"
 )
 _VENDOR_OF_UNREAD = {"lto": "NVIDIA", "external": "AMD", "spirv": "AMD", "sycl": "Intel"}
 

@@ -153,6 +153,7 @@ def _floors(more: _Wheels, less: _Wheels, gpu_archs: Sequence[str], *, gains: bo
     """The drivers, glibcs and CPUs that are new enough only for ``more``, on some GPU or on none."""
     raised: dict[tuple[Kind, str], dict[str, str]] = {}
     lowest: dict[Kind, list[str]] = {}
+    more, less = _distinct(more), _distinct(less)
     for arch in ("", *gpu_archs):
         low, high = _oldest(more, arch), _oldest(less, arch)
         for kind in low.keys() & high.keys():
@@ -188,10 +189,16 @@ def _oldest(wheels: _Wheels, gpu_arch: str) -> dict[Kind, str]:
 
 def _verdicts(wheels: _Wheels) -> dict[str, Verdict]:
     """The best verdict on each GPU arch."""
-    distinct = {(wheel.libraries, wheel.archs): wheel for wheel in wheels}.values()
+    distinct = _distinct(wheels)
     return {
         arch: _best(records.support(wheel, arch).verdict for wheel in distinct) for arch in compat.gpu_archs()
     }
+
+
+def _distinct(wheels: _Wheels) -> _Wheels:
+    """One of each group of wheels that ask the same of a machine."""
+    kinds = {(w.libraries, w.archs, tags.name_of(w.file).glibc, w.cell and w.cpu_level): w for w in wheels}
+    return list(kinds.values())
 
 
 def _best(verdicts: Iterable[Verdict]) -> Verdict:

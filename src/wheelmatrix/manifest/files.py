@@ -13,11 +13,8 @@ from wheelmatrix.gpu import archs
 from wheelmatrix.manifest.model import SCHEMA, Manifest
 
 NAME = "manifest.json"
-MAX_BYTES = 256 << 20
-MAX_DEPTH = 32
+MAX_BYTES = 128 << 20
 
-_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _WHEEL = re.compile(r"[^/\\\x00-\x1f.][^/\\\x00-\x1f]{0,250}\.whl")
 _REMAKE = "use the manifest.json that `wheelmatrix build`, `smoke` or `merge` wrote"
 
@@ -47,7 +44,6 @@ def parse(data: bytes, origin: str) -> Manifest:
     try:
         if (encoding := text.encoding_of(data[:4])) != "utf-8":
             data = data.decode(encoding).encode()
-        _check_depth(data)
         if (schema := msgspec.json.decode(data, type=_Header).schema) > SCHEMA:
             raise InputError(
                 f"{origin} has schema {schema}, from a newer wheelmatrix; this one reads schema {SCHEMA}",
@@ -55,6 +51,8 @@ def parse(data: bytes, origin: str) -> Manifest:
             )
         manifest = msgspec.json.decode(data, type=Manifest)
         _check_values(manifest)
+    except RecursionError:
+        raise InputError(f"{origin} nests far deeper than a manifest does", _REMAKE) from None
     except (msgspec.DecodeError, ValueError) as error:
         raise InputError(f"{origin} is not a valid manifest: {_located(error, data)}", _REMAKE) from None
     return manifest
@@ -84,15 +82,6 @@ def json_schema() -> dict[str, Any]:
     }
 
 
-def _check_depth(data: bytes) -> None:
-    """Each round strips the innermost brackets. What does not pair up is left to the parser."""
-    brackets = _STRING.sub(b"", data).translate(bytes.maketrans(b"{}", b"[]"), _NOT_BRACKETS)
-    for _ in range(MAX_DEPTH):
-        brackets = brackets.replace(b"[]", b"")
-    if b"[]" in brackets or b"[" * MAX_DEPTH in brackets:
-        raise ValueError(f"it nests more than {MAX_DEPTH} deep")
-
-
 def _check_values(manifest: Manifest) -> None:
     if manifest.schema < 1:
         raise ValueError(f"there is no schema {manifest.schema}")
@@ -106,6 +95,9 @@ def _check_values(manifest: Manifest) -> None:
             raise ValueError(f"the sha256 of {record.file} is not 64 hexadecimal digits")
         for arch in record.runs_on:
             archs.parse(arch)
+    for cell in manifest.cells:
+        if not re.fullmatch(r"3\.[0-9]{1,2}t?", cell.python):
+            raise ValueError(f"{cell.python[:80]!r} is not a Python version")
     for failure in manifest.failed:
         if failure.log.startswith("/") or ".." in failure.log.split("/") or not failure.log.isprintable():
             raise ValueError(f"the log {failure.log[:300]!r} lies outside its folder")

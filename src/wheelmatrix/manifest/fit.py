@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
@@ -13,6 +12,7 @@ from wheelmatrix.host.machine import Machine
 from wheelmatrix.manifest import tags
 from wheelmatrix.wheel.model import Inventory
 
+_LONGEST_NAME = 255
 _CPU_LEVEL = re.compile(r"[+_-](?:cpu|cu\d+|rocm\d)[\w.-]*?[._-](v[234])(?![a-z0-9])")
 _TORCH_LABEL = re.compile(r"\+.*torch(\d\.\d+)")
 
@@ -55,7 +55,7 @@ def _python(held: Inventory, machine: Machine) -> Iterator[Problem]:
 
 
 def _cpu(held: Inventory, machine: Machine) -> Iterator[Problem]:
-    level = _CPU_LEVEL.search(f"{held.name} {held.version}".lower())
+    level = _CPU_LEVEL.search(f"{held.name} {held.version}"[:_LONGEST_NAME].lower())
     if level and machine.cpu_level and machine.cpu_level < level[1]:
         reason = f"needs an x86-64-{level[1]} CPU; yours is {machine.cpu_level}"
         yield Problem(reason, f"use a build for {machine.cpu_level} or lower")
@@ -81,7 +81,9 @@ def _torch(held: Inventory, machine: Machine) -> Iterator[Problem]:
 
 
 def _torch_wanted(held: Inventory) -> SpecifierSet:
-    label = _TORCH_LABEL.search(held.version)
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    label = _TORCH_LABEL.search(held.version[:_LONGEST_NAME])
     wanted = SpecifierSet()
     for line in held.requires:
         try:

@@ -153,7 +153,7 @@ def _find_logs(inputs: Mapping[Path, Manifest]) -> dict[str, Path]:
         folder, cited = path.parent.resolve(), {failure.log for failure in manifest.failed}
         for name in cited.union(str(log.relative_to(folder)) for log in folder.glob(f"{_LOGS}/**/*")):
             log = folder / name
-            is_log = log.suffix != ".whl" and log.name != files.NAME
+            is_log = log.suffix == ".log" or name.startswith(f"{_LOGS}/")
             if is_log and log.is_file() and log.resolve().is_relative_to(folder):
                 found.append((name in cited, store.file_digest(log), name, log))
     return {name: log for _, _, name, log in sorted(found)}

@@ -79,8 +79,9 @@ def libraries(
 
 def support(record: WheelRecord, gpu_arch: str) -> Support:
     """Where a wheel runs by today's rule, which may know more GPUs than the one that filled ``runs_on``."""
-    listed = GpuLibrary(record.file, shapes=(Shape(tuple(map(Image, record.archs))),))
-    return judge(record.libraries or (listed,), gpu_arch)
+    if record.libraries:
+        return judge(record.libraries, gpu_arch)
+    return judge((GpuLibrary(record.file, shapes=(Shape(tuple(map(Image, record.archs))),)),), gpu_arch)
 
 
 @functools.lru_cache(maxsize=1 << 14)

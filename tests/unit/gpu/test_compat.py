@@ -199,6 +199,21 @@ def test_one_of_several_alternatives_is_enough():
     assert judge(*held, gpu="5.0").verdict == "no"
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [
+        ("cuda_v12/libg.so", "cuda_v13/libg.so", "native"),
+        ("_ops_cu118.abi3.so", "_ops_cu128.abi3.so", "native"),
+        ("libb_cuda118_nocublaslt.so", "libb_cuda12.4.so", "native"),
+        ("libk_cuda1.so", "libk_cuda2.so", "partial"),
+        ("liba_cuda12.so", "libb_cuda12.so", "partial"),
+        ("_attention_sm80.so", "_attention_sm90.so", "partial"),
+    ],
+)
+def test_alternatives_differ_only_in_the_toolkit_of_their_names(first, second, verdict):
+    assert judge(library("sm_80", path=first), library("sm_90", path=second)).verdict == verdict
+
+
 def test_unrelated_libraries_must_all_run():
     found = judge(library("sm_80", path="a/_cuda.so"), library("sm_90", path="a/_ops.so"))
     assert found.verdict == "partial"

@@ -44,8 +44,8 @@ def test_as_editors_and_shells_save_it(encoding):
     assert files.parse(data, "saved") == files.read(FROZEN)
 
 
-def test_unknown_fields_and_brackets_in_text_are_fine():
-    assert files.parse(b'{"schema": 1, "later": [{}], "plan": "\\"' + b"[" * 99 + b'"}', "m").wheels == ()
+def test_a_field_of_a_later_release_is_ignored():
+    assert files.parse(b'{"schema": 1, "later": [{}], "plan": "p"}', "m").plan == "p"
 
 
 @pytest.mark.parametrize(
@@ -58,10 +58,11 @@ def test_unknown_fields_and_brackets_in_text_are_fine():
         (b'{"schema": 1,\n\n "plan": \xe2\x80\x9cx"}', "line 3"),
         (b'{"schema": 1, "plan": "\xff"}', "not a valid manifest"),
         (b'{"schema": 1, "wheels": [{"file": 1}]}', r"wheels\[0\].file"),
-        (b'{"schema": 1, "x": ' + b"[" * 99_999 + b"]" * 99_999 + b"}", "nests more than 32"),
-        (b'{"schema": 1, "x": ' + b'{"a":[],"b":' * 99_999, "nests more than 32"),
+        (b'{"schema": 1, "x": ' + b"[" * 99_999 + b"]" * 99_999 + b"}", "nests far deeper"),
+        (b'{"schema": 1, "x": ' + b'{"a":[],"b":' * 99_999, "nests far deeper"),
         (files.encode(manifest(record(), record())), "2 times"),
         (files.encode(manifest(record(sha256="abc"))), "sha256"),
+        (files.encode(manifest(record(python="cp3x"))), "not a Python version"),
         *[
             (files.encode(manifest(record(file=name))), "not the plain name")
             for name in ("../a-1-py3-none-any.whl", "/etc/a.whl", "a\\b.whl", "manifest.json", "a\0.whl")
