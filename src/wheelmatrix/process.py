@@ -7,6 +7,7 @@ and in the next run when this one was killed.
 
 import codecs
 import contextlib
+import contextvars
 import functools
 import itertools
 import os
@@ -15,7 +16,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,7 @@ _KEPT_CHARACTERS = 16 << 20
 _LONGEST_LINE = 1 << 20
 _serial = itertools.count()
 _stopping = threading.Event()
+_cleaning_up = contextvars.ContextVar("cleaning_up", default=False)
 
 
 class Stopped(KeyboardInterrupt):
@@ -90,6 +92,20 @@ def run(
     return Result(child.returncode, out.close(), err.close(), timed_out=not finished)
 
 
+@contextlib.contextmanager
+def serving(argv: Argv) -> Iterator[None]:
+    """Keep a silent server running for the length of a block."""
+    env = {**os.environ, _TAG: f"{owner()}/{next(_serial)}"}
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        argv, env=env, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+    ) as child:
+        try:
+            yield
+        finally:
+            child.terminate()
+
+
 def interact(argv: Argv, *, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> int:
     """Run a command on the user's own terminal, and return its exit code."""
     previous = signal.signal(signal.SIGINT, lambda *_: None)
@@ -113,8 +129,18 @@ def resume() -> None:
 
 def check_stopped() -> None:
     """Raise ``Stopped`` if ``stop_all`` was called."""
-    if _stopping.is_set():
+    if _stopping.is_set() and not _cleaning_up.get():
         raise Stopped
+
+
+@contextlib.contextmanager
+def regardless() -> Iterator[None]:
+    """Let this thread run processes even after ``stop_all``, in order to clean up."""
+    token = _cleaning_up.set(True)
+    try:
+        yield
+    finally:
+        _cleaning_up.reset(token)
 
 
 def owner() -> str:

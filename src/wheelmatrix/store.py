@@ -10,6 +10,8 @@ from pathlib import Path
 
 import msgspec
 
+from wheelmatrix import process
+
 _COMPLETE = ".wheelmatrix-complete"
 PARTIAL = ".wheelmatrix-partial"
 
@@ -72,6 +74,7 @@ def locked(path: Path, waiting: Callable[[], object] = lambda: None) -> Iterator
             lock.acquire(timeout=0.2)
             break
         except filelock.Timeout:
+            process.check_stopped()
             waiting()
     try:
         yield
@@ -102,7 +105,11 @@ def cached_folder(
         if not (is_complete(folder) and intact(folder)):
             remove(folder)
             folder.mkdir(parents=True)
-            fill(folder)
+            try:
+                fill(folder)
+            except Exception:
+                remove(folder)
+                raise
         (folder / _COMPLETE).touch()
     return folder
 

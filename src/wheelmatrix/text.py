@@ -13,7 +13,9 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(API|ACCESS|PRIVATE)?KEY(_|$)|(^|_)(AUTH|PAT|PASS)$")
+_SECRET_NAME = re.compile(
+    r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(API|ACCESS|PRIVATE)?KEY(_|$)|(^|_)(AUTH|PAT|PASS)$"
+)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 _SHORTEST_SECRET = 6
 

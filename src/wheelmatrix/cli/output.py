@@ -1,6 +1,8 @@
 """Printing. Results go to stdout and the rest to stderr, without secrets or control codes."""
 
 import argparse
+import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TextIO
@@ -32,6 +34,11 @@ def error(message: str) -> None:
     note(f"error: {message}")
 
 
+def command(line: str) -> None:
+    """Print a command of ours for the CI system."""
+    print(line, file=sys.stderr, flush=True)
+
+
 def json(value: object) -> None:
     """Print a struct or a dict as JSON, with ``schema`` first."""
     import json
@@ -49,5 +56,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 def _write(stream: TextIO, message: str) -> None:
     encoding = stream.encoding or "utf-8"
     safe = text.printable(text.redact(message)).encode(encoding, "backslashreplace").decode(encoding)
+    if os.environ.get("GITHUB_ACTIONS"):  # Text from logs and wheels must not be taken for its commands.
+        safe = re.sub(r"(?m)^(\s*)::", r"\1: :", safe).replace("##[", "## [")
     stream.write(safe + "\n")
     stream.flush()

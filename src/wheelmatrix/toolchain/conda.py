@@ -2,20 +2,22 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from wheelmatrix import store
+from wheelmatrix import __version__, process, store
 from wheelmatrix.errors import UnavailableError
+from wheelmatrix.toolchain import indexes
 
 if TYPE_CHECKING:
     import rattler
 
 GLIBC = "2.28"
-_SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+_T = TypeVar("_T")
 _SIZES = ".wheelmatrix-sizes.json"
 
 
@@ -39,8 +41,8 @@ class Package(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def solve(specs: Sequence[str], platform: str = "", *, fresh: bool = False) -> tuple[Package, ...]:
     """The packages that meet these specs. The answer is kept, and given again unless ``fresh``."""
-    subdir = _SUBDIRS[platform or os.uname().machine]
-    answer = store.cache_dir() / "solves" / f"{store.digest(sorted(specs), subdir)[:24]}.json"
+    subdir = SUBDIRS[platform or os.uname().machine]
+    answer = store.cache_dir() / "downloads" / "solves" / f"{store.digest(sorted(specs), subdir)[:24]}.json"
     with store.locked(store.cache_dir() / "locks" / f"solve-{answer.stem}.lock"):
         if not fresh:
             with contextlib.suppress(OSError, msgspec.DecodeError):
@@ -50,25 +52,28 @@ def solve(specs: Sequence[str], platform: str = "", *, fresh: bool = False) -> t
     return packages
 
 
-def install(name: str, packages: Sequence[Package]) -> Path:
-    """The cached prefix that holds exactly these packages."""
+def install(
+    name: str, packages: Sequence[Package], adapt: Callable[[Path], object] | None = None, salt: object = None
+) -> Path:
+    """The cached prefix that holds exactly these packages, as changed by ``adapt``, which depends on ``salt``."""
 
     def fill(prefix: Path) -> None:
         install_at(prefix, packages)
+        if adapt:
+            adapt(prefix)
         store.write(prefix / _SIZES, msgspec.json.encode(_sizes(prefix)))
 
-    return store.cached_folder("toolchains", f"{name}-{store.digest(packages)[:12]}", fill, _is_intact)
+    key = store.digest(packages, salt, __version__) if adapt else store.digest(packages)
+    return store.cached_folder("toolchains", f"{name}-{key[:12]}", fill, _is_intact)
 
 
 def install_at(prefix: Path, packages: Sequence[Package], *, runs_at: str | None = None) -> None:
     """Install into ``prefix``, for use under the path ``runs_at`` if that is another."""
-    import asyncio
-
     import rattler
 
     records = [_record(package) for package in packages]
     with _explained(f"install {len(packages)} conda packages"):
-        asyncio.run(
+        _wait(
             rattler.install(
                 records,
                 prefix,
@@ -82,8 +87,6 @@ def install_at(prefix: Path, packages: Sequence[Package], *, runs_at: str | None
 
 
 def _solve(specs: Sequence[str], subdir: str) -> tuple[Package, ...]:
-    import asyncio
-
     import rattler
 
     virtual = [
@@ -95,14 +98,26 @@ def _solve(specs: Sequence[str], subdir: str) -> tuple[Package, ...]:
     with _explained(f"find {', '.join(specs)} on conda-forge"):
         gateway = rattler.Gateway(store.cache_dir() / "downloads" / "repodata", client=_client())
         platforms = [rattler.Subdir(subdir), rattler.Subdir("noarch")]  # type: ignore[arg-type]
-        records = asyncio.run(
-            rattler.solve([_channel()], specs, gateway, platforms, virtual_packages=virtual)
-        )
+        records = _wait(rattler.solve([_channel()], specs, gateway, platforms, virtual_packages=virtual))
     found = (
         Package(f"{r.subdir}/{r.file_name}", (r.sha256 or b"").hex(), r.python_site_packages_path or "")
         for r in records
     )
     return tuple(sorted(found, key=lambda package: package.parts))
+
+
+def _wait(work: Coroutine[object, object, _T]) -> _T:
+    """Run one of rattler's coroutines, and give it up when the run is interrupted."""
+    import asyncio
+
+    async def watch() -> _T:
+        task = asyncio.ensure_future(work)
+        while not task.done():
+            await asyncio.wait([task], timeout=0.1)
+            process.check_stopped()
+        return task.result()
+
+    return asyncio.run(watch())
 
 
 def _record(package: Package) -> "rattler.RepoDataRecord":
@@ -131,7 +146,7 @@ def _client() -> "rattler.Client":
     import rattler
     from rattler.networking import AddHeadersMiddleware, RetryMiddleware
 
-    if os.environ.get("UV_OFFLINE") == "1":
+    if indexes.is_offline():
 
         def refuse(*_: str) -> None:
             raise UnavailableError("it is not in the cache, and this run is offline")

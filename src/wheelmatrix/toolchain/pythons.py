@@ -1,8 +1,10 @@
 """CPython interpreters from conda-forge, and uv to fill their environments."""
 
+import os
 from pathlib import Path
 
 from wheelmatrix.toolchain import conda
+from wheelmatrix.toolchain.lockfile import Pins
 
 
 def specs(version: str) -> tuple[str, ...]:
@@ -16,9 +18,15 @@ def tag(version: str) -> str:
     return "cp" + version.replace(".", "")
 
 
-def provide(version: str) -> Path:
+def folder_name(version: str) -> str:
+    """Its folder in a manylinux image's ``/opt/python``."""
+    return f"{tag(version).removesuffix('t')}-{tag(version)}"
+
+
+def provide(version: str, pins: Pins | None = None) -> Path:
     """An interpreter of this version, installed into the cache if need be."""
-    return conda.install(f"python-{version}", conda.solve(specs(version))) / "bin" / "python"
+    packages = (pins or Pins()).conda(specs(version), os.uname().machine)
+    return conda.install(f"python-{version}", packages) / "bin" / "python"
 
 
 def uv() -> Path:

@@ -1,0 +1,177 @@
+"""Puts the shim in front of a toolchain: its launchers, a made-up toolkit folder, and its settings."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wheelmatrix import store
+from wheelmatrix.builder.setup import Setup
+from wheelmatrix.matrix import torch
+from wheelmatrix.matrix.cells import Cell, Job
+from wheelmatrix.toolchain import indexes, shim
+
+if TYPE_CHECKING:
+    from wheelmatrix.toolchain.shim import Config
+
+_LAUNCHER = """#!{home}/tools/bin/python -IS
+import sys
+sys.path.append("{home}")
+import shim
+sys.exit(shim.main("{home}/shim.json", "{role}"))
+"""
+_ROLES = {
+    "cpu": {"bin/cc": "cc", "bin/gcc": "cc", "bin/c++": "c++", "bin/g++": "c++"},
+    "cuda": {"bin/nvcc": "nvcc", "cuda/bin/nvcc": "nvcc"},
+    "rocm": {"bin/hipcc": "hipcc", "rocm/bin/hipcc": "hipcc", "bin/hip-clang++": "clang"},
+}
+_LINKED = {
+    "cpu": "",
+    "cuda": "nvvm extras targets version.json bin/crt bin/ptxas bin/nvlink bin/fatbinary bin/bin2c bin/cuobjdump",
+    "rocm": "lib llvm share libexec hip amdgcn .info bin/hipconfig bin/hipify-perl bin/rocm_agent_enumerator",
+}
+_BINUTILS = (
+    "ar",
+    "as",
+    "ld",
+    "nm",
+    "objcopy",
+    "objdump",
+    "ranlib",
+    "readelf",
+    "strip",
+    "gcc-ar",
+    "gcc-ranlib",
+)
+# For each x86-64 level: its name since gcc 11, its name before, and the flags that it adds.
+_LEVELS = {
+    "v1": ("x86-64", "x86-64", ""),
+    "v2": ("x86-64-v2", "nehalem", r"sse3|ssse3|sse4[.\d]*|popcnt|arch=(?:x86-64-v2|nehalem|westmere|core2)"),
+    "v3": (
+        "x86-64-v3",
+        "haswell",
+        r"avx2?|fma|f16c|bmi2?|arch=(?:x86-64-v3|\w+well|\w+bridge|skylake|znver[123])",
+    ),
+    "v4": (
+        "x86-64-v4",
+        "skylake-avx512",
+        r"avx512\w+|amx-\w+|arch=(?:x86-64-v4|\w+-avx512|\w+rapids|znver[45])",
+    ),
+}
+
+
+def objects_dir() -> Path:
+    """The compiler cache. A container's root writes to it with a wide umask, so its parent is private."""
+    parent = store.cache_dir() / "objects"
+    (parent / "ccache").mkdir(parents=True, exist_ok=True)
+    parent.chmod(0o700)
+    return parent / "ccache"
+
+
+def install(
+    folder: Path, root: str, python_home: str, job: Job, setup: Setup, torch_site: Path | None
+) -> None:
+    """Fill ``folder``, which the build sees as ``root``/wheelmatrix."""
+    home, kind = f"{root}/wheelmatrix", job.first.toolkit.kind
+    compilers, prefix = setup.toolchain.compilers, setup.toolchain.prefix
+
+    def seen(path: str) -> str:
+        """A conda toolchain is reached through a link, so that no object depends on where the cache lies."""
+        return path.replace(str(prefix), f"{home}/toolchain", 1) if prefix else path
+
+    for name, role in (_ROLES["cpu"] | _ROLES[kind]).items():
+        write_program(folder / name, _LAUNCHER.format(home=home, role=role))
+    links = {f"{kind}/{name}": f"{compilers.home}/{name}" for name in _LINKED[kind].split()}
+    if kind != "cpu":
+        libraries = Path(compilers.library_dir or f"{compilers.home}/lib")
+        top = libraries.parent if "targets" in libraries.parts else Path(compilers.home)
+        links = {f"{kind}/lib": str(libraries), **links, f"{kind}/lib64": str(libraries)}
+        links[f"{kind}/include"] = str(top / "include")
+    if prefix:
+        links |= {f"bin/{name}": compilers.cc.removesuffix("gcc") + name for name in _BINUTILS}
+    for name, target in links.items():
+        (folder / name).symlink_to(seen(target))
+
+    python = setup.python.parents[1]
+    dropped = (python / "include", python / "lib", Path(python_home, "include"), Path(python_home, "lib"))
+    config: Config = {
+        "compilers": {
+            "cc": seen(compilers.cc),
+            "c++": seen(compilers.cxx),
+            **dict.fromkeys(("nvcc", "hipcc"), seen(compilers.device)),
+            "clang": seen(compilers.clang),
+        },
+        "flags": _flags(job.first, setup, home, torch_site),
+        "env": dict.fromkeys(("ROCM_PATH", "HIP_PATH"), seen(compilers.home)) if kind == "rocm" else {},
+        "archs": list(job.archs),
+        "mode": job.first.settings.arch_flags,
+        "march": _march(job.first, compilers.gcc),
+        "above": _above(job.first),
+        "seeded": compilers.seeded,
+        "aliases": dict.fromkeys(map(str, dropped), "")
+        | {f"{python}/include/python{job.first.python}": f"{home}/python-include"},
+        "root": root,
+        "home": home,
+        "ccache": f"{home}/tools/bin/ccache",
+        "ccache_env": _ccache_environment(root, home),
+        "salt": store.digest(setup.toolchain.identity, setup.image, setup.source.header_names),
+    }
+    (folder / "records").mkdir()
+    (folder / "shim.json").write_text(json.dumps(config))
+    shutil.copyfile(shim.__file__, folder / "shim.py")
+
+
+def write_program(path: Path, content: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content)
+    path.chmod(0o755)
+
+
+def _flags(cell: Cell, setup: Setup, home: str, torch_site: Path | None) -> dict[str, list[str]]:
+    host = [_march(cell, setup.toolchain.compilers.gcc)]
+    common = []
+    if setup.toolchain.prefix:
+        host += ["-no-canonical-prefixes", "-fno-canonical-system-headers"]
+        if cell.settings.conda or cell.settings.libraries:
+            common += ["-isystem", f"{home}/toolchain/include", f"-L{home}/toolchain/lib"]
+    if torch_site:
+        # torch's headers include cuBLAS's and others, which come with the wheels that torch depends on.
+        headers = sorted(path.relative_to(torch_site) for path in torch_site.glob("nvidia/*/include"))
+        host += [f"-idirafter{home}/torch/{path}" for path in headers]
+        if not torch.cxx11_abi(cell.torch, cell.toolkit, cell.platform):
+            common.append("-D_GLIBCXX_USE_CXX11_ABI=0")
+    hip = [*common, host[0]]
+    return {
+        "cc": [*host, *common],
+        "c++": [*host, *common],
+        "nvcc": [*(word for flag in host for word in ("-Xcompiler", flag)), *common],
+        "hipcc": hip,
+        "clang": [*hip, *setup.toolchain.compilers.clang_flags, "-Wno-unused-command-line-argument"],
+    }
+
+
+def _march(cell: Cell, gcc: int) -> str:
+    if cell.platform != "x86_64":
+        return "-march=armv8-a"
+    return f"-march={_LEVELS[cell.cpu_level][0 if gcc >= 11 else 1]}"
+
+
+def _above(cell: Cell) -> str:
+    flags = [pattern for level, (_, _, pattern) in _LEVELS.items() if level > cell.cpu_level]
+    return rf"(?<![\w-])-m(?:{'|'.join(flags) or '(?!)'})(?![\w.-])"
+
+
+def _ccache_environment(root: str, home: str) -> dict[str, str]:
+    remote = "" if indexes.is_offline() else os.environ.get("WHEELMATRIX_REMOTE_CACHE", "")
+    return {
+        "CCACHE_DIR": str(objects_dir()),
+        "CCACHE_CONFIGPATH": str(objects_dir() / "ccache.conf"),
+        "CCACHE_TEMPDIR": f"{root}/tmp/ccache",
+        "CCACHE_STATSLOG": f"{home}/records/cache.log",
+        "CCACHE_BASEDIR": f"{root}/project:{root}/tmp:{home}",
+        "CCACHE_COMPILERCHECK": "content",
+        "CCACHE_UMASK": "000",
+        "CCACHE_REMOTE_STORAGE": remote,
+        **dict.fromkeys(("CCACHE_DEPEND", "CCACHE_NOHASHDIR", "CCACHE_NOINODECACHE"), "1"),
+    }

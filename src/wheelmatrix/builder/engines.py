@@ -1,0 +1,93 @@
+"""Choosing a cell's engine and image."""
+
+import os
+from collections.abc import Callable
+
+from wheelmatrix.builder.once import Once
+from wheelmatrix.engine import containers, images
+from wheelmatrix.engine.container import ContainerEngine
+from wheelmatrix.engine.containers import Containers
+from wheelmatrix.engine.local import LocalEngine
+from wheelmatrix.errors import UnavailableError
+from wheelmatrix.matrix.cells import Cell
+from wheelmatrix.toolchain import toolchains
+from wheelmatrix.toolchain.lockfile import Pins
+
+
+class Engines:
+    """Finds each engine and image once, and says what it chose and why."""
+
+    def __init__(self, chosen: str | None, pins: Pins, note: Callable[[str], object]) -> None:
+        self._chosen, self._pins, self._once = chosen, pins, Once()
+        self._note = lambda message: self._once(message, lambda: note(message))
+
+    def containers(self, cell: Cell) -> Containers | None:
+        """The container engine for a cell, or nothing for the local one."""
+        if cell.platform != os.uname().machine:
+            raise UnavailableError(
+                f"needs an {cell.platform} machine, and this one is {os.uname().machine}",
+                "build it on one, with --only or --shard; wheels are not cross-compiled",
+            )
+        name, toolchain = self._chosen or cell.settings.engine, cell.settings.toolchain
+        if name == "local" and toolchain == "image":
+            raise UnavailableError("`toolchain: image` needs docker or podman, and the engine is local")
+        if toolchain == "system" and name in ("docker", "podman"):
+            raise UnavailableError(
+                f"`toolchain: system` needs the local engine, and the engine is {name}",
+                "use the engine `auto`, or name an image with `image:`",
+            )
+        if name == "local" or toolchain == "system":
+            why = "as asked" if name == "local" else "for `toolchain: system`"
+            self._note(f"engine: local, {why}")
+            return None
+        try:
+            found = self._once(name, lambda: _connect(name))
+        except UnavailableError as error:
+            if name != "auto" or cell.settings.image or toolchain == "image":
+                raise
+            self._note(f"engine: local, since {error.cause}")
+            return None
+        self._note(f"engine: {found.name}, {'the first that answers' if name == 'auto' else 'as asked'}")
+        return found
+
+    def engine(self, cell: Cell) -> LocalEngine | ContainerEngine:
+        found = self.containers(cell)
+        if found is None:
+            return LocalEngine()
+        key = (
+            found.name,
+            cell.settings.image,
+            cell.settings.toolchain,
+            cell.toolkit,
+            cell.settings.manylinux,
+        )
+        return ContainerEngine(found, self._once(key, lambda: self._image(found, cell)), cell.python)
+
+    def clean_room(self, found: Containers, cell: Cell) -> str:
+        glibc = toolchains.glibc(cell)
+        return self._once((found.name, glibc), lambda: images.clean_room(found, self._pins, glibc))
+
+    def _image(self, found: Containers, cell: Cell) -> images.Image:
+        settings = cell.settings
+        if settings.image:
+            return images.named(found, settings.image, self._pins)
+        policy = settings.manylinux
+        stock = self._once((found.name, "stock", policy), lambda: images.manylinux(found, policy, self._pins))
+        if settings.toolchain == "image":
+            if stock is None:
+                raise UnavailableError(
+                    "needs the manylinux image, which cannot be pulled",
+                    "name an image of your own with `image:`",
+                )
+            return stock if cell.toolkit.kind == "cpu" else images.with_toolkit(found, cell.toolkit, stock)
+        if stock is None:
+            self._note("image: the manylinux image cannot be pulled, so one made from conda-forge stands in")
+            name = self.clean_room(found, cell)
+            return images.Image(name, name)
+        return stock
+
+
+def _connect(name: str) -> Containers:
+    found = containers.connect(name)
+    found.reap()
+    return found

@@ -1,0 +1,96 @@
+"""Why a job failed, which archs are guilty, and what the failures of a matrix share."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
+
+from wheelmatrix import process
+from wheelmatrix.builder.records import Record
+from wheelmatrix.diagnose import findings, rules
+from wheelmatrix.errors import FailedError
+from wheelmatrix.gpu import archs
+from wheelmatrix.matrix import survey
+from wheelmatrix.matrix.cells import Cell, Job
+from wheelmatrix.source.snapshot import Snapshot
+
+OUT_OF_MEMORY = "out-of-memory"
+_WRONG_ARCH = "source-needs-other-arch"
+_ABOUT_ARCHS = (_WRONG_ARCH, "arch-unsupported-by-toolkit")
+_AXES: dict[str, Callable[[Cell], str]] = {
+    "feature": lambda cell: cell.feature,
+    "toolkit": lambda cell: str(cell.toolkit),
+    "torch": lambda cell: cell.torch,
+    "arch set": lambda cell: cell.arch_set,
+    "CPU level": lambda cell: cell.cpu_level,
+    "Python": lambda cell: cell.python,
+    "platform": lambda cell: cell.platform,
+}
+
+
+class JobError(FailedError):
+    """A compile that failed, with the diagnosis."""
+
+    def __init__(
+        self, kind: str, cause: str, fix: str, guilty: Iterable[str] = (), context: Sequence[str] = ()
+    ) -> None:
+        super().__init__(cause, fix)
+        self.kind, self.guilty, self.context = kind, archs.ordered(guilty), context
+
+
+def explain(job: Job, result: process.Result, log: Path, start: int, records: Sequence[Record]) -> JobError:
+    """The diagnosis of a failed attempt, whose part of the log begins at byte ``start``."""
+    if result.timed_out:
+        limit = job.first.settings.timeout
+        fix = "raise `timeout`, and run again: what was compiled is in the cache"
+        return JobError("timeout", f"the job took more than {limit:g} s", fix)
+    with log.open("rb") as file:
+        file.seek(start)
+        found = findings.diagnose(file, job.first.toolkit if job.archs else None)
+    if not found:
+        if result.code in (-9, 137):
+            return JobError(OUT_OF_MEMORY, "the build was killed", rules.fix_for(OUT_OF_MEMORY))
+        return JobError("unknown", f"the build exited with {result.code}", "read the end of the log")
+    first = found[0]
+    kind, fix = first.kind, first.fix
+    replays = [record.fails for record in records if record.fails]
+    # A command that fails for every arch says nothing about archs, unless its message does.
+    telling = [fails for fails in replays if kind in _ABOUT_ARCHS or not all(fails.values())]
+    guilty = {arch for fails in telling for arch, failed in fails.items() if failed}
+    if kind in (OUT_OF_MEMORY, "disk-full"):
+        guilty = set()
+    elif guilty and kind in ("unknown", "source-error"):
+        kind, fix = _WRONG_ARCH, rules.fix_for(_WRONG_ARCH)
+    return JobError(kind, first.cause, fix, guilty, first.context)
+
+
+def no_device_compile(job: Job, source: Snapshot) -> JobError:
+    """The failure of a GPU job that built a wheel without calling the GPU compiler."""
+    project = survey.survey(source.root / source.package)
+    settings = job.first.settings
+    switches = [f"`env: {{{name}: {on}}}`" for name, on in project.env.items() if name not in settings.env]
+    switches += [f"`cmake: {{{name}: ON}}`" for name in project.cmake if name not in settings.cmake]
+    advice = " and ".join(switches) or "the project's switch for that, often FORCE_CUDA or NAME_FORCE_BUILD"
+    return JobError(
+        "no-gpu-at-build",
+        "the build compiled no GPU code: it built for the CPU alone, or downloaded a wheel",
+        f"make it build from source for a GPU that it cannot see: set {advice}",
+    )
+
+
+def shared_by(cells: Sequence[Cell], failed: Collection[str], passed: Collection[str]) -> str:
+    """What all the failed cells have and no passed cell has; empty if there is no such thing."""
+    bad, good = ([cell for cell in cells if cell.id in ids] for ids in (failed, passed))
+    if not bad or not good:
+        return ""
+    common = set.intersection(*(set(_traits(cell)) for cell in bad))
+    ordered = [trait for trait in _traits(bad[0]) if trait in common]
+    pairs = [(a, b) for index, a in enumerate(ordered) for b in ordered[index + 1 :]]
+    for traits in (*((trait,) for trait in ordered), *pairs):
+        if not any(set(traits) <= set(_traits(cell)) for cell in good):
+            subject = f"all {len(bad)} failures have" if len(bad) > 1 else "the one failure has"
+            return f"{subject} {' and '.join(traits)}; every cell without {'both' if traits[1:] else 'it'} passed"
+    return ""
+
+
+def _traits(cell: Cell) -> list[str]:
+    named = [f"{axis} `{value}`" for axis, get in _AXES.items() if (value := get(cell))]
+    return [*named, *(f"arch `{arch}`" for arch in cell.archs)]

@@ -1,0 +1,28 @@
+"""A job's log file."""
+
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+from wheelmatrix import text
+
+FOLDER = "logs"
+
+
+class JobLog:
+    """Appends to one file, without secrets."""
+
+    def __init__(self, wheelhouse: Path, job: str, secrets: Iterable[str] = ()) -> None:
+        self.name = f"{FOLDER}/{job}.log"
+        self.path = wheelhouse / self.name
+        self.hide = text.redactor(secrets)
+        self._guard = threading.Lock()
+        self.path.parent.mkdir(exist_ok=True)
+        self.path.write_bytes(b"")
+
+    def __call__(self, lines: str) -> None:
+        with self._guard, self.path.open("a", encoding="utf-8", errors="surrogateescape") as file:
+            file.write(self.hide(lines))
+
+    def note(self, message: str) -> None:
+        self(f"wheelmatrix: {message}\n")

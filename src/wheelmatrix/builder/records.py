@@ -1,0 +1,41 @@
+"""What the shim recorded during a job."""
+
+import contextlib
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+
+class Record(msgspec.Struct, frozen=True):
+    """One compile or link."""
+
+    argv: tuple[str, ...]
+    cwd: str
+    code: int
+    device: bool
+    notes: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    fingerprint: str = ""
+    fails: dict[str, bool] = {}
+    """For a failed device command: whether each arch fails alone."""
+
+
+def read(folder: Path) -> list[Record]:
+    records = []
+    for line in _lines(folder / "commands.jsonl"):
+        with contextlib.suppress(msgspec.DecodeError):  # A kill may cut the last line short.
+            records.append(msgspec.json.decode(line, type=Record))
+    return records
+
+
+def cache_use(folder: Path) -> str:
+    """How many objects were compiled, and how many came from the cache."""
+    counts = Counter(_lines(folder / "cache.log"))
+    cached = counts["direct_cache_hit"] + counts["preprocessed_cache_hit"]
+    total = sum(count for line, count in counts.items() if line.startswith("# "))
+    return f"{total - cached} compiled, {cached} from the cache"
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text(errors="replace").splitlines() if path.exists() else []

@@ -1,0 +1,84 @@
+"""What auditwheel leaves undone: RPATHs, run-time requirements, and which libraries are the job's own."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from wheelmatrix import process, store
+from wheelmatrix.builder import workspace
+from wheelmatrix.builder.records import Record
+from wheelmatrix.builder.results import Compiled
+from wheelmatrix.builder.setup import Setup
+from wheelmatrix.engine.container import ContainerEngine
+from wheelmatrix.errors import FailedError
+from wheelmatrix.matrix import settings, torch
+from wheelmatrix.matrix.cells import Cell
+from wheelmatrix.toolchain import runtime, shim
+from wheelmatrix.wheel import archive, inventory
+from wheelmatrix.wheel.model import NativeFile
+
+
+def finish(wheel: Path, cell: Cell, setup: Setup, records: Sequence[Record]) -> Compiled:
+    """Describe a repaired wheel. Libraries that need another RPATH are written beside it."""
+    held = inventory.read(wheel)
+    with_gpu_code = {library.path for library in held.libraries}
+    linked = {record.fingerprint for record in records} - {""}
+    own, patched, requires = [], {}, set()
+    with archive.opened(wheel) as members:
+        for number, file in enumerate(held.native):
+            wheels = _nvidia_wheels(file, cell, setup)
+            requires |= {needed.requirement for needed in wheels}
+            rpaths = _rpaths(file, [needed.folder for needed in wheels] + ["torch/lib"] * _links_torch(file))
+            if file.path not in with_gpu_code and rpaths == file.rpaths:
+                continue
+            copy = wheel.with_name(f"member-{number}")
+            with copy.open("wb") as output:
+                output.writelines(members.chunks(members.members[file.path]))
+            if shim.fingerprint(str(copy)) in linked:
+                own.append(file.path)
+            if rpaths != file.rpaths:
+                _set_rpaths(copy, rpaths, setup)
+                patched[file.path] = copy.name
+    if cell.torch:  # It pins NVIDIA's wheels exactly, and a second opinion could only conflict.
+        brought = {pin.partition("=")[0] for pin in setup.torch}
+        requires = {line for line in requires if line.partition("=")[0].rstrip("<>") not in brought}
+        requires.add(f"torch=={torch.minor(cell.torch)}.*")
+    return Compiled(
+        wheel=wheel.name,
+        patched=patched,
+        own=tuple(own),
+        requires=tuple(sorted(requires)),
+        notes=tuple(sorted({note for record in records for note in record.notes})),
+        inputs={str(path): store.file_digest(path) for path in _outside_inputs(cell, setup, records)},
+    )
+
+
+def _nvidia_wheels(file: NativeFile, cell: Cell, setup: Setup) -> list[runtime.NvidiaWheel]:
+    if cell.settings.runtime != "pip":
+        return []
+    installed = setup.toolchain.compilers.libraries
+    return [found for name in file.needed if (found := runtime.nvidia_wheel(name, cell.toolkit, installed))]
+
+
+def _links_torch(file: NativeFile) -> bool:
+    return any(name.startswith(("libtorch", "libc10")) for name in file.needed)
+
+
+def _rpaths(file: NativeFile, folders: Sequence[str]) -> tuple[str, ...]:
+    kept = (entry for entry in file.rpaths if entry.startswith(("$ORIGIN", "${ORIGIN}")))
+    return tuple(dict.fromkeys((*kept, *(runtime.relative_rpath(file.path, folder) for folder in folders))))
+
+
+def _set_rpaths(library: Path, rpaths: Sequence[str], setup: Setup) -> None:
+    change = ["--force-rpath", "--set-rpath", ":".join(rpaths)] if rpaths else ["--remove-rpath"]
+    result = process.run([workspace.tools(setup) / "bin/patchelf", *change, library])
+    if not result.ok:
+        raise FailedError(f"patchelf failed: {result.output.strip()}", "link without the absolute RPATH")
+
+
+def _outside_inputs(cell: Cell, setup: Setup, records: Sequence[Record]) -> list[Path]:
+    """The files of this machine that went into the wheel, and that the job's key does not cover."""
+    read = () if isinstance(setup.engine, ContainerEngine) else {name for r in records for name in r.read}
+    folders = (settings.resolve(setup.base, path) for path in cell.settings.repair.library_path)
+    paths = {*map(Path, read), *(path for folder in folders for path in folder.glob("*.so*"))}
+    covered = (store.cache_dir(), workspace.scratch_root())
+    return sorted(path for path in paths if path.is_file() and not any(map(path.is_relative_to, covered)))

@@ -1,0 +1,152 @@
+"""A whole build: find out what can be built, keep what is current, and run the rest side by side."""
+
+import contextlib
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+
+from msgspec.structs import replace
+
+from wheelmatrix import process
+from wheelmatrix.builder import cache, slots, wheelhouse, workspace
+from wheelmatrix.builder.once import Once
+from wheelmatrix.builder.pipeline import Pipeline, serves
+from wheelmatrix.builder.request import Progress, Request, select
+from wheelmatrix.builder.setup import Setups
+from wheelmatrix.builder.wheelhouse import Wheelhouse
+from wheelmatrix.errors import InputError, UnavailableError, WheelmatrixError
+from wheelmatrix.manifest.model import Manifest, WheelRecord
+from wheelmatrix.matrix import planner
+from wheelmatrix.matrix.cells import Cell, Job, Plan
+from wheelmatrix.text import plural
+
+_PREPARING_THREADS = 4
+
+
+def build(plan: Plan, request: Request, progress: Progress) -> Manifest:
+    """Build the chosen cells. Failed cells are in the manifest; other faults are raised."""
+    cells = select(plan, request)
+    with _running(request):
+        setups = Setups(plan, request, progress)
+        skipped = _prepare(cells, setups, request, progress)
+        waiting = functools.partial(Once(), "", lambda: progress.note(f"waiting for {request.output}"))
+        with wheelhouse.opened(request.output, plan, waiting) as house:
+            current = _current(plan, house, setups)
+            sources = {cell.settings.package: setups.source(cell).digest for cell in cells}
+            sources |= {r.provenance.package: r.provenance.source for r in current if r.provenance}
+            house.start(current, skipped, sources)
+            done = {cell for record in current for cell in record.cells}
+            if kept := sum(cell.id in done for cell in cells):
+                progress.note(f"up to date: {plural(kept, 'cell')}")
+            jobs = planner.regroup(cell for cell in cells if cell.id not in done and cell.id not in skipped)
+            try:
+                _schedule(jobs, Pipeline(plan, setups, house, progress, fail_fast=request.fail_fast))
+            except process.Stopped:
+                if not (request.fail_fast and house.manifest().failed):
+                    raise
+            return house.manifest()
+
+
+def shell(plan: Plan, request: Request, progress: Progress) -> int:
+    """Open a shell in the environment of the one cell that the request names."""
+    cells = select(plan, request)
+    if len(cells) != 1:
+        raise InputError(f"{request.only[0]} names {len(cells)} cells", f"name one, such as {cells[0].id}")
+    (job,) = planner.regroup(cells)
+    with _running(request):
+        setup = Setups(plan, request, progress).get(job.first)
+        with workspace.prepared(job, setup, job.first.settings.jobs or slots.capacity()) as recipe:
+            progress.note(
+                f"a copy of the source for {job.id}; `python -m build -wnx` builds it, and exit discards it"
+            )
+            return setup.engine.shell(recipe)
+
+
+@contextlib.contextmanager
+def _running(request: Request) -> Iterator[None]:
+    process.reap_orphans()
+    workspace.remove_abandoned()
+    goes_offline = request.offline and os.environ.get("UV_OFFLINE") != "1"
+    if goes_offline:  # uv's own switch, which every part that downloads obeys
+        os.environ["UV_OFFLINE"] = "1"
+    try:
+        with cache.in_use():
+            yield
+    finally:
+        process.resume()
+        if goes_offline:
+            del os.environ["UV_OFFLINE"]
+
+
+def _prepare(cells: Sequence[Cell], setups: Setups, request: Request, progress: Progress) -> dict[str, str]:
+    """Make every setup, cheap checks first. Returns why the cells that are skipped cannot be built."""
+    skipped: dict[str, str] = {}
+
+    def attempt(step: Callable[[Cell], object], cell: Cell) -> None:
+        try:
+            step(cell)
+        except UnavailableError as error:
+            skipped[cell.id] = f"{error.cause}; {error.fix}" if error.fix else error.cause
+
+    progress.stage("", "preparing toolchains")
+    for cell in cells:
+        setups.source(cell)
+    for step in (setups.check, setups.get):
+        todo = [functools.partial(attempt, step, cell) for cell in cells if cell.id not in skipped]
+        _side_by_side(todo, _PREPARING_THREADS)
+        if skipped and not request.skip_unavailable:
+            raise _unavailable(skipped)
+    progress.done("", "toolchains are ready")
+    return skipped
+
+
+def _unavailable(skipped: dict[str, str]) -> UnavailableError:
+    by_reason = defaultdict(list)
+    for cell, reason in sorted(skipped.items()):
+        by_reason[reason].append(cell)
+    lines = "".join(f"\n  {', '.join(cells)}\n    {reason}" for reason, cells in by_reason.items())
+    return UnavailableError(
+        f"this machine cannot build {plural(len(skipped), 'cell')}:{lines}",
+        "provide what they need, or pass --skip-unavailable to build the others",
+    )
+
+
+def _current(plan: Plan, house: Wheelhouse, setups: Setups) -> list[WheelRecord]:
+    """The wheels of an earlier run that this one would make from the same inputs."""
+    cells = {cell.id: cell for cell in plan.cells}
+    current = []
+    for record in house.reusable():
+        cell = cells.get(record.cell)
+        with contextlib.suppress(WheelmatrixError):
+            if cell and record.provenance and record.provenance.key == setups.get(cell).provenance(cell).key:
+                served = tuple(c for c in record.cells if c in cells and serves(record, cell, cells[c]))
+                current.append(replace(record, cells=served))
+    return current
+
+
+def _schedule(jobs: Iterable[Job], pipeline: Pipeline) -> None:
+    families = defaultdict(list)
+    for job in sorted(jobs, key=lambda job: [int(n) for n in job.first.python.removesuffix("t").split(".")]):
+        families[job.family].append(job)
+    capacity = slots.capacity()
+    shared = slots.Slots(capacity, len(families))
+    widest_first = sorted(families.values(), key=lambda family: -len(family[0].archs))
+    with ThreadPoolExecutor(capacity) as finishers:
+        runs = [functools.partial(pipeline.run_family, family, shared, finishers) for family in widest_first]
+        _side_by_side(runs, capacity)
+
+
+def _side_by_side(tasks: Sequence[Callable[[], object]], threads: int) -> None:
+    """Run tasks. An interrupt, or an error in one, stops all of them before it is raised."""
+    with ThreadPoolExecutor(threads) as pool:
+        futures = []
+        try:
+            futures += [pool.submit(task) for task in tasks]
+            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                future.result()
+        except BaseException:
+            process.stop_all()
+            pool.shutdown(cancel_futures=True)
+            raise

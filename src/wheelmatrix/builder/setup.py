@@ -1,0 +1,184 @@
+"""Everything that a cell's compile depends on, made exact before anything compiles."""
+
+import functools
+import os
+import re
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from wheelmatrix import __version__, store
+from wheelmatrix.builder import inputs
+from wheelmatrix.builder.engines import Engines
+from wheelmatrix.builder.once import Once
+from wheelmatrix.builder.request import Progress, Request
+from wheelmatrix.engine import project_settings
+from wheelmatrix.engine.container import ContainerEngine
+from wheelmatrix.engine.project_settings import ProjectSettings
+from wheelmatrix.engine.protocol import Engine
+from wheelmatrix.errors import InputError, UnavailableError
+from wheelmatrix.manifest.model import Provenance
+from wheelmatrix.matrix.cells import Cell, Plan
+from wheelmatrix.matrix.settings import Settings, Smoke
+from wheelmatrix.source.snapshot import Snapshot
+from wheelmatrix.toolchain import lockfile, probe, pythons, sites, toolchains
+from wheelmatrix.toolchain.conda import Package
+from wheelmatrix.toolchain.toolchains import Toolchain
+
+VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
+"""A variable that a value in ``env:`` refers to."""
+_OWN_VARIABLES = {"PATH", "CC", "CXX", "CUDA_HOME", "ROCM_PATH", "TMPDIR", "CMAKE_ARGS", "MAX_JOBS", "PWD"}
+
+
+class Setup(msgspec.Struct, frozen=True, kw_only=True):
+    """Shared by the cells that differ only in arch set."""
+
+    base: Path
+    """The matrix file's folder."""
+    source: Snapshot
+    project: ProjectSettings
+    engine: Engine
+    image: str
+    toolchain: Toolchain
+    tools: tuple[Package, ...]
+    python: Path
+    requirements: tuple[str, ...]
+    torch: tuple[str, ...]
+    variables: dict[str, str]
+    """Those of this machine that the build asks for."""
+    key: str
+
+    def job_key(self, archs: tuple[str, ...]) -> str:
+        return store.digest(self.key, archs)
+
+    def provenance(self, cell: Cell) -> Provenance:
+        settings = replace(cell.settings, jobs=None, timeout=None)
+        return Provenance(
+            package=cell.settings.package,
+            source=self.source.digest,
+            engine=self.engine.name,
+            toolchain=cell.settings.toolchain,
+            compiler=self.toolchain.compilers.about,
+            packages=tuple(map(str, self.toolchain.packages)),
+            image=self.image,
+            build_requires=sites.versions((*self.requirements, *self.torch)),
+            key=store.digest(self.key, cell.id, cell.archs, settings),
+            wheelmatrix=__version__,
+        )
+
+
+class Setups:
+    """Makes each cell's setup, doing once what cells share."""
+
+    def __init__(self, plan: Plan, request: Request, progress: Progress) -> None:
+        lock_file = lockfile.path_for(plan.file)
+        if request.locked and not lock_file.exists():
+            raise InputError(f"there is no {lock_file}", "run `wheelmatrix lock`, and commit the result")
+        self.pins = lockfile.Pins(
+            lockfile.read(lock_file) if lock_file.exists() else None, strict=request.locked
+        )
+        self.engines = Engines(request.engine, self.pins, progress.note)
+        self._base, self._once = plan.file.parent, Once()
+        # A change of the matrix rebuilds what it changes, and no more.
+        self._not_source = (plan.file, lock_file, request.output, store.cache_dir())
+
+    def source(self, cell: Cell) -> Snapshot:
+        key = ("source", cell.settings.package, cell.settings.source)
+        return self._once(key, lambda: inputs.source(cell, self._base, self.pins, self._not_source))
+
+    def check(self, cell: Cell) -> None:
+        """Raise what can be known to stand in a cell's way without installing its toolchain."""
+        project = self.source(cell).project
+        inputs.check(cell, project)
+        self.engines.containers(cell)
+        if cell.settings.toolchain == "conda":
+            self.pins.conda(inputs.toolchain_specs(cell, project), cell.platform)
+        else:
+            self._toolchain(cell, self.engines.engine(cell))
+
+    def get(self, cell: Cell) -> Setup:
+        setup = self._once((variant_key(cell), cell.python), lambda: self._make(cell))
+        known = setup.toolchain.compilers.archs
+        if known and (unknown := [a for a in cell.archs if a.replace("compute_", "sm_") not in known]):
+            raise InputError(
+                f"{setup.toolchain.compilers.about} does not take {', '.join(unknown)}, which {cell.id} asks for",
+                f"choose from {', '.join(known)}",
+            )
+        return setup
+
+    def _make(self, cell: Cell) -> Setup:
+        self.check(cell)
+        source, engine = self.source(cell), self.engines.engine(cell)
+        toolchain = self._toolchain(cell, engine)
+        project = _project_settings(cell, source)
+        named = {a or b for value in cell.settings.env.values() for a, b in VARIABLE.findall(value)}
+        named = (named - _OWN_VARIABLES) | {"SOURCE_DATE_EPOCH"}
+        variables = {name: os.environ[name] for name in sorted(named) if name in os.environ}
+        image = engine.base.identity if isinstance(engine, ContainerEngine) else ""
+        tools = self.pins.conda(toolchains.TOOLS, cell.platform)
+        python = pythons.provide(cell.python, self.pins)
+        requirements = inputs.build_requirements(cell, source.project, self.pins)
+        torch = inputs.torch_requirements(cell, self.pins)
+        variant = (cell.toolkit, cell.torch, cell.feature, cell.cpu_level, _compile_settings(cell.settings))
+        packages = (tools, python.parents[1].name, requirements, torch)
+        places = (engine.name, image, toolchain.identity)
+        return Setup(
+            base=self._base,
+            source=source,
+            project=project,
+            engine=engine,
+            image=image,
+            toolchain=toolchain,
+            tools=tools,
+            python=python,
+            requirements=requirements,
+            torch=torch,
+            variables=variables | project.variables,
+            key=store.digest(_own_code(), source.digest, variant, packages, places, project, variables),
+        )
+
+    def _toolchain(self, cell: Cell, engine: Engine) -> Toolchain:
+        toolkit = cell.toolkit
+        if cell.settings.toolchain == "system":
+            return self._once(("system", toolkit), lambda: toolchains.from_system(toolkit))
+        if cell.settings.toolchain == "conda":
+            specs = inputs.toolchain_specs(cell, self.source(cell).project)
+            return self._once(("conda", *specs), lambda: toolchains.from_conda(cell, specs, self.pins))
+        if not isinstance(engine, ContainerEngine):
+            raise UnavailableError("`toolchain: image` needs docker or podman")
+        base, where = engine.base, f"the image {cell.settings.image or engine.base.name}"
+
+        def ask() -> Toolchain:
+            run = functools.partial(engine.containers.run, base.name, timeout=300, split=True)
+            return Toolchain(identity=base.identity, compilers=probe.probe(run, toolkit, where))
+
+        return self._once(("image", engine.name, base, toolkit), ask)
+
+
+def variant_key(cell: Cell) -> str:
+    """Equal for the cells that differ only in Python and arch set."""
+    return store.digest(cell.toolkit, cell.torch, cell.feature, cell.cpu_level, cell.platform, cell.settings)
+
+
+def _compile_settings(settings: Settings) -> Settings:
+    """Without those that cannot change what is compiled."""
+    later = {"naming": "local", "requires": (), "max_size": None, "smoke": Smoke(), "arch_coverage": "every"}
+    return replace(settings, jobs=None, timeout=None, slice="auto", engine="auto", **later)
+
+
+def _project_settings(cell: Cell, source: Snapshot) -> ProjectSettings:
+    overrides = {name: value for name, value in cell.settings.env.items() if name.startswith("CIBW_")}
+    if not (source.project.has_cibuildwheel_settings or overrides):
+        return ProjectSettings()
+    build = project_settings.identifier(cell.python, cell.platform)
+    return project_settings.read(source.root / source.package, build, overrides)
+
+
+@functools.cache
+def _own_code() -> str:
+    """Our version, and more exactly our code, since an installation from git keeps one version for long."""
+    package = Path(__file__).parents[1]
+    parts = ("binary", "builder", "engine", "source", "toolchain", "verify", "wheel")
+    files = sorted(path for part in parts for path in (package / part).glob("*.py"))
+    return store.digest(__version__, [store.file_digest(path) for path in files])

@@ -1,0 +1,35 @@
+"""``wheelmatrix lock``."""
+
+import argparse
+from pathlib import Path
+
+from wheelmatrix.builder import locking
+from wheelmatrix.cli import output
+from wheelmatrix.matrix import planner
+from wheelmatrix.text import plural
+from wheelmatrix.toolchain import lockfile
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-f", "--file", type=Path, default=planner.DEFAULT_FILE, help="the matrix (default: %(default)s)"
+    )
+    parser.add_argument("--update", action="store_true", help="choose everything anew, also what is pinned")
+    output.add_json_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    plan = planner.plan(args.file)
+    lock = locking.lock(plan, update=args.update)
+    if args.json:
+        output.json(lock)
+        return 0
+    counts = {
+        "conda package": len({package for packages in lock.conda.values() for package in packages}),
+        "Python package": len({pin for pins in lock.requirements.values() for pin in pins}),
+        "image": len(lock.images),
+        "sdist": len(lock.sdists),
+    }
+    pinned = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
+    output.result(f"{lockfile.path_for(plan.file)} pins {pinned}")
+    return 0

@@ -1,0 +1,57 @@
+"""What a package says about its own build. None of its code is run."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import msgspec
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from wheelmatrix.errors import InputError
+
+_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_VERSION_FROM_GIT = re.compile(
+    r"""setuptools[-_]scm|use_scm_version|hatch-vcs|versioneer|versioningit|dunamai|dynamic-versioning"""
+    r"""|git-versioning|vcs[-_]versioning|source\s*=\s*["']scm|\bgit\W+(describe|rev-parse)"""
+)
+
+
+class Project(msgspec.Struct, frozen=True, kw_only=True):
+    requires: tuple[str, ...]
+    """Its build requirements, with the tools that its backend would ask for, and without torch."""
+    requires_python: str
+    needs_torch: bool
+    uses_cmake: bool
+    uses_git: bool
+    has_cibuildwheel_settings: bool
+
+
+def read(folder: Path) -> Project:
+    texts = {n: (folder / n).read_text("utf-8-sig", "replace") for n in _FILES if (folder / n).is_file()}
+    if not texts.keys() & {"pyproject.toml", "setup.py"}:
+        raise InputError(
+            f"{folder} has no pyproject.toml or setup.py", "point `package:` at the package's folder"
+        )
+    try:
+        pyproject = tomllib.loads(texts.get("pyproject.toml", ""))
+        written = pyproject.get("build-system", {}).get("requires", ["setuptools", "wheel"])
+        requires_python = str(SpecifierSet(pyproject.get("project", {}).get("requires-python", "")))
+        named = {line: canonicalize_name(Requirement(line).name) for line in written}
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{folder / 'pyproject.toml'}: {error}", "correct that file") from None
+    names = set(named.values())
+    uses_cmake = (folder / "CMakeLists.txt").exists() or bool(names & {"scikit-build", "scikit-build-core"})
+    tools = ["cmake"] * uses_cmake + ["ninja"] * (uses_cmake or "meson-python" in names)
+    everything = "\n".join(texts.values())
+    return Project(
+        requires=(*(line for line, name in named.items() if name != "torch"), *tools),
+        requires_python=requires_python,
+        needs_torch="torch" in names
+        or bool(re.search(r"^(import|from) torch\b", texts.get("setup.py", ""), re.M)),
+        uses_cmake=uses_cmake,
+        uses_git=bool(_VERSION_FROM_GIT.search(everything)),
+        has_cibuildwheel_settings="cibuildwheel" in pyproject.get("tool", {})
+        or any(folder.glob("*cibuildwheel.toml")),
+    )
