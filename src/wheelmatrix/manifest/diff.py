@@ -166,20 +166,18 @@ def _floors(more: _Wheels, less: _Wheels, gpu_archs: Sequence[str], *, gains: bo
         some = min(map(drivers.numbers, lowest[kind])) < drivers.numbers(floor)
         where = f" on {', '.join(filter(None, was))}" if some else ""
         what = kind.replace("cpu-level", "CPU level")
-        yield Change(kind, f"{kind}-{floor}", f"needs {what} {after} or newer{where}; it was {before}")
+        yield Change(kind, f"{kind}-{after}", f"needs {what} {after} or newer{where}; it was {before}")
 
 
 def _oldest(wheels: _Wheels, gpu_arch: str) -> dict[Kind, str]:
     """The lowest floors among the wheels that serve a GPU best, or among all. Unknown ones are left out."""
     values: dict[Kind, list[str]] = {}
     if gpu_arch:
-        supports = [records.support(wheel, gpu_arch) for wheel in wheels]
-        best = max((_WORTH[support.verdict] for support in supports), default=0)
-        serving = [best and _WORTH[s.verdict] == best and s.verdict != "unknown" for s in supports]
-        values["driver"] = [
-            support.driver for support, serves in zip(supports, serving, strict=True) if serves
-        ]
-        wheels = [wheel for wheel, serves in zip(wheels, serving, strict=True) if serves]
+        judged = [(wheel, records.support(wheel, gpu_arch)) for wheel in wheels]
+        running = [(w, support) for w, support in judged if support.verdict in compat.FULL]
+        running = running or [(w, support) for w, support in judged if support.verdict == "partial"]
+        values["driver"] = [support.driver for _, support in running]
+        wheels = [wheel for wheel, _ in running]
     values["glibc"] = [tags.name_of(wheel.file).glibc for wheel in wheels]
     values["cpu-level"] = [wheel.cpu_level for wheel in wheels if wheel.cell]
     return {

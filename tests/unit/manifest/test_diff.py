@@ -34,7 +34,9 @@ def names(changes):
 )
 def test_what_one_way_is_lost_the_other_way_is_gained(old, new, lost):
     assert (names(compare(old, new).lost), compare(old, new).gained) == (lost, ())
-    assert (compare(new, old).lost, names(compare(new, old).gained)) == ((), lost)
+    floors = {"driver-580": "driver-525", "glibc-2.34": "glibc-2.28", "cpu-level-v3": "cpu-level-v1"}
+    back = compare(new, old)
+    assert (back.lost, names(back.gained)) == ((), [floors.get(name, name) for name in lost])
 
 
 def test_gpus_are_compared_even_if_no_python_is_shared():
