@@ -19,7 +19,7 @@ _MAX_WEIGHT = 4 << 20  # Characters, with aliases written out.
 _NODE_WEIGHT = 16
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLAIN_TAGS = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|merge)")
-_TYPOGRAPHY = re.compile("[\u00a0\u200b-\u200d\u2013\u2014\u2018-\u201f\u2212\u3000\ufeff\uff0c\uff1a]")
+_TYPOGRAPHY = re.compile("[\u00a0\u200b\u2013\u2014\u2018-\u201f\u2212\u3000\ufeff\uff0c\uff1a]")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
@@ -78,6 +78,8 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str, s
         line = lines[number].partition(" #")[0]
         if re.match(r"[ -]*\t", line):
             return number + 1, "YAML does not allow a tab in indentation", "indent with spaces"
+        if line.startswith("```"):
+            return number + 1, "this line is a Markdown code fence", "remove the lines that start with ```"
         if found := _TYPOGRAPHY.search(line):
             return number + 1, *_typography(found[0])
         if any(name in line for name in placeholders.NAMES) and not re.search("[\"']", line):

@@ -59,6 +59,7 @@ WRONG = {
     "no-break space": (CLEAN.replace("  hopper", "\xa0\xa0hopper"), 3, "no-break space"),
     "en dash": (CLEAN.replace("- cuda", "\u2013 cuda"), 6, "en dash"),
     "latin-1 value": (CLEAN.replace("1.10", "caf\xe9").encode("latin-1"), 8, "not UTF-8"),
+    "markdown": (f"```yaml\n{CLEAN}```", 1, "code fence"),
     "binary": (b"PK\x03\x04\x00\x00", 1, "control character"),
     "cut utf-16": (CLEAN.encode("utf-16")[:-1], 1, "damaged utf-16"),
     "nul": (CLEAN.replace("1.10", '"\\0"'), 8, "NUL"),
