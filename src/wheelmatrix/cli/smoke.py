@@ -108,6 +108,7 @@ def _request(args: argparse.Namespace) -> wheelhouse.Request:
     return wheelhouse.Request(
         levels=[level for level in LEVELS if level in (args.level or LEVELS)],
         plan=_plan(args.file),
+        plan_is_implied=args.file is None,
         smoke={key: value for key, value in given.items() if value is not None},
         python=args.python or "",
         cpu_level=args.cpu_level,
@@ -119,7 +120,6 @@ def _request(args: argparse.Namespace) -> wheelhouse.Request:
 def _plan(file: Path | None) -> Plan | None:
     if file is None and not Path(planner.DEFAULT_FILE).exists():
         return None
-    output.note(f"taking the commands from {file or planner.DEFAULT_FILE}")
     return planner.plan(file or planner.DEFAULT_FILE)
 
 

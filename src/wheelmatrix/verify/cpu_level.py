@@ -59,10 +59,10 @@ def test(installed: Installed) -> str:
     level = room.options.cpu_level
     try:
         _test_level(installed, level)
-    except FailedError as failure:
+    except FailedError:
         if room.image:
             _require_host(installed)
-        raise failure from None
+        raise
     except _TooOld as too_old:
         for higher in (name for name in MODELS if name > level):
             with contextlib.suppress(_TooOld):

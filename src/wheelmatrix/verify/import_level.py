@@ -13,10 +13,8 @@ _TORCH_STEP = "import torch"
 
 
 def test(installed: Installed) -> str:
-    """Raise the first fault of the wheel or, if it has none, the first thing that this machine lacks."""
-    problems = sorted(_problems(installed), key=lambda problem: isinstance(problem, UnavailableError))
-    if problems:
-        raise problems[0]
+    """Import the modules and open the GPU libraries, in one process."""
+    outcome.raise_worst(_problems(installed))
     return ""
 
 

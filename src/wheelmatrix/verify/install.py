@@ -178,4 +178,6 @@ def _uv(room: Room, *args: str) -> process.Result:
 
 def _complaint(done: process.Result) -> str:
     lines = [line.strip(" ×╰├─▶│") for line in text.redact(done.output).splitlines()]  # noqa: RUF001
-    return " ".join(line for line in lines if line and not line.startswith(("Using ", "Resolved ")))[:600]
+    return " ".join(
+        line for line in lines if line and not line.startswith(("Using ", "Resolved ", "warning: "))
+    )[:600]

@@ -7,7 +7,7 @@ A test returns a remark when it passes, raises ``FailedError`` when the wheel is
 import datetime
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from wheelmatrix import process, text
 from wheelmatrix.errors import FailedError, UnavailableError, WheelmatrixError
@@ -36,6 +36,12 @@ def attempt(level: Level, test: Callable[[], str], *, image: str = "", **facts: 
         when=datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         **facts,
     )
+
+
+def raise_worst(problems: Iterable[WheelmatrixError]) -> None:
+    """Raise the first fault of the wheel or, if there is none, the first thing that this machine lacks."""
+    if found := sorted(problems, key=lambda problem: isinstance(problem, UnavailableError)):
+        raise found[0]
 
 
 def sentence(error: WheelmatrixError) -> str:

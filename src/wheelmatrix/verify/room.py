@@ -7,10 +7,14 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from wheelmatrix import process, store
+from wheelmatrix.engine.protocol import Mount
 from wheelmatrix.verify import libraries
 from wheelmatrix.verify.options import Options
+
+Vendor = Literal["", "cuda", "rocm"]
 
 _PROBES = Path(__file__).parent / "probes"
 _UNCLEAN = (
@@ -37,7 +41,7 @@ class Room:
     log: Callable[[str], object]
     interpreter: Path | None = None
     """The Python that a container needs mounted."""
-    gpus: str = ""
+    gpus: Vendor = ""
     """The vendor whose GPUs a container is given."""
 
     @property
@@ -70,8 +74,6 @@ class Room:
             return process.run(
                 command, cwd=cwd, env={**inherited, **variables}, timeout=timeout, log=self.log
             )
-
-        from wheelmatrix.engine.containers import Mount
 
         containers, image = options.container
         linked = [path.resolve() for path in cwd.iterdir() if path.is_symlink()]

@@ -11,10 +11,10 @@ from typing import Generic, NoReturn, TypeVar
 from wheelmatrix import store
 from wheelmatrix.errors import FailedError, UnavailableError, WheelmatrixError
 from wheelmatrix.manifest.model import LEVELS, Evidence, Level
-from wheelmatrix.verify import cpu_level, gpu_levels, import_level, install, libraries, outcome
-from wheelmatrix.verify.gpu_levels import Device
+from wheelmatrix.verify import cpu_level, gpus, import_level, install, libraries, load_level, outcome
+from wheelmatrix.verify.gpus import Device
 from wheelmatrix.verify.options import Options
-from wheelmatrix.verify.room import Room, scratch
+from wheelmatrix.verify.room import Room, Vendor, scratch
 from wheelmatrix.wheel.model import Inventory
 
 __all__ = ["Options", "lacking", "run"]
@@ -42,18 +42,18 @@ def lacking() -> dict[Level, str]:
     with scratch() as folder:
         room = Room(folder, Options(python=install.OWN_PYTHON), lambda _: None, Path(sys.executable))
         try:
-            _devices(room, list(gpu_levels.VENDORS))
+            _devices(room, list(gpus.VENDORS))
         except UnavailableError as error:
             missing["load"] = missing["gpu"] = outcome.sentence(error)
     return missing
 
 
-def _devices(room: Room, vendors: Sequence[str]) -> list[Device]:
+def _devices(room: Room, vendors: Sequence[Vendor]) -> list[Device]:
     found: list[Device] = []
     errors = []
     for vendor in vendors:
         try:
-            found += gpu_levels.devices(dataclasses.replace(room, gpus=vendor))
+            found += gpus.devices(dataclasses.replace(room, gpus=vendor))
         except UnavailableError as error:
             errors.append(error)
     if not found:
@@ -117,18 +117,18 @@ class _Trial:
         room.log(f"{level}: {evidence.status}{': ' if evidence.reason else ''}{evidence.reason}\n")
         return evidence
 
-    def _driver_room(self, vendor: str = "") -> Room:
+    def _driver_room(self, vendor: Vendor = "") -> Room:
         """Any Python can talk to a driver, so on this machine the wheel's own is not needed."""
         python = install.interpreter(self._options) if self._bare.image else Path(sys.executable)
         return dataclasses.replace(self._bare, interpreter=python, gpus=vendor)
 
     def _find_devices(self) -> list[Device]:
-        if not (vendors := gpu_levels.vendors(self._inventory)):
+        if not (vendors := gpus.vendors(self._inventory)):
             raise UnavailableError("the wheel holds no GPU code")
         return _devices(self._driver_room(), vendors)
 
     def _install(self) -> install.Installed:
-        vendor = ""
+        vendor: Vendor = ""
         if self._wants_gpu and self._bare.image:
             with contextlib.suppress(UnavailableError):
                 vendor = self._devices()[0].vendor
@@ -148,18 +148,18 @@ class _Trial:
         return cpu_level.test(self._after_import())
 
     def _load(self, device: Device) -> str:
-        gpu_levels.require_intended(self._options.archs, device)
-        return gpu_levels.test_load(self._wheel, self._driver_room(device.vendor), device)
+        gpus.require_intended(self._options.archs, device)
+        return load_level.test(self._wheel, self._driver_room(device.vendor), device)
 
     def _gpu(self, device: Device) -> str:
         if not self._options.smoke.gpu:
             raise UnavailableError("there is no command", "set `smoke.gpu`, or pass --gpu-run")
-        gpu_levels.require_intended(self._options.archs, device)
+        gpus.require_intended(self._options.archs, device)
         installed = self._after_import()
         installed = dataclasses.replace(
             installed, room=dataclasses.replace(installed.room, gpus=device.vendor)
         )
-        return gpu_levels.test_gpu(installed, device, self._devices())
+        return gpus.test(installed, device, self._devices())
 
 
 def _raise(error: WheelmatrixError) -> NoReturn:

@@ -21,7 +21,7 @@ LIBSTDCXX = {
     "2.35": {"GLIBCXX": "3.4.30", "CXXABI": "1.3.13"},
     "2.39": {"GLIBCXX": "3.4.33", "CXXABI": "1.3.15"},
 }
-_LAST_KNOWN_GLIBC = (2, 41)
+LAST_KNOWN_GLIBC = (2, 41)
 _NAMED_VERSIONS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
 _VERSION = re.compile(r"([A-Z]+)_(\d+(?:\.\d+)*)")
 _EXTENSION = re.compile(r"\.cpython-3(\d+t?)[^/]*\.so$")
@@ -62,7 +62,7 @@ def _too_new(name: WheelName, inventory: Inventory) -> Iterator[str]:
     allowed = {"GLIBC": name.glibc}
     policies = [versions for first, versions in LIBSTDCXX.items() if numbers(first) <= glibc]
     has_own = any(file.path.rpartition("/")[2].startswith("libstdc++") for file in inventory.native)
-    if policies and glibc <= _LAST_KNOWN_GLIBC and not has_own:
+    if policies and glibc <= LAST_KNOWN_GLIBC and not has_own:
         allowed |= policies[-1]
     needs = [
         (found[1], numbers(found[2]), found[0], file.path)

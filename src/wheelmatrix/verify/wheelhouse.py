@@ -1,6 +1,7 @@
 """Testing a folder of wheels, whoever built them, and keeping the evidence in its manifest."""
 
 import fnmatch
+import tomllib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from wheelmatrix import process, store
 from wheelmatrix.errors import FailedError, InputError, UnavailableError
@@ -16,7 +18,7 @@ from wheelmatrix.manifest import files, records
 from wheelmatrix.manifest.model import LEVELS, Evidence, Level, Manifest, WheelRecord
 from wheelmatrix.matrix import torch
 from wheelmatrix.matrix.cells import Cell, Plan
-from wheelmatrix.matrix.settings import Smoke
+from wheelmatrix.matrix.settings import Smoke, resolve
 from wheelmatrix.verify import install, smoke, static
 from wheelmatrix.verify.options import Options
 from wheelmatrix.wheel import inventory as inventories
@@ -35,6 +37,8 @@ class Request:
 
     levels: Sequence[Level] = LEVELS
     plan: Plan | None = None
+    plan_is_implied: bool = False
+    """Whether it was merely found, and so may be that of another project."""
     smoke: dict[str, Any] = field(default_factory=dict)
     """Fields of ``Smoke`` that replace the plan's."""
     python: str = ""
@@ -124,6 +128,8 @@ def _save(folder: Path, record: WheelRecord, evidence: Sequence[Evidence]) -> No
 
 def _options(record: WheelRecord, inventory: Inventory, request: Request) -> Options:
     plan = request.plan
+    if plan and request.plan_is_implied and not record.cell and _is_for_another(plan, record):
+        plan = None
     python = request.python or _python(record.file, inventory)
     facts = {"python": python, "cpu_level": record.cpu_level, "archs": record.requested}
     if cell := next((cell for cell in (plan.cells if plan else ()) if cell.id == record.cell), None):
@@ -145,6 +151,19 @@ def _options(record: WheelRecord, inventory: Inventory, request: Request) -> Opt
         sites=_system_sites(options) if request.system_site else (),
         container=request.container,
     )
+
+
+def _is_for_another(plan: Plan, record: WheelRecord) -> bool:
+    """Whether each of the plan's packages names itself, and none as this wheel does."""
+    for package in {cell.settings.package for cell in plan.cells}:
+        try:
+            pyproject = (resolve(plan.file.parent, package) / "pyproject.toml").read_text("utf-8-sig")
+            name = canonicalize_name(tomllib.loads(pyproject)["project"]["name"])
+        except (OSError, ValueError, LookupError, TypeError):
+            return False
+        if f"{canonicalize_name(record.name)}-".startswith(f"{name}-"):
+            return False
+    return True
 
 
 def _torch_index(cell: Cell) -> str:

@@ -33,16 +33,17 @@ class Driver:
     prefix = ""
 
     def __init__(self, names: list[str]) -> None:
-        errors = []
+        errors: list[DriverError] = []
         for name in names:
             try:
                 self.library = ctypes.CDLL(name)
-                break
+                self.call("Init", 0)
+                return
             except OSError as error:
-                errors.append(str(error))
-        else:
-            raise DriverError(errors[0])
-        self.call("Init", 0)
+                errors.append(DriverError(str(error)))
+            except DriverError as error:
+                errors.insert(0, error)
+        raise errors[0]
 
     def call(self, function: str, *args: Any) -> None:
         if not hasattr(self.library, self.prefix + function):

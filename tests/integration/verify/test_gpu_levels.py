@@ -1,0 +1,134 @@
+"""The load and gpu levels against a stand-in driver. benchmarks/gpu_agreement.py uses a real one."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.smoke import LINUX, compiled, evidence, expect, native_wheel, python_wheel
+from support.tools import ROOT, need
+from support.wheels import fatbin, library, wheel
+
+from wheelmatrix.verify import smoke
+
+STANDIN = (ROOT / "tests/support/standin_driver.c").read_text()
+
+
+@pytest.fixture(autouse=True)
+def driver(tmp_path, monkeypatch, index):
+    folder = tmp_path / "driver"
+    folder.mkdir()
+    (folder / "libcuda.so.1").write_bytes(compiled(STANDIN))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
+    monkeypatch.setenv("STANDIN_GPUS", "sm_90")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return folder
+
+
+def cuda_wheel(folder, *containers):
+    return native_wheel(folder, compiled("", containers=containers or (fatbin("sm_90"),)))
+
+
+def test_load_credits_the_gpu_and_skips_link_stubs(tmp_path):
+    path = cuda_wheel(tmp_path, fatbin("sm_80", "sm_90"), fatbin("sm_90"), fatbin("sm_75", kernels=False))
+    found = expect(path, "load", "passed", "2 containers")
+    assert (found.gpu, found.gpu_arch) == ("Stand-in sm_90", "sm_90")
+    assert found.driver
+    assert smoke.lacking()["load"] == ""
+
+
+def test_one_container_without_an_image_fails(tmp_path):
+    path = cuda_wheel(tmp_path, fatbin("sm_90"), fatbin("sm_80"))
+    expect(path, "load", "failed", "demo/libdemo.so: 1 of 2 containers", "holds sm_80")
+    expect(path, "load", "not-run", "arch-coverage", partial=True)
+
+
+def test_a_vendored_library_may_be_ragged_but_must_serve(tmp_path):
+    ragged = library(fatbin("sm_90"), fatbin("sm_80"))
+    expect(wheel(tmp_path, {"demo.libs/libx.so": ragged}), "load", "passed")
+    expect(wheel(tmp_path, {"demo.libs/libx.so": library(fatbin("sm_80"))}), "load", "failed")
+
+
+@pytest.mark.parametrize(
+    ("linked", "relocatable", "status"),
+    [
+        (["sm_80"], ["sm_80 compute_80"], "passed"),
+        ([], ["compute_80"], "passed"),
+        ([], ["compute_100"], "failed"),
+        (["sm_80"], ["sm_80"], "failed"),
+        (["sm_80"], ["sm_80 compute_80", "sm_80"], "failed"),
+        (["sm_80", "sm_75"], ["sm_80 compute_80"], "failed"),
+        (["sm_80", "sm_80"], ["sm_80 compute_80"], "failed"),
+        (["sm_80", "sm_80"], ["sm_80 compute_80", "sm_80 compute_80"], "not-run"),
+    ],
+)
+def test_relocatable_ptx_replaces_only_the_product_of_its_link(tmp_path, linked, relocatable, status):
+    code = library(*map(fatbin, linked), relocatable=[fatbin(*held.split()) for held in relocatable])
+    expect(wheel(tmp_path, {"demo/libx.so": code}), "load", status)
+
+
+def test_a_wheel_built_for_other_gpus_has_not_failed(tmp_path):
+    path = cuda_wheel(tmp_path, fatbin("sm_80"))
+    found = evidence(path, "load", "gpu", gpu="false", archs=("sm_80",))
+    assert [(item.status, item.reason) for item in found] == 2 * [
+        ("not-run", "built for sm_80, and this GPU is sm_90")
+    ]
+    expect(path, "load", "failed", archs=("sm_80", "sm_90"))
+
+
+@pytest.mark.parametrize(
+    ("how", "status", "words"),
+    [
+        ("crash", "failed", "loading demo/libdemo.so crashed with SIGSEGV"),
+        ("hang", "failed", "timed out"),
+        ("222", "failed", "update the driver"),
+        ("2", "not-run", "gave 2"),
+    ],
+)
+def test_trouble_in_the_driver(tmp_path, monkeypatch, how, status, words):
+    monkeypatch.setenv("STANDIN_LOAD", how)
+    expect(cuda_wheel(tmp_path), "load", status, words, timeout=3)
+
+
+def test_nothing_passes_without_a_gpu_gpu_code_or_a_command(tmp_path, monkeypatch):
+    expect(python_wheel(tmp_path), "load", "not-run", "no GPU code")
+    expect(cuda_wheel(tmp_path, fatbin("sm_90", kernels=False)), "load", "not-run")
+    expect(cuda_wheel(tmp_path), "gpu", "not-run", "smoke.gpu")
+    monkeypatch.setenv("STANDIN_GPUS", "")
+    for level in ("load", "gpu"):
+        expect(cuda_wheel(tmp_path), level, "not-run", "no NVIDIA GPU", gpu="true")
+
+
+def test_the_gpu_command(tmp_path):
+    path = cuda_wheel(tmp_path)
+    expect(path, "gpu", "passed", gpu="python -c 'import demo'")
+    expect(path, "gpu", "failed", "exited with 1: wrong sum", gpu="python -c 'exit(\"wrong sum\")'")
+
+
+def test_each_kind_of_gpu_is_tested_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("STANDIN_GPUS", "sm_90,sm_80,sm_90")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
+    found = evidence(cuda_wheel(tmp_path), "load", "gpu", gpu='test "$CUDA_VISIBLE_DEVICES" = 4,6')
+    assert {(item.level, item.gpu_arch): item.status for item in found} == {
+        ("load", "sm_90"): "passed",
+        ("load", "sm_80"): "failed",
+        ("gpu", "sm_90"): "passed",
+        ("gpu", "sm_80"): "failed",
+    }
+
+
+def test_hip_bundles_from_hipcc(tmp_path, driver, monkeypatch):
+    hipcc = need("hipcc")
+    headers = Path(hipcc).resolve().parents[1] / "include"
+    (driver / "libamdhip64.so").write_bytes(compiled(STANDIN, "-D__HIP_PLATFORM_AMD__", f"-I{headers}"))
+    (tmp_path / "k.hip").write_text("#include <hip/hip_runtime.h>\n__global__ void k(int *x) { *x = 1; }\n")
+    argv = [hipcc, "-shared", "-fPIC", "--offload-arch=gfx90a", "k.hip", "-o", "k.so"]
+    subprocess.run(
+        argv, cwd=tmp_path, env={**os.environ, "HIP_PLATFORM": "amd"}, check=True, capture_output=True
+    )
+    path = wheel(tmp_path, {"demo/libk.so": (tmp_path / "k.so").read_bytes()}, tag=LINUX)
+    monkeypatch.setenv("STANDIN_GPUS", "gfx90a:sramecc+:xnack-,gfx1030")
+    good, bad = evidence(path, "load")
+    assert (good.status, good.gpu_arch, good.driver) == ("passed", "gfx90a", "HIP 6.4")
+    assert (bad.status, bad.gpu_arch) == ("failed", "gfx1030")
+    assert "hipErrorNoBinaryForGpu" in bad.reason

@@ -1,0 +1,220 @@
+import hashlib
+import importlib.util
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+from support.wheels import bundle, entry, fatbin, gpu_wheel, library, wheel
+
+from wheelmatrix.gpu.drivers import numbers
+from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.matrix.cells import Cell
+from wheelmatrix.matrix.settings import Settings
+from wheelmatrix.verify import static, static_tags
+from wheelmatrix.wheel import inventory
+
+OWN = "demo/_k.so"
+
+
+def cell(archs="sm_90", python="3.12", platform="x86_64", **settings):
+    toolkit = "rocm-6.4" if "gfx" in archs else "cuda-12.8" if archs else "cpu"
+    return Cell(
+        id="c",
+        job="j",
+        label="cu128.hopper",
+        python=python,
+        platform=platform,
+        toolkit=Toolkit.from_name(toolkit),
+        archs=tuple(archs.split()),
+        settings=Settings(**{"naming": "none", **settings}),
+    )
+
+
+def audit(path, *args):
+    return static.audit(path, inventory.read(path), *args)
+
+
+def check(found, fault):
+    assert found.status == ("failed" if fault else "passed"), found.reason
+    assert fault in found.reason
+
+
+def containers(held):
+    return [(bundle if "gfx" in part else fatbin)(*part.split()) for part in held.split("|") if part]
+
+
+@pytest.mark.parametrize(
+    ("requested", "held", "settings", "fault"),
+    [
+        ("sm_80 sm_90", "sm_80 sm_90|sm_90 sm_80", {}, ""),
+        ("sm_80 sm_90", "sm_80", {}, "the wheel lacks sm_90: it holds sm_80"),
+        ("sm_90 compute_90", "sm_90", {}, "lacks compute_90"),
+        ("sm_90", "compute_90", {}, "lacks sm_90"),
+        ("sm_90a", "sm_90", {}, "lacks sm_90a"),
+        ("sm_80 sm_90", "sm_80 sm_90|sm_80", {}, "lacks sm_90 in 1 of its 2"),
+        ("sm_80 sm_90", "sm_80 sm_90|sm_80", {"arch_coverage": "some"}, ""),
+        ("sm_80 sm_90", "sm_80|sm_80", {"arch_coverage": "some"}, "lacks sm_90"),
+        ("sm_90", "", {}, "FORCE_CUDA"),
+        ("sm_90", "sm_75 sm_90", {}, "holds sm_75, which was not requested"),
+        ("sm_90", "sm_90 compute_90", {}, "holds compute_90, which was not requested"),
+        ("sm_90", "sm_75 sm_90", {"arch_flags": "keep"}, ""),
+        ("sm_90", "sm_90 sm_90a", {}, ""),
+        ("sm_80", "sm_80|sm_90a", {"arch_coverage": "some"}, ""),
+        ("sm_86 sm_90", "sm_86 sm_90|sm_80 sm_90", {"arch_coverage": "some"}, ""),
+        ("sm_86 sm_90", "sm_86 sm_90|sm_75 sm_90", {"arch_coverage": "some"}, "holds sm_75"),
+        ("gfx908 gfx90a:xnack+", "gfx908 gfx90a:xnack+", {}, ""),
+        ("gfx908 gfx90a", "gfx908", {}, "lacks gfx90a"),
+        ("gfx90a", "sm_90", {}, "lacks gfx90a"),
+        ("", "", {}, ""),
+        ("", "sm_90", {}, "in a CPU wheel"),
+    ],
+)
+def test_archs(tmp_path, requested, held, settings, fault):
+    path = wheel(tmp_path, {OWN: library(*containers(held))})
+    check(audit(path, cell(requested, **settings)), fault)
+
+
+def test_a_link_stub_neither_lacks_nor_holds_an_arch(tmp_path):
+    stub = fatbin("sm_75", kernels=False)
+    check(audit(wheel(tmp_path, {OWN: library(fatbin("sm_90"), stub)}), cell()), "")
+    check(audit(wheel(tmp_path, {OWN: library(stub)}), cell("sm_75")), "no GPU code")
+
+
+def test_ptx_may_be_only_in_the_relocatable_section_but_in_all_of_it(tmp_path):
+    both, wanted = fatbin("sm_90", "compute_90"), cell("sm_90 compute_90")
+    check(audit(wheel(tmp_path, {OWN: library(fatbin("sm_90"), relocatable=[both])}), wanted), "")
+    ragged = library(fatbin("sm_90"), relocatable=[both, fatbin("sm_90")])
+    check(audit(wheel(tmp_path, {OWN: ragged}), wanted), "lacks compute_90")
+
+
+def test_code_that_cannot_be_read_is_not_passed(tmp_path):
+    found = audit(wheel(tmp_path, {OWN: library(fatbin(entry("sm_90", kind=8)))}), cell())
+    assert (found.status, "lto" in found.reason) == ("not-run", True)
+
+
+@pytest.mark.parametrize(
+    ("held", "fault"),
+    [("sm_50 sm_90|sm_100", ""), ("compute_50", ""), ("gfx90a", ""), ("sm_80", "cannot run on sm_90")],
+)
+def test_a_foreign_library_need_only_serve_the_gpus(tmp_path, held, fault):
+    path = wheel(tmp_path, {OWN: library(fatbin("sm_90")), "demo.libs/libx.so": library(*containers(held))})
+    check(audit(path, cell()), fault)
+
+
+def test_own_members_are_judged_wherever_they_lie(tmp_path):
+    path = wheel(tmp_path, {"demo.libs/libx.so": library(fatbin("sm_90"))})
+    check(audit(path, cell(), {"demo.libs/libx.so"}), "")
+    check(audit(path, cell(), set()), "no GPU code")
+
+
+@pytest.mark.parametrize(
+    ("member", "options", "fault"),
+    [
+        (OWN, {"versions": ["GLIBC_2.28", "GLIBCXX_3.4.24", "CXXABI_1.3.11", "libcudart.so.12"]}, ""),
+        (OWN, {"versions": ["GLIBC_2.4", "GLIBC_2.34"]}, "needs GLIBC_2.34"),
+        (OWN, {"versions": ["GLIBC_ABI_DT_RELR"]}, "needs GLIBC_2.36"),
+        (OWN, {"versions": ["GLIBCXX_3.4.32"]}, "allows GLIBCXX_3.4.24"),
+        (OWN, {"versions": ["CXXABI_1.3.13"]}, "needs CXXABI_1.3.13"),
+        (OWN, {"rpath": "$ORIGIN/../x:$ORIGIN"}, ""),
+        (OWN, {"rpath": "$ORIGIN:/opt/conda/lib"}, "/opt/conda/lib in demo/_k.so"),
+        (OWN, {"machine": 183}, "code for aarch64"),
+        ("demo/_k.cpython-311-x86_64-linux-gnu.so", {}, "for Python 3.11"),
+        ("demo.libs/libcuda-1a2b3c4d.so.1", {}, "vendors the driver"),
+        ("demo/libnvidia-ml.so.1", {}, "vendors the driver"),
+        ("demo.libs/libc10_cuda-1a2b3c4d.so", {}, "vendors torch"),
+        ("demo.libs/libcudart-1a2b3c4d.so.12", {}, ""),
+        ("demo/libtorchaudio.so", {}, ""),
+        ("torch/lib/libtorch.so", {}, ""),
+    ],
+)
+def test_native_files_without_a_cell(tmp_path, member, options, fault):
+    check(audit(wheel(tmp_path, {member: library(**options)})), fault)
+
+
+@pytest.mark.parametrize(
+    ("tag", "options", "fault"),
+    [
+        ("cp311-abi3-manylinux2014_x86_64", {}, ""),
+        ("cp311-cp311-manylinux_2_28_x86_64", {}, "does not install on Python 3.12"),
+        ("cp312-cp312-manylinux_2_28_x86_64", {"platform": "aarch64"}, "is not for aarch64"),
+        ("cp312-cp312-linux_x86_64", {}, "not a manylinux tag"),
+        ("py3-none-any", {}, "the platform tag says any"),
+        ("cp312-cp312-manylinux_2_34_x86_64", {}, "newer than manylinux_2_28"),
+        ("cp312-cp312-manylinux_2_34_x86_64", {"toolchain": "system"}, ""),
+        ("cp312-cp312-manylinux_2_34_x86_64", {"manylinux": "2_34"}, ""),
+    ],
+)
+def test_tags_against_the_cell(tmp_path, tag, options, fault):
+    check(audit(gpu_wheel(tmp_path, "sm_90", tag=tag), cell(**options)), fault)
+
+
+@pytest.mark.parametrize(
+    ("naming", "name", "version", "fault"),
+    [
+        ("local", "demo", "1.0+cu128.hopper", ""),
+        ("local", "demo", "1.0+g12ab.cu128.hopper", ""),
+        ("local", "demo", "1.0+cu128", "lacks the label"),
+        ("suffix", "demo-cu128-hopper", "1.0", ""),
+        ("suffix", "demo", "1.0", "lacks the label"),
+    ],
+)
+def test_label(tmp_path, naming, name, version, fault):
+    check(audit(gpu_wheel(tmp_path, "sm_90", name=name, version=version), cell(naming=naming)), fault)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fault"),
+    [("+a", "%2Ba", ""), ("+a", "+b", "METADATA says demo 1.0+a"), ("2_28", "2_17", "the WHEEL file has")],
+)
+def test_a_renamed_wheel(tmp_path, old, new, fault):
+    path = gpu_wheel(tmp_path, "sm_90", version="1.0+a")
+    check(audit(path.rename(path.with_name(path.name.replace(old, new)))), fault)
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        ({"a.py": b"y"}, "wrong hash or size for a.py"),
+        ({"b.py": b""}, "does not list b.py"),
+        ({"a.py": None}, "lists the missing file a.py"),
+        ({"demo-1.0.dist-info/RECORD": None}, "RECORD cannot be checked"),
+        ({"demo-1.0.dist-info/RECORD": b"\xff"}, "RECORD cannot be checked"),
+    ],
+)
+def test_record(tmp_path, change, fault):
+    path = wheel(tmp_path, {"a.py": "x"})
+    with zipfile.ZipFile(path) as old:
+        members = {name: old.read(name) for name in old.namelist()} | change
+    with zipfile.ZipFile(path, "w") as new:
+        for name, data in members.items():
+            if data is not None:
+                new.writestr(name, data)
+    check(audit(path), fault)
+
+
+def test_max_size_shows_the_bytes_per_arch_largest_first(tmp_path):
+    path = wheel(tmp_path, {OWN: library(fatbin(entry("sm_80", size=3000), entry("sm_90", size=9000)))})
+    size = path.stat().st_size
+    check(audit(path, cell("sm_80 sm_90", max_size=size)), "")
+    check(audit(path, cell("sm_80 sm_90", max_size=size - 1)), "sm_90 9.3 KiB, sm_80 3.5 KiB")
+
+
+def test_every_fault_is_reported_and_bound_to_the_bytes(tmp_path):
+    path = wheel(tmp_path, {OWN: library(fatbin("sm_80"), rpath="/x", versions=["GLIBC_2.34"])})
+    found = audit(path, cell())
+    assert len(found.reason.splitlines()) == 3
+    assert found.sha256 == hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def test_the_libstdcxx_table_is_auditwheels():
+    package = Path(importlib.util.find_spec("auditwheel").origin).parent
+    for policy in json.loads((package / "policy/manylinux-policy.json").read_text())[1:]:
+        glibc = numbers(policy["name"])
+        if glibc > static_tags.LAST_KNOWN_GLIBC:
+            continue
+        ours = [versions for first, versions in static_tags.LIBSTDCXX.items() if numbers(first) <= glibc][-1]
+        theirs = policy["symbol_versions"]["x86_64"]
+        assert ours == {
+            name: max(filter(lambda v: v[0].isdigit(), theirs[name]), key=numbers) for name in ours
+        }
