@@ -35,7 +35,7 @@ def unpack(data: bytes, method: Literal["lz4", "zstd"], size: int) -> bytes:
 
 def unpacked(packed: Span, method: Stream, size: int, budget: limits.Budget) -> Span:
     """A stream's contents, decompressed as far as they are read. Reading backwards starts again."""
-    return Span(_Cursor(packed, method, budget).fetch, 0, size)
+    return Span(_Cursor(packed, method, size, budget).fetch, 0, size)
 
 
 def inflate(packed: Span, *, raw: bool, step: int = CHUNK) -> Iterator[bytes]:
@@ -43,13 +43,14 @@ def inflate(packed: Span, *, raw: bool, step: int = CHUNK) -> Iterator[bytes]:
     inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE if raw else igzip_lib.DECOMP_ZLIB)
     offset = 0
     while not inflater.eof:
-        data = packed.peek(offset, step) if inflater.needs_input else b""
+        hungry = inflater.needs_input
+        data = packed.peek(offset, step) if hungry else b""
         offset += len(data)
         try:
             piece = inflater.decompress(data, step)
         except igzip_lib.IsalError as error:  # type: ignore[misc]  # the stub is wrong
             raise _undecodable("deflate", error) from None
-        if not (piece or data or inflater.eof):
+        if hungry and not (piece or data or inflater.eof):
             raise DamagedError("deflate data is cut short")
         yield piece
 
@@ -57,7 +58,7 @@ def inflate(packed: Span, *, raw: bool, step: int = CHUNK) -> Iterator[bytes]:
 def stream_size(data: Span, method: Stream, budget: limits.Budget) -> int:
     """The length of the stream with which ``data`` starts."""
     try:
-        return _frame_size(data) if method == "zstd" else _zlib_size(data, budget)
+        return _frame_size(data, budget) if method == "zstd" else _zlib_size(data, budget)
     except (zstandard.ZstdError, zlib.error) as error:
         raise _undecodable(method, error) from None
 
@@ -93,8 +94,9 @@ class _Cursor:
     _piece: bytes
     _start: int
 
-    def __init__(self, packed: Span, method: Stream, budget: limits.Budget) -> None:
+    def __init__(self, packed: Span, method: Stream, size: int, budget: limits.Budget) -> None:
         self._packed = packed
+        self._size = size
         self._method = method
         self._budget = budget
         self._restart()
@@ -114,7 +116,7 @@ class _Cursor:
 
     def _restart(self) -> None:
         zstd = self._method == "zstd"
-        self._pieces = _zstd_pieces(self._packed) if zstd else inflate(self._packed, raw=False)
+        self._pieces = _zstd_pieces(self._packed, self._size) if zstd else inflate(self._packed, raw=False)
         self._piece = b""
         self._start = 0
 
@@ -136,23 +138,24 @@ def _zstd() -> zstandard.ZstdDecompressor:
     return zstandard.ZstdDecompressor(max_window_size=limits.UNPACKED)
 
 
-def _zstd_pieces(packed: Span) -> Iterator[bytes]:
+def _zstd_pieces(packed: Span, size: int) -> Iterator[bytes]:
     try:
+        if zstandard.frame_content_size(packed.peek(0, _LONGEST_ZSTD_HEADER)) not in (-1, size):
+            raise DamagedError(f"a zstd frame contradicts the declared {size} bytes")
         yield from _zstd().read_to_iter(_Reader(packed))  # type: ignore[arg-type]
     except zstandard.ZstdError as error:
         raise _undecodable("zstd", error) from None
 
 
-def _frame_size(data: Span) -> int:
+def _frame_size(data: Span, budget: limits.Budget) -> int:
     """Steps over the blocks of a zstd frame (RFC 8878), without decoding them."""
     head = data.peek(0, _LONGEST_ZSTD_HEADER)
     checksum = 4 * zstandard.get_frame_parameters(head).has_checksum
     offset, last = zstandard.frame_header_size(head), 0
     while not last:
+        budget.spend(zstandard.BLOCKSIZE_MAX, "bytes to decompress")
         block = int.from_bytes(data.part(offset, 3, "a zstd block").read(), "little")
         last, run_of_one_byte, size = block & 1, block & 6 == 2, block >> 3
-        if not (size or last):
-            raise DamagedError("zstd data is cut short")
         offset += 3 + (1 if run_of_one_byte else size)
     return offset + checksum
 

@@ -1,7 +1,6 @@
 """The inside of one image: an NVIDIA cubin, PTX text, or an AMD code object."""
 
 import re
-from struct import Struct
 from typing import NamedTuple
 
 from wheelmatrix.binary import elf
@@ -9,8 +8,6 @@ from wheelmatrix.binary.elf import Elf
 from wheelmatrix.binary.span import DamagedError, Span
 
 _OLD_CUBIN_ABI = 7
-_NOTE = Struct("<III")
-_CUDA_INFO = Struct("<4xI")
 _ARCH_SPECIFIC_RECORD = b"\x02\x09\x01\x00"
 _LONGEST_NOTE = 1 << 16
 
@@ -50,7 +47,9 @@ def examine(image: Span) -> Contents:
         if not file.sections:
             return Contents()
         code = any(section.flags & elf.SHF_EXECINSTR and section.size for section in file.sections)
-        return Contents(code, _toolkit(file) if file.machine == elf.EM_CUDA else "")
+        if file.machine == elf.EM_CUDA:
+            return Contents(code, _toolkit(file))
+        return Contents(code and _has_kernel_descriptor(file))
     except DamagedError:
         return Contents()
 
@@ -65,12 +64,12 @@ def _cubin_arch(file: Elf) -> str:
         number, suffix = file.flags & 0xFF, "a" if file.flags & 0x800 else ""
     else:
         number, suffix = file.flags >> 8 & 0xFF, ""
-        compat = _section(file, b".nv.compat")
+        compat = _section(file, b".nv.compat", file.sections)
         if file.flags & 0x8 or any(
             compat.startswith(_ARCH_SPECIFIC_RECORD, at) for at in range(0, len(compat), 4)
         ):
             suffix = "a"
-        elif re.search(rb"-arch[ =]sm_\d+f\b", _section(file, b".note.nv.tkinfo")):
+        elif re.search(rb"-arch[ =]sm_\d+f\b", _tool_note(file)):
             suffix = "f"
     return f"sm_{number}{suffix}" if number >= 10 else ""
 
@@ -87,16 +86,23 @@ def _amd_arch(file: Elf) -> str:
     return ":".join((f"gfx{processor}", *features))
 
 
+def _has_kernel_descriptor(file: Elf) -> bool:
+    """A code object pads even an empty .text, but only a kernel has a symbol ``NAME.kd``."""
+    symbols = next((s for s in file.sections if file.name(s) == b".dynstr"), None)
+    return not (symbols and file.abi_version) or any(True for _ in file.contents(symbols).search([b".kd\0"]))
+
+
 def _toolkit(file: Elf) -> str:
-    number = file.version if file.abi_version <= _OLD_CUBIN_ABI else 0
-    for section in file.sections:
-        if section.type == elf.SHT_NOTE and file.name(section) == b".note.nv.cuinfo":
-            note = file.contents(section)
-            owner_size, _, _ = note.unpack(_NOTE, 0, "a note")
-            (number,) = note.unpack(_CUDA_INFO, _NOTE.size + owner_size + -owner_size % 4, "a note")
-    return f"{number // 10}.{number % 10}" if 10 <= number < 1000 else ""
+    if file.abi_version <= _OLD_CUBIN_ABI:
+        return f"{file.version // 10}.{file.version % 10}" if 10 <= file.version < 1000 else ""
+    found = re.search(rb"release (\d{1,2}\.\d)\b", _tool_note(file))
+    return found[1].decode() if found else ""
 
 
-def _section(file: Elf, name: bytes) -> bytes:
-    found = (file.contents(s).peek(0, _LONGEST_NOTE) for s in file.sections if file.name(s) == name)
-    return next(found, b"")
+def _tool_note(file: Elf) -> bytes:
+    """The version and the command line of the assembler."""
+    return _section(file, b".note.nv.tkinfo", [s for s in file.sections if s.type == elf.SHT_NOTE])
+
+
+def _section(file: Elf, name: bytes, among: list[elf.Section]) -> bytes:
+    return next((file.contents(s).peek(0, _LONGEST_NOTE) for s in among if file.name(s) == name), b"")

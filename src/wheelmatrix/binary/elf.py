@@ -10,8 +10,7 @@ from wheelmatrix.binary.span import DamagedError, Span
 
 MAGIC = b"\x7fELF"
 EM_CUDA, EM_AMDGPU = 190, 224
-ET_REL = 1
-SHT_PROGBITS, SHT_STRTAB, SHT_NOTE, SHT_NOBITS = 1, 3, 7, 8
+SHT_PROGBITS, SHT_NOTE, SHT_NOBITS = 1, 7, 8
 SHF_ALLOC, SHF_EXECINSTR = 2, 4
 PT_LOAD = 1
 

@@ -16,11 +16,13 @@ METADATA = 16 * MIB
 TAGS = 1000
 INFLATED = 64 * GIB
 ALWAYS_INFLATED = 2 * GIB
-INFLATE_RATIO = 100
+INFLATE_RATIO = 250
 
 SECTIONS = 250_000
+SECTIONS_IN_ALL = 5_000_000
 DYNAMIC_ENTRIES = 10_000
 DYNAMIC_TEXT = MIB
+DYNAMIC_TEXT_IN_ALL = 32 * MIB
 
 CONTAINERS = 500_000
 IMAGES = 2_000_000
@@ -34,6 +36,8 @@ UNPACK_RATIO_IN_ALL = 200
 
 EXAMINED = 32 * MIB
 """An image larger than this is taken to hold kernels, without a look inside."""
+
+Work = Literal["ELF sections", "bytes of dynamic names", "containers", "images", "bytes to decompress"]
 
 
 class LimitError(InputError):
@@ -70,6 +74,8 @@ class Budget:
     def __init__(self, size: int) -> None:
         self.size = size
         self._limits = {
+            "ELF sections": SECTIONS_IN_ALL,
+            "bytes of dynamic names": DYNAMIC_TEXT_IN_ALL,
             "containers": CONTAINERS,
             "images": IMAGES,
             "bytes to decompress": max(ALWAYS_UNPACKED_IN_ALL, UNPACK_RATIO_IN_ALL * size),
@@ -77,7 +83,7 @@ class Budget:
         self._spent: Counter[str] = Counter()
         self._lock = threading.Lock()
 
-    def spend(self, amount: int, what: Literal["containers", "images", "bytes to decompress"]) -> None:
+    def spend(self, amount: int, what: Work) -> None:
         with self._lock:
             self._spent[what] += amount
         check(self._spent[what], self._limits[what], what)

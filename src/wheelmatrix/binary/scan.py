@@ -1,5 +1,6 @@
 """Finds the containers in a file: a library, an object, a static archive, or loose GPU code."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
@@ -30,7 +31,9 @@ _UNREAD_SECTIONS = {
     bundle.MAGIC + b"sycl": "sycl",
     bundle.MAGIC + b"hip": "lto",
 }
+_MAGICS = (fatbin.MAGIC, bundle.MAGIC, bundle.COMPRESSED_MAGIC)
 _SHORTEST_CONTAINER = 8
+_MANY_CONTAINERS = 30_000
 
 
 class Found(NamedTuple):
@@ -85,6 +88,7 @@ def _archive_members(file: Span) -> Iterator[Span]:
 
 
 def _in_host(host: Elf, budget: limits.Budget, data: bool) -> Iterator[Found | str]:
+    budget.spend(len(host.sections), "ELF sections")
     end = 0
     for section in sorted(host.sections, key=lambda section: section.offset):
         name = host.name(section)
@@ -109,9 +113,9 @@ def _in_host(host: Elf, budget: limits.Budget, data: bool) -> Iterator[Found | s
 
 def _in_row(span: Span, read: _Reader, place: Place, budget: limits.Budget) -> Iterator[Found | str]:
     """Containers that follow one another, with nothing but zeros between them."""
-    offset = span.skip_zeros(0)
+    offset, index = span.skip_zeros(0), itertools.count()
     while span.size - offset >= _SHORTEST_CONTAINER:
-        budget.spend(1, "containers")
+        _count(next(index), span, budget)
         try:
             container = read(span.after(offset), budget)
         except bundle.NewerFormatError:
@@ -124,10 +128,10 @@ def _in_row(span: Span, read: _Reader, place: Place, budget: limits.Budget) -> I
 def _carved(span: Span, budget: limits.Budget) -> Iterator[Found]:
     """Containers among other data: wherever a magic number starts something that adds up."""
     end = 0
-    for offset in span.search((fatbin.MAGIC, bundle.MAGIC, bundle.COMPRESSED_MAGIC)):
+    for index, offset in enumerate(span.search(_MAGICS)):
+        _count(index, span, budget)
         if offset < end:
             continue
-        budget.spend(1, "containers")
         try:
             container = _reader(span.peek(offset, HEAD))(span.after(offset), budget)
         except DamagedError:
@@ -135,3 +139,11 @@ def _carved(span: Span, budget: limits.Budget) -> Iterator[Found]:
         if container.entries:
             yield Found(container, "data")
             end = offset + container.span.size
+
+
+def _count(index: int, span: Span, budget: limits.Budget) -> None:
+    """Where containers prove to be many, count them ahead, so that too many are refused at once."""
+    budget.spend(1, "containers")
+    if index == _MANY_CONTAINERS:
+        ahead = itertools.islice(span.search(_MAGICS), limits.CONTAINERS + 1)
+        limits.check(sum(1 for _ in ahead), limits.CONTAINERS, "containers")

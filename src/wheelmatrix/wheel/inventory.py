@@ -86,8 +86,9 @@ def _binaries(path: Path) -> Iterator[tuple[str, Span]]:
 
 
 def _binary_members(wheel: Archive) -> Iterator[ZipInfo]:
-    for name, member in wheel.members.items():
-        with located(name):
+    """The largest first, so that threads end together."""
+    for member in sorted(wheel.members.values(), key=lambda member: -member.compress_size):
+        with located(member.filename):
             head = wheel.head(member, scan.HEAD)
         if scan.is_binary(head):
             yield member
@@ -126,9 +127,8 @@ def _read_members(wheel: Archive) -> list[_Member]:
         with located(member.filename), wheel.extracted(member) as span:
             return _read_member(member.filename, span, budget)
 
-    largest_first = sorted(_binary_members(wheel), key=lambda member: -member.compress_size)
     with ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1)) as pool:
-        return list(pool.map(read_one, largest_first))
+        return list(pool.map(read_one, _binary_members(wheel)))
 
 
 def _read_member(name: str, span: Span, budget: limits.Budget) -> _Member:
@@ -148,7 +148,7 @@ def _read_member(name: str, span: Span, budget: limits.Budget) -> _Member:
             shapes[shape] += 1
             limits.check(len(shapes), limits.SHAPES, "different shapes of container")
     library = _library(name, shapes, unread) if shapes or unread else None
-    return _Member(_native(name, span), library, arch_bytes)
+    return _Member(_native(name, span, budget), library, arch_bytes)
 
 
 def _shape(found: scan.Found) -> Shape:
@@ -166,11 +166,14 @@ def _library(name: str, counts: Counter[Shape], unread: Iterable[str]) -> GpuLib
     return GpuLibrary(name, sass, ptx, amdgpu, shapes, tuple(sorted(unread)))
 
 
-def _native(name: str, span: Span) -> NativeFile | None:
+def _native(name: str, span: Span, budget: limits.Budget) -> NativeFile | None:
     if not (host := scan.host_elf(span)):
         return None
-    linking = host.linking()._asdict()
-    return NativeFile(name, span.size, host.machine_name, executable_stack=host.executable_stack, **linking)
+    linking = host.linking()
+    budget.spend(len(repr(linking)), "bytes of dynamic names")
+    return NativeFile(
+        name, span.size, host.machine_name, executable_stack=host.executable_stack, **linking._asdict()
+    )
 
 
 def _with_members(inventory: Inventory, members: list[_Member]) -> Inventory:

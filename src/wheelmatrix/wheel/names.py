@@ -70,7 +70,7 @@ def parse(filename: str) -> WheelName:
     """The parts of a file name, also where a download has turned ``+`` into ``%2B``."""
     plain = unquote(filename)
     try:
-        if len(plain) > _LONGEST or "/" in plain:
+        if len(plain) > _LONGEST or not re.fullmatch(r"[\w.+!-]+", plain):
             raise InvalidWheelFilename
         name, version, build, tags = parse_wheel_filename(plain)
     except (InvalidWheelFilename, InvalidVersion):

@@ -15,7 +15,7 @@ from typing import IO, NamedTuple
 
 from isal import isal_zlib
 
-from wheelmatrix import store
+from wheelmatrix import process, store
 from wheelmatrix.binary.span import Span
 
 _LAST_BLOCK = Span.of_bytes(b"\x03\x00")
@@ -64,6 +64,7 @@ class Deflater:
         keys: list[bytes] = []
         chunks = data.chunks()
         while batch := list(itertools.islice(chunks, _BLOCKS_AT_ONCE)):
+            process.check_stopped()
             named = [(hashlib.sha256(block).digest(), block) for block in batch]
             keys += (key for key, _ in named)
             new = {key: block for key, block in named if key not in self._blocks}
@@ -85,6 +86,7 @@ class Writer:
 
     def add(self, name: str, like: zipfile.ZipInfo, content: Content) -> None:
         """Add a member, with the date and permissions of ``like``."""
+        process.check_stopped()
         self._put(name, like, content)
         if not name.endswith("/"):
             digest = base64.urlsafe_b64encode(content.sha256).rstrip(b"=").decode()

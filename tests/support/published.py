@@ -1,0 +1,29 @@
+"""Published wheels, downloaded once into the cache, and what the vendors' tools find in them."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from wheelmatrix import store
+
+WHEELS = json.loads((Path(__file__).parents[1] / "data/published-wheels.json").read_text())
+
+
+def download(requirement, platform):
+    def fill(folder):
+        options = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", f"--platform={platform}"]
+        subprocess.run(
+            [sys.executable, "-m", "pip", "download", "-q", *options, "-d", folder, requirement], check=True
+        )
+
+    (path,) = store.cached_folder("test-wheels", requirement.replace("==", "-"), fill).glob("*.whl")
+    return path
+
+
+def published(prefix):
+    """The listed wheel whose file name starts so."""
+    (case,) = (case for case in WHEELS if case["file"].startswith(prefix))
+    path = download(case["requirement"], case["platform"])
+    assert store.file_digest(path) == case["sha256"]
+    return path
