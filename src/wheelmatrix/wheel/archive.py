@@ -107,7 +107,7 @@ def opened(path: Path) -> Iterator[Archive]:
         try:
             with zipfile.ZipFile(file) as directory:
                 members = directory.infolist()
-        except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError) as error:
+        except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, OSError) as error:
             raise DamagedError(
                 f"it is not a whole zip file ({error})", "if a download was cut short, fetch it again"
             ) from None
@@ -125,9 +125,10 @@ class _DirectoryFile(io.FileIO):
 def _check_names(members: Iterable[ZipInfo]) -> None:
     seen = set()
     for member in members:
-        name = member.orig_filename
+        name = member.filename
+        limits.check(len(name), limits.MEMBER_NAME, "characters in a member's name")
         parts = name.replace("\\", "/").split("/")
-        if not parts[0] or parts[0][1:] == ":" or ".." in parts or "\0" in name:
+        if not parts[0] or parts[0][1:] == ":" or ".." in parts or "\0" in member.orig_filename:
             raise DamagedError(f"the member {name!r} would land outside the wheel's folder", _UNSAFE)
         if (place := posixpath.normpath(name)) in seen:
             raise DamagedError(f"the member {name!r} appears twice", _UNSAFE)

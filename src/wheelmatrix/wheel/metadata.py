@@ -1,7 +1,6 @@
 """A wheel's dist-info folder: reading METADATA and WHEEL, and editing METADATA."""
 
 import itertools
-import math
 import re
 from collections.abc import Iterable
 
@@ -77,10 +76,11 @@ class Headers:
 
 def tags(wheel_file: Headers) -> tuple[str, ...]:
     """The tags in a WHEEL file, one per combination."""
-    lines = [[part.split(".") for part in line.split("-")] for line in wheel_file.all("Tag")]
-    triples = [parts for parts in lines if len(parts) == 3]
-    limits.check(sum(math.prod(map(len, parts)) for parts in triples), limits.TAGS, "tags")
-    return tuple(dict.fromkeys("-".join(tag) for parts in triples for tag in itertools.product(*parts)))
+    lines = (line.split("-") for line in wheel_file.all("Tag") if line.count("-") == 2)
+    each = (tag for parts in lines for tag in itertools.product(*(part.split(".") for part in parts)))
+    found = list(itertools.islice(each, limits.TAGS + 1))
+    limits.check(len(found), limits.TAGS, "tags")
+    return tuple(dict.fromkeys(map("-".join, found)))
 
 
 def _field(key: str) -> re.Pattern[str]:

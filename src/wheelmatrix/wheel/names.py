@@ -44,7 +44,7 @@ class WheelName(NamedTuple):
                 canonicalize_name(name) == self.name
                 and Version(version).public == Version(self.version).public
             )
-        except InvalidVersion:
+        except ValueError:
             same = False
         if not same:
             raise InputError(

@@ -86,8 +86,10 @@ class _Output:
         self._stem = ""
         self._dist_info = dist_info
         headers = metadata.Headers(original)
-        old = headers.first("Name"), headers.first("Version")
-        names.parse(wheel.name).check_is(*old)
+        named = names.parse(wheel.name)
+        named.check_is(headers.first("Name"), headers.first("Version"))
+        # Many projects add a local version to the file name alone.
+        old = headers.first("Name"), named.version if "+" in named.version else headers.first("Version")
         name, version = labels.labelled(*old, variant.label, variant.naming)
         if (name, version) != old:
             self._stem = names.stem(name, version)

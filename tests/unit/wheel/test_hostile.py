@@ -126,7 +126,16 @@ def test_a_file_of_another_kind(tmp_path, data, message):
 @pytest.mark.parametrize(
     "limit",
     [
-        *("MEMBERS", "ZIP_DIRECTORY", "METADATA", "TAGS", "INFLATED", "SECTIONS", "SECTIONS_IN_ALL"),
+        *(
+            "MEMBERS",
+            "MEMBER_NAME",
+            "ZIP_DIRECTORY",
+            "METADATA",
+            "TAGS",
+            "INFLATED",
+            "SECTIONS",
+            "SECTIONS_IN_ALL",
+        ),
         *(
             "DYNAMIC_ENTRIES",
             "DYNAMIC_TEXT",

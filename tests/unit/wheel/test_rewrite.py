@@ -86,6 +86,13 @@ def test_metadata_keeps_all_that_is_not_edited(tmp_path, newline):
     assert contents(path)["demo_x-1.0.dist-info/METADATA"] == text(b"Demo-x", b"Requires-Dist: torch==2.9.*")
 
 
+def test_a_local_version_in_the_file_name_alone_is_kept(source, tmp_path):
+    renamed = source.rename(tmp_path / f"demo-1.0+cu12torch2.5-{TAG}.whl")
+    (path,) = rewrite(renamed, BOTH[1:], tmp_path)
+    assert path.name == f"demo-1.0+cu12torch2.5.hopper-{TAG}.whl"
+    assert inventory.read(path).version == "1.0+cu12torch2.5.hopper"
+
+
 def test_variants_share_one_pass_and_untouched_members_are_not_recompressed(source, tmp_path, monkeypatch):
     inflated, chunks = Counter(), archive.Archive.chunks
     monkeypatch.setattr(archive.Archive, "chunks", lambda z, m: inflated.update([m.filename]) or chunks(z, m))
