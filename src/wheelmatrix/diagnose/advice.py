@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from wheelmatrix.diagnose.scan import Hit
+from wheelmatrix.diagnose.scan import TOOLKIT_ROLES, Hit
 from wheelmatrix.gpu import toolkit_facts
 from wheelmatrix.gpu.toolkit import Toolkit
 
@@ -37,10 +37,10 @@ def canonical(spelling: str) -> str:
     return ":".join([processor, *sorted(features)])
 
 
-def toolkit_at(message: Hit, hits: Sequence[Hit]) -> Toolkit | None:
+def toolkit_at(message: Hit, mentions: Sequence[Hit]) -> Toolkit | None:
     """The toolkit that the log names last before a message. A tool's own word beats a path."""
-    for role in ("toolkit", "toolkit_path"):
-        for hit in reversed(hits):
+    for role in TOOLKIT_ROLES:
+        for hit in reversed(mentions):
             if hit.role == role and hit.start < message.start:
                 ((kind, version),) = hit.groups.items()
                 return Toolkit.from_name(f"{kind}-{version}")

@@ -7,7 +7,7 @@ from typing import Literal
 from wheelmatrix.diagnose import patterns, rules
 
 Tone = Literal["plain", "warning", "probe", "quoted"]
-"""An error; a warning; the output of a configure probe, which may fail; or source code that was echoed."""
+"""An error; a warning or a line about a probe's file; a later line of a probe's output; no report at all."""
 
 _REACH = 300
 """How far a line is followed to each side of the match."""
@@ -17,7 +17,7 @@ _LINES_AFTER = 4
 _SEVERITY = re.compile(
     rb"(?P<mild>warn(?:ing)?(?:[:\]]| [ #(:\d])|\b(?:note|remark|info|debug|hint) ?:|: W |^W\d{4} "
     rb"|^ *(?:-- |checking |Run-time dependency |Program ))"
-    rb"|(?<!dl)error *(?:#\S{1,9})?:|fatal\b",
+    rb"|(?<!dl)error *(?:#\S{1,9})?:|fatal\b|CMake Error",
     re.IGNORECASE,
 )
 _CARET = re.compile(rb"\n[ \t~]*\^[ ~^]*(?:\n|$)")
@@ -70,15 +70,13 @@ class Excerpt:
 
     def tone(self, *, has_place: bool) -> Tone:
         """How the log means the match. ``has_place``: it names a source file, which then decides."""
-        line = self._head + self._words + self._tail
+        line = (self._head + self._words + self._tail).partition(b"\n")[0]
         if _sign("quoted").search(line) or (self.is_continuation and _CARET.match(self._after)):
             return "quoted"
         severities = list(_SEVERITY.finditer(self._head + self._words))
-        if (severities and severities[-1]["mild"]) or self._in_cmake_warning():
+        if (severities and severities[-1]["mild"]) or self._in_cmake_warning() or _sign("probe").search(line):
             return "warning"
-        if _sign("probe").search(line) or (not has_place and self._follows_probe()):
-            return "probe"
-        return "plain"
+        return "probe" if not has_place and self._follows_probe() else "plain"
 
     def _continuation(self) -> bytes:
         first, *rest = self._after.lstrip(b"\n").split(b"\n")
@@ -111,8 +109,7 @@ class Excerpt:
 
 @functools.cache
 def _sign(name: str) -> patterns.Regex:
-    signs = rules.signs()
-    return patterns.regex(patterns.translate("|".join(getattr(signs, name).splitlines()), signs.terms))
+    return patterns.compiled("|".join(getattr(rules.signs(), name).splitlines()))
 
 
 def _indent(line: bytes) -> int:

@@ -10,7 +10,7 @@ import msgspec
 from wheelmatrix import text
 from wheelmatrix.diagnose import advice
 from wheelmatrix.diagnose.rules import SOURCE_ERROR, UNKNOWN
-from wheelmatrix.diagnose.scan import Hit, scan
+from wheelmatrix.diagnose.scan import TOOLKIT_ROLES, Hit, scan
 from wheelmatrix.gpu import archs
 from wheelmatrix.gpu.toolkit import Toolkit
 
@@ -18,6 +18,7 @@ _GENERAL = (SOURCE_ERROR, UNKNOWN)
 _MOST_SOURCE_ERRORS = 50
 _WRAPPED_LINES = 2
 _SAME_LINE = 300
+_SYSTEM_HEADER = re.compile(r"/usr/include/|/include/c\+\+/|/lib/gcc/|/include/crt/")
 _TEMPLATE_ARGUMENTS = re.compile(r"<.*>|\[with .*| \{aka [^}]*\}")
 
 
@@ -45,8 +46,9 @@ def diagnose(source: Path | BinaryIO, toolkit: Toolkit | None = None) -> list[Fi
             return diagnose(log, toolkit)
     hits = scan(source)
     named = _archs_named(hits)
-    groups = _rank(_fold(_reportable(_one_per_message(_unpardoned(hits)))))
-    return [_describe(group, named, toolkit or advice.toolkit_at(group[0], hits)) for group in groups]
+    mentions = [hit for hit in hits if hit.role in TOOLKIT_ROLES]
+    groups = _rank(_fold(_reportable(_without_fallout(_unpardoned(hits)))))
+    return [_describe(group, named, toolkit or advice.toolkit_at(group[0], mentions)) for group in groups]
 
 
 def _unpardoned(hits: Sequence[Hit]) -> list[Hit]:
@@ -69,6 +71,22 @@ def _is_vague(hit: Hit) -> bool:
     return hit.kind in _GENERAL or hit.tone != "plain" or hit.pattern.rule.probed
 
 
+def _without_fallout(hits: Sequence[Hit]) -> list[Hit]:
+    """One hit for each message, and no source errors where an exact kind has already broken the compile."""
+    kept = _one_per_message(hits)
+    exact = {hit.line for hit in kept if hit.kind not in _GENERAL}
+    broken = {hit.groups["place"] for hit in hits if hit.line in exact and "place" in hit.groups}
+    headers_broken = any(hit.kind == "host-compiler-unsupported" and hit.tone == "plain" for hit in kept)
+
+    def is_fallout(hit: Hit) -> bool:
+        place = hit.groups.get("place", "")
+        return (place in broken and hit.line not in exact) or (
+            headers_broken and bool(_SYSTEM_HEADER.search(place))
+        )
+
+    return [hit for hit in kept if hit.kind != SOURCE_ERROR or not is_fallout(hit)]
+
+
 def _one_per_message(hits: Sequence[Hit]) -> list[Hit]:
     """Where several patterns matched one message, the most exact of them."""
     kept: list[Hit] = []
@@ -81,6 +99,8 @@ def _one_per_message(hits: Sequence[Hit]) -> list[Hit]:
 
 
 def _same_message(first: Hit, second: Hit) -> bool:
+    if "aftermath" in (first.role, second.role) and first.kind != second.kind:
+        return False
     if second.start < first.end:
         return True
     if first.line == second.line:
@@ -91,7 +111,7 @@ def _same_message(first: Hit, second: Hit) -> bool:
     return (
         first.kind == SOURCE_ERROR
         and second.kind not in _GENERAL
-        and second.pattern.kind.stage != "run"
+        and second.pattern.kind.stage == "compile"
         and second.line - first.line <= _WRAPPED_LINES
         and second.excerpt.is_continuation
     )
@@ -103,19 +123,16 @@ def _exactness(hit: Hit) -> tuple[bool, bool, bool, int]:
 
 
 def _reportable(hits: Sequence[Hit]) -> list[Hit]:
-    """The errors with a kind, else the first error of any sort; then the warnings that may bear on them."""
+    """The errors with a kind. Failing those, the first error of any sort, and warnings that may bear on it."""
+    exact = [hit for hit in hits if hit.kind not in _GENERAL]
     plain = [hit for hit in hits if hit.tone == "plain"]
-    known = [hit for hit in plain if hit.kind != UNKNOWN]
-    known += [hit for hit in hits if hit.tone == "probe" and hit.kind not in _GENERAL]
-    warnings = [
-        hit
-        for hit in hits
-        if hit.tone == "warning" and hit.kind not in _GENERAL and (plain or hit.pattern.rule.warns)
-    ]
-    if known:
-        return known + warnings
-    errors = [hit for hit in plain if hit.role == "message"]
-    return errors[:1] + warnings or plain[:1]
+    known = [hit for hit in plain if hit.kind != UNKNOWN] + [hit for hit in exact if hit.tone == "probe"]
+    warnings = [hit for hit in exact if hit.tone == "warning"]
+    grave = [hit for hit in warnings if hit.pattern.rule.warns]
+    if known or not plain:
+        return known + grave
+    first = [hit for hit in plain if hit.role == "message"] or ([] if grave else plain)
+    return first[:1] + warnings
 
 
 def _fold(hits: Sequence[Hit]) -> list[list[Hit]]:
@@ -176,7 +193,9 @@ def _archs_named(hits: Sequence[Hit]) -> dict[int, str]:
 def _describe(group: Sequence[Hit], named: dict[int, str], toolkit: Toolkit | None) -> Finding:
     first = group[0]
     found = archs.ordered(named[hit.start] for hit in group if hit.start in named)
-    cause, fix = advice.explain(first, found, toolkit)
+    # A tool may give the status on one line and the reason on the next.
+    nearby = [hit for hit in group if 0 <= hit.line - first.line <= _WRAPPED_LINES]
+    cause, fix = advice.explain(min(nearby, key=lambda hit: hit.rank), found, toolkit)
     hide = text.redactor()
     return Finding(
         kind=first.kind,

@@ -73,8 +73,8 @@ def signs() -> Signs:
 
 
 def fix_for(kind: str) -> str:
-    """The fix for a kind of failure, where there is no message to make it more exact."""
-    return kinds().get(kind, kinds()[UNKNOWN]).fix
+    """The fix for a kind of failure, without a message to make it exact; empty for a kind not known here."""
+    return kinds()[kind].fix if kind in kinds() else ""
 
 
 def _read(name: str) -> dict[str, dict[str, object]]:

@@ -1,6 +1,7 @@
 """Finds every message of the rules in a log, in one pass and in bounded time and memory."""
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -11,17 +12,18 @@ from wheelmatrix.diagnose import patterns, rules, stream
 from wheelmatrix.diagnose.excerpt import Excerpt, Tone
 
 Role = Literal["message", "aftermath", "success", "device_pass", "toolkit", "toolkit_path"]
-_SIGNS: tuple[Role, ...] = ("aftermath", "success", "device_pass", "toolkit", "toolkit_path")
+TOOLKIT_ROLES: tuple[Role, ...] = ("toolkit", "toolkit_path")
+_SIGNS: tuple[Role, ...] = ("aftermath", "success", "device_pass", *TOOLKIT_ROLES)
 # A log may be nothing but errors. Once this many matches are read, each pattern is followed only
 # until it has a few plain hits, so that a new cause is still found and only repeats go uncounted.
-_MATCHES_READ_IN_FULL = 12_000
+_MATCHES_READ_IN_FULL = 5_000
 _HITS_WHEN_SPENT = 8
 _TRIES_A_BLOCK_WHEN_SPENT = 2
 _WHITE_SPACE = re.compile(rb"\s+")
 
 
 class Pattern(NamedTuple):
-    expression: bytes
+    source: str
     role: Role
     kind: rules.Kind
     rule: rules.Rule
@@ -52,25 +54,35 @@ class Hit:
 
 def scan(log: BinaryIO) -> list[Hit]:
     """The hits, in the order of the log."""
-    matcher = _matcher()
     hits: list[Hit] = []
-    plain: Counter[int] = Counter()
+    found: Counter[int] = Counter()
+    followed = tuple(range(len(all_patterns())))
     read = 0
-    for block in stream.blocks(log):
-        for rank in matcher(block.data):
-            spent = read > _MATCHES_READ_IN_FULL
-            # With repeats skipped, a success could pardon a failure that was never read.
-            if spent and (plain[rank] >= _HITS_WHEN_SPENT or all_patterns()[rank].role == "success"):
+    for number, block in enumerate(stream.blocks(log), 1):
+        spent = read > _MATCHES_READ_IN_FULL
+        if spent and number.bit_count() == 1:  # seldom, as it costs a new matcher
+            followed = tuple(rank for rank in followed if _is_still_wanted(rank, found[rank]))
+        tries = _TRIES_A_BLOCK_WHEN_SPENT if spent and block.end < len(block.data) else None
+        for index in _matcher(followed)(block.data):
+            rank = followed[index]
+            if spent and not _is_still_wanted(rank, found[rank]):
                 continue
-            is_last = block.end == len(block.data)
-            for tries, hit in enumerate(_hits(rank, block), 1):
+            if all_patterns()[rank].role == "toolkit_path":  # on every command line of a verbose build
+                hits += itertools.islice(_hits(rank, block), 1)
+                continue
+            for hit in itertools.islice(_hits(rank, block), tries):
                 read += 1
-                plain[rank] += hit.tone == "plain"
-                if hit.tone == "plain" or (hit.tone != "quoted" and not spent):
+                rule = hit.pattern.rule
+                counts = hit.tone == "plain" or (hit.tone == "warning" and (rule.hint or rule.warns))
+                found[rank] += counts
+                if counts or (hit.tone != "quoted" and not spent):
                     hits.append(hit)
-                if spent and not is_last and tries >= _TRIES_A_BLOCK_WHEN_SPENT:
-                    break
     return sorted(hits, key=lambda hit: (hit.start, hit.rank))
+
+
+def _is_still_wanted(rank: int, found: int) -> bool:
+    """Once repeats are skipped, a success is not: it could pardon a failure whose sign was never read."""
+    return found < _HITS_WHEN_SPENT and all_patterns()[rank].role != "success"
 
 
 @functools.cache
@@ -82,21 +94,21 @@ def all_patterns() -> tuple[Pattern, ...]:
     ]
     groups += [(role, kinds[rules.UNKNOWN], rules.Rule(getattr(signs, role))) for role in _SIGNS]
     return tuple(
-        Pattern(patterns.translate(message, signs.terms), role, kind, rule)
+        Pattern(message, role, kind, rule)
         for role, kind, rule in groups
         for message in rule.messages.splitlines()
     )
 
 
-@functools.cache
-def _matcher() -> Callable[[bytes], list[int]]:
-    return patterns.any_of(pattern.expression for pattern in all_patterns())
+@functools.lru_cache(maxsize=1)
+def _matcher(ranks: tuple[int, ...]) -> Callable[[bytes], list[int]]:
+    return patterns.any_of(patterns.opening(all_patterns()[rank].source) for rank in ranks)
 
 
 def _hits(rank: int, block: stream.Block) -> Iterator[Hit]:
     pattern, data = all_patterns()[rank], block.data
     line, counted = block.line, block.start
-    for match in patterns.regex(pattern.expression).finditer(data, block.start):
+    for match in patterns.compiled(pattern.source).finditer(data, block.start):
         start, end = match.span()
         if start >= block.end:
             return

@@ -22,20 +22,18 @@ _NOT_TEXT = {
 # Notebooks, pagers and web pages spell the escape character out.
 _SPELT_ESCAPES = (b"^[[", b"\\x1b[", b"\\u001b[", "\u241b[".encode(), "\ufffd[".encode())
 _COLOUR = re.compile(rb"\x1b(?:\[[0-9;:?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,400}(?:\x07|\x1b\\)|\(B)")
+_COMMON_COLOURS = 8
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _MOMENT = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?"
 _PREFIXES = (
-    rf"(?:[^\t\n]{{1,120}}\t[^\t\n]{{1,120}}\t)?(?:\ufeff)?{_MOMENT}(?: \d\d[OE]\+?| std(?:out|err) [FP])?",
+    rf"(?:\xef\xbb\xbf)?{_MOMENT}(?: \d\d[OE]\+?| std(?:out|err) [FP])?",
     rf"\[{_MOMENT}\]|\[{_CLOCK}\]|{_CLOCK}",
-    r"(?:#\d{1,4} )?\d{1,6}\.\d{1,3}\b",  # BuildKit
+    r"#\d{1,4} \d{1,6}\.\d{1,3}|\d\.\d{3}|\d\d\.\d\d|\d{3,6}\.\d",  # BuildKit
     r"\[rank\d{1,5}\]:|\(\w{1,30} pid=\d{1,8}\)",
-    r"E |\u2502",  # pytest; the frames of uv and rich
+    r"E | {0,8}\xe2\x94\x82",  # pytest; the frames of uv and rich
 )
-_PREFIX = (
-    rf"\n(?:(?:{'|'.join(_PREFIXES)})(?: |(?m:$))){{1,3}}".replace(r"\ufeff", "\ufeff")
-    .replace(r"\u2502", " {0,8}\u2502")
-    .encode()
-)
+_JOB_AND_STEP = re.compile(rb"\n[^\t\n]{1,120}\t[^\t\n]{1,120}\t(?=(?:\xef\xbb\xbf)?\d{4}-\d\d-\d\dT)")  # gh
+_PREFIX = rf"\n(?:(?:{'|'.join(_PREFIXES)})(?: |(?m:$))){{1,3}}".encode()
 
 
 class Block(NamedTuple):
@@ -94,13 +92,24 @@ def _clean(data: bytes, starts_line: bool) -> bytes:
         if spelling[0] in data:
             data = data.replace(spelling, b"\x1b[")
     if b"\x1b" in data:
-        data = _COLOUR.sub(b"", data)
+        data = _without_colours(data)
     if b"\r" in data:
         # A lone CR redraws a progress line. Where no line ends in LF, CR is what ends them.
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n")
         data = data if b"\n" in data else data.replace(b"\r", b"\n")
     data = (b"\n" if starts_line else b" ") + data
+    if b"\t2" in data:
+        data = _JOB_AND_STEP.sub(b"\n", data)
     # RE2 finds far faster that there is no prefix, and `re` replaces far faster.
     if patterns.regex(_PREFIX).search(data):
         data = re.sub(_PREFIX, b"\n", data)
     return data[1:]
+
+
+def _without_colours(data: bytes) -> bytes:
+    """A log uses few codes many times, and ``replace`` removes those far faster than a pattern."""
+    for _ in range(_COMMON_COLOURS):
+        if not (code := _COLOUR.search(data)):
+            return data
+        data = data.replace(code[0], b"")
+    return _COLOUR.sub(b"", data)

@@ -1,0 +1,164 @@
+"""Order, folding, archs and fixes."""
+
+import gzip
+
+import pytest
+from support.logs import findings_in, kinds_in
+
+from wheelmatrix.diagnose import rules
+from wheelmatrix.errors import InputError
+from wheelmatrix.gpu.toolkit import Toolkit
+
+UNSUPPORTED = "nvcc fatal   : Unsupported gpu architecture '{}'\n".format
+NO_MEMBER = "src/op.h:34:18: error: 'class Engine<{}>' has no member named 'flush'\n".format
+PIP_FAILURE = """\
+  error: subprocess-exited-with-error
+
+  \u00d7 Building wheel for pkg (pyproject.toml) did not run successfully.
+  \u2502 exit code: 1
+  \u2570\u2500> [9 lines of output]
+      FAILED: k.o
+      {}
+      ninja: build stopped: subcommand failed.
+      Traceback (most recent call last):
+      subprocess.CalledProcessError: Command '['ninja', '-v']' returned non-zero exit status 1.
+      RuntimeError: Error compiling objects for extension
+  ERROR: Failed building wheel for pkg
+""".format
+
+
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [
+        (UNSUPPORTED("compute_120"), "arch-unsupported-by-toolkit"),
+        (NO_MEMBER("int"), "source-error"),
+        ("nvcc fatal   : Unknown option '-fPIC'", "unknown"),
+    ],
+)
+def test_the_errors_of_the_tools_above_are_no_findings(message, kind):
+    assert [(each.kind, each.line) for each in findings_in(PIP_FAILURE(message))] == [(kind, 7)]
+
+
+def test_a_cause_comes_before_what_it_explains_even_if_it_is_printed_later():
+    log = "k.s:90: Error: unexpected end of file\nas: k.o: No space left on device\n"
+    assert kinds_in(log) == ["disk-full", "source-error"]
+
+
+def test_unrelated_causes_keep_the_order_of_the_log():
+    assert kinds_in(NO_MEMBER("int") + "Illegal instruction\n") == ["source-error", "illegal-instruction"]
+    assert kinds_in("Illegal instruction\n" + NO_MEMBER("int")) == ["illegal-instruction", "source-error"]
+
+
+def test_two_causes_on_one_line_are_both_found():
+    log = UNSUPPORTED("compute_120").strip() + "cp: No space left on device"
+    assert kinds_in(log) == ["arch-unsupported-by-toolkit", "disk-full"]
+
+
+def test_the_reason_on_the_next_line_gives_the_fix():
+    log = "HTTPError: 400 Bad Request from https://index.example/\nThe use of local versions is not allowed."
+    (finding,) = findings_in(log)
+    assert finding.line == 1
+    assert "`naming: suffix`" in finding.fix
+
+
+def test_instantiations_fold_and_other_errors_do_not():
+    log = "".join(NO_MEMBER(f"Vec<{n}>") for n in range(40))
+    log += "../src/op.h:90:2: error: 'class Engine<int>' has no member named 'flush'\n"
+    log += "src/io.cpp:7:1: error: expected ';' before '}' token\n"
+    assert [(each.line, each.count) for each in findings_in(log)] == [(1, 41), (42, 1)]
+
+
+def test_archs_fold_into_one_finding_that_names_them():
+    (finding,) = findings_in(
+        UNSUPPORTED("compute_120") + UNSUPPORTED("compute_100") + UNSUPPORTED("compute_120")
+    )
+    assert (finding.archs, finding.count) == (("compute_100", "compute_120"), 3)
+
+
+def test_an_error_gets_the_arch_of_its_own_compiler_pass():
+    log = (
+        "a.hip:2:3: error: instruction not supported on this GPU\n"
+        "1 error generated when compiling for gfx1010.\n"
+        "a.hip:2:3: error: instruction not supported on this GPU\n"
+        "1 error generated when compiling for gfx1100.\n"
+        "b.hip:5:1: error: expected ';'\n1 error generated when compiling for host.\n"
+        "1 warning generated when compiling for gfx906.\n"
+    )
+    assert [each.archs for each in findings_in(log)] == [("gfx1010", "gfx1100"), ()]
+
+
+def test_only_the_gpus_arch_is_taken_from_torchs_list():
+    log = (
+        "GPU with CUDA capability sm_120 is not compatible with the current PyTorch. It supports sm_50 sm_60"
+    )
+    assert findings_in(log)[0].archs == ("sm_120",)
+
+
+@pytest.mark.parametrize(
+    ("before", "arch", "toolkit", "fix"),
+    [
+        ("", "sm_120", Toolkit("cuda", 12, 6), "sm_120 needs CUDA 12.8; this cell has 12.6"),
+        ("", "sm_120", None, "sm_120 needs CUDA 12.8 or later"),
+        ("", "sm_70", None, " to 12.9"),
+        ("", "sm_81", None, "No known toolkit has sm_81"),
+        ("Cuda compilation tools, release 12.4, V12.4.131\n", "sm_120", None, "this cell has 12.4"),
+        ("Cuda compilation tools, release 12.4\n", "sm_120", Toolkit("cuda", 12, 6), "this cell has 12.6"),
+        ("/usr/local/cuda-11.8/bin/nvcc -c k.cu\n", "sm_120", None, "this cell has 11.8"),
+        ("-- The CUDA compiler identification is NVIDIA 13.0.88\n", "compute_50", None, "is CUDA 12.9"),
+    ],
+)
+def test_the_fix_is_as_exact_as_the_toolkit_is_known(before, arch, toolkit, fix):
+    assert fix in findings_in(before + UNSUPPORTED(arch), toolkit)[0].fix
+
+
+def test_a_failed_probe_is_pardoned_by_success_but_a_failed_step_is_not():
+    probe = "has_omp.c:1:10: fatal error: omp.h: No such file or directory\n"
+    assert kinds_in(probe + "Successfully built pkg\n") == []
+    assert kinds_in(probe + "ERROR: Failed building wheel for a\nSuccessfully built b\n") == ["source-error"]
+    assert [
+        each.line for each in findings_in(probe + "-- Build files have been written to: b\n" + NO_MEMBER(1))
+    ] == [3]
+
+
+def test_an_unknown_error_is_quoted_with_its_next_lines():
+    (finding,) = findings_in(
+        "-- ok\nCMake Error at x.cmake:9 (message):\n  Could NOT find\n  Boost\n\nERROR: late\n"
+    )
+    assert (finding.kind, finding.line) == ("unknown", 2)
+    assert finding.cause == "CMake Error at x.cmake:9 (message): Could NOT find Boost"
+    assert finding.context[:2] == ("-- ok", "CMake Error at x.cmake:9 (message):")
+
+
+@pytest.mark.parametrize("filler", ["[1/9] Building k.o\n", "word "])
+def test_a_message_is_found_once_wherever_a_block_ends(filler):
+    message = (
+        'x.h(79): error: exception\n  specification is incompatible with that of previous function "cospi"\n'
+    )
+    for size in (*range(32_660, 32_790, 9), (1 << 20) - 40):
+        before = filler * (size // len(filler))
+        found = [(each.kind, each.line, each.count) for each in findings_in(before + message + filler * 900)]
+        assert found == [("host-compiler-unsupported", before.count("\n") + 1, 1)]
+
+
+def test_a_new_cause_is_found_in_a_flood_of_errors():
+    flood = "".join(f"f{n}.cpp:{n}:1: error: 'v{n}' was not declared\n" for n in range(12_000))
+    findings = findings_in(flood + "c++: fatal error: Killed signal terminated program cc1plus\n" + flood)
+    assert (findings[0].kind, findings[0].line) == ("out-of-memory", 12_001)
+    assert len(findings) == 51
+
+
+def test_secrets_stay_out_of_findings(monkeypatch):
+    monkeypatch.setenv("UPLOAD_TOKEN", "s3cr3t-value")
+    (finding,) = findings_in("ERROR: s3cr3t-value refused by https://me:hunter22@index.example/\n")
+    assert "s3cr3t" not in repr(finding)
+    assert "hunter22" not in repr(finding)
+
+
+def test_a_compressed_log_is_refused_and_not_called_good():
+    with pytest.raises(InputError, match="zcat"):
+        findings_in(gzip.compress(b"SIGILL"))
+
+
+def test_the_fix_of_a_kind_is_there_without_a_log():
+    assert "`jobs`" in rules.fix_for("out-of-memory")
+    assert rules.fix_for("a kind that no rule has") == ""

@@ -1,0 +1,126 @@
+"""Each known message gets its kind, in every form in which people save logs."""
+
+import io
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+from support.logs import findings_in, kinds_in
+
+from wheelmatrix.diagnose import patterns, rules, scan
+
+HERE = Path(__file__).parent
+GOOD = (HERE / "good.log").read_text("utf-8")
+
+
+def read_messages():
+    sections = re.split(r"^\[([a-z-]+)\]$", (HERE / "messages.txt").read_text("utf-8"), flags=re.M)
+    return [
+        (kind, line.replace("¶", "\n"))
+        for kind, lines in zip(sections[1::2], sections[2::2], strict=True)
+        for line in lines.strip("\n").split("\n")
+    ]
+
+
+MESSAGES = read_messages() + [(kind.name, kind.example) for kind in rules.kinds().values()]
+
+
+HINTS = [
+    ("no-gpu-at-build", "/bin/sh: 1: nvidia-smi: not found"),
+    ("no-gpu-at-build", "-- Automatic GPU detection failed. Building for common architectures."),
+    ("host-compiler-unsupported", "The -std=c++17 flag is not supported with the configured host compiler."),
+]
+
+
+def each_line(change):
+    return lambda log: "\n".join(map(change, log.split("\n")))
+
+
+FORMS = {
+    "as it is": str,
+    "CRLF": lambda log: log.replace("\n", "\r\n") + "\r\n",
+    "CR": lambda log: log.replace("\n", "\r"),
+    "BOM": lambda log: log.encode("utf-8-sig"),
+    "UTF-16": lambda log: log.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 without BOM": lambda log: f"$ make\n{log}".encode("utf-16-le"),
+    "colours": lambda log: re.sub(r"\w+", "\x1b[01;31m\x1b[K\\g<0>\x1b[m\x1b[K", log),
+    "spelt colours": each_line("^[[31m{}^[[0m".format),
+    "pip": each_line("      {}".format),
+    "GitHub": each_line("2026-03-01T10:20:30.1234567Z {}".format),
+    "gh run view": each_line("build (cu128)\tBuild wheels\t2026-03-01T10:20:30.1234567Z   {}".format),
+    "GitLab": each_line("2026-03-01T10:20:30.123456Z 01E {}".format),
+    "Jenkins and BuildKit": each_line("[2026-03-01T10:20:30.123Z] #12 34.56 {}".format),
+    "torchrun": each_line("[rank3]: {}".format),
+    "pytest": each_line("E   {}".format),
+    "after a progress bar": "10%\r50%\r{}\n".format,
+    "after broken UTF-8": lambda log: b"\xff\xc3 \x00 x\n" + log.encode(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_message_gives_one_finding_of_its_kind(form):
+    assert [(kind, log) for kind, log in MESSAGES if kinds_in(FORMS[form](log)) != [kind]] == []
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_good_log_gives_no_finding(form):
+    assert findings_in(FORMS[form](GOOD)) == []
+
+
+def test_each_message_comes_first_after_a_good_log():
+    start = GOOD.count("\n")
+    firsts = [(kind, log, findings_in(GOOD + log)[0]) for kind, log in MESSAGES]
+    assert [(log, first) for kind, log, first in firsts if first.kind != kind or first.line <= start] == []
+
+
+WRAPS = {
+    "by words at 72": each_line(
+        lambda line: textwrap.fill(
+            line, 72, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+        )
+    ),
+    "by a terminal at 80": lambda log: re.sub(r"(.{80})(?=.)", "\\1\n", log),
+    "run together": lambda log: "[3/9] Building k.o " + log.replace("\n", " ") + " Building l.o",
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPS)
+def test_lines_may_be_wrapped_or_run_together(wrap):
+    known = [(kind, log) for kind, log in MESSAGES if kind != "unknown"]
+    assert [(kind, log) for kind, log in known if kinds_in(WRAPS[wrap](log))[:1] != [kind]] == []
+
+
+@pytest.mark.parametrize(("kind", "hint"), HINTS)
+def test_a_hint_is_shown_only_after_an_error_with_no_known_cause(kind, hint):
+    assert kinds_in(hint) == []
+    assert kinds_in(f"{hint}\nValueError: bad\n") == ["unknown", kind]
+    assert kinds_in(f"{hint}\nSIGILL\n") == ["illegal-instruction"]
+
+
+def test_each_pattern_of_a_kind_has_a_message():
+    matched = {hit.pattern for _, log in MESSAGES + HINTS for hit in scan.scan(io.BytesIO(log.encode()))}
+    unmatched = [each for each in scan.all_patterns() if each.role == "message" and each not in matched]
+    assert [each.source for each in unmatched] == []
+
+
+def test_no_pattern_has_an_open_gap_in_its_opening():
+    openings = [patterns.opening(each.source) for each in scan.all_patterns()]
+    assert [each for each in openings if re.search(r"(?<!\\)\.[*+]", each)] == []
+
+
+def test_no_cause_or_fix_has_a_gap():
+    findings = [
+        finding for _, log in MESSAGES for finding in findings_in(log) if finding.kind != "source-error"
+    ]
+    assert [each for each in findings if re.search(r"\{\w+\}", each.cause + each.fix)] == []
+
+
+def test_no_kind_explains_itself_or_one_that_does_not_exist():
+    def consequences(name, path):
+        assert name not in path
+        for other in rules.kinds()[name].explains:
+            consequences(other, {*path, name})
+
+    for name in rules.kinds():
+        consequences(name, set())
