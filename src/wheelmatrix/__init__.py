@@ -3,7 +3,18 @@
 The names in ``__all__`` are the whole public Python interface. Every submodule is private.
 """
 
+from wheelmatrix.api import build, check, inspect, plan
 from wheelmatrix.errors import FailedError, InputError, UnavailableError, WheelmatrixError
 
 __version__ = "0.1.0"
-__all__ = ["FailedError", "InputError", "UnavailableError", "WheelmatrixError", "__version__"]
+__all__ = [
+    "FailedError",
+    "InputError",
+    "UnavailableError",
+    "WheelmatrixError",
+    "__version__",
+    "build",
+    "check",
+    "inspect",
+    "plan",
+]

@@ -24,13 +24,14 @@ sys.exit(shim.main("{home}/shim.json", "{role}"))
 _ROLES = {
     "cpu": {"bin/cc": "cc", "bin/gcc": "cc", "bin/c++": "c++", "bin/g++": "c++"},
     "cuda": {"bin/nvcc": "nvcc", "cuda/bin/nvcc": "nvcc"},
-    "rocm": {"bin/hipcc": "hipcc", "rocm/bin/hipcc": "hipcc", "bin/hip-clang++": "clang"},
+    "rocm": {"bin/hipcc": "hipcc", "rocm/bin/hipcc": "hipcc", "rocm/llvm/bin/clang++": "clang"},
 }
 _LINKED = {
     "cpu": "",
-    "cuda": "nvvm extras targets version.json bin/crt bin/ptxas bin/nvlink bin/fatbinary bin/bin2c bin/cuobjdump",
-    "rocm": "lib llvm share libexec hip amdgcn .info bin/hipconfig bin/hipify-perl bin/rocm_agent_enumerator",
+    "cuda": "nvvm extras targets version.json bin/crt bin/ptxas bin/nvlink bin/fatbinary bin/cuobjdump",
+    "rocm": "lib share libexec hip amdgcn .info bin/hipconfig bin/hipify-perl bin/rocm_agent_enumerator",
 }
+_LLVM = ("lib", "bin/llc", "bin/lld", "bin/llvm-ar", "bin/llvm-objcopy", "bin/clang-offload-bundler")
 _BINUTILS = (
     "ar",
     "as",
@@ -51,7 +52,7 @@ _LEVELS = {
     "v3": (
         "x86-64-v3",
         "haswell",
-        r"avx2?|fma|f16c|bmi2?|arch=(?:x86-64-v3|\w+well|\w+bridge|skylake|znver[123])",
+        r"avx2?|fma|f16c|bmi2?|arch=(?:x86-64-v3|\w+(?:well|bridge)|znver[123])",
     ),
     "v4": (
         "x86-64-v4",
@@ -88,6 +89,11 @@ def install(
         top = libraries.parent if "targets" in libraries.parts else Path(compilers.home)
         links = {f"{kind}/lib": str(libraries), **links, f"{kind}/lib64": str(libraries)}
         links[f"{kind}/include"] = str(top / "include")
+    if kind == "rocm":  # CMake and hipconfig look for LLVM's other parts beside the compiler.
+        links |= {f"rocm/llvm/{name}": f"{compilers.llvm}/{name}" for name in _LLVM}
+        links |= {
+            f"rocm/llvm/bin/{name}": "clang++" for name in {"clang", Path(compilers.clang).name} - {"clang++"}
+        }
     if prefix:
         links |= {f"bin/{name}": compilers.cc.removesuffix("gcc") + name for name in _BINUTILS}
     for name, target in links.items():
@@ -115,7 +121,7 @@ def install(
         "home": home,
         "ccache": f"{home}/tools/bin/ccache",
         "ccache_env": _ccache_environment(root, home),
-        "salt": store.digest(setup.toolchain.identity, setup.image, setup.source.header_names),
+        "salt": store.digest(setup.toolchain.identity, setup.source.header_names),
     }
     (folder / "records").mkdir()
     (folder / "shim.json").write_text(json.dumps(config))

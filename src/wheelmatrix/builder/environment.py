@@ -88,7 +88,7 @@ def _device_variables(job: Job, home: str) -> dict[str, str]:
         return {
             **dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), toolkit),
             "HIP_PLATFORM": "amd",  # or hipcc becomes nvcc wherever that is on PATH
-            "HIPCXX": f"{home}/bin/hip-clang++",
+            "HIPCXX": f"{toolkit}/llvm/bin/clang++",
             **dict.fromkeys(lists, ";".join(job.archs)),
             "HCC_AMDGPU_TARGET": ",".join(job.archs),
         }

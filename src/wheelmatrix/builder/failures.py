@@ -53,7 +53,7 @@ def explain(job: Job, result: process.Result, log: Path, start: int, records: Se
     kind, fix = first.kind, first.fix
     replays = [record.fails for record in records if record.fails]
     # A command that fails for every arch says nothing about archs, unless its message does.
-    telling = [fails for fails in replays if kind in _ABOUT_ARCHS or not all(fails.values())]
+    telling = [fails for fails in replays if not all(fails.values())] or replays[-1:] * (kind in _ABOUT_ARCHS)
     guilty = {arch for fails in telling for arch, failed in fails.items() if failed}
     if kind in (OUT_OF_MEMORY, "disk-full"):
         guilty = set()
@@ -87,7 +87,8 @@ def shared_by(cells: Sequence[Cell], failed: Collection[str], passed: Collection
     for traits in (*((trait,) for trait in ordered), *pairs):
         if not any(set(traits) <= set(_traits(cell)) for cell in good):
             subject = f"all {len(bad)} failures have" if len(bad) > 1 else "the one failure has"
-            return f"{subject} {' and '.join(traits)}; every cell without {'both' if traits[1:] else 'it'} passed"
+            others = f"every cell without {'both' if traits[1:] else 'it'} passed"
+            return f"{subject} {' and '.join(traits)}; {others}"
     return ""
 
 

@@ -43,8 +43,12 @@ def check(cell: Cell, project: Project) -> None:
     if project.needs_torch and not cell.torch:
         raise InputError(
             f"{cell.settings.package} builds against torch, and {cell.label} names no version of it",
-            f"add `torch: {torch.latest()}` or another version, since a wheel serves only the one it was built for",
+            "add `torch: VERSION`, since a wheel serves only the torch that it was built for",
         )
+
+
+def tool_specs(source: Snapshot) -> tuple[str, ...]:
+    return (*toolchains.TOOLS, *(["git"] if source.git_dirs else []))
 
 
 def toolchain_specs(cell: Cell, project: Project) -> list[str]:

@@ -11,14 +11,14 @@ def lock(plan: Plan, *, update: bool) -> Lock:
     """Write the lock file. What it pins already stays, unless ``update``. No toolchain is installed."""
     path = lockfile.path_for(plan.file)
     pins = Pins(lockfile.read(path) if path.exists() and not update else None, fresh=True)
-    projects = {}
+    sources = {}
     for job in plan.jobs:
         cell = job.first
-        if (package := cell.settings.package) not in projects:
-            projects[package] = inputs.source(cell, plan.file.parent, pins, ()).project
-        project = projects[package]
+        if (package := cell.settings.package) not in sources:
+            sources[package] = inputs.source(cell, plan.file.parent, pins, ())
+        project = sources[package].project
         inputs.check(cell, project)
-        for specs in (toolchains.TOOLS, pythons.specs(cell.python)):
+        for specs in (inputs.tool_specs(sources[package]), pythons.specs(cell.python)):
             pins.conda(specs, cell.platform)
         inputs.build_requirements(cell, project, pins)
         inputs.torch_requirements(cell, pins)

@@ -116,7 +116,7 @@ class Setups:
         named = (named - _OWN_VARIABLES) | {"SOURCE_DATE_EPOCH"}
         variables = {name: os.environ[name] for name in sorted(named) if name in os.environ}
         image = engine.base.identity if isinstance(engine, ContainerEngine) else ""
-        tools = self.pins.conda(toolchains.TOOLS, cell.platform)
+        tools = self.pins.conda(inputs.tool_specs(source), cell.platform)
         python = pythons.provide(cell.python, self.pins)
         requirements = inputs.build_requirements(cell, source.project, self.pins)
         torch = inputs.torch_requirements(cell, self.pins)

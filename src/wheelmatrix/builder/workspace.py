@@ -106,7 +106,9 @@ def _fill(work: Path, job: Job, setup: Setup, jobs: int) -> Recipe:
     for name, target in shared.items():
         (folder / name).symlink_to(target)
     (folder / "python-include").symlink_to(f"python/include/python{cell.python}")
-    (folder / "bin/patchelf").symlink_to("../tools/bin/patchelf")
+    for name in ("patchelf", "git"):
+        if (folder / "tools/bin" / name).exists():
+            (folder / "bin" / name).symlink_to(f"../tools/bin/{name}")
     _make_venv(
         folder, home, cell.python, setup.python, [name for name in ("site", "torch") if name in shared]
     )

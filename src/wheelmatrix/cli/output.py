@@ -43,7 +43,9 @@ def json(value: object) -> None:
     """Print a struct or a dict as JSON, with ``schema`` first."""
     import json
 
-    print(json.dumps({"schema": JSON_SCHEMA, **msgspec.to_builtins(value, enc_hook=str)}, indent=2))
+    print(
+        msgspec.json.format(json.dumps({"schema": JSON_SCHEMA, **msgspec.to_builtins(value, enc_hook=str)}))
+    )
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -55,7 +55,7 @@ class ContainerEngine:
             return process.interact([self.name, "run", *flags, image, "sh", "-c", script], env=env)
 
     def give_back(self, *folders: Path) -> None:
-        """Make what a container's root wrote the user's own. This also runs when the build was interrupted."""
+        """Make what a container's root wrote the user's own, also after an interrupt."""
         if self.containers.root_is_me:
             return
         argv = ["chown", "-hR", "--from=0", f"{os.getuid()}:{os.getgid()}", *map(str, folders)]

@@ -35,7 +35,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     """How to make one repaired wheel. Commands are shell text, with cibuildwheel's placeholders."""
 
     work: Path
-    """Holds ``project``, ``tmp`` and ``HOME``, which a container has at its root. The wheel goes to ``out``."""
+    """Holds ``project``, ``tmp`` and ``HOME``, as a container's root does. The wheel goes to ``out``."""
     package: str
     identifier: str
     """cibuildwheel's name for the Python and the platform."""

@@ -56,7 +56,9 @@ class _Variant(NamedTuple):
 
 
 def write_beside(manifest: Manifest, folder: Path) -> None:
-    """Write the page of a wheelhouse."""
+    """Write the page of a wheelhouse, unless somebody else's page is there."""
+    if (folder / NAME).exists() and b'content="wheelmatrix"' not in (folder / NAME).read_bytes():
+        return
     links = {tags.name_of(wheel.file): quote(wheel.file) for wheel in manifest.wheels}
     sections = [
         Section(project, version, own, {wheel.file: links[tags.name_of(wheel.file)] for wheel in own.wheels})
@@ -160,7 +162,10 @@ def _offers(section: Section) -> dict[str, object]:
         (w for w in section.manifest.wheels if w.label not in section.yanks), key=choose.preference
     )
     results: dict[tuple[tuple[str, str, str], ...], int] = {}
-    pythons = tags.pythons(wheels)
+    alike = {_python_terms(wheel): wheel for wheel in wheels}
+    pythons = {
+        terms: [p for p in tags.pythons(alike.values()) if tags.fits(w, p)] for terms, w in alike.items()
+    }
     offers = []
     for wheel in wheels:
         runs_on = tuple(
@@ -181,7 +186,7 @@ def _offers(section: Section) -> dict[str, object]:
                 "toolkit": _toolkit(wheel),
                 "gpu": choose.is_for_gpu(wheel),
                 "broken": bool(records.failures(wheel, "")),
-                "pythons": [python for python in pythons if tags.fits(wheel, python)],
+                "pythons": pythons[_python_terms(wheel)],
                 "platform": name.platform,
                 "glibc": name.glibc,
                 "level": wheel.cpu_level,
@@ -199,6 +204,11 @@ def _offers(section: Section) -> dict[str, object]:
             }
         )
     return {"project": section.project, "root": section.root, "wheels": offers, "results": list(results)}
+
+
+def _python_terms(wheel: WheelRecord) -> tuple[object, str]:
+    """What decides which Pythons take a wheel. Asking is slow, and the variants share the answer."""
+    return tags.name_of(wheel.file).tags, wheel.requires_python
 
 
 def _pin(section: Section, wheel: WheelRecord) -> str:

@@ -43,7 +43,7 @@ def cached(pin: str) -> Path | None:
 
 
 def download(url: str, sha256: str, ca_bundle: Path | None) -> str:
-    """Put an sdist into the cache, and name it as ``file#sha256``. ``sha256`` is empty if the index has none."""
+    """Put an sdist into the cache, and name it as ``file#sha256``. The given hash may be empty."""
     path = Path(urllib.parse.unquote(urllib.parse.urlsplit(url).path))
     if not (sha256 and cached(f"{path.name}#{sha256}")):
         content = path.read_bytes() if url.startswith("file:") else _get(url, ca_bundle)

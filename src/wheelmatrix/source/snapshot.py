@@ -32,7 +32,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def header_names(self) -> str:
-        """A digest of which headers exist. A new one can hide another, which no list of included files shows."""
+        """A digest of which headers exist: a new one can hide another, and no dependency list shows it."""
         return store.digest([name for name in self.files if name.endswith(_HEADERS)])
 
 

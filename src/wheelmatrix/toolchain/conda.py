@@ -55,7 +55,7 @@ def solve(specs: Sequence[str], platform: str = "", *, fresh: bool = False) -> t
 def install(
     name: str, packages: Sequence[Package], adapt: Callable[[Path], object] | None = None, salt: object = None
 ) -> Path:
-    """The cached prefix that holds exactly these packages, as changed by ``adapt``, which depends on ``salt``."""
+    """The cached prefix of exactly these packages. ``salt`` is what else ``adapt`` depends on."""
 
     def fill(prefix: Path) -> None:
         install_at(prefix, packages)

@@ -43,7 +43,11 @@ say device "$program"; say home "$home"; say version "$about"
 if [ $name = nvcc ]; then
     say help "$("$program" --help | grep -oE "'sm_[0-9]+[af]?'|--frandom-seed")"
 else
-    say command "$(HIPCC_VERBOSE=1 "$program" --offload-arch=gfx900 -x hip -c /dev/null -### 2>/dev/null)"
+    command=$(HIPCC_VERBOSE=1 "$program" --offload-arch=gfx900 -x hip -c /dev/null -### 2>/dev/null)
+    command=$(echo "$command" | tr -d '"'); say command "$command"
+    for word in $command; do
+        case $word in /*clang*) say clang "$word"; say llvm "$(readlink -f "$word")"; break;; esac
+    done
 fi
 for folder in "$home"/targets/*/lib "$home/lib64" "$home"/lib/*-linux-gnu "$home/lib"; do
     for file in "$folder"/libcudart.so* "$folder"/libamdhip64.so*; do
@@ -52,7 +56,7 @@ for folder in "$home"/targets/*/lib "$home/lib64" "$home"/lib/*-linux-gnu "$home
     done
 done
 """
-_KEYS = "cc|cxx|gcc|about|other|device|home|version|help|command|lib|files"
+_KEYS = "cc|cxx|gcc|about|other|device|home|version|help|command|clang|llvm|lib|files"
 
 
 class Compilers(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,6 +69,8 @@ class Compilers(msgspec.Struct, frozen=True, kw_only=True):
     """nvcc or hipcc."""
     clang: str = ""
     """The compiler behind hipcc."""
+    llvm: str = ""
+    """The folder that holds that compiler's ``bin`` and ``lib``."""
     clang_flags: tuple[str, ...] = ()
     """What hipcc tells it about where ROCm lies."""
     home: str = ""
@@ -95,13 +101,14 @@ def probe(
         )
     if not found["cxx"] or not found["cc"]:
         raise UnavailableError(f"needs gcc and g++, and {where} lacks them", "install them there")
-    command = found.get("command", "").replace('"', "").split()
+    command = found.get("command", "").split()
     return Compilers(
         cc=found["cc"],
         cxx=found["cxx"],
         gcc=int(re.match(r"\d*", found["gcc"])[0] or 0),  # type: ignore[index]
         device=found.get("device", ""),
-        clang=next((word for word in command if "clang" in word), ""),
+        clang=found.get("clang", ""),
+        llvm=found.get("llvm", "").rpartition("/bin/")[0],
         clang_flags=tuple(word for word in command if re.match("--(rocm-path|hip-[a-z-]+)=", word)),
         home=found.get("home", ""),
         library_dir=found.get("lib", ""),

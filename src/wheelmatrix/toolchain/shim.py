@@ -52,7 +52,7 @@ _FORWARDING = {"-Xcompiler", "--compiler-options", "-Xptxas", "-Xlinker", "-Xfat
 _TAKES_VALUE = _FORWARDING | {"-o", "-MF", "-MT", "-MQ", "-I", "-L", "-D", "-isystem", "-include"}
 _HIP_ARCH_FLAGS = ("--offload-arch", "--amdgpu-target", "--cuda-gpu-arch")
 _ANY_GPU = ("native", "all", "all-major")
-_PROBES = ("CompilerId", "CMakeScratch", "CMakeTmp", "meson-private")
+_PROBES = ("CompilerId", "CMakeScratch", "CMakeTmp", "meson-private", "__cmake_")
 _COMPILER_VARIABLES = ("HIP", "CCC_", "PTXAS_", "CUDAFE_", "NVVM_", "INCLUDES", "SYSTEM_INCLUDES")
 
 
@@ -67,7 +67,7 @@ class Command:
         inputs = [arg for arg, is_value in _scan(self.args) if not is_value and not arg.startswith("-")]
         self.sources = [arg for arg in inputs if arg.endswith(_SOURCES)]
         self.is_query = not inputs
-        self.is_probe = any(mark in path for mark in _PROBES for path in (os.getcwd(), *self.sources))
+        self.is_probe = any(mark in path for mark in _PROBES for path in (os.getcwd(), *inputs))
         self.is_device = not self.is_query and (
             role in ("nvcc", "hipcc")
             or any(arg in ("hip", "-xhip", "--hip-link") or arg.endswith(".hip") for arg in self.args)

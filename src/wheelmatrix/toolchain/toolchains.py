@@ -68,7 +68,7 @@ def conda_specs(cell: Cell, more_libraries: Sequence[str] = ()) -> list[str]:
     elif toolkit.kind == "rocm":
         specs += [f"hipcc={toolkit.version}", f"hip-devel={toolkit.version}", *libraries]
     if not any(spec.startswith("gxx") for spec in specs):
-        specs.append(f"gxx_{subdir}={newest_gcc}")
+        specs.append(f"gxx_{subdir}<{newest_gcc + 1}")
     return specs
 
 
