@@ -1,0 +1,95 @@
+"""The project's tasks. ``nox -l`` lists them, and ``scripts/nox`` installs nox if it is missing."""
+
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.5.1"
+nox.options.sessions = ["lint", "typecheck", "tests"]
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+
+PYPROJECT = nox.project.load_toml("pyproject.toml")
+BENCHMARKS = sorted(path.stem for path in Path("benchmarks").glob("*.py") if path.stem != "gpu_agreement")
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("-e", ".", *nox.project.dependency_groups(PYPROJECT, *groups))
+
+
+def wheelmatrix(session: nox.Session, *args: str) -> None:
+    install(session)
+    session.run("wheelmatrix", *args)
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Build matrix.yaml into wheelhouse/. Arguments after -- go to `wheelmatrix build`."""
+    wheelmatrix(session, "build", *(session.posargs or ["--skip-unavailable"]))
+
+
+@nox.session
+def publish(session: nox.Session) -> None:
+    """Publish wheelhouse/: nox -s publish -- --to DEST."""
+    wheelmatrix(session, "publish", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the unit and integration tests. Those that lack a tool skip, and fail in CI."""
+    install(session, "test")
+    session.run("pytest", *(session.posargs or ["-n", "auto", "--maxprocesses=4", "--dist=worksteal"]))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style and the layers of imports."""
+    install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("lint-imports")
+
+
+@nox.session
+def typecheck(session: nox.Session) -> None:
+    """Check the types of the source."""
+    install(session, "typecheck")
+    session.run("mypy")
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Write the generated pages and schemas anew."""
+    install(session)
+    for script in sorted(Path("scripts").glob("generate_*.py")):
+        session.run("python", script)
+
+
+@nox.session
+def downstream(session: nox.Session) -> None:
+    """Build published projects from their sdists, unmodified."""
+    install(session, "test")
+    session.run("pytest", "tests/slow/test_downstream.py", *session.posargs)
+
+
+@nox.session
+def slow(session: nox.Session) -> None:
+    """Test against Slurm, every nvcc, and Debian's CUDA and newest ROCm."""
+    install(session, "test")
+    session.run("pytest", "tests/slow", "--ignore=tests/slow/test_downstream.py", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Run the benchmarks, or those named after --."""
+    install(session, "test")
+    for name in session.posargs or BENCHMARKS:
+        session.run("python", f"benchmarks/{name}.py")
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """Fuzz the binary readers with atheris. Arguments after -- go to libFuzzer."""
+    install(session, "test")
+    session.install("atheris")
+    session.run("python", "fuzz/readers.py", *(session.posargs or ["-max_total_time=300"]))
