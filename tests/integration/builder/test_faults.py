@@ -1,0 +1,218 @@
+"""Signals, dead containers, damage and contention. Nothing is half written, and the same command finishes."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import time
+import uuid
+import zipfile
+from pathlib import Path
+
+import pytest
+from support.engines import need_engine
+from support.projects import CPU, HOST, Project, empty_cache
+from support.tools import command, lacking, need
+
+from wheelmatrix import store
+from wheelmatrix.manifest import files
+
+SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
+
+
+def wait_for(condition, process=None):
+    deadline = time.monotonic() + 300
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        assert process is None or process.poll() is None, "the build ended first"
+        time.sleep(0.005)
+    return found
+
+
+def running(word):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            found += [path] * (path.read_bytes() == f"sleep\0{word}\0".encode())
+    return found
+
+
+@contextlib.contextmanager
+def started(project, env=None):
+    argv, env = command(*project.arguments()), {**os.environ, **(env or {})}
+    with subprocess.Popen(
+        argv, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as build:
+        try:
+            yield build
+        finally:
+            build.kill()
+
+
+def stop(build, number):
+    build.send_signal(number)
+    errors = build.communicate(timeout=60)[1]
+    assert build.returncode in ((-number,) if number == signal.SIGKILL else (130,)), errors
+    assert "Traceback" not in errors
+
+
+def assert_whole(project):
+    for wheel in project.wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            assert archive.testzip() is None
+    if (project.output / "manifest.json").exists():
+        for record in files.read(project.output).wheels:
+            assert store.file_digest(project.output / record.file) == record.sha256
+
+
+def hanging(tmp_path, engine):
+    """A project whose second Python hangs for as long as a flag file exists."""
+    nap = f"900.{uuid.uuid4().int % 10**9}"
+    project = Project(tmp_path, {"a.cpp": HOST})
+    (tmp_path / "flags").mkdir()
+    (flag := tmp_path / "flags/hang").touch()
+    hook = f"if [ -e '{flag}' ] && python -V | grep -q 3.12; then sleep {nap} & sleep {nap}; fi"
+    # Only the folders that the matrix names are mounted into a container.
+    settings = {"before_build": hook, "repair": {"library-path": [str(flag.parent)]}}
+    return project.matrix(CPU, python=["3.11", "3.12"], engine=engine, **settings), nap, flag
+
+
+def containers_of(pid):
+    argv = ["docker", "ps", "--all", "--filter=label=wheelmatrix.owner", "--format={{.ID}} {{.Labels}}"]
+    return [
+        line.split()[0]
+        for line in subprocess.check_output(argv, text=True).splitlines()
+        if f".{pid}." in line
+    ]
+
+
+@pytest.mark.parametrize(
+    ("engine", "number"), [*(("local", n) for n in SIGNALS), *(("docker", n) for n in SIGNALS[1:])]
+)
+def test_a_signal_during_a_compile(tmp_path, engine, number):
+    if engine != "local":
+        need_engine(engine)
+    project, nap, flag = hanging(tmp_path, engine)
+    with started(project) as build:
+        wait_for(lambda: running(nap) and project.wheels, build)
+        stop(build, number)
+    assert_whole(project)
+    assert len(project.wheels) == 1
+    if number != signal.SIGKILL:
+        assert not running(nap)
+        assert engine == "local" or not containers_of(build.pid)
+
+    flag.unlink()
+    project.build()
+    assert len(project.wheels) == 2
+    assert not running(nap)
+    assert engine == "local" or not containers_of(build.pid)
+
+
+def test_signals_during_a_toolchain_install(tmp_path):
+    project, env = Project(tmp_path, {"a.cpp": HOST}).matrix(CPU), empty_cache(tmp_path / "cache")
+    for number in SIGNALS:
+        shutil.rmtree(tmp_path / "cache/toolchains", ignore_errors=True)
+        with started(project, env) as build:
+            wait_for(lambda: any(tmp_path.glob("cache/toolchains/cpu-*/*")), build)
+            stop(build, number)
+    project.build(env=env)
+    assert project.answer() == 42
+
+    # A damaged toolchain, damaged objects and a damaged finished job are each made again.
+    (compiler,) = tmp_path.glob("cache/toolchains/cpu-*/bin/*-gnu-g++")
+    compiler.unlink()
+    for path in (*tmp_path.glob("cache/jobs/*/*.whl"), *tmp_path.glob("cache/objects/ccache/?/?/*")):
+        path.write_bytes(path.read_bytes()[:50])
+    shutil.rmtree(project.output)
+    project.build(env=env)
+    assert project.answer() == 42
+
+
+@pytest.mark.parametrize("sign", [".cpu*", ".*manifest.json*"], ids=["slice", "manifest"])
+def test_signals_while_the_wheelhouse_is_written(tmp_path, sign):
+    project = Project(tmp_path, {"a.cpp": HOST}).matrix(CPU)
+    project.build()
+    for number in SIGNALS:
+        shutil.rmtree(project.output)
+        with started(project) as build:
+            deadline = time.monotonic() + 300
+            while not any(project.output.glob(sign)) and not project.wheels and time.monotonic() < deadline:
+                pass
+            stop(build, number)
+        assert_whole(project)
+        project.build()
+        assert project.answer() == 42
+        assert not any(project.output.glob(f"*{store.PARTIAL}"))
+
+
+def test_a_container_that_dies_fails_its_cell_alone(tmp_path):
+    need_engine("docker")
+    project, nap, flag = hanging(tmp_path, "docker")
+    with started(project) as build:
+        wait_for(lambda: running(nap) and project.wheels, build)
+        flag.unlink()
+        subprocess.run(["docker", "kill", *containers_of(build.pid)], check=True, capture_output=True)
+        build.communicate(timeout=120)
+    assert build.returncode == 1
+    assert [failure["cell"] for failure in project.manifest["failed"]] == ["cpu-cp312-x86_64"]
+    assert not containers_of(build.pid)
+    project.build()
+    assert len(project.wheels) == 2
+
+
+def test_a_hung_compiler_meets_the_timeout_and_its_finished_objects_survive(tmp_path):
+    os.mkfifo(pipe := tmp_path / "never.h")
+    project = Project(tmp_path, {"a.cpp": HOST, "z.cpp": f'#include "{pipe}"\n'})
+    project.matrix(CPU, timeout="15s").build(code=1)
+    assert project.manifest["failed"][0]["kind"] == "timeout"
+    pipe.unlink()
+    pipe.touch()
+    project.matrix(CPU).build()
+    assert "objects: 1 compiled, 2 from the cache" in project.log()
+
+
+def test_running_out_of_memory_is_retried_with_fewer_jobs(tmp_path):
+    killed = tmp_path / "compiler"
+    real = '"${CXX%/bin/*}"/toolchain/bin/*-gnu-gcc'
+    killed.write_text(f'#!/bin/sh\n[ "$MAX_JOBS" = 1 ] || kill -9 $$\nexec {real} "$@"\n')
+    killed.chmod(0o755)
+    project = Project(tmp_path, {"a.cpp": HOST})
+    done = project.matrix(CPU, jobs=4, env={"CC": str(killed)}).build()
+    assert [line[-1] for line in done.stderr.splitlines() if "compiling" in line] == ["4", "2", "1"]
+    assert project.answer() == 42
+
+
+def test_fail_fast_leaves_the_rest_pending(tmp_path):
+    project = Project(tmp_path, {"a.cpp": "wrong"}).matrix(CPU, python=["3.11", "3.12"])
+    project.build("--fail-fast", code=1)
+    assert (len(project.manifest["failed"]), len(project.manifest["pending"])) == (1, 1)
+
+
+@pytest.mark.parametrize("shared", [True, False], ids=["one wheelhouse", "one cache"])
+def test_two_builds_at_once_compile_once(tmp_path, shared):
+    project = Project(tmp_path, {"a.cpp": HOST}).matrix(CPU)
+    with started(project) as first:
+        project.output = project.output if shared else tmp_path / "second"
+        project.build()
+        first.communicate(timeout=300)
+    assert first.returncode == 0
+    assert project.answer() == 42
+    assert sum("objects: " in log.read_text() for log in tmp_path.glob("*/logs/*")) == 1
+
+
+def test_a_full_disk(tmp_path):
+    project = Project(tmp_path, {"a.cpp": HOST}).matrix(CPU)
+    project.output.mkdir()
+    mount = [need("mount"), "-t", "tmpfs", "-o", "size=16k", "tmpfs", project.output]
+    if subprocess.run(mount, capture_output=True).returncode:
+        lacking("mounting a small disk needs root")
+    try:
+        assert "No space left" in project.build(code=3).stderr
+        assert_whole(project)
+        subprocess.run(["mount", "-o", "remount,size=16m", project.output], check=True)
+        project.build()
+        assert project.answer() == 42
+    finally:
+        subprocess.run(["umount", project.output], check=True)

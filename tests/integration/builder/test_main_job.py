@@ -1,0 +1,184 @@
+"""From a matrix to verified wheels, with real compilers on each engine."""
+
+import json
+import re
+import subprocess
+
+import pytest
+from support.engines import debian_image, need_engine, need_rocm
+from support.projects import (
+    CPU,
+    CUDA,
+    HOST,
+    KERNEL,
+    ROCM,
+    Project,
+    extension,
+    statuses,
+    unpacked,
+    vendor_archs,
+)
+from support.tools import ROOT, need, wheelmatrix, wheelmatrix_json
+from uv import find_uv_bin
+
+import wheelmatrix as api
+
+MODERN_CXX = """
+#include <filesystem>
+#include <sstream>
+#include <stdexcept>
+#include <thread>
+extern "C" int answer() {
+  int value = 0;
+  std::thread([&] { std::stringstream text("40"); text >> value; }).join();
+  try { throw std::runtime_error("2"); } catch (const std::exception &error) { value += std::stoi(error.what()); }
+  return std::filesystem::exists("/") ? value : 0;
+}
+"""
+
+
+def test_the_example_gives_cuda_rocm_and_cpu_wheels(tmp_path):
+    need_rocm()
+    only = [f"--only={label}-cp312-*" for label in ("cu130.*", "rocm*", "cpu")]
+    manifest = wheelmatrix_json(
+        "build", "-f", ROOT / "matrix.yaml", "-o", tmp_path / "out", "--engine=local", *only
+    )
+
+    found = {
+        record["label"]: vendor_archs(tmp_path / "out" / record["file"]) for record in manifest["wheels"]
+    }
+    assert found == {
+        "cu130.ampere": {"sm_80", "sm_86"},
+        "cu130.hopper": {"sm_90", "compute_90"},
+        "rocm5.2.cdna": {"gfx908", "gfx90a"},
+        "cpu": set(),
+    }
+    assert manifest == json.loads((tmp_path / "out/manifest.json").read_text())
+    assert len(manifest["pending"]) == 8
+    for record in manifest["wheels"]:
+        assert set(record["archs"]) == set(record["requested"]) == found[record["label"]]
+        assert statuses(record)["static"] == statuses(record)["import"] == "passed"
+        assert statuses(record)["cpu"] == "not-run"
+        metadata = (
+            unpacked(tmp_path / "out" / record["file"]) / f"saxpy-1.0+{record['label']}.dist-info/METADATA"
+        )
+        assert f"Version: 1.0+{record['label']}\n" in metadata.read_text()
+
+
+@pytest.mark.parametrize("engine", ["local", "docker", "podman"])
+def test_modern_cxx_is_truly_manylinux_2_28(tmp_path, engine):
+    if engine != "local":
+        need_engine(engine)
+    project = Project(tmp_path, {"a.cpp": MODERN_CXX})
+    check = {"LDFLAGS": "-Wl,-rpath,/opt/absolute -Wl,-rpath,$ORIGIN/kept"}
+    hook = "true" if engine == "local" else "test ! -e /host"
+    project.matrix(CPU, engine=engine, env=check, before_build=hook).build()
+
+    (wheel,) = project.wheels
+    assert wheel.name.endswith("manylinux_2_28_x86_64.whl")
+    dynamic = subprocess.check_output([need("readelf"), "-dV", extension(wheel)], text=True)
+    assert max(int(n) for n in re.findall(r"GLIBCXX_3\.4\.(\d+)", dynamic)) <= 24
+    assert max(int(n) for n in re.findall(r"GLIBC_2\.(\d+)", dynamic)) <= 28
+    assert re.findall(r"r(?:un)?path: \[(.*)\]", dynamic) == ["$ORIGIN/kept"]
+    assert project.answer() == 42
+    (record,) = project.manifest["wheels"]
+    assert statuses(record)["import"] == "passed"
+    assert record["provenance"]["engine"] == engine
+
+
+def test_cuda_builds_in_a_container_and_shares_objects_with_the_local_engine(tmp_path):
+    need_engine("docker")
+    project = Project(tmp_path, {"k.cu": KERNEL}).matrix({**CUDA, "archs": ["sm_80", "sm_90"]})
+    project.build("--engine=docker")
+    assert vendor_archs(project.wheels[0]) == {"sm_80", "sm_90"}
+    assert project.manifest["wheels"][0]["provenance"]["image"]
+
+    project.build("--engine=local")
+    assert "objects: 0 compiled, 2 from the cache" in project.log()
+
+
+def test_rocm_builds_in_an_image_that_has_no_python(tmp_path):
+    image = debian_image("trixie", "rocm:5.7", "hipcc libamdhip64-dev")
+    project = Project(tmp_path, {"k.cu": KERNEL})
+    sets = {"vega": ["gfx906"], "rdna": ["gfx1030", "gfx1100"]}
+    project.matrix(
+        {"rocm": "5.7", "arch-sets": list(sets), "image": image}, arch_sets=sets, engine="auto"
+    ).build()
+
+    assert [vendor_archs(wheel) for wheel in project.wheels] == [{"gfx1030", "gfx1100"}, {"gfx906"}]
+    assert {statuses(record)["import"] for record in project.manifest["wheels"]} == {"passed"}
+
+
+def test_unavailable_cells_stop_the_build_before_it_compiles_unless_skipped(tmp_path):
+    project = Project(tmp_path, {"a.cpp": HOST})
+    project.matrix(CPU, {**ROCM, "rocm": "5.3"}, {**CPU, "platform": "aarch64"})
+    refused = project.build(code=3)
+    assert "needs hipcc of ROCm 5.3" in refused.stderr
+    assert "needs an aarch64 machine" in refused.stderr
+    assert not project.output.exists()
+
+    project.build("--skip-unavailable")
+    assert len(project.wheels) == 1
+    assert len(project.manifest["skipped"]) == 2
+
+
+def test_a_named_image_never_falls_back(tmp_path):
+    need_engine("docker")
+    project = Project(tmp_path, {"a.cpp": HOST}).matrix(CPU, engine="auto", image="wheelmatrix-test/absent:1")
+    assert "needs the image wheelmatrix-test/absent:1" in project.build("--offline", code=3).stderr
+
+
+@pytest.mark.parametrize(
+    ("mode", "flags", "expected"),
+    [
+        ("auto", ["-arch=native"], {"sm_80", "sm_90"}),
+        ("auto", [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (70, 80, 90)], {"sm_80", "sm_90"}),
+        ("replace", ["-gencode", "arch=compute_70,code=sm_70"], {"sm_80", "sm_90"}),
+        (
+            "keep",
+            [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (70, 80, 90)],
+            {"sm_70", "sm_80", "sm_90"},
+        ),
+    ],
+)
+def test_arch_flags(tmp_path, mode, flags, expected):
+    project = Project(tmp_path, {"k.cu": KERNEL}, flags=flags)
+    project.matrix({**CUDA, "archs": ["sm_80", "sm_90"]}, arch_flags=mode).build()
+    assert vendor_archs(project.wheels[0]) == expected
+
+
+def test_a_wheel_that_lacks_an_arch_stays_out(tmp_path):
+    project = Project(tmp_path, {"k.cu": KERNEL}, flags=["-gencode=arch=compute_80,code=sm_80"])
+    done = project.matrix({**CUDA, "archs": ["sm_80", "sm_90"]}).build(code=1)
+    assert not project.wheels
+    assert "sm_90" in project.manifest["failed"][0]["cause"]
+    assert "--only cu128-cp" in done.stderr
+
+
+def test_a_gpu_cell_that_compiles_no_gpu_code_names_the_switch(tmp_path):
+    project = Project(tmp_path, {"a.cpp": HOST})
+    project.write({"setup.py": (project.folder / "setup.py").read_text() + 'os.getenv("TINY_FORCE_CUDA")\n'})
+    project.matrix(CUDA).build(code=1)
+    (failure,) = project.manifest["failed"]
+    assert failure["kind"] == "no-gpu-at-build"
+    assert "TINY_FORCE_CUDA" in failure["fix"]
+
+
+def test_the_public_functions(tmp_path):
+    project = Project(tmp_path, {"k.cu": KERNEL}).matrix(CUDA)
+    assert [cell.label for cell in api.plan(project.folder / "matrix.yaml").cells] == ["cu128"]
+    (record,) = api.build(project.folder / "matrix.yaml", project.output).wheels
+    wheel = project.output / record.file
+    assert api.inspect(wheel).libraries[0].sass == ("sm_80",)
+    assert [api.check(wheel, gpu=gpu).verdict for gpu in ("A100", "H100")] == ["native", "no"]
+
+
+def test_installed_from_its_wheel_it_has_its_recipes_and_tables(tmp_path):
+    subprocess.run([find_uv_bin(), "build", "--wheel", "--quiet", "-o", tmp_path / "dist", ROOT], check=True)
+    site = unpacked(*tmp_path.glob("dist/*.whl"))
+    assert {path.name for path in (ROOT / "docker").iterdir()} == {
+        path.name for path in (site / "wheelmatrix/engine/recipes").iterdir()
+    }
+    project = Project(tmp_path, {"a.cpp": HOST}).matrix(CPU, engine="auto")
+    wheelmatrix(*project.arguments(), env={"PYTHONPATH": str(site)}, cwd=tmp_path)
+    assert project.answer() == 42

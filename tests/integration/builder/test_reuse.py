@@ -1,0 +1,178 @@
+"""Compiling once, and never handing out what is stale."""
+
+import socket
+import subprocess
+import time
+
+import pytest
+from support.engines import need_rocm
+from support.projects import (
+    CPU,
+    CUDA,
+    HOST,
+    KERNEL,
+    ROCM,
+    Project,
+    empty_cache,
+    extension,
+    statuses,
+    vendor_archs,
+)
+from support.tools import need, wheelmatrix, wheelmatrix_json
+
+SETS = {"old": ["sm_75", "sm_90"], "new": ["sm_120"], "all": ["sm_75", "sm_90", "sm_120"]}
+# Each pass of the compiler has a header and a number that no other pass sees.
+PASSES = """
+#ifdef __HIP__
+#include <hip/hip_runtime.h>
+#endif
+#if __CUDA_ARCH__ >= 900 || defined(__gfx90a__)
+#include "newest.h"
+#define INLINE_NEWEST 0x51510001
+#else
+#define NEWEST 0
+#define INLINE_NEWEST 0
+#endif
+#if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
+#include "host.h"
+extern "C" int answer() { return HOST + 1 + FLAG; }
+#endif
+__device__ int marks[] = {NEWEST, INLINE_NEWEST};
+__global__ void kernel(int *out) { *out = marks[*out]; }
+"""
+
+
+def test_one_compile_serves_every_arch_set_and_python(tmp_path):
+    project = Project(tmp_path, {"k.cu": KERNEL})
+    project.matrix({"cuda": "12.8", "arch-sets": list(SETS)}, arch_sets=SETS, python=["3.11", "3.12"]).build()
+    for record in project.manifest["wheels"]:
+        assert vendor_archs(project.output / record["file"]) == set(SETS[record["arch_set"]])
+    assert len(project.wheels) == 6
+    assert "objects: 2 compiled, 0 from the cache" in project.log("*cp311*")
+    assert "objects: 1 compiled, 1 from the cache" in project.log("*cp312*")
+
+    before = {wheel: wheel.stat().st_mtime_ns for wheel in project.wheels}
+    assert "compiling" not in project.build().stderr
+
+    project.matrix(
+        {"cuda": "12.8", "arch-sets": list(SETS)}, arch_sets=SETS, python=["3.11", "3.12", "3.14t"]
+    )
+    compiled = [line for line in project.build().stderr.splitlines() if "compiling" in line]
+    assert len(compiled) == 1
+    assert "cp314t" in compiled[0]
+    assert before.items() <= {wheel: wheel.stat().st_mtime_ns for wheel in project.wheels}.items()
+    assert {statuses(record)["import"] for record in project.manifest["wheels"]} == {"passed"}
+
+
+@pytest.mark.parametrize(
+    "build",
+    [{**CUDA, "archs": ["sm_80", "sm_90"]}, {**ROCM, "archs": ["gfx906", "gfx90a"]}],
+    ids=["cuda", "hip"],
+)
+def test_no_edit_gives_a_stale_object(tmp_path, build):
+    if "rocm" in build:
+        need_rocm()
+    headers = {"include/host.h": "#define HOST 10\n", "include/newest.h": "#define NEWEST 0x61610001\n"}
+    project = Project(tmp_path, {"k.cu": PASSES, **headers})
+
+    def rebuilt(flag=100):
+        variable = "NVCC_APPEND_FLAGS" if "cuda" in build else "HIPCC_COMPILE_FLAGS_APPEND"
+        project.matrix(build, env={variable: f"-DFLAG={flag}"}).build()
+        return project.answer(), extension(project.wheels[0]).read_bytes()
+
+    assert rebuilt()[0] == 111
+    project.write({"include/host.h": "#define HOST 20\n"})
+    assert rebuilt()[0] == 121
+    project.write({"include/newest.h": "#define NEWEST 0x61610002\n"})
+    assert (0x61610002).to_bytes(4, "little") in rebuilt()[1]
+    project.write({"k.cu": PASSES.replace("0x51510001", "0x51510002")})
+    assert (0x51510002).to_bytes(4, "little") in rebuilt()[1]
+    project.write({"k.cu": PASSES.replace("HOST + 1", "HOST + 2")})
+    assert rebuilt()[0] == 122
+    assert rebuilt(flag=200)[0] == 222
+    project.write({"host.h": "#define HOST 30\n"})  # It hides the one in include/.
+    assert rebuilt(flag=200)[0] == 232
+
+
+def test_another_toolchain_compiles_again(tmp_path):
+    project = Project(tmp_path, {"k.cu": KERNEL.replace("42", "__CUDACC_VER_MAJOR__")})
+    for version in ("12.8", "13.0"):
+        project.matrix({**CUDA, "cuda": version}).build()
+        assert project.answer() == int(version[:2])
+
+
+def test_an_edit_outside_the_source_is_noticed(tmp_path):
+    header = tmp_path / "outside.h"
+    project = Project(tmp_path, {"a.cpp": f'#include "{header}"\n' + HOST.replace("42", "VALUE")}).matrix(CPU)
+    for value in (1, 2):
+        header.write_text(f"#define VALUE {value}\n")
+        project.build()
+        assert project.answer() == value
+
+
+def test_the_wheelhouse_holds_current_wheels_and_every_foreign_file(tmp_path):
+    project = Project(tmp_path, {"a.cpp": HOST}).matrix({**CPU, "cpu-level": ["v1", "v2"]})
+    project.output.mkdir()
+    foreign = [project.output / name for name in ("other-1.0-py3-none-any.whl", "index.html", "notes.txt")]
+    for path in foreign:
+        path.write_text("mine")
+    project.build()
+    assert len(project.wheels) == 3
+
+    project.matrix({**CPU, "cpu-level": ["v1"]}).build()
+    (ours,) = project.output.glob("tiny-*")
+    ours.write_bytes(ours.read_bytes()[:100])
+    assert "in the way" in project.build(code=1).stderr
+    ours.unlink()
+    project.build()
+
+    project.write({"a.cpp": "this does not compile"})
+    project.build(code=1)
+    assert project.wheels == [foreign[0]]
+    assert project.manifest["wheels"] == []
+    assert [path.read_text() for path in foreign] == ["mine"] * 3
+
+
+def test_an_abi3_wheel_is_built_once_and_imported_on_each_python(tmp_path):
+    project = Project(tmp_path, {"a.cpp": HOST}, abi3=True).matrix(CPU, python=["3.12", "3.11"])
+    assert project.build().stderr.count("compiling") == 1
+    (record,) = project.manifest["wheels"]
+    assert record["cells"] == ["cpu-cp311-x86_64", "cpu-cp312-x86_64"]
+    imports = {item["python"]: item["status"] for item in record["evidence"] if item["level"] == "import"}
+    assert imports == {"3.11": "passed", "3.12": "passed"}
+    assert "up to date: 2 cells" in project.build().stderr
+
+
+def test_builders_with_other_caches_agree_to_the_byte_and_share_objects_through_redis(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    remote = {"WHEELMATRIX_REMOTE_CACHE": f"redis://127.0.0.1:{port}"}
+    project = Project(tmp_path, {"k.cu": KERNEL}).matrix(CUDA)
+
+    def clean_build(name):
+        project.output = tmp_path / f"wheels of {name}"
+        project.build(env=empty_cache(tmp_path / name) | remote)
+        return project.wheels[0].read_bytes()
+
+    without_server = clean_build("the first café")
+    argv = [need("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(argv, cwd=tmp_path, stdout=subprocess.DEVNULL) as server:
+        try:
+            time.sleep(0.2)
+            assert clean_build("second") == without_server
+            assert "objects: 2 compiled" in project.log()
+            (tmp_path / "second").rename(tmp_path / "gone")
+            assert clean_build("third") == without_server
+            assert "objects: 0 compiled, 2 from the cache" in project.log()
+        finally:
+            server.terminate()
+
+    env = {"WHEELMATRIX_CACHE_DIR": str(tmp_path / "third")}
+
+    def sizes():
+        return {part["part"]: part["size"] for part in wheelmatrix_json("cache", env=env)["parts"]}
+
+    wheelmatrix("cache", "prune", "jobs", "objects", "toolchains", "--older-than=1", env=env)
+    assert min(sizes()[part] for part in ("toolchains", "objects", "jobs")) > 0
+    wheelmatrix("cache", "prune", "jobs", "toolchains", env=env)
+    assert (sizes()["jobs"], sizes()["toolchains"]) == (0, 0)

@@ -1,0 +1,21 @@
+"""Published projects, built from their sdists with no patch."""
+
+import pytest
+from support.engines import need_engine
+from support.projects import statuses, vendor_archs
+from support.tools import ROOT, wheelmatrix_json
+
+
+@pytest.mark.parametrize(
+    ("project", "engine"),
+    [("cuvec", "local"), ("cuvec", "docker"), ("torchsort", "local"), ("causal-conv1d", "local")],
+)
+def test_each_wheel_has_exactly_the_requested_archs(tmp_path, project, engine):
+    if engine != "local":
+        need_engine(engine)
+    out = tmp_path / "out"
+    manifest = wheelmatrix_json("build", "-f", ROOT / "examples" / project, "-o", out, "--engine", engine)
+    assert len(manifest["wheels"]) == len(manifest["cells"])
+    for record in manifest["wheels"]:
+        assert vendor_archs(out / record["file"]) == set(record["requested"])
+        assert statuses(record)["import"] == "passed"

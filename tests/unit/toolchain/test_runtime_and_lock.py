@@ -1,0 +1,79 @@
+import pytest
+
+from wheelmatrix.errors import InputError
+from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.toolchain import indexes, lockfile, runtime
+
+# The first released format. Every later release must open it.
+LOCK_1 = """{
+  "conda": {"x86_64: make": [{"file": "linux-64/make-4.4.1-hb9d3cd8_2.conda", "sha256": "ab"}]},
+  "images": {"mine:1": "sha256:cd"},
+  "requirements": {"cp312-x86_64: six": ["six==1.16.0 --hash=sha256:ef"]},
+  "schema": 1,
+  "sdists": {"a==1": "a-1.tar.gz#01"}
+}"""
+
+
+@pytest.mark.parametrize(
+    ("soname", "cuda", "requirement", "folder"),
+    [
+        ("libcudart.so.12", (12, 8), "nvidia-cuda-runtime-cu12>=12.8,<13", "nvidia/cuda_runtime/lib"),
+        ("libcudart.so.11.0", (11, 8), "nvidia-cuda-runtime-cu11>=11.8,<12", "nvidia/cuda_runtime/lib"),
+        ("libcublasLt.so.13", (13, 0), "nvidia-cublas==13.*", "nvidia/cu13/lib"),
+        ("libcufft.so.11", (12, 8), "nvidia-cufft-cu12>=11.3,<12", "nvidia/cufft/lib"),
+        ("libcudnn.so.9", (13, 0), "nvidia-cudnn-cu13==9.*", "nvidia/cudnn/lib"),
+    ],
+)
+def test_nvidia_wheels(soname, cuda, requirement, folder):
+    assert runtime.nvidia_wheel(soname, Toolkit("cuda", *cuda), ["libcufft.so.11.3.3.83"]) == (
+        requirement,
+        folder,
+    )
+
+
+@pytest.mark.parametrize("soname", ["libcuda.so.1", "libm.so.6", "libcudart-1a2b3c4d.so.12.8.90"])
+def test_other_libraries_need_no_wheel(soname):
+    assert runtime.nvidia_wheel(soname, Toolkit("cuda", 12, 8), []) is None
+
+
+@pytest.mark.parametrize(
+    ("member", "way"), [("a.so", ""), ("p/q/a.so", "../../"), ("p-1.data/platlib/p/a.so", "../")]
+)
+def test_relative_rpath(member, way):
+    assert runtime.relative_rpath(member, "nvidia/cu13/lib") == f"$ORIGIN/{way}nvidia/cu13/lib"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_first_lock_format_opens(tmp_path, encoding):
+    (path := tmp_path / "matrix.lock").write_text(LOCK_1, encoding, newline="\r\n")
+    pins = lockfile.Pins(lockfile.read(path), strict=True)
+    assert str(pins.conda(["make"], "x86_64")[0]) == "make=4.4.1=hb9d3cd8_2#ab"
+    assert pins.image("mine:1", pytest.fail) == "sha256:cd"
+    assert pins.sdist("a==1", pytest.fail) == "a-1.tar.gz#01"
+    assert pins.requirements("cp312-x86_64: six", pytest.fail) == ("six==1.16.0 --hash=sha256:ef",)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"), [('{"schema": 2}', "newer"), ("<<<<<<< HEAD", "damaged"), ("[]", "damaged")]
+)
+def test_a_bad_lock_is_explained(tmp_path, content, words):
+    (path := tmp_path / "matrix.lock").write_text(content)
+    with pytest.raises(InputError, match=words):
+        lockfile.read(path)
+
+
+def test_pips_settings_reach_uv_and_containers(tmp_path, monkeypatch):
+    (bundle := tmp_path / "ca.pem").touch()
+    (config := tmp_path / "pip.conf").write_text(
+        "[global]\nindex_url = https://me:pw@mirror.example/simple\n"
+    )
+    for name in ("UV_INDEX_URL", "PIP_INDEX_URL"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(config))
+    monkeypatch.setenv("SSL_CERT_FILE", str(bundle))
+    env = indexes.environment()
+    assert env["UV_INDEX_URL"] == env["PIP_INDEX_URL"] == "https://me:pw@mirror.example/simple"
+    assert env["PIP_CERT"] == str(bundle)
+    assert bundle in indexes.local_paths()
+    assert indexes.with_login("https://mirror.example/a.tar.gz") == "https://me:pw@mirror.example/a.tar.gz"
+    assert indexes.with_login("https://other.example/a.tar.gz") == "https://other.example/a.tar.gz"
