@@ -1,0 +1,108 @@
+"""Twelve wheels of a Thrust project: wheelmatrix against loops of cibuildwheel, and against one fat wheel.
+
+Every side runs on docker, in the same image, with the same compilers and cores. Compiler caches start
+cold. Toolchains, Pythons and build requirements are installed before the clock starts.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from wheelmatrix import store
+from wheelmatrix.builder import request, setup, slots, workspace
+from wheelmatrix.engine import images
+from wheelmatrix.gpu import spellings
+from wheelmatrix.matrix import planner
+from wheelmatrix.toolchain import conda, pythons
+
+PROJECT = Path(__file__).resolve().parent / "sorter"
+PLAN = planner.plan(PROJECT)
+
+
+def timed(*argv, **options):
+    start = time.perf_counter()
+    done = subprocess.run(argv, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+    return time.perf_counter() - start
+
+
+def prepare(folder):
+    """Install what both sides need. The peer gets its Pythons where a manylinux image has them."""
+    setups = setup.Setups(PLAN, request.Request(output=folder), request.Progress())
+    for job in PLAN.jobs:
+        ready, version = setups.get(job.first), job.first.python
+        with workspace.prepared(job, ready, 1):
+            images.ready(ready.engine.containers, ready.engine.base, version)
+        setups.engines.clean_room(ready.engine.containers, job.first)
+        home = folder / "python" / pythons.folder_name(version)
+        conda.install_at(home, conda.solve(pythons.specs(version)), runs_at=f"/opt/python/{home.name}")
+        packages = ["pip", "build", "setuptools", "auditwheel", "--compile-bytecode"]
+        timed(pythons.uv(), "pip", "install", "--python", home / "bin/python", *packages)
+    (folder / "python/cp39-cp39").symlink_to(home.name)
+    return ready
+
+
+def cibuildwheel(folder, ready, archs, versions, *, ccache=False):
+    prefix, tools, compilers = ready.toolchain.prefix, workspace.tools(ready), ready.toolchain.compilers
+    mounts = {prefix: prefix, tools: tools, folder / "python": "/opt/python", folder / "ccache": "/ccache"}
+    volumes = " ".join(f"--volume={outside}:{inside}" for outside, inside in mounts.items())
+    launcher = f"{tools}/bin/ccache " if ccache else ""
+    variables = {
+        "PATH": f"$PATH:{tools}/bin",
+        "CC": launcher + compilers.cc,
+        "CXX": compilers.cxx,
+        "LDSHARED": f"{compilers.cxx} -shared",
+        "LDCXXSHARED": f"{compilers.cxx} -shared",
+        "NVCC": f"{launcher}{compilers.device} -ccbin {compilers.cxx}",
+        "CUDA_HOME": Path(compilers.library_dir).parent,
+        "TORCH_CUDA_ARCH_LIST": spellings.spell(archs, "torch"),
+        "MAX_JOBS": slots.capacity(),
+        "CCACHE_DIR": "/ccache",
+    }
+    options = {
+        "CIBW_BUILD": " ".join(f"{pythons.tag(version)}-manylinux_x86_64" for version in versions),
+        "CIBW_CONTAINER_ENGINE": f"docker; disable_host_mount: true; create_args: --network=host {volumes}",
+        "CIBW_MANYLINUX_X86_64_IMAGE": ready.engine.base.name,
+        "CIBW_ENVIRONMENT": " ".join(f'{name}="{value}"' for name, value in variables.items()),
+        "CIBW_BUILD_FRONTEND": "build; args: --no-isolation",
+        "CIBW_REPAIR_WHEEL_COMMAND": "python -m auditwheel repair -w {dest_dir} {wheel}",
+    }
+    argv = [sys.executable, "-m", "cibuildwheel", "--output-dir", tempfile.mkdtemp(dir=folder)]
+    return timed(*argv, cwd=PROJECT, env={**os.environ, **options})
+
+
+def main():
+    downloads = store.cache_dir() / "downloads"
+    downloads.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=downloads.parent) as name:
+        folder = Path(name)
+        (folder / "cache").mkdir()
+        (folder / "cache/downloads").symlink_to(downloads)
+        os.environ["WHEELMATRIX_CACHE_DIR"] = str(folder / "cache")
+        ready = prepare(folder)
+        versions = [job.first.python for job in PLAN.jobs]
+        sets = [cell.archs for cell in PLAN.jobs[0].cells]
+
+        build = (sys.executable, "-m", "wheelmatrix", "build", "-f", PROJECT, "-o", folder / "wheelhouse")
+        ours = timed(*build)
+        assert len(list(folder.glob("wheelhouse/*.whl"))) == len(versions) * len(sets)
+        print(f"wheelmatrix, 12 wheels          {ours:6.1f} s", flush=True)
+        rerun = statistics.median(timed(*build) for _ in range(5))
+        print(f"unchanged rerun                 {rerun:6.2f} s   (target: under 2 s)", flush=True)
+        fat = cibuildwheel(folder, ready, PLAN.jobs[0].archs, versions[:1])
+        print(
+            f"cibuildwheel, one fat wheel     {fat:6.1f} s   ours takes {ours / fat:.2f}x (target: 1.6x)",
+            flush=True,
+        )
+        for title, ccache, target in (("loop with ccache", True, 2), ("plain loop", False, 4)):
+            peer = sum(cibuildwheel(folder, ready, archs, versions, ccache=ccache) for archs in sets)
+            verdict = f"ours is {peer / ours:.2f}x faster (target: {target}x)"
+            print(f"cibuildwheel, {title:17} {peer:6.1f} s   {verdict}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
