@@ -5,8 +5,8 @@ The names in ``__all__`` are the whole public Python interface. Every submodule 
 
 from wheelmatrix.api import build, check, inspect, plan
 from wheelmatrix.errors import FailedError, InputError, UnavailableError, WheelmatrixError
+from wheelmatrix.version import __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "FailedError",
     "InputError",

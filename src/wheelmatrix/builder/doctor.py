@@ -24,7 +24,7 @@ class Check(msgspec.Struct, frozen=True):
 
 
 def examine() -> list[Check]:
-    checks = {
+    checks: dict[str, Callable[[], str]] = {
         "machine": _machine,
         "disk": _disk,
         "GPUs": _gpus,

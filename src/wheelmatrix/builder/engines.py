@@ -19,7 +19,7 @@ class Engines:
 
     def __init__(self, chosen: str | None, pins: Pins, note: Callable[[str], object]) -> None:
         self._chosen, self._pins, self._once = chosen, pins, Once()
-        self._note = lambda message: self._once(message, lambda: note(message))
+        self._say = note
 
     def containers(self, cell: Cell) -> Containers | None:
         """The container engine for a cell, or nothing for the local one."""
@@ -66,6 +66,9 @@ class Engines:
     def clean_room(self, found: Containers, cell: Cell) -> str:
         glibc = toolchains.glibc(cell)
         return self._once((found.name, glibc), lambda: images.clean_room(found, self._pins, glibc))
+
+    def _note(self, message: str) -> None:
+        self._once(message, lambda: self._say(message))
 
     def _image(self, found: Containers, cell: Cell) -> images.Image:
         settings = cell.settings

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from wheelmatrix import __version__, store
+from wheelmatrix import store
 from wheelmatrix.builder import inputs
 from wheelmatrix.builder.engines import Engines
 from wheelmatrix.builder.once import Once
@@ -25,6 +25,7 @@ from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import lockfile, probe, pythons, sites, toolchains
 from wheelmatrix.toolchain.conda import Package
 from wheelmatrix.toolchain.toolchains import Toolchain
+from wheelmatrix.version import __version__
 
 VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 """A variable that a value in ``env:`` refers to."""
@@ -102,7 +103,7 @@ class Setups:
         known = setup.toolchain.compilers.archs
         if known and (unknown := [a for a in cell.archs if a.replace("compute_", "sm_") not in known]):
             raise InputError(
-                f"{setup.toolchain.compilers.about} does not take {', '.join(unknown)}, which {cell.id} asks for",
+                f"{cell.id} asks for {', '.join(unknown)}, which the nvcc of {cell.toolkit.title} refuses",
                 f"choose from {', '.join(known)}",
             )
         return setup

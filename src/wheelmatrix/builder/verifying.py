@@ -10,7 +10,7 @@ from wheelmatrix.builder.engines import Engines
 from wheelmatrix.builder.setup import Setup
 from wheelmatrix.engine.container import ContainerEngine
 from wheelmatrix.engine.protocol import Log
-from wheelmatrix.manifest.model import Evidence
+from wheelmatrix.manifest.model import Evidence, Level
 from wheelmatrix.matrix.cells import Cell
 from wheelmatrix.toolchain import runtime
 from wheelmatrix.verify import smoke
@@ -38,7 +38,7 @@ def imported(
         container=container,
         project=setup.base,
     )
-    later = ("cpu", "load", "gpu") if cell.archs else ("cpu",)
+    later: tuple[Level, ...] = ("cpu", "load", "gpu") if cell.archs else ("cpu",)
     waiting = (
         Evidence(level=level, status="not-run", reason="`wheelmatrix smoke` runs it") for level in later
     )

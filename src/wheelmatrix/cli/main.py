@@ -8,9 +8,9 @@ import signal
 import sys
 from collections.abc import Iterable, Sequence
 
-from wheelmatrix import __version__
 from wheelmatrix.cli import output
 from wheelmatrix.errors import EXIT_BUG, EXIT_INTERRUPTED, InputError, UnavailableError, WheelmatrixError
+from wheelmatrix.version import __version__
 
 # Each is a module here with configure(parser) and run(args), imported only when it is asked for.
 COMMANDS = {

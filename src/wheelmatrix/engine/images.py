@@ -35,8 +35,7 @@ def named(containers: Containers, name: str, pins: Pins) -> Image:
     found = name
     if digest not in _digests(containers, name, pull=False):
         found = f"{name.partition('@')[0]}@{digest}"
-        _digests(containers, found)
-    return Image(containers.client.api.inspect_image(found)["Id"], f"{name.partition('@')[0]}@{digest}")
+    return Image(_digests(containers, found)[-1], f"{name.partition('@')[0]}@{digest}")
 
 
 def digest_of(containers: Containers, name: str) -> str:
@@ -101,9 +100,13 @@ def clean_room(containers: Containers, pins: Pins | None = None, glibc: str = co
 def with_toolkit(containers: Containers, toolkit: Toolkit, base: Image) -> Image:
     """A manylinux image with the vendor's own packages for a toolkit."""
     arguments = {"BASE": base.name, "VERSION": toolkit.version}
-    bundle = indexes.ca_bundle()
-    name = _build(containers, toolkit.kind, arguments, fill=lambda tar: bundle and tar.add(bundle, "ca.pem"))
-    return Image(name, f"{name}@{containers.client.api.inspect_image(name)['Id']}")
+
+    def fill(context: tarfile.TarFile) -> None:
+        if bundle := indexes.ca_bundle():
+            context.add(bundle, "ca.pem")
+
+    name = _build(containers, toolkit.kind, arguments, fill=fill)
+    return Image(name, f"{name}@{_digests(containers, name)[-1]}")
 
 
 def ready(containers: Containers, base: Image, python: str) -> str:
@@ -164,11 +167,11 @@ def _build(
 
 
 def _digests(containers: Containers, name: str, *, pull: bool = True) -> list[str]:
-    """The hashes that an image goes by, the registry's first."""
+    """The hashes that an image goes by, the registry's first and its own id last."""
     import docker
 
     with _explained(f"look for the image {name}"), contextlib.suppress(docker.errors.NotFound):
-        image = containers.client.api.inspect_image(name)
+        image = containers.client.images.get(name).attrs
         return [*(digest.partition("@")[2] for digest in image.get("RepoDigests") or ()), image["Id"]]
     if not pull:
         return []

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 from urllib.parse import urlsplit, urlunsplit
 
-from wheelmatrix import __version__, text
+from wheelmatrix import text
 from wheelmatrix.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.publish import retry
+from wheelmatrix.version import __version__
 
 _LARGEST = 256 << 20
 

@@ -55,7 +55,7 @@ def take(
         git_dirs = tuple(dict.fromkeys(folders))
         version = _git(root, "describe", "--tags", "--long", "--always", "--dirty", "--abbrev=40")
         version += _git(root, "tag", "--merged")
-    files = {}
+    files: dict[str, str] = {}
     for path in sorted(_walk(root) if sdist else _files(root, package, bool(tracked))):
         if not any(path.is_relative_to(skipped) for skipped in skip if not root.is_relative_to(skipped)):
             files.update(_entries(root, path))

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from wheelmatrix import __version__, process, store
+from wheelmatrix import process, store
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.toolchain import indexes
+from wheelmatrix.version import __version__
 
 if TYPE_CHECKING:
     import rattler
@@ -97,7 +98,7 @@ def _solve(specs: Sequence[str], subdir: str) -> tuple[Package, ...]:
     ]
     with _explained(f"find {', '.join(specs)} on conda-forge"):
         gateway = rattler.Gateway(store.cache_dir() / "downloads" / "repodata", client=_client())
-        platforms = [rattler.Subdir(subdir), rattler.Subdir("noarch")]  # type: ignore[arg-type]
+        platforms = [rattler.Subdir(subdir), rattler.Subdir("noarch")]
         records = _wait(rattler.solve([_channel()], specs, gateway, platforms, virtual_packages=virtual))
     found = (
         Package(f"{r.subdir}/{r.file_name}", (r.sha256 or b"").hex(), r.python_site_packages_path or "")

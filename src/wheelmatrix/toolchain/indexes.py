@@ -68,15 +68,15 @@ def with_login(url: str) -> str:
 def _pip_settings() -> dict[str, str]:
     config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     files = [
-        "/etc/xdg/pip/pip.conf",
-        "/etc/pip.conf",
+        Path("/etc/xdg/pip/pip.conf"),
+        Path("/etc/pip.conf"),
         Path.home() / ".pip/pip.conf",
         config_home / "pip/pip.conf",
     ]
     chosen = os.environ.get("PIP_CONFIG_FILE")
     parser = configparser.RawConfigParser(strict=False)
     try:
-        parser.read([] if chosen == os.devnull else [*files, chosen or os.devnull])
+        parser.read([] if chosen == os.devnull else [*files, Path(chosen or os.devnull)])
     except (configparser.Error, UnicodeError):
         return {}
     sections = (parser[name] for name in ("global", "install") if parser.has_section(name))

@@ -94,7 +94,7 @@ def _uv_pip(args: Sequence[str], python: Path, index: str) -> process.Result:
         env |= {"UV_INDEX": index, "UV_INDEX_STRATEGY": "first-index", "UV_FIND_LINKS": ""}
     env = {name: value for name, value in env.items() if value or not name.startswith("UV_")}
     extra = ["--no-index"] if "PIP_NO_INDEX" in env and not indexes.is_offline() and not index else []
-    argv = [pythons.uv(), "pip", *args, *extra, "--python", python, "--color=never", "--quiet"]
+    argv = [str(pythons.uv()), "pip", *args, *extra, f"--python={python}", "--color=never", "--quiet"]
     return process.run(argv, env=env, cwd=Path("/"), split=True)
 
 

@@ -31,7 +31,7 @@ MODERN_CXX = """
 extern "C" int answer() {
   int value = 0;
   std::thread([&] { std::stringstream text("40"); text >> value; }).join();
-  try { throw std::runtime_error("2"); } catch (const std::exception &error) { value += std::stoi(error.what()); }
+  try { throw std::runtime_error("2"); } catch (std::exception &e) { value += std::stoi(e.what()); }
   return std::filesystem::exists("/") ? value : 0;
 }
 """

@@ -10,7 +10,8 @@ TORCH_SETUP = """
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CUDAExtension
 
-setup(ext_modules=[CUDAExtension("tiny", ["op.cpp", "k.cu"])], py_modules=[], cmdclass={"build_ext": BuildExtension})
+extension = CUDAExtension("tiny", ["op.cpp", "k.cu"])
+setup(ext_modules=[extension], py_modules=[], cmdclass={"build_ext": BuildExtension})
 """
 OPERATOR = """
 #include <Python.h>
