@@ -27,18 +27,22 @@ class Row(NamedTuple):
 def rows(columns: Sequence[Sequence[WheelRecord]]) -> list[Row]:
     """A row per GPU arch, from old to new. A column holds one variant's wheels for one platform."""
     families = devices.families()
-    found = []
-    for arch in dict.fromkeys(
-        (*families, *archs.ordered(a for column in columns for w in column for a in w.runs_on))
-    ):
-        marks = tuple(_mark(column, arch) for column in columns)
-        examples = ", ".join(devices.examples(arch))
-        if examples or any(
-            mark.kind == "tested" or arch in column[0].archs
-            for mark, column in zip(marks, columns, strict=True)
-        ):
-            found.append(Row(arch, families[arch].generation if arch in families else "", examples, marks))
-    return found
+    wheels = [wheel for column in columns for wheel in column]
+    # An arch that no product has is worth a row only if it was built for, tested on, or is new to us.
+    notable = {
+        arch for wheel in wheels for arch in (*wheel.archs, *(item.gpu_arch for item in wheel.evidence))
+    }
+    known = [arch for arch, family in families.items() if family.names or arch in notable]
+    new = archs.ordered(arch for wheel in wheels for arch in wheel.runs_on if arch not in families)
+    return [
+        Row(
+            arch,
+            generation=families[arch].generation if arch in families else "",
+            examples=", ".join(devices.examples(arch)),
+            marks=tuple(_mark(column, arch) for column in columns),
+        )
+        for arch in (*known, *new)
+    ]
 
 
 def support(wheel: WheelRecord, arch: str) -> Support:
@@ -75,16 +79,15 @@ def _mark(wheels: Sequence[WheelRecord], arch: str) -> Mark:
     if failures := [item for wheel in wheels for item in records.failures(wheel, arch)]:
         return Mark("failed", f"{failures[0].level} test")
     floor = drivers.newest(s.driver for s in found)
-    notes = [f"driver\N{NO-BREAK SPACE}{floor}+"] if floor else []
-    tests = [tests[0] for wheel in wheels if (tests := passes(wheel, arch))]
+    driver = f"driver\N{NO-BREAK SPACE}{floor}+" if floor else ""
+    tests = [passed[0] for wheel in wheels if (passed := passes(wheel, arch))]
     if verdict == "partial" or not tests:
-        return Mark(verdict, "".join(notes))
-    caveats = {
+        return Mark(verdict, driver)
+    notes = {
+        "on " + " and ".join(dict.fromkeys(map(device, tests))): True,
         "by JIT": verdict == "jit",
         "load only": all(item.level == "load" for item in tests),
         f"{len(tests)} of {len(wheels)} wheels": len(tests) < len(wheels),
+        f"needs {driver}": bool(driver),
     }
-    on = " and ".join(dict.fromkeys(map(device, tests)))
-    return Mark(
-        "tested", ", ".join((f"on {on}", *(text for text, holds in caveats.items() if holds), *notes))
-    )
+    return Mark("tested", ", ".join(note for note, holds in notes.items() if holds))

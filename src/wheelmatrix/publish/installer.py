@@ -8,6 +8,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 import msgspec
+import uv
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -59,9 +60,7 @@ def command(target: Interpreter, tool: str, wanted: Requirement, chosen: Selecti
         raise InputError(f"{target.program} has no pip", "pass --installer uv")
     if tool != "uv" and target.has_pip:
         return [target.program, "-m", "pip", "install", pinned]
-    from wheelmatrix.toolchain import pythons
-
-    return [str(pythons.uv()), "pip", "install", "--python", target.program, pinned]
+    return [uv.find_uv_bin(), "pip", "install", "--python", target.program, pinned]
 
 
 def install(argv: list[str], log: Callable[[str], object]) -> None:

@@ -21,6 +21,7 @@ _TWINE = ("-P", "-m", "twine", "--no-color", "upload", "--non-interactive", "--d
 _OPEN_DAYS = 14
 _SLOWEST_BYTES_PER_SECOND = 50_000
 _STATUS = re.compile(r"HTTPError: (\d{3})")
+_TAKEN = re.compile(r"already (exist|been used)")
 _NETWORK = re.compile(r"ConnectionError|ChunkedEncodingError|Timeout")
 
 
@@ -42,6 +43,8 @@ def publish(
     for namesakes in releases.grouped(wheels, lambda w: (w.name, Version(w.version).public)).values():
         faults += releases.rivals(namesakes)
     gate.refuse(faults, "mend these, or publish to a static index (--to FOLDER or s3://...)")
+    if not dry_run:
+        process.reap_orphans()  # The twine of a killed run may still be uploading.
     missing = _missing(repository, wheels, paths)
     if not dry_run:
         _upload(repository, missing, paths, progress)
@@ -119,6 +122,8 @@ def _explain(repository: Repository, result: process.Result, hide: Callable[[str
         return retry.Passing(cause)
     if "NonInteractive" in last:
         return UnavailableError(f"there are no credentials for {repository.url}", CREDENTIALS)
+    if status == 409 or _TAKEN.search(last):
+        return FailedError(cause, gate.NEW_VERSION)
     if status in (401, 403):
         return FailedError(cause, CREDENTIALS)
     return FailedError(cause, "mend that, and run the same command again; it goes on where it stopped")

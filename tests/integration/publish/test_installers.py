@@ -1,0 +1,120 @@
+"""Real pip and real uv, against a published index behind a plain web server."""
+
+import base64
+import shutil
+
+import pytest
+from support import servers
+from support import wheelhouses as w
+from support.tools import wheelmatrix, wheelmatrix_json
+
+TOOLS = {"pip": "pip install", "uv": "uv pip install"}
+VARIANTS = {**w.VARIANTS, "cu128.all": "sm_80 sm_86 sm_90 compute_90"}
+each_tool = pytest.mark.parametrize("tool", TOOLS)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    root = tmp_path_factory.mktemp("index")
+    folder = root / "un été à part"
+    for version in ("1.0", "2.0"):
+        wheelmatrix("publish", w.wheelhouse(root / version, VARIANTS, version=version), "--to", folder)
+    wheelmatrix("yank", "demo", "2.0", "--variant", "cpu", "--from", folder, "--reason", "wrong sums")
+    return folder
+
+
+@pytest.fixture
+def server(site):
+    with servers.file_server(site) as running:
+        yield running
+
+
+@each_tool
+@pytest.mark.parametrize(
+    ("index", "installed"),
+    [("cu128.hopper", "cu128.hopper 2.0"), ("cu128", "cu128.all 2.0"), ("cpu", "cpu 1.0")],
+)
+def test_each_index_gives_its_own_variant(server, venv, tool, index, installed):
+    done = venv.shell(f"{TOOLS[tool]} demo --index-url {server.url}/{index}/")
+    assert venv.imported() == installed, done.stderr
+    assert any(path.endswith(".whl.metadata") for path in server.requests)
+
+
+@each_tool
+def test_a_pin_still_gets_a_yanked_release_and_the_reason(server, venv, tool):
+    done = venv.shell(f"{TOOLS[tool]} demo==2.0+cpu --index-url {server.url}/cpu/")
+    assert venv.imported() == "cpu 2.0"
+    assert "wrong sums" in done.stderr
+
+
+@each_tool
+def test_the_json_pages_work_where_a_server_offers_them(site, venv, tool):
+    with servers.file_server(site, servers.JsonFiles) as server:
+        done = venv.shell(f"{TOOLS[tool]} demo --index-url {server.url}/cpu/")
+    assert venv.imported() == "cpu 1.0", done.stderr
+
+
+@each_tool
+def test_wheels_that_live_elsewhere(tmp_path, venv, tool):
+    house = w.wheelhouse(tmp_path / "assets")
+    with servers.file_server(house) as assets, servers.file_server(tmp_path / "site") as pages:
+        wheelmatrix("publish", house, "--to", tmp_path / "site", "--base-url", assets.url)
+        done = venv.shell(f"{TOOLS[tool]} demo --index-url {pages.url}/rocm6.4/")
+    assert venv.imported() == "rocm6.4 1.0", done.stderr
+
+
+@each_tool
+def test_install_takes_the_right_variant_and_changes_to_another(site, server, venv, tool):
+    wheelmatrix("install", "demo", "--index", server.url, "--gpu", "MI210", "--installer", tool, env=venv.env)
+    assert venv.imported() == "rocm6.4 2.0"
+    env = {**venv.env, "VIRTUAL_ENV": ""}
+    options = ("--gpu", "A100", "--installer", tool, "--python", venv.python)
+    done = wheelmatrix_json("install", "demo<2", "--index", site, *options, env=env)
+    assert venv.imported() == "cu128.ampere 1.0"
+    assert done["command"][-1] == f"demo @ {done['url']}#sha256={done['sha256']}"
+
+
+@each_tool
+def test_install_refuses_bytes_that_were_not_published(site, tmp_path, venv, tool):
+    changed = shutil.copytree(site, tmp_path / "changed")
+    [victim] = changed.rglob("demo-2.0+rocm6.4-*.whl")
+    w.record(victim.parent, "rocm6.4", "gfx90a", version="2.0", padding=10)
+    with servers.file_server(changed) as server:
+        options = ("--index", server.url, "--gpu", "gfx90a", "--installer", tool)
+        done = wheelmatrix("install", "demo", *options, env=venv.env, code=1)
+    assert "hash" in done.stderr.lower()
+    assert venv.imported() == ""
+
+
+def test_install_keeps_two_suffix_variants_apart(tmp_path, venv):
+    (venv.site / "pip").unlink()
+    options = ("demo", "--index", w.wheelhouse(tmp_path / "house", naming="suffix"))
+    assert "uv pip install" in wheelmatrix("install", *options, "--cpu", "--dry-run", env=venv.env).stdout
+    assert venv.imported() == ""
+    wheelmatrix("install", *options, "--cpu", env=venv.env)
+    assert (
+        "uninstall demo-cpu" in wheelmatrix("install", *options, "--gpu", "H100", env=venv.env, code=1).stderr
+    )
+    assert venv.imported() == "cpu 1.0"
+
+
+def test_the_torch_of_the_target_environment_decides(tmp_path, venv):
+    house = tmp_path / "house"
+    w.write(house, [w.record(house, f"cu128.torch{minor}", "sm_90", torch=minor) for minor in ("2.8", "2.9")])
+    (venv.site / "torch").mkdir()
+    (venv.site / "torch/version.py").write_text("__version__ = '2.8.0+cu128'\ncuda = '12.8'\n")
+    options = ("demo", "--index", house, "--gpu", "H100", "--python", venv.python.parents[1])
+    assert wheelmatrix_json("select", *options)["label"] == "cu128.torch2.8"
+    assert wheelmatrix_json("select", *options, "--torch", "2.9.1")["label"] == "cu128.torch2.9"
+
+
+def test_a_private_and_unsteady_index(server, venv):
+    login = "Basic " + base64.b64encode(b"me:hunter2-secret").decode()
+    unsteady = servers.faults_on("GET", 503, "drop")
+    with servers.proxy(server.server_port) as front:
+        front.fault = lambda *request: unsteady(*request) if request[2]["Authorization"] == login else 401
+        assert "401" in wheelmatrix("select", "demo", "--index", front.url, "--cpu", code=2).stderr
+        url = front.url.replace("//", "//me:hunter2-secret@")
+        done = wheelmatrix("install", "demo", "--index", url, "--cpu", "--json", env=venv.env)
+    assert venv.imported() == "cpu 1.0"
+    assert "hunter2" not in done.stdout + done.stderr

@@ -1,0 +1,125 @@
+import pytest
+from msgspec.structs import replace
+from support import wheelhouses as w
+
+from wheelmatrix.errors import FailedError, InputError
+from wheelmatrix.manifest import files
+from wheelmatrix.manifest.model import Absence, Failure
+
+CELL = "cu128.hopper-cp310-x86_64"
+ABSENT = {
+    "failed: bad asm": {"failed": (Failure(cell=CELL, kind="compile", cause="bad asm"),)},
+    "was skipped: no ROCm": {"skipped": (Absence(cell=CELL, reason="no ROCm"),)},
+    "is pending": {"pending": (Absence(cell=CELL),)},
+    "has no wheel": {"cells": (w.planned(CELL),)},
+}
+
+
+@pytest.fixture
+def wheel(house):
+    made = w.record(house, "cu128.ampere", "sm_80")
+    w.write(house, [made])
+    return made
+
+
+@pytest.fixture
+def refused(cli, house, site):
+    def check(why, *options):
+        with pytest.raises(FailedError, match=why):
+            cli("publish", house, "--to", site, *options)
+        assert not site.exists()
+
+    return check
+
+
+@pytest.mark.parametrize("state", ABSENT)
+def test_an_absent_cell_stops_the_release_unless_allowed(cli, house, site, wheel, refused, state):
+    w.edit(house, **ABSENT[state])
+    refused(f"{CELL} {state}")
+    refused(state, "--dry-run")
+    assert f"warning: {CELL} {state}" in cli("publish", house, "--to", site, "--allow-partial")["stderr"]
+    assert w.listed(w.snapshot(site), "cu128.ampere") == [wheel.file]
+
+
+def test_a_broken_promise_stops_even_a_partial_release(house, wheel, refused):
+    w.edit(house, supports=("A100", "T4"))
+    refused("1 fault.*\n.*T4", "--allow-partial")
+
+
+def test_a_changed_or_missing_wheel_stops_the_release(house, wheel, refused):
+    with (house / wheel.file).open("ab") as file:
+        file.write(b"\0")
+    refused("differs from the manifest", "--allow-partial")
+    (house / wheel.file).unlink()
+    refused("not in .*wheelhouse", "--allow-partial")
+
+
+def test_failed_evidence_stops_the_release(house, wheel, refused):
+    wheel = w.passed(wheel, "load", gpu="A100", gpu_arch="sm_80")
+    w.write(house, [w.passed(wheel, "load", "failed", gpu="A10", gpu_arch="sm_86", reason="error 209")])
+    refused("failed the level load: error 209", "--allow-partial")
+
+
+def test_a_required_level_must_have_passed_on_these_bytes(cli, house, site, wheel, refused):
+    w.write(house, [w.passed(wheel, "gpu", "not-run", reason="no GPU here")])
+    refused("has not passed the level gpu: no GPU here", "--require", "static", "--require", "gpu")
+    tested = w.passed(wheel, "gpu")
+    w.write(house, [replace(tested, evidence=tuple(replace(e, sha256="0" * 64) for e in tested.evidence))])
+    refused("has not passed", "--require", "gpu")
+    w.write(house, [tested, w.record(house, "cpu")])
+    assert len(cli("publish", house, "--to", site, "--require", "gpu")["wheels"]) == 2
+
+
+def test_a_gpu_level_is_not_met_for_want_of_gpu_wheels(house, refused):
+    w.wheelhouse(house, {"cpu": ""})
+    refused("has not passed the level gpu", "--require", "gpu")
+
+
+def test_an_empty_manifest_is_no_release(house, refused):
+    w.write(house, [])
+    refused("lists no wheel", "--allow-partial")
+
+
+def test_all_faults_come_at_once(house, wheel, refused):
+    w.edit(house, supports=("T4",), **ABSENT["is pending"])
+    refused("3 faults", "--require", "import")
+
+
+def test_a_wheel_outside_the_manifest_stays_behind(cli, house, site, wheel):
+    stray = w.record(house, "cpu")
+    assert f"{stray.file} is not in the manifest" in cli("publish", house, "--to", site)["stderr"]
+    assert [path.name for path in site.rglob("*.whl")] == [wheel.file]
+
+
+def test_a_wheel_whose_plus_was_encoded_goes_out_under_its_own_name(cli, house, site, wheel):
+    (house / wheel.file).rename(house / wheel.file.replace("+", "%2B"))
+    cli("publish", files.locate(house), "--to", site)
+    assert [path.name for path in site.rglob("*.whl")] == [wheel.file]
+
+
+@pytest.mark.parametrize("label", ["../up", "a/b", ".hidden", "files", "Releases", "a b", "a\n"])
+def test_a_label_must_be_fit_to_name_a_folder(cli, house, site, wheel, label):
+    w.edit(house, wheels=(replace(wheel, label=label),))
+    with pytest.raises(InputError, match=r"folder|own files"):
+        cli("publish", house, "--to", site)
+    assert not site.exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        (["--to", "ftp://127.0.0.1/x"], "no static index can be kept"),
+        (["--to", ""], "no static index can be kept"),
+        (["--to", "wheelhouse/manifest.json"], "is not a folder"),
+        (["--to", "site", "--base-url", "example.org/x"], "not the http"),
+        (["--to", "site", "--base-url", "https://example.org/x?sig=1"], "not the http"),
+        (["--to", "site", "--base-url", "https://me:pw@example.org/x"], "holds a login"),
+        (["--to", "site", "--size-limit", "5"], "only for uploads"),
+        (["--to", "http://127.0.0.1:9/", "--base-url", "https://example.org/"], "for a static index"),
+    ],
+)
+def test_bad_options(cli, tmp_path, monkeypatch, wheel, options, why):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=why):
+        cli("publish", *options)
+    assert [path.name for path in tmp_path.iterdir()] == ["wheelhouse"]

@@ -1,0 +1,68 @@
+import re
+
+import pytest
+from msgspec.structs import replace
+from support import wheelhouses as w
+
+from wheelmatrix.manifest import files
+from wheelmatrix.manifest.model import Failure, Manifest, Support
+from wheelmatrix.publish import grid, page
+
+H200 = {"gpu": "NVIDIA H200", "gpu_arch": "sm_90"}
+
+
+@pytest.fixture
+def hopper(house):
+    return w.record(house, "cu128.hopper", "sm_90 compute_90")
+
+
+def marks(*wheels):
+    return {
+        row.arch: (row.marks[0].kind, row.marks[0].note.replace("\xa0", " ")) for row in grid.rows([wheels])
+    }
+
+
+def test_the_grid_tells_tested_from_code_from_jit(hopper):
+    assert marks(hopper)["sm_90"] == ("native", "driver 525+")
+    found = marks(w.passed(hopper, "gpu", **H200))
+    assert found["sm_90"] == ("tested", "on H200, needs driver 525+")
+    assert (found["sm_100"], found["sm_80"]) == (("jit", "driver 570+"), ("no", ""))
+
+
+def test_a_test_is_credited_for_no_more_than_it_showed(hopper):
+    loaded = w.passed(hopper, "load", **H200)
+    assert marks(loaded, hopper)["sm_90"][1].startswith("on H200, load only, 1 of 2 wheels")
+    assert marks(w.passed(loaded, "gpu", "failed", **H200))["sm_90"] == ("failed", "gpu test")
+    assert marks(w.passed(hopper, "gpu", "not-run", **H200))["sm_90"][0] == "native"
+    assert marks(replace(loaded, sha256="0" * 64))["sm_90"][0] == "native"
+
+
+def test_the_grid_looks_up_the_stored_results(hopper):
+    stored = replace(hopper, runs_on={"sm_75": Support(verdict="partial"), "sm_200": Support(verdict="jit")})
+    assert {a: kind for a, (kind, _) in marks(stored).items() if kind != "no"} == {
+        "sm_75": "partial",
+        "sm_200": "jit",
+    }
+
+
+def test_only_an_arm_wheel_is_offered_for_a_jetson(house):
+    for platform, kind in {"x86_64": "no", "aarch64": "jit"}.items():
+        wheel = w.record(house, "cu128", "compute_80", tag=f"cp312-cp312-manylinux_2_28_{platform}")
+        assert marks(wheel)["sm_87"][0] == kind
+
+
+def test_the_page_beside_a_build_links_to_its_wheels_and_nothing_else(house):
+    page.write_beside(files.read(w.wheelhouse(house)), house)
+    w.check_links(w.snapshot(house))
+    links = re.findall(r'(?:href|src)="([^"]*)"', (house / page.NAME).read_text())
+    assert sorted(link.replace("%2B", "+") for link in links) == [
+        "data:,",
+        *sorted(p.name for p in house.glob("*.whl")),
+    ]
+
+
+def test_a_build_that_made_nothing_still_has_a_page(house):
+    page.write_beside(
+        Manifest(failed=(Failure(cell="cpu-cp312-x86_64", kind="compile", cause="<no>"),)), house
+    )
+    assert re.search("cpu-cp312-x86_64.*failed.*&lt;no&gt;", (house / page.NAME).read_text())

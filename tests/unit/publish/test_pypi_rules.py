@@ -1,0 +1,74 @@
+import hashlib
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from msgspec.structs import replace
+from support import wheelhouses as w
+
+from wheelmatrix.manifest.model import Manifest
+from wheelmatrix.publish import pypi_rules, releases, upload
+from wheelmatrix.publish.repository import Held, Repository
+
+
+def faults(house, *, public=True, limit=100, naming="suffix", **options):
+    [shipment] = releases.split(Manifest(wheels=(w.record(house, "cpu", naming=naming, **options),)))
+    [wheel] = shipment.manifest.wheels
+    return pypi_rules.faults(wheel, house / wheel.file, limit, public)
+
+
+@pytest.mark.parametrize("naming", ["suffix", "none"])
+def test_these_namings_are_accepted(house, naming):
+    headers = "Classifier: Environment :: GPU\nDescription-Content-Type: text/markdown\n\n`a"
+    assert faults(house, naming=naming, headers=headers) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ({"naming": "local"}, "no local version such as 1.0+cpu"),
+        ({"tag": "cp312-cp312-linux_x86_64"}, "no platform tag linux_x86_64"),
+        ({"tag": "cp312-cp312-linux_x86_64.manylinux_2_28_x86_64"}, "no platform tag linux_x86_64"),
+        ({"padding": 1 << 20, "limit": 1}, "over the size limit of 1 MiB"),
+        ({"name": "Demo", "naming": "none"}, "normalised name, demo-"),
+        ({"headers": "Requires-Dist: torch @ https://example.org/t.whl\n"}, "dependency on a URL"),
+        ({"headers": "Requires-Dist: torch >>> 2\n"}, "METADATA is invalid"),
+        ({"headers": f"Summary: {'x' * 513}\n"}, "summary is longer"),
+        ({"headers": f"Project-URL: {'x' * 33}, https://example.org\n"}, "label"),
+        ({"headers": "Classifier: Private :: Do Not Upload\n"}, "no classifier"),
+        ({"headers": "\nA `broken title\n==\n"}, "does not render"),
+    ],
+)
+def test_what_pypi_would_refuse(house, options, why):
+    [fault] = faults(house, **options)
+    assert why in fault
+
+
+def test_a_private_index_takes_private_classifiers(house):
+    assert faults(house, public=False, headers="Classifier: Private :: Do Not Upload\n") == []
+
+
+def test_a_namesake_must_be_shown_to_hold_the_same_bytes(house):
+    wheel = w.record(house, "cpu", naming="none")
+    path = house / wheel.file
+
+    def clashes(**hashes):
+        return " ".join(upload.clashes(wheel, path, {wheel.file: Held(wheel.file, hashes)}, public=False))
+
+    assert clashes(sha256=wheel.sha256) == clashes(md5=hashlib.md5(path.read_bytes()).hexdigest()) == ""
+    assert "other bytes" in clashes(sha256="0" * 64)
+    assert "no hash" in clashes()
+
+
+@pytest.mark.parametrize(
+    ("version", "days", "closed"), [("1.0", 15, True), ("1.0", 13, False), ("1.1", 15, False)]
+)
+def test_an_old_release_takes_no_new_file(house, version, days, closed):
+    wheel = replace(w.record(house, "cpu", naming="none"), version=version)
+    sdist = Held("demo-1.0.tar.gz", upload_time=datetime.now(UTC) - timedelta(days=days))
+    assert bool([*upload.clashes(wheel, house / wheel.file, {sdist.filename: sdist}, public=True)]) == closed
+
+
+def test_the_environment_cannot_send_an_upload_elsewhere(monkeypatch):
+    monkeypatch.setenv("TWINE_REPOSITORY_URL", "https://example.org/")
+    env = Repository("testpypi").twine_environment()
+    assert (env["TWINE_REPOSITORY"], env.get("TWINE_REPOSITORY_URL")) == ("testpypi", None)
