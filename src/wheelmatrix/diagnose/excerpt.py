@@ -16,7 +16,7 @@ _LINES_BEFORE = 2
 _LINES_AFTER = 4
 _SEVERITY = re.compile(
     rb"(?P<mild>warn(?:ing)?(?:[:\]]| [ #(:\d])|\b(?:note|remark|info|debug|hint) ?:|: W |^W\d{4} "
-    rb"|^ *(?:-- |checking |Run-time dependency |Program ))"
+    rb"|^ *(?:-- |checking ))"
     rb"|(?<!dl)error *(?:#\S{1,9})?:|fatal\b|CMake Error",
     re.IGNORECASE,
 )

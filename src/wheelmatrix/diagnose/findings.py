@@ -123,7 +123,7 @@ def _exactness(hit: Hit) -> tuple[bool, bool, bool, int]:
 
 
 def _reportable(hits: Sequence[Hit]) -> list[Hit]:
-    """The errors with a kind. Failing those, the first error of any sort, and warnings that may bear on it."""
+    """The errors with a kind. Failing those, the first of any sort, and warnings that may bear on it."""
     exact = [hit for hit in hits if hit.kind not in _GENERAL]
     plain = [hit for hit in hits if hit.tone == "plain"]
     known = [hit for hit in plain if hit.kind != UNKNOWN] + [hit for hit in exact if hit.tone == "probe"]

@@ -16,6 +16,7 @@ TOOLKIT_ROLES: tuple[Role, ...] = ("toolkit", "toolkit_path")
 _SIGNS: tuple[Role, ...] = ("aftermath", "success", "device_pass", *TOOLKIT_ROLES)
 # A log may be nothing but errors. Once this many matches are read, each pattern is followed only
 # until it has a few plain hits, so that a new cause is still found and only repeats go uncounted.
+# The end of the log is always read in full.
 _MATCHES_READ_IN_FULL = 5_000
 _HITS_WHEN_SPENT = 8
 _TRIES_A_BLOCK_WHEN_SPENT = 2
@@ -51,38 +52,38 @@ class Hit:
     def kind(self) -> str:
         return self.pattern.kind.name
 
+    @property
+    def counts(self) -> bool:
+        """Whether it is what its pattern is there to find, and no harmless look-alike."""
+        rule = self.pattern.rule
+        return self.tone == "plain" or (self.tone == "warning" and (rule.hint or rule.warns))
+
 
 def scan(log: BinaryIO) -> list[Hit]:
     """The hits, in the order of the log."""
     hits: list[Hit] = []
     found: Counter[int] = Counter()
-    followed = tuple(range(len(all_patterns())))
+    followed = every = tuple(range(len(all_patterns())))
     read = 0
     for number, block in enumerate(stream.blocks(log), 1):
-        spent = read > _MATCHES_READ_IN_FULL
-        if spent and number.bit_count() == 1:  # seldom, as it costs a new matcher
-            followed = tuple(rank for rank in followed if _is_still_wanted(rank, found[rank]))
-        tries = _TRIES_A_BLOCK_WHEN_SPENT if spent and block.end < len(block.data) else None
+        spent = read > _MATCHES_READ_IN_FULL and not block.is_last
+        if block.is_last:
+            followed = every
+        elif spent and number.bit_count() == 1:  # seldom, as it costs a new matcher
+            followed = tuple(rank for rank in followed if found[rank] < _HITS_WHEN_SPENT)
         for index in _matcher(followed)(block.data):
             rank = followed[index]
-            if spent and not _is_still_wanted(rank, found[rank]):
-                continue
-            if all_patterns()[rank].role == "toolkit_path":  # on every command line of a verbose build
+            role = all_patterns()[rank].role
+            # A path is on every command line, and any later success may be the one that pardons a hit.
+            if role == "toolkit_path" or (role == "success" and spent):
                 hits += itertools.islice(_hits(rank, block), 1)
-                continue
-            for hit in itertools.islice(_hits(rank, block), tries):
-                read += 1
-                rule = hit.pattern.rule
-                counts = hit.tone == "plain" or (hit.tone == "warning" and (rule.hint or rule.warns))
-                found[rank] += counts
-                if counts or (hit.tone != "quoted" and not spent):
-                    hits.append(hit)
+            elif not spent or found[rank] < _HITS_WHEN_SPENT:
+                for hit in itertools.islice(_hits(rank, block), _TRIES_A_BLOCK_WHEN_SPENT if spent else None):
+                    read += 1
+                    found[rank] += hit.counts and role != "success"
+                    if hit.counts or (hit.tone != "quoted" and not spent):
+                        hits.append(hit)
     return sorted(hits, key=lambda hit: (hit.start, hit.rank))
-
-
-def _is_still_wanted(rank: int, found: int) -> bool:
-    """Once repeats are skipped, a success is not: it could pardon a failure whose sign was never read."""
-    return found < _HITS_WHEN_SPENT and all_patterns()[rank].role != "success"
 
 
 @functools.cache
@@ -100,7 +101,7 @@ def all_patterns() -> tuple[Pattern, ...]:
     )
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def _matcher(ranks: tuple[int, ...]) -> Callable[[bytes], list[int]]:
     return patterns.any_of(patterns.opening(all_patterns()[rank].source) for rank in ranks)
 

@@ -47,6 +47,10 @@ class Block(NamedTuple):
     offset: int
     """Where ``data`` starts in the cleaned log."""
 
+    @property
+    def is_last(self) -> bool:
+        return self.end == len(self.data)
+
 
 def blocks(log: BinaryIO) -> Iterator[Block]:
     """The log's blocks. They end with a line, unless the line is longer than a block."""

@@ -147,6 +147,11 @@ def test_a_new_cause_is_found_in_a_flood_of_errors():
     assert len(findings) == 51
 
 
+def test_a_flood_of_pardoned_probes_neither_shows_nor_hides_the_real_error():
+    good = "has_omp.c:1:10: fatal error: omp.h: No such file or directory\nSuccessfully built pkg\n"
+    assert [each.line for each in findings_in(good * 4000 + NO_MEMBER("int"))] == [8001]
+
+
 def test_secrets_stay_out_of_findings(monkeypatch):
     monkeypatch.setenv("UPLOAD_TOKEN", "s3cr3t-value")
     (finding,) = findings_in("ERROR: s3cr3t-value refused by https://me:hunter22@index.example/\n")
