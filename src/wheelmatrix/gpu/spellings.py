@@ -71,7 +71,7 @@ _REFUSED = {
 # What surrounds the archs in flags, variables and prose, applied in this order to lower-case text.
 _REWRITES = (
     (r"hsa_override_gfx_version=(\d{1,2})\.(\d)\.(\d{1,2})", lambda m: f"gfx{m[1]}{m[2]}{int(m[3]):x}"),
-    (r"[\w.-]+\[device-(gfx\w+)\]", r"\1"),
+    (r"(?<![\w.-])[\w.-]+\[device-(gfx\w+)\]", r"\1"),
     (r"[\"'\\\[\]]", ""),
     (r"(?:-d|\b)cuda_arch_ptx=([\d.,; ]+)", lambda m: re.sub(r"[\d.]+", r"\g<0>-virtual", m[1])),
     (r"(?<!\w)-{0,2}(?:gpu-architecture|arch)[= ]compute_\w+[, ]+-{0,2}(?:gpu-)?code[= ]", " "),
@@ -103,6 +103,8 @@ def parse_archs(text: str, toolkit: Toolkit | None = None) -> tuple[str, ...]:
     if len(text) > _LONGEST:
         raise InputError(f"an arch list of {len(text):,} characters is too long", _HOW)
     plain = " ".join(text.lower().split())
+    if not plain.isascii():
+        raise InputError(f"{text!r} is not an arch list: it holds more than ASCII", _HOW)
     if found := re.search(r"\bcuda ?(\d+\.\d)\b", plain):
         raise InputError(
             f"CUDA {found[1]} may mean a toolkit or a compute capability",

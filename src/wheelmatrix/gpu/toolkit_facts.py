@@ -17,6 +17,7 @@ class _Release(NamedTuple):
     ptx: str
 
 
+@functools.cache
 def known(kind: Kind) -> tuple[Toolkit, ...]:
     """The releases in the table, from old to new."""
     return tuple(toolkit for toolkit in _releases() if toolkit.kind == kind)

@@ -22,6 +22,8 @@ from wheelmatrix.matrix.settings import CpuLevel, Repair, Settings, Smoke
 MAX_CELLS = 50_000
 MAX_ARCH_LISTS = 250
 _MAX_SETTINGS_BYTES = 32 << 20
+_MAX_ARCH_TEXT = 1 << 20
+_SHORTEST_PIECE = 16  # Reading a piece takes time, however short it is.
 T = TypeVar("T")
 
 
@@ -57,6 +59,7 @@ class _Expansion:
         self._archs: dict[tuple[int, Toolkit], tuple[tuple[str, ...], dict[str, int]]] = {}
         self._arch_lists: set[tuple[str, ...]] = set()
         self._settings_bytes = 0
+        self._arch_text = 0
 
     def cells(self) -> list[Origin]:
         matrix, faults = self._matrix, self._faults
@@ -156,17 +159,6 @@ class _Expansion:
             axes.pythons,
             axes.platforms,
         ):
-            if exclusions.leave_out(
-                toolkit=toolkit,
-                torch=version,
-                feature=feature,
-                cpu_level=level or "v1",
-                arch_set=arch_set,
-                python=python,
-                platform=platform,
-            ):
-                continue
-            archs, lines = self._resolve(axes.arch_sets[arch_set], toolkit)
             parts = (toolkit.label, version and f"torch{torch.minor(version)}", feature, level, arch_set)
             label = ".".join(filter(None, parts))
             cell = Cell(
@@ -179,11 +171,12 @@ class _Expansion:
                 feature=feature,
                 cpu_level=level or "v1",
                 arch_set=arch_set,
-                archs=archs,
                 settings=settings[feature],
                 job="",
             )
-            yield Origin(cell, entry, lines)
+            if not exclusions.leave_out(cell):
+                archs, lines = self._resolve(axes.arch_sets[arch_set], toolkit)
+                yield Origin(msgspec.structs.replace(cell, archs=archs), entry, lines)
 
     def _resolve(self, written: ArchList, toolkit: Toolkit) -> tuple[tuple[str, ...], dict[str, int]]:
         """The archs that a list means for a toolkit, and the line of each."""
@@ -194,8 +187,12 @@ class _Expansion:
         if key not in self._archs:
             lines: dict[str, int] = {}
             for line, text in written:
+                self._arch_text += max(len(text), _SHORTEST_PIECE)
+                if self._arch_text > _MAX_ARCH_TEXT:
+                    cause = "the arch lists, written out for each toolkit, are over the limit of 1 MiB"
+                    raise self._faults.fatal(line, cause, "shorten them")
                 try:
-                    lines = dict.fromkeys(parse_archs(text, toolkit), line) | lines
+                    lines.update({arch: line for arch in parse_archs(text, toolkit) if arch not in lines})
                 except InputError as error:
                     self._faults.add(line, error.cause, error.fix)
             self._archs[key] = (ordered(lines), lines)

@@ -1,6 +1,8 @@
 """The faults and warnings of one matrix file, gathered so that all are reported together."""
 
 import difflib
+import functools
+import itertools
 from collections.abc import Iterable
 
 from wheelmatrix.errors import InputError
@@ -8,6 +10,7 @@ from wheelmatrix.text import plural
 
 _MOST = 50
 _LONGEST = 300
+_MOST_CHOICES = 200
 
 
 class Faults:
@@ -48,13 +51,18 @@ class Faults:
 
 def closest(word: str, choices: Iterable[str]) -> str:
     """The choice that ``word`` is likely a misspelling of; empty if there is none."""
-    return "".join(difflib.get_close_matches(word[:60], list(choices), n=1, cutoff=0.7))
+    return _closest(word[:60], tuple(itertools.islice(choices, _MOST_CHOICES)))
 
 
 def choose_from(word: str, choices: Iterable[str]) -> str:
     """The fix for a word that is not among the choices."""
-    names = list(choices)
+    names = list(itertools.islice(choices, _MOST_CHOICES))
     return f"did you mean {near}?" if (near := closest(word, names)) else f"use one of: {', '.join(names)}"
+
+
+@functools.lru_cache(maxsize=_MOST)
+def _closest(word: str, choices: tuple[str, ...]) -> str:
+    return "".join(difflib.get_close_matches(word, choices, n=1, cutoff=0.7))
 
 
 def _short(message: str) -> str:

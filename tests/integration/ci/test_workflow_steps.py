@@ -81,14 +81,14 @@ def test_from_a_commit_to_an_install(tmp_path):
     manifest = json.loads(last.read_text())
     manifest["wheels"] += [
         wheel
-        | {"file": wheel["file"].replace(f"cp3{sys.version_info.minor}", "cp39"), "cell": "", "cells": []}
+        | {"file": wheel["file"].replace(f"cp3{sys.version_info.minor}", "cp310"), "cell": "", "cells": []}
         for wheel in manifest["wheels"]
     ]
     last.write_text(json.dumps(manifest))
     git(tmp_path / "site", "commit", "--all", "--message", "An earlier release")
     git(tmp_path / "site", "push")
     assert run.jobs("merge", "publish", **inputs) == {"merge": "failure", "publish": "skipped"}
-    assert run.jobs("merge", **inputs | {"accept-loss": "python-3.9"}) == {"merge": "success"}, run.log
+    assert run.jobs("merge", **inputs | {"accept-loss": "python-3.10"}) == {"merge": "success"}, run.log
 
     git(origin, "branch", "--delete", "--force", "gh-pages")
     for _ in range(2):
