@@ -39,8 +39,8 @@ def compiled(source, *flags, containers=(), shared=True):
         return (work / "out").read_bytes()
 
 
-def evidence(wheel, *levels, run="", gpu="", imports=(), timeout=120, **options):
-    commands = Smoke(imports=imports, run=run, gpu=gpu, timeout=timeout)
+def evidence(wheel, *levels, run="", gpu="", imports=(), requires=(), timeout=120, **options):
+    commands = Smoke(imports=imports, run=run, gpu=gpu, requires=requires, timeout=timeout)
     chosen = smoke.Options(**{"python": OWN_PYTHON, "smoke": commands, **options})
     return smoke.run(wheel, inventory.read(wheel), levels, chosen, lambda _: None)
 

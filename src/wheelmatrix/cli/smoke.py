@@ -9,6 +9,7 @@ from typing import get_args
 from urllib.parse import unquote
 
 from wheelmatrix import store, text
+from wheelmatrix.builder import cache
 from wheelmatrix.cli import output
 from wheelmatrix.errors import InputError
 from wheelmatrix.manifest import files
@@ -73,10 +74,11 @@ def run(args: argparse.Namespace) -> int:
     log = (lambda lines: output.note(lines.rstrip("\n"))) if args.verbose else (lambda _: None)
     results: dict[str, list[Evidence]] = {}
     failing: list[Evidence] = []
-    for number, wheel in enumerate(wheels, 1):
-        output.note(f"[{number}/{len(wheels)}] {wheel.record.file}")
-        results[wheel.record.file] = evidence = wheelhouse.test(wheel, request, log)
-        failing += wheelhouse.failing(wheel.record, evidence, args.require)
+    with cache.in_use():
+        for number, wheel in enumerate(wheels, 1):
+            output.note(f"[{number}/{len(wheels)}] {wheel.record.file}")
+            results[wheel.record.file] = evidence = wheelhouse.test(wheel, request, log)
+            failing += wheelhouse.failing(wheel.record, evidence, args.require)
     manifest = files.read(folder)
     page.write_beside(manifest, folder)
     if args.junit:

@@ -112,7 +112,8 @@ def _try(installed: Installed, qemu: str, model: str, command: str, what: str) -
     others = _dependencies(installed, native.imported)
     with _emulated(installed, qemu, model):
         if not commands.run(installed, _importing(others)).result.ok:
-            raise _TooOld(f"{' or '.join(('Python', *others))} itself does not run on an emulated {model}")
+            whose = f"one of its dependencies ({', '.join(others)})" if others else "Python itself"
+            raise _TooOld(f"{whose} does not run on an emulated {model}")
     raise FailedError(
         f"on an emulated {model}, {cause}",
         f"it needs more than x86-64-{options.cpu_level}: drop flags such as -mavx2, choose that code at "
@@ -123,7 +124,9 @@ def _try(installed: Installed, qemu: str, model: str, command: str, what: str) -
 def _dependencies(installed: Installed, imported: Iterable[str]) -> list[str]:
     """The other distributions' packages among these modules."""
     tops = {name.partition(".")[0] for name in imported} - set(installed.inventory.modules)
-    return sorted(name for name in tops if name and (installed.site / name / "__init__.py").exists())
+    return sorted(
+        name for name in tops if name[:1].isalpha() and (installed.site / name / "__init__.py").exists()
+    )
 
 
 def _importing(modules: Iterable[str]) -> str:

@@ -75,8 +75,12 @@ def interpreter(options: Options) -> Path:
 def _find_python(version: str, *, portable: bool) -> Path | str:
     """The interpreter, or why there is none: without a network, that takes long to find out."""
     program = None if portable else shutil.which(f"python{version}")
-    if program and process.run([program, "-I", "-c", "import ctypes"], timeout=60).ok:
-        return Path(program)
+    if program:  # It may be a version manager's shim, which works in some folders or in none.
+        asked = process.run(
+            [program, "-Ic", "import ctypes, sys; print(sys.executable)"], timeout=60, split=True
+        )
+        if asked.ok:
+            return Path(asked.output.strip())
     try:
         return pythons.provide(version)
     except UnavailableError as error:
@@ -85,8 +89,8 @@ def _find_python(version: str, *, portable: bool) -> Path | str:
         return f"cannot fetch it: {error}"
 
 
-def install(wheel: Path, inventory: Inventory, room: Room) -> Installed:
-    """Make the room's environment. uv runs on this machine, also for tests in a container."""
+def install(wheel: Path, inventory: Inventory, room: Room, tools: tuple[str, ...] = ()) -> Installed:
+    """Make the room's environment, with these further requirements. uv always runs on this machine."""
     name = names.parse(wheel.name)
     options, machine = room.options, os.uname().machine
     if name.platform not in ("any", machine) or all("musllinux" in tag.platform for tag in name.tags):
@@ -106,7 +110,7 @@ def install(wheel: Path, inventory: Inventory, room: Room) -> Installed:
         blame = UnavailableError if done.timed_out or "os error 28" in done.output else FailedError
         raise blame(f"the wheel does not install: {_complaint(done)}")
 
-    declared = _requirements((*inventory.requires, *options.smoke.requires), options.python)
+    declared = _requirements((*inventory.requires, *tools), options.python)
     _install_missing(declared, room, name)
     sites.lend(options.sites, site, inventory.name)
     torch = (

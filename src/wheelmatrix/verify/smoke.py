@@ -89,6 +89,8 @@ class _Trial:
         self._sha256 = store.file_digest(wheel)
         self._devices = _Once(self._find_devices)
         self._installed = _Once(self._install)
+        # The commands' tools get a second environment, lest they hide a dependency that is not declared.
+        self._equipped = _Once(lambda: self._install(self._options.smoke.requires))
         self._imported = _Once(lambda: import_level.test(self._installed()))
 
     def evidence(self, level: Level) -> Iterator[Evidence]:
@@ -127,13 +129,16 @@ class _Trial:
             raise UnavailableError("the wheel holds no GPU code")
         return _devices(self._driver_room(), vendors)
 
-    def _install(self) -> install.Installed:
+    def _install(self, tools: tuple[str, ...] = ()) -> install.Installed:
         vendor: Vendor = ""
         if self._wants_gpu and self._bare.image:
             with contextlib.suppress(UnavailableError):
                 vendor = self._devices()[0].vendor
-        room = dataclasses.replace(self._bare, interpreter=install.interpreter(self._options), gpus=vendor)
-        return install.install(self._wheel, self._inventory, room)
+        python = install.interpreter(self._options)
+        room = dataclasses.replace(
+            self._bare, folder=self._bare.empty_folder(), interpreter=python, gpus=vendor
+        )
+        return install.install(self._wheel, self._inventory, room, tools)
 
     def _after_import(self) -> install.Installed:
         try:
@@ -141,7 +146,7 @@ class _Trial:
                 self._imported()
         except FailedError:
             raise UnavailableError("the wheel does not import") from None
-        return self._installed()
+        return self._equipped() if self._options.smoke.requires else self._installed()
 
     def _cpu(self) -> str:
         cpu_level.emulator(self._options.cpu_level)

@@ -105,6 +105,12 @@ def test_the_gpu_command(tmp_path):
     expect(path, "gpu", "failed", "exited with 1: wrong sum", gpu="python -c 'exit(\"wrong sum\")'")
 
 
+def test_the_commands_tools_do_not_hide_an_undeclared_dependency(tmp_path, index):
+    python_wheel(index, name="tool")
+    expect(cuda_wheel(tmp_path), "gpu", "passed", gpu="python -c 'import tool, demo'", requires=("tool",))
+    expect(python_wheel(tmp_path, "import tool"), "import", "failed", "'tool'", requires=("tool",))
+
+
 def test_each_kind_of_gpu_is_tested_alone(tmp_path, monkeypatch):
     monkeypatch.setenv("STANDIN_GPUS", "sm_90,sm_80,sm_90")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
