@@ -128,7 +128,7 @@ class Pipeline:
         evidence = _passing([static.audit(wheel, held, cell, compiled.own)], log)
         evidence += _passing(verifying.imported(wheel, held, cell, setup, self._setups.engines, log), log)
         record = records.describe(wheel, held, cell, compiled.own)
-        record = replace(record, notes=compiled.notes, provenance=setup.provenance(cell))
+        record = replace(record, notes=compiled.notes, provenance=self._setups.provenance(cell))
         self._house.add(wheel, records.with_evidence(record, evidence), compiled.inputs)
 
     def _share(self, cell: Cell, log: JobLog) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 from msgspec.structs import replace
@@ -33,7 +33,7 @@ def build(plan: Plan, request: Request, progress: Progress) -> Manifest:
         skipped = _prepare(cells, setups, request, progress)
         waiting = functools.partial(Once(), "", lambda: progress.note(f"waiting for {request.output}"))
         with wheelhouse.opened(request.output, plan, waiting) as house:
-            current = _current(plan, house, setups)
+            current = _current(plan, house, setups, {cell.id for cell in cells} - skipped.keys())
             sources = {cell.settings.package: setups.source(cell).digest for cell in cells}
             sources |= {r.provenance.package: r.provenance.source for r in current if r.provenance}
             house.start(current, skipped, sources)
@@ -113,14 +113,14 @@ def _unavailable(skipped: dict[str, str]) -> UnavailableError:
     )
 
 
-def _current(plan: Plan, house: Wheelhouse, setups: Setups) -> list[WheelRecord]:
-    """The wheels of an earlier run that this one would make from the same inputs."""
+def _current(plan: Plan, house: Wheelhouse, setups: Setups, building: Collection[str]) -> list[WheelRecord]:
+    """The earlier wheels to keep. One that this run does not build may be another engine's or machine's."""
     cells = {cell.id: cell for cell in plan.cells}
     current = []
-    for record in house.reusable():
-        cell = cells.get(record.cell)
+    for record in house.intact():
+        cell, made = cells.get(record.cell), record.provenance
         with contextlib.suppress(WheelmatrixError):
-            if cell and record.provenance and record.provenance.key == setups.get(cell).provenance(cell).key:
+            if cell and made and setups.is_current(cell, made, exactly=cell.id in building):
                 served = tuple(c for c in record.cells if c in cells and serves(record, cell, cells[c]))
                 current.append(replace(record, cells=served))
     return current

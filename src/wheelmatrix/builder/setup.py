@@ -53,21 +53,6 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     def job_key(self, archs: tuple[str, ...]) -> str:
         return store.digest(self.key, archs)
 
-    def provenance(self, cell: Cell) -> Provenance:
-        settings = replace(cell.settings, jobs=None, timeout=None)
-        return Provenance(
-            package=cell.settings.package,
-            source=self.source.digest,
-            engine=self.engine.name,
-            toolchain=cell.settings.toolchain,
-            compiler=self.toolchain.compilers.about,
-            packages=tuple(map(str, self.toolchain.packages)),
-            image=self.image,
-            build_requires=sites.versions((*self.requirements, *self.torch)),
-            key=store.digest(self.key, cell.id, cell.archs, settings),
-            wheelmatrix=__version__,
-        )
-
 
 class Setups:
     """Makes each cell's setup, doing once what cells share."""
@@ -79,6 +64,7 @@ class Setups:
         self.pins = lockfile.Pins(
             lockfile.read(lock_file) if lock_file.exists() else None, strict=request.locked
         )
+        self._lock_digest = store.digest(self.pins.lock)
         self.engines = Engines(request.engine, self.pins, progress.note)
         self._base, self._once = plan.file.parent, Once()
         # A change of the matrix rebuilds what it changes, and no more.
@@ -108,14 +94,37 @@ class Setups:
             )
         return setup
 
+    def provenance(self, cell: Cell) -> Provenance:
+        setup = self.get(cell)
+        return Provenance(
+            package=cell.settings.package,
+            source=setup.source.digest,
+            engine=setup.engine.name,
+            toolchain=cell.settings.toolchain,
+            compiler=setup.toolchain.compilers.about,
+            packages=tuple(map(str, setup.toolchain.packages)),
+            image=setup.image,
+            build_requires=sites.versions((*setup.requirements, *setup.torch)),
+            settings=self._settings_digest(cell),
+            key=store.digest(setup.key, _as_written(cell)),
+            wheelmatrix=__version__,
+        )
+
+    def is_current(self, cell: Cell, made: Provenance, *, exactly: bool) -> bool:
+        """Whether a wheel is of this matrix and source; ``exactly``, also of this engine and tools."""
+        if exactly:
+            return made.key == self.provenance(cell).key
+        return (made.settings, made.source) == (self._settings_digest(cell), self.source(cell).digest)
+
+    def _settings_digest(self, cell: Cell) -> str:
+        return store.digest(_as_written(cell), self._lock_digest, _named_variables(cell))
+
     def _make(self, cell: Cell) -> Setup:
         self.check(cell)
         source, engine = self.source(cell), self.engines.engine(cell)
         toolchain = self._toolchain(cell, engine)
         project = _project_settings(cell, source)
-        named = {a or b for value in cell.settings.env.values() for a, b in VARIABLE.findall(value)}
-        named = (named - _OWN_VARIABLES) | {"SOURCE_DATE_EPOCH"}
-        variables = {name: os.environ[name] for name in sorted(named) if name in os.environ}
+        variables = _named_variables(cell)
         image = engine.base.identity if isinstance(engine, ContainerEngine) else ""
         tools = self.pins.conda(inputs.tool_specs(source), cell.platform)
         python = pythons.provide(cell.python, self.pins)
@@ -160,6 +169,16 @@ class Setups:
 def variant_key(cell: Cell) -> str:
     """Equal for the cells that differ only in Python and arch set."""
     return store.digest(cell.toolkit, cell.torch, cell.feature, cell.cpu_level, cell.platform, cell.settings)
+
+
+def _as_written(cell: Cell) -> object:
+    return cell.id, cell.torch, cell.archs, replace(cell.settings, jobs=None, timeout=None)
+
+
+def _named_variables(cell: Cell) -> dict[str, str]:
+    named = {a or b for value in cell.settings.env.values() for a, b in VARIABLE.findall(value)}
+    named = (named - _OWN_VARIABLES) | {"SOURCE_DATE_EPOCH"}
+    return {name: os.environ[name] for name in sorted(named) if name in os.environ}
 
 
 def _compile_settings(settings: Settings) -> Settings:

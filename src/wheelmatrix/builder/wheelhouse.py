@@ -31,14 +31,16 @@ class Wheelhouse:
     def __init__(self, folder: Path, plan: Plan) -> None:
         self.folder, self._plan = folder, plan
         self._guard = threading.RLock()
-        self._written = _read_ledger(folder / OUTPUT_MARK)
         self._before = {record.file: record for record in self._earlier_wheels()}
+        # Wheels that `merge` brought are ours too, though no build noted them.
+        merged = {name: _Written(record.sha256) for name, record in self._before.items() if record.provenance}
+        self._written = merged | _read_ledger(folder / OUTPUT_MARK)
         self._wheels: dict[str, WheelRecord] = {}
         self._failed: dict[str, Failure] = {}
         self._skipped: dict[str, str] = {}
         self._sources: dict[str, str] = {}
 
-    def reusable(self) -> list[WheelRecord]:
+    def intact(self) -> list[WheelRecord]:
         """The earlier wheels that are intact, and whose inputs outside the source are unchanged."""
         return [
             record
@@ -51,9 +53,6 @@ class Wheelhouse:
         """Keep the current wheels, and delete the others that we wrote."""
         self._wheels = {record.file: record for record in current}
         self._skipped, self._sources = skipped, sources
-        # Wheels that `merge` brought are ours too, though no build noted them.
-        merged = {name: _Written(r.sha256) for name, r in self._before.items() if r.provenance}
-        self._written = merged | self._written
         self._save()
         for name, written in list(self._written.items()):
             if name not in self._wheels:

@@ -1,5 +1,6 @@
 """The end of a build: its wheels, and each failure's cause and fix."""
 
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,9 @@ from wheelmatrix.cli import github, output
 from wheelmatrix.manifest import records
 from wheelmatrix.manifest.model import LEVELS, Failure, Manifest, WheelRecord
 from wheelmatrix.matrix.cells import Plan
+
+_TEMPORARY = re.compile(r"\S*(?:tmp|cpython-|python3)\S*")
+"""The paths in a message that differ from job to job."""
 
 
 def wheels(manifest: Manifest) -> None:
@@ -40,7 +44,7 @@ def failed(
     """Each cause once, however many cells it failed."""
     groups: dict[object, list[Failure]] = defaultdict(list)
     for failure in manifest.failed:
-        groups[failure.kind, failure.cause, failure.archs].append(failure)
+        groups[failure.kind, _TEMPORARY.sub("", failure.cause), failure.archs].append(failure)
     for first, *others in groups.values():
         cells = ", ".join(failure.cell for failure in (first, *others))
         lines = [

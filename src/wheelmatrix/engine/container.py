@@ -30,7 +30,7 @@ class ContainerEngine:
         return f"/opt/python/{pythons.folder_name(python)}"
 
     def build(self, recipe: Recipe, log: Log) -> process.Result:
-        argv = [sys.executable, "-I", "-m", "cibuildwheel", f"--only={recipe.identifier}"]
+        argv = [sys.executable, "-P", "-m", "cibuildwheel", f"--only={recipe.identifier}"]
         argv += [f"--output-dir={recipe.work / 'out'}", f"./{recipe.package}"]
         with self._container(recipe) as (image, flags):
             create_args = shlex.join(flags)

@@ -54,8 +54,10 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     """The toolchain's conda packages, as ``name=version=build#sha256``."""
     image: str = ""
     build_requires: tuple[str, ...] = ()
+    settings: str = ""
+    """The digest of what the matrix, its lock and the variables that it names say about the cell."""
     key: str = ""
-    """The digest of everything above, and of the settings."""
+    """The digest of everything above."""
     wheelmatrix: str = ""
 
 

@@ -1,8 +1,12 @@
 """From a matrix to verified wheels, with real compilers on each engine."""
 
 import json
+import os
+import pwd
 import re
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 from support.engines import debian_image, need_engine, need_rocm
@@ -18,7 +22,7 @@ from support.projects import (
     unpacked,
     vendor_archs,
 )
-from support.tools import ROOT, need, wheelmatrix, wheelmatrix_json
+from support.tools import ROOT, lacking, need, wheelmatrix_json
 from uv import find_uv_bin
 
 import wheelmatrix as api
@@ -173,12 +177,30 @@ def test_the_public_functions(tmp_path):
     assert [api.check(wheel, gpu=gpu).verdict for gpu in ("A100", "H100")] == ["native", "no"]
 
 
-def test_installed_from_its_wheel_it_has_its_recipes_and_tables(tmp_path):
-    subprocess.run([find_uv_bin(), "build", "--wheel", "--quiet", "-o", tmp_path / "dist", ROOT], check=True)
-    site = unpacked(*tmp_path.glob("dist/*.whl"))
-    assert {path.name for path in (ROOT / "docker").iterdir()} == {
-        path.name for path in (site / "wheelmatrix/engine/recipes").iterdir()
-    }
-    project = Project(tmp_path, {"a.cpp": HOST}).matrix(CPU, engine="auto")
-    wheelmatrix(*project.arguments(), env={"PYTHONPATH": str(site)}, cwd=tmp_path)
-    assert project.answer() == 42
+def test_an_ordinary_user_builds_with_an_installed_wheelmatrix_from_an_awkward_path():
+    need_engine("docker")
+    if os.getuid():
+        lacking("becoming another user needs root")
+    nobody = pwd.getpwnam("nobody")
+    with tempfile.TemporaryDirectory(prefix="mes données ") as name:
+        home, uv = Path(name), find_uv_bin()
+        subprocess.run([uv, "venv", "--quiet", "--python=/usr/bin/python3", home / "venv"], check=True)
+        install = [uv, "pip", "install", "--quiet", "--link-mode=copy", f"--python={home / 'venv'}", ROOT]
+        subprocess.run(install, check=True)
+        project = Project(home, {"k.cu": KERNEL}).matrix(CUDA, engine="docker")
+        subprocess.run(["chown", "-R", "nobody", home], check=True)
+        env = {name: os.environ[name] for name in os.environ.keys() & {"SSL_CERT_FILE", "HTTPS_PROXY"}}
+        done = subprocess.run(
+            [home / "venv/bin/wheelmatrix", *project.arguments()],
+            env={**env, "HOME": name, "PATH": "/usr/local/bin:/usr/bin:/bin"},
+            cwd=home,
+            user=nobody.pw_uid,
+            group=nobody.pw_gid,
+            extra_groups=[Path("/var/run/docker.sock").stat().st_gid],
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        assert {path.lstat().st_uid for path in home.rglob("*")} == {nobody.pw_uid}
+        assert statuses(project.manifest["wheels"][0])["import"] == "passed"
+        assert vendor_archs(project.wheels[0]) == {"sm_80"}

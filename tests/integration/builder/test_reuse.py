@@ -133,6 +133,19 @@ def test_the_wheelhouse_holds_current_wheels_and_every_foreign_file(tmp_path):
     assert [path.read_text() for path in foreign] == ["mine"] * 3
 
 
+def test_building_one_cell_keeps_the_others_only_while_they_are_current(tmp_path):
+    project = Project(tmp_path, {"a.cpp": HOST}).matrix({**CPU, "cpu-level": ["v1", "v2"]})
+    project.build()
+    wheelmatrix("merge", project.output, "-o", tmp_path / "merged")
+    project.output = tmp_path / "merged"
+    project.build("--only=cpu.v1")
+    assert len(project.wheels) == 2
+    project.write({"a.cpp": HOST.replace("42", "43")})
+    project.build("--only=cpu.v1")
+    assert project.answer() == 43
+    assert len(project.manifest["pending"]) == 1
+
+
 def test_an_abi3_wheel_is_built_once_and_imported_on_each_python(tmp_path):
     project = Project(tmp_path, {"a.cpp": HOST}, abi3=True).matrix(CPU, python=["3.12", "3.11"])
     assert project.build().stderr.count("compiling") == 1
