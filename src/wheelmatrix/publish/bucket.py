@@ -22,7 +22,7 @@ _TYPES = {
     "metadata": "text/plain; charset=utf-8",
 }
 _ABSENT = ("NoSuchKey", "NotFound", "404")
-_OVERTAKEN = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+_OVERTAKEN = ("PreconditionFailed", "412", "ConditionalRequestConflict", "NoSuchKey")
 _CREDENTIALS = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
 
 
@@ -58,7 +58,7 @@ class Bucket:
         def attempt() -> Stored:
             found = self._look_up("get_object", key)
             try:
-                return Stored(found["Body"].read(), found["ETag"]) if found else Stored()
+                return Stored(found["Body"].read(), found.get("ETag", "")) if found else Stored()
             except botocore.exceptions.BotoCoreError as error:
                 raise retry.Passing(f"{self.name}/{key}: {error}") from None
 
@@ -85,9 +85,11 @@ class Bucket:
                     **_headers(key, "no-cache"),
                 )
             except botocore.exceptions.ClientError as error:
-                if _code(error) in _OVERTAKEN:
+                if _code(error) not in _OVERTAKEN:
+                    raise
+                # A server with real folders, such as SeaweedFS, keeps nothing under a folder's key.
+                if not (key.endswith("/") and self.read(key).data == b""):
                     raise Overtaken from None
-                raise
 
     def _look_up(self, method: str, key: str) -> Any:
         with self._explained():

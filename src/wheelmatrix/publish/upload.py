@@ -40,7 +40,7 @@ def publish(
     faults = [
         f for w in wheels for f in pypi_rules.faults(w, paths[w.file], size_limit_mib, repository.public)
     ]
-    for namesakes in releases.grouped(wheels, lambda w: (w.name, Version(w.version).public)).values():
+    for namesakes in releases.grouped(wheels, lambda wheel: (wheel.name, wheel.version)).values():
         faults += releases.rivals(namesakes)
     gate.refuse(faults, "mend these, or publish to a static index (--to FOLDER or s3://...)")
     if not dry_run:

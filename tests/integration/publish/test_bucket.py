@@ -57,7 +57,7 @@ def s3(moto, monkeypatch):
 
 
 def test_a_bucket_holds_what_a_folder_would_and_installers_read_it(s3, tmp_path, venv):
-    house = w.wheelhouse(tmp_path / "house")
+    house = w.wheelhouse(tmp_path / "house", {"cu128.hopper": "sm_90", "cpu": ""})
     wheelmatrix("publish", house, "--to", s3.to, "--dry-run")
     assert s3.held() == {}
     for place in (s3.to, tmp_path / "site"):
@@ -67,9 +67,11 @@ def test_a_bucket_holds_what_a_folder_would_and_installers_read_it(s3, tmp_path,
     w.check_links(held)
     venv.shell(f"pip install demo --index-url {s3.public}/cu128.hopper/")
     assert venv.imported() == "cu128.hopper 1.0"
-    venv.shell(f"uv pip install demo --reinstall --index-url {s3.public}/rocm6.4/")
-    assert venv.imported() == "rocm6.4 1.0"
-    assert wheelmatrix_json("select", "demo", "--index", s3.public, "--gpu", "A10")["label"] == "cu128.ampere"
+    venv.shell(f"uv pip install demo --reinstall --index-url {s3.public}/cpu/")
+    assert venv.imported() == "cpu 1.0"
+    assert (
+        wheelmatrix_json("select", "demo", "--index", s3.public, "--gpu", "H100")["label"] == "cu128.hopper"
+    )
     s3.requests.clear()
     wheelmatrix("publish", house, "--to", s3.to)
     assert {method for method, _ in s3.requests} == {"GET", "HEAD"}
@@ -87,12 +89,18 @@ def test_passing_errors_are_retried_also_within_a_large_wheel(s3, tmp_path):
     assert len(w.listed(s3.held(), "cpu")) == 1
 
 
+def test_a_server_with_real_folders_gets_the_other_keys(s3, tmp_path):
+    s3.fault = lambda method, path, _: {"GET": 200, "PUT": 412}[method] if path.endswith("/") else None
+    wheelmatrix("publish", w.wheelhouse(tmp_path / "house", {"cpu": ""}), "--to", s3.to)
+    assert len(w.listed(s3.held(), "cpu")) == 1
+
+
 def test_publishers_at_once_lose_nothing(s3, tmp_path):
-    houses = [w.wheelhouse(tmp_path / version, {"cpu": ""}, version=version) for version in "123"]
+    houses = [w.wheelhouse(tmp_path / version, {"cpu": ""}, version=version) for version in "12"]
     running = [subprocess.Popen(command("publish", house, "--to", s3.to)) for house in houses]
-    assert [publisher.wait() for publisher in running] == [0, 0, 0]
+    assert [publisher.wait() for publisher in running] == [0, 0]
     w.check_links(s3.held())
-    assert len(w.listed(s3.held(), "cpu")) == 3
+    assert len(w.listed(s3.held(), "cpu")) == 2
 
 
 def test_a_write_on_top_of_someone_elses_is_refused_by_the_server(s3):

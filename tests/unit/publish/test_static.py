@@ -93,6 +93,14 @@ def test_one_wheelhouse_may_hold_several_packages(cli, house, site):
     assert [cell.label for cell in files.read(site / "releases/my-pkg").cells] == ["rocm6.4"]
 
 
+def test_the_root_of_many_packages_links_to_their_pages(cli, house, site):
+    w.write(house, [w.record(house, "cpu", name=f"demo{number}") for number in range(11)])
+    cli("publish", house, "--to", site)
+    root = (site / "index.html").read_text()
+    assert ("<article" in root, root.count('href="releases/')) == (False, 11)
+    w.check_links(w.snapshot(site))
+
+
 def test_a_published_file_never_changes(release, site):
     release(AMPERE)
     before = w.snapshot(site)
