@@ -20,6 +20,7 @@ shift 3
 
 wheelmatrix plan -f "$MATRIX"
 mkdir -p "$PARTS"
+echo "*" > "$PARTS/.gitignore" # Inside a checkout, the shards must not count as source.
 
 array=$(sbatch --parsable --job-name wheelmatrix-build --array "1-$SHARDS" \
   --chdir "$PARTS" --output build-%a.log "$@" <<'JOB'
