@@ -15,7 +15,11 @@ def conda_prefix(*specs):
 def cuda_prefix(version):
     gcc = 12 if version in ("12.0", "12.1", "12.2", "12.3") else 13
     return conda_prefix(
-        f"cuda-version={version}", "cuda-nvcc", "cuda-cudart-dev", f"gxx_linux-64={gcc}", "sysroot_linux-64=2.28"
+        f"cuda-version={version}",
+        "cuda-nvcc",
+        "cuda-cudart-dev",
+        f"gxx_linux-64={gcc}",
+        "sysroot_linux-64=2.28",
     )
 
 

@@ -25,7 +25,9 @@ class Usage(NamedTuple):
 def measured(*args, code=0):
     env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # as installed, it is not compiled at each start
     start = time.perf_counter()
-    done = subprocess.run([sys.executable, "-c", _PROGRAM, *map(str, args)], capture_output=True, text=True, env=env)
+    done = subprocess.run(
+        [sys.executable, "-c", _PROGRAM, *map(str, args)], capture_output=True, text=True, env=env
+    )
     seconds = time.perf_counter() - start
     assert done.returncode == code, done.stderr
     errors, _, peak = done.stderr.rstrip().rpartition("\n")

@@ -47,8 +47,11 @@ class Build(build_ext):
             subprocess.check_call([*compiler, include, "-Iinclude", *FLAGS, "-c", source, "-o", target])
             extension.extra_objects.append(target)
         if extension.extra_objects and hip:
-            self.compiler.linker_so_cxx = self.compiler.linker_so = ["hipcc", "-shared", *FLAGS]
-        elif extension.extra_objects:
+            objects = self.compiler.compile(extension.sources, self.build_temp) + extension.extra_objects
+            os.makedirs(self.build_lib, exist_ok=True)
+            subprocess.check_call(["hipcc", "-shared", *FLAGS, *objects, "-o", self.get_ext_fullpath("tiny")])
+            return
+        if extension.extra_objects:
             extension.library_dirs.append(f"{{cuda}}/lib64")
             extension.libraries += LIBRARIES
         super().build_extension(extension)
@@ -61,7 +64,6 @@ setup(ext_modules=[extension], py_modules=[], cmdclass={{"build_ext": Build}}, o
 """
 
 MODULE = """
-#define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 int answer(void);
 static PyObject *ask(PyObject *self, PyObject *none) { return PyLong_FromLong(answer()); }
@@ -97,7 +99,7 @@ class Project:
         for name, content in files.items():
             path = self.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(textwrap.dedent(content) + self._nonce * name.endswith((".cu", ".cpp")))
+            path.write_text(textwrap.dedent(content) + self._nonce * name.endswith((".cu", ".cpp", ".c")))
 
     def matrix(self, *builds, **settings):
         settings = {key.replace("_", "-"): value for key, value in settings.items()}

@@ -99,8 +99,9 @@ def install(
     for name, target in links.items():
         (folder / name).symlink_to(seen(target))
 
-    python = setup.python.parents[1]
-    dropped = (python / "include", python / "lib", Path(python_home, "include"), Path(python_home, "lib"))
+    pythons = (f"{home}/python", setup.python.parents[1])
+    aliases = {f"{place}/{part}": "" for place in (*pythons, python_home) for part in ("include", "lib")}
+    aliases |= {f"{place}/include/python{job.first.python}": f"{home}/python-include" for place in pythons}
     config: Config = {
         "compilers": {
             "cc": seen(compilers.cc),
@@ -109,14 +110,12 @@ def install(
             "clang": seen(compilers.clang),
         },
         "flags": _flags(job.first, setup, home, torch_site),
-        "env": dict.fromkeys(("ROCM_PATH", "HIP_PATH"), seen(compilers.home)) if kind == "rocm" else {},
         "archs": list(job.archs),
         "mode": job.first.settings.arch_flags,
         "march": _march(job.first, compilers.gcc),
         "above": _above(job.first),
         "seeded": compilers.seeded,
-        "aliases": dict.fromkeys(map(str, dropped), "")
-        | {f"{python}/include/python{job.first.python}": f"{home}/python-include"},
+        "aliases": aliases,
         "root": root,
         "home": home,
         "ccache": f"{home}/tools/bin/ccache",

@@ -160,10 +160,19 @@ def _make_venv(folder: Path, home: str, version: str, python: Path, site_names: 
     programs, packages = folder / "venv/bin", folder / f"venv/lib/python{version}/site-packages"
     programs.mkdir(parents=True)
     packages.mkdir(parents=True)
-    (folder / "venv/pyvenv.cfg").write_text(f"home = {python.parent}\ninclude-system-site-packages = false\n")
+    (folder / "venv/pyvenv.cfg").write_text(
+        f"home = {home}/python/bin\ninclude-system-site-packages = false\n"
+    )
     for name in ("python", "python3", f"python{version}"):
-        (programs / name).symlink_to(python)
-    lines = (f"import site; site.addsitedir({f'{home}/{name}'!r})\n" for name in site_names)
+        (programs / name).symlink_to(f"{home}/python/bin/python")
+    lines = [f"import site; site.addsitedir({f'{home}/{name}'!r})\n" for name in site_names]
+    # Python's build flags name its prefix without quotes, so they must name the link, which has no spaces.
+    (folder / "sysconfig").mkdir()
+    prefix = python.parents[1]
+    for data in prefix.glob(f"lib/python{version}/_sysconfigdata_*.py"):
+        relocated = data.read_bytes().replace(bytes(prefix), f"{home}/python".encode())
+        (folder / "sysconfig" / data.name).write_bytes(relocated)
+    lines.insert(0, f"import sys; sys.path.insert(0, {f'{home}/sysconfig'!r})\n")
     (packages / "wheelmatrix.pth").write_text("".join(lines))
     for name in reversed(site_names):
         for program in (folder / name / "bin").glob("*"):

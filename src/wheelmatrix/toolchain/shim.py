@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     class Config(TypedDict):
         compilers: dict[str, str]  # role (cc, c++, nvcc, hipcc, clang) -> the real program
         flags: dict[str, list[str]]  # role -> what the toolchain adds
-        env: dict[str, str]
         archs: list[str]
         mode: str
         march: str
@@ -53,6 +52,7 @@ _TAKES_VALUE = _FORWARDING | {"-o", "-MF", "-MT", "-MQ", "-I", "-L", "-D", "-isy
 _HIP_ARCH_FLAGS = ("--offload-arch", "--amdgpu-target", "--cuda-gpu-arch")
 _ANY_GPU = ("native", "all", "all-major")
 _PROBES = ("CompilerId", "CMakeScratch", "CMakeTmp", "meson-private", "__cmake_")
+_OURS = ("ROCM_PATH", "HIP_PATH")  # They lead projects to the shim, and would mislead the real hipcc.
 _COMPILER_VARIABLES = ("HIP", "CCC_", "PTXAS_", "CUDAFE_", "NVVM_", "INCLUDES", "SYSTEM_INCLUDES")
 
 
@@ -120,7 +120,7 @@ class Command:
         aliases = self.config["aliases"]
         for arg, is_value in _scan(args):
             path = os.path.normpath(re.sub(r"^(-[IL]|-isystem=?|-Wl,-rpath(-link)?,)", "", arg))
-            if not arg or aliases.get(path) == "":
+            if not arg or aliases.get(path) == "" or "=/usr/local/src/conda" in arg:
                 if not arg:
                     self.notes.append("dropped an empty argument")
                 if is_value:
@@ -191,6 +191,9 @@ class Command:
                 identity = [os.path.abspath(self.sources[0]), *(a for a in self.args if a.startswith("-D"))]
                 seed = _digest(" ".join(identity).replace(self.config["root"] + "/", "/").encode())
                 self.args.insert(0, f"--frandom-seed={int(seed[:8], 16)}")
+        elif any("cudart_static" in arg for arg in self.args):
+            # Projects forget these, since a newer glibc than the wheel's has them built in.
+            self.args += ["-lrt", "-lpthread", "-ldl"]
         self.args = [*self.config["flags"][self.role], *self.args]
 
 
@@ -302,6 +305,8 @@ def _compile(command: Command, scratch: str) -> tuple[int, list[str]]:
     env["CCACHE_NAMESPACE"] = _digest(key.replace(os.fsencode(config["root"] + "/"), b"/"))[:32]
     env["CCACHE_COMPILERTYPE"] = {"nvcc": "nvcc", "hipcc": "clang"}.get(command.role, "auto")
     code = _run([*launcher, *command.argv(), "-MD", "-MF", depfile], env)
+    if code == 255 and command.role != "nvcc":  # ccache's word for any signal; we must know which.
+        code = _run([*command.argv(), "-MD", "-MF", depfile], env)
     listed = os.fsdecode(_read(depfile)) if code == 0 and os.path.exists(depfile) else ""
     return code, [path.replace("\\ ", " ") for path in re.findall(r"(?<=\s)/(?:\\ |[^\s:])+", listed)]
 
@@ -364,7 +369,7 @@ def fingerprint(path: str) -> str:
 def main(config_file: str, role: str) -> int:
     """Run the compiler of this role on this process's arguments."""
     config: Config = json.loads(_read(config_file))
-    command = Command(config, role, sys.argv[1:], {**os.environ, **config["env"]})
+    command = Command(config, role, sys.argv[1:], {k: v for k, v in os.environ.items() if k not in _OURS})
     if command.is_query or command.is_probe or command.has(_PREPROCESS):
         os.execvpe(command.compiler[0], command.argv(), command.env)
 
