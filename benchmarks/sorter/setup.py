@@ -15,7 +15,7 @@ ARCHS = [arch.replace(".", "") for arch in os.environ["TORCH_CUDA_ARCH_LIST"].sp
 
 def compile_kernels(kind):
     targets = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in ARCHS]
-    flags = ["-O3", "-Xcompiler", "-fPIC", f"-DT={kind}"]
+    flags = ["-O3", "-Xcompiler", "-fPIC", f"-DELEMENT={kind}"]
     subprocess.check_call([*NVCC, *targets, *flags, "-c", "sort.cu", "-o", f"{kind}.o"])
     return f"{kind}.o"
 

@@ -82,6 +82,13 @@ def locked(path: Path, waiting: Callable[[], object] = lambda: None) -> Iterator
         lock.release()
 
 
+def folder_locked(
+    folder: Path, waiting: Callable[[], object] = lambda: None
+) -> contextlib.AbstractContextManager[None]:
+    """Hold a wheelhouse or an index against every other command that changes it."""
+    return locked(folder / ".wheelmatrix.lock", waiting)
+
+
 def is_complete(folder: Path) -> bool:
     """Whether ``folder`` was filled to the end."""
     return (folder / _COMPLETE).exists()

@@ -48,16 +48,12 @@ _BINUTILS = (
 # For each x86-64 level: its name since gcc 11, its name before, and the flags that it adds.
 _LEVELS = {
     "v1": ("x86-64", "x86-64", ""),
-    "v2": ("x86-64-v2", "nehalem", r"sse3|ssse3|sse4[.\d]*|popcnt|arch=(?:x86-64-v2|nehalem|westmere|core2)"),
-    "v3": (
-        "x86-64-v3",
-        "haswell",
-        r"avx2?|fma|f16c|bmi2?|arch=(?:x86-64-v3|\w+(?:well|bridge)|znver[123])",
-    ),
+    "v2": ("x86-64-v2", "nehalem", "sse3 ssse3 sse4 popcnt arch=x86-64-v2 arch=nehalem arch=westmere"),
+    "v3": ("x86-64-v3", "haswell", "avx fma f16c bmi arch=x86-64-v3 arch=haswell arch=broadwell arch=znver"),
     "v4": (
         "x86-64-v4",
         "skylake-avx512",
-        r"avx512\w+|amx-\w+|arch=(?:x86-64-v4|\w+-avx512|\w+rapids|znver[45])",
+        "avx512 amx arch=x86-64-v4 arch=skylake-avx512",
     ),
 }
 
@@ -162,9 +158,9 @@ def _march(cell: Cell, gcc: int) -> str:
     return f"-march={_LEVELS[cell.cpu_level][0 if gcc >= 11 else 1]}"
 
 
-def _above(cell: Cell) -> str:
-    flags = [pattern for level, (_, _, pattern) in _LEVELS.items() if level > cell.cpu_level]
-    return rf"(?<![\w-])-m(?:{'|'.join(flags) or '(?!)'})(?![\w.-])"
+def _above(cell: Cell) -> list[str]:
+    higher = (flags for level, (_, _, flags) in _LEVELS.items() if level > cell.cpu_level)
+    return [f"-m{start}" for flags in higher for start in flags.split()]
 
 
 def _ccache_environment(root: str, home: str) -> dict[str, str]:

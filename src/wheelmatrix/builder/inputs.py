@@ -40,7 +40,8 @@ def check(cell: Cell, project: Project) -> None:
             f"{cell.settings.package} requires Python {project.requires_python}, and the matrix has {number}",
             "change `python:`",
         )
-    if project.needs_torch and not cell.torch:
+    asks_for_torch = any(re.match(r"torch(?![\w.-])", line) for line in cell.settings.build_requires)
+    if (project.needs_torch or asks_for_torch) and not cell.torch:
         raise InputError(
             f"{cell.settings.package} builds against torch, and {cell.label} names no version of it",
             "add `torch: VERSION`, since a wheel serves only the torch that it was built for",

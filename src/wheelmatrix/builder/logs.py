@@ -5,15 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from wheelmatrix import text
-
-FOLDER = "logs"
+from wheelmatrix.manifest import files
 
 
 class JobLog:
     """Appends to one file, without secrets."""
 
     def __init__(self, wheelhouse: Path, job: str, secrets: Iterable[str] = ()) -> None:
-        self.name = f"{FOLDER}/{job}.log"
+        self.name = f"{files.LOGS}/{job}.log"
         self.path = wheelhouse / self.name
         self.hide = text.redactor(secrets)
         self._guard = threading.Lock()

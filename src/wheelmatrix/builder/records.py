@@ -1,5 +1,6 @@
 """What the shim recorded during a job."""
 
+import ast
 import contextlib
 from collections import Counter
 from pathlib import Path
@@ -23,9 +24,9 @@ class Record(msgspec.Struct, frozen=True):
 
 def read(folder: Path) -> list[Record]:
     records = []
-    for line in _lines(folder / "commands.jsonl"):
-        with contextlib.suppress(msgspec.DecodeError):  # A kill may cut the last line short.
-            records.append(msgspec.json.decode(line, type=Record))
+    for line in _lines(folder / "commands"):
+        with contextlib.suppress(SyntaxError, ValueError):  # A kill may cut the last line short.
+            records.append(msgspec.convert(ast.literal_eval(line), Record))
     return records
 
 

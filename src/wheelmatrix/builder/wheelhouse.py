@@ -149,7 +149,7 @@ def opened(folder: Path, plan: Plan, waiting: Callable[[], object]) -> Iterator[
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
         raise PermissionError(13, "Permission denied", str(folder))
-    with store.locked(folder / ".wheelmatrix.lock", waiting):
+    with store.folder_locked(folder, waiting):
         yield Wheelhouse(folder, plan)
 
 

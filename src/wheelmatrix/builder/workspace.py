@@ -124,7 +124,7 @@ def _fill(work: Path, job: Job, setup: Setup, jobs: int) -> Recipe:
     (folder / "late.py").write_text(_LATE_REQUIREMENTS.format(home=home, settings=single))
 
     is_local = not isinstance(engine, ContainerEngine)
-    outside = [path for path in library_path if path.exists() and not path.is_relative_to(setup.source.root)]
+    outside = [path for path in library_path if path.exists()]
     late = f"python {home}/late.py {shlex.quote(f'{root}/project/{setup.source.package}')}"
     return Recipe(
         work=work,
@@ -198,10 +198,9 @@ def _auditwheel(job: Job, setup: Setup, root: str, library_path: list[Path]) -> 
     options = [word for pattern in runtime.never_vendored(cell) for word in ("--exclude", pattern)]
     policy = toolchains.glibc(cell).replace(".", "_") if setup.toolchain.prefix else cell.settings.manylinux
     tag = f"manylinux_{policy}_{cell.platform}" if policy else "auto"
-    folders = [
-        f"{root}/project/{path.relative_to(source)}" if path.is_relative_to(source) else str(path)
-        for path in library_path
-    ]
+    # A folder of the source may be filled by a hook, in the copy, or be one that git ignores.
+    copied = (f"{root}/project/{p.relative_to(source)}" for p in library_path if p.is_relative_to(source))
+    folders = [*copied, *map(str, library_path)]
     return _AUDITWHEEL.format(
         home=home,
         options=shlex.join([*options, *(["--only-plat"] if policy else [])]),

@@ -108,25 +108,27 @@ def connect(name: str) -> Containers:
     reasons = []
     for candidate in ("docker", "podman") if name == "auto" else (name,):
         try:
-            return _connect(candidate)
+            return _connect(candidate, only_here=name == "auto")
         except UnavailableError as error:
             reasons.append(error.cause)
     raise UnavailableError("; ".join(reasons), "install and start docker or podman, or use `--engine local`")
 
 
-def _connect(name: str) -> Containers:
+def _connect(name: str, *, only_here: bool) -> Containers:
     if not shutil.which(name):
         raise UnavailableError(f"{name} is not installed")
     import docker
 
     try:
         client = _docker_client() if name == "docker" else _podman_client()
-        rootless = "rootless" in str(client.info().get("SecurityOptions"))
+        info = client.info()
     except (OSError, docker.errors.DockerException) as error:
         if "Permission denied" in str(error):
             raise UnavailableError(f"this user may not use {name} (join the docker group)") from None
         raise UnavailableError(f"{name} does not answer") from None
-    return Containers(name, client, rootless)
+    if only_here and info.get("Name") != os.uname().nodename:  # It could not mount the cache.
+        raise UnavailableError(f"{name} runs on another machine, {info.get('Name')}")
+    return Containers(name, client, rootless="rootless" in str(info.get("SecurityOptions")))
 
 
 def _docker_client() -> "docker.DockerClient":

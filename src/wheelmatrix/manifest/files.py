@@ -13,6 +13,7 @@ from wheelmatrix.gpu import archs
 from wheelmatrix.manifest.model import SCHEMA, Manifest
 
 NAME = "manifest.json"
+LOGS = "logs"
 MAX_BYTES = 128 << 20
 
 _WHEEL = re.compile(r"[^/\\\x00-\x1f.][^/\\\x00-\x1f]{0,250}\.whl")

@@ -1,5 +1,6 @@
 """Joining the shards of one build, and the evidence that several machines gathered on its wheels."""
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +14,6 @@ from wheelmatrix.manifest import files, records
 from wheelmatrix.manifest.model import LEVELS, Absence, Manifest, WheelRecord
 
 T = TypeVar("T")
-_LOGS = "logs"
 _SAME_COMMIT = "build every shard from the same commit and matrix.yaml, and merge into a fresh folder"
 
 
@@ -22,6 +22,11 @@ def merge_folders(places: Sequence[Path], target: Path) -> Manifest:
 
     What ``target`` already holds is one more input, so that nothing there is lost.
     """
+    with store.folder_locked(target) if target.is_dir() else contextlib.nullcontext():
+        return _merge_into(places, target)
+
+
+def _merge_into(places: Sequence[Path], target: Path) -> Manifest:
     paths = [*map(files.locate, places), *(path for path in [target / files.NAME] if path.exists())]
     inputs = {path: files.read(path) for path in {path.resolve(): path for path in paths}.values()}
     merged = merge({str(path): manifest for path, manifest in inputs.items()})
@@ -151,9 +156,9 @@ def _find_logs(inputs: Mapping[Path, Manifest]) -> dict[str, Path]:
     found = []
     for path, manifest in inputs.items():
         folder, cited = path.parent.resolve(), {failure.log for failure in manifest.failed}
-        for name in cited.union(str(log.relative_to(folder)) for log in folder.glob(f"{_LOGS}/**/*")):
+        for name in cited.union(str(log.relative_to(folder)) for log in folder.glob(f"{files.LOGS}/**/*")):
             log = folder / name
-            is_log = log.suffix == ".log" or name.startswith(f"{_LOGS}/")
+            is_log = log.suffix == ".log" or name.startswith(f"{files.LOGS}/")
             if is_log and log.is_file() and log.resolve().is_relative_to(folder):
                 found.append((name in cited, store.file_digest(log), name, log))
     return {name: log for _, _, name, log in sorted(found)}

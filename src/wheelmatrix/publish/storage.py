@@ -9,8 +9,6 @@ from urllib.parse import unquote, urlsplit
 from wheelmatrix import store
 from wheelmatrix.errors import InputError
 
-_LOCK = ".wheelmatrix.lock"
-
 
 class Stored(NamedTuple):
     """A file as it was read. ``data`` is None if there was none."""
@@ -56,7 +54,7 @@ class Folder:
         self._root = root
 
     def writing(self) -> AbstractContextManager[object]:
-        return store.locked(self._root / _LOCK)
+        return store.folder_locked(self._root)
 
     def keys_of(self, page: str) -> tuple[str, ...]:
         return (page,)

@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import shutil
 import tarfile
 import urllib.parse
 import zipfile
+import zlib
 from pathlib import Path
 
 from wheelmatrix import store, text
@@ -21,7 +23,7 @@ def unpack(archive: Path) -> Path:
     def fill(folder: Path) -> None:
         try:
             _extract(archive, folder / "source")
-        except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        except (tarfile.TarError, zipfile.BadZipFile, EOFError, KeyError, zlib.error) as error:
             raise InputError(
                 f"{archive} is not a sound sdist: {error}", "download or build it again"
             ) from None
@@ -80,7 +82,22 @@ def _extract(archive: Path, folder: Path) -> None:
     with tarfile.open(archive) as tar:
         for count, member in enumerate(tar):
             _check_size(archive, count, total := total + member.size)
-            tar.extract(member, folder, filter="data")
+            _extract_member(tar, member, folder.resolve())
+
+
+def _extract_member(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    """Files, folders and links that stay inside. tarfile's own filter came after Debian 12's Python."""
+    path = folder / member.name
+    target = path.parent / member.linkname if member.issym() else path
+    if not (path.resolve().is_relative_to(folder) and target.resolve().is_relative_to(folder)):
+        raise tarfile.TarError(f"{member.name} leads outside it")
+    (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+    if member.issym():
+        path.symlink_to(member.linkname)
+    elif content := tar.extractfile(member):
+        with path.open("wb") as file:
+            shutil.copyfileobj(content, file)
+        path.chmod(0o755 if member.mode & 0o100 else 0o644)
 
 
 def _check_size(archive: Path, members: int, size: int) -> None:

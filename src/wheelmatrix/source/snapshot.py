@@ -48,10 +48,8 @@ def take(
     git_dirs: tuple[Path, ...] = ()
     version = ""
     if tracked and facts.uses_git:
-        places = _git(
-            root, "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir", "--git-dir"
-        )
-        root, *folders = map(Path, places.splitlines())
+        places = _git(root, "rev-parse", "--show-toplevel", "--git-common-dir", "--git-dir")
+        root, *folders = [(root / line).resolve() for line in places.splitlines()]
         git_dirs = tuple(dict.fromkeys(folders))
         version = _git(root, "describe", "--tags", "--long", "--always", "--dirty", "--abbrev=40")
         version += _git(root, "tag", "--merged")

@@ -7,10 +7,11 @@ import msgspec
 
 from wheelmatrix import process
 from wheelmatrix.errors import UnavailableError
+from wheelmatrix.gpu import toolkit_facts
 from wheelmatrix.gpu.toolkit import Toolkit
 
-# Plain sh, since an image may have no Python. $1 is the toolkit's kind, $2 its version, and $3 a
-# conda prefix. Of several installed toolkits, the one of the wanted version is taken.
+# Plain sh, since an image may have no Python. $1 is the toolkit's kind, $2 its version, $3 a
+# conda prefix, and $4 the newest gcc that will do. Of several installed versions, one that fits is taken.
 SCRIPT = r"""
 say() { key=$1; shift; printf '%s=%s\n' "$key" "$*"; }
 if [ -n "$3" ]; then
@@ -19,6 +20,13 @@ if [ -n "$3" ]; then
 else
     cc=$(command -v gcc || command -v cc); cxx=$(command -v g++ || command -v c++)
 fi
+n=${4:-0}
+while [ "$n" -gt 4 ] && [ "$("$cxx" -dumpversion | cut -d. -f1)" -gt "$4" ]; do
+    for place in /usr/bin/g++-$n /opt/rh/gcc-toolset-$n/root/usr/bin/g++; do
+        if [ -x "$place" ]; then cxx=$place; cc=$(echo "$place" | sed 's/g++/gcc/'); fi
+    done
+    n=$((n - 1))
+done
 say cc "$cc"; say cxx "$cxx"; say gcc "$("$cxx" -dumpversion)"; say about "$("$cxx" --version)"
 case $1 in
 cuda) name=nvcc; set -- "$2" "${3:+$3/bin/nvcc}" "$CUDA_HOME/bin/nvcc" "$(command -v nvcc)" \
@@ -87,7 +95,8 @@ def probe(
     run: Callable[[list[str]], process.Result], toolkit: Toolkit, where: str, prefix: str = ""
 ) -> Compilers:
     """The compilers for a toolkit in the place where ``run`` runs commands."""
-    result = run(["sh", "-c", SCRIPT, "probe", toolkit.kind, toolkit.version, prefix])
+    newest_gcc = str(toolkit_facts.max_gcc(toolkit)) if toolkit.kind == "cuda" and not prefix else ""
+    result = run(["sh", "-c", SCRIPT, "probe", toolkit.kind, toolkit.version, prefix, newest_gcc])
     pairs = re.findall(rf"^({_KEYS})=(.*?)(?=^(?:{_KEYS})=|\Z)", result.output, re.MULTILINE | re.DOTALL)
     found = {key: value.strip() for key, value in pairs}
     if not found:

@@ -2,19 +2,21 @@
 
 It sets a command's GPU archs and CPU level, routes it through the compiler cache, records it, and
 replays a failed device command arch by arch. It runs inside images and thousands of times a build,
-so it is one file that imports little, all from the standard library, and reads the JSON that
-``builder.workspace`` wrote.
+so it is one file that reads the JSON that ``builder.compilers`` wrote and needs only the standard
+library. Importing json, re or hashlib would double its time, so it uses their C parts or does without.
 """
 
 from __future__ import annotations
 
-import json
+import _blake2
+import _json
 import os
-import re
 import sys
+from types import SimpleNamespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import mmap
     from collections.abc import Callable, Iterator
     from typing import TypedDict
 
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
         archs: list[str]
         mode: str
         march: str
-        above: str  # a pattern of the flags that exceed the CPU level
+        above: list[str]  # the starts of the flags that exceed the CPU level
         seeded: bool  # whether nvcc takes --frandom-seed
         aliases: dict[str, str]  # a folder of one Python -> its name for all Pythons; "" drops it
         root: str
@@ -50,6 +52,7 @@ _DEPENDENCIES = {
 _FORWARDING = {"-Xcompiler", "--compiler-options", "-Xptxas", "-Xlinker", "-Xfatbin", "-Xcudafe", "-Xclang"}
 _TAKES_VALUE = _FORWARDING | {"-o", "-MF", "-MT", "-MQ", "-I", "-L", "-D", "-isystem", "-include"}
 _HIP_ARCH_FLAGS = ("--offload-arch", "--amdgpu-target", "--cuda-gpu-arch")
+_PATH_FLAGS = ("-I", "-L", "-isystem=", "-isystem", "-Wl,-rpath,", "-Wl,-rpath-link,", "")
 _ANY_GPU = ("native", "all", "all-major")
 _PROBES = ("CompilerId", "CMakeScratch", "CMakeTmp", "meson-private", "__cmake_")
 _OURS = ("ROCM_PATH", "HIP_PATH")  # They lead projects to the shim, and would mislead the real hipcc.
@@ -119,7 +122,7 @@ class Command:
         kept: list[str] = []
         aliases = self.config["aliases"]
         for arg, is_value in _scan(args):
-            path = os.path.normpath(re.sub(r"^(-[IL]|-isystem=?|-Wl,-rpath(-link)?,)", "", arg))
+            path = os.path.normpath(next(arg[len(flag) :] for flag in _PATH_FLAGS if arg.startswith(flag)))
             if not arg or aliases.get(path) == "" or "=/usr/local/src/conda" in arg:
                 if not arg:
                     self.notes.append("dropped an empty argument")
@@ -129,31 +132,29 @@ class Command:
             for folder, alias in aliases.items():
                 if alias and folder in arg:
                     arg = arg.replace(folder, alias)
-            if "-m" in arg:
-                arg = re.sub(r"(?<![\w-])-m(arch|cpu|tune)=native[\w+]*", self._not_native, arg)
-                for flag in re.findall(self.config["above"], arg):
+            for flag in _split(arg.removeprefix("-Xcompiler=").removeprefix("--compiler-options="), ",\"'"):
+                if flag.startswith(("-march=native", "-mcpu=native", "-mtune=native")):
+                    instead = "-mtune=generic" if flag.startswith("-mtune") else self.config["march"]
+                    arg = arg.replace(flag, instead)
+                    self.notes.append(f"replaced {flag} by {instead}")
+                elif flag.startswith(tuple(self.config["above"])):
                     self.notes.append(f"left {flag}, which is above the CPU level")
             kept.append(arg)
         return kept
-
-    def _not_native(self, found: re.Match[str]) -> str:
-        flag = "-mtune=generic" if found[1] == "tune" else self.config["march"]
-        self.notes.append(f"replaced {found[0]} by {flag}")
-        return flag
 
     def read_targets(self) -> tuple[list[str], list[Target]]:
         """The arguments without their targets, and the targets."""
         if self.role != "nvcc":
             rest, values = _take(self.args, _HIP_ARCH_FLAGS)
-            return rest, [(arch, "") for value in values for arch in re.split("[,;]", value)]
+            return rest, [(arch, "") for value in values for arch in _split(value, ",;")]
         rest, gencodes = _take(self.args, ("-gencode", "--generate-code"))
         rest, archs = _take(rest, ("-arch", "--gpu-architecture"))
         rest, codes = _take(rest, ("-code", "--gpu-code"))
         targets = []
         for gencode in gencodes:
-            virtual, code = (re.search(rf"{key}=\W*([\w,]+)", gencode) for key in ("arch", "code"))
-            if virtual and code:
-                targets += [(arch, virtual[1].split(",")[0]) for arch in _names(code[1])]
+            virtual, code = (_names(gencode.partition(key)[2]) for key in ("arch=", "code="))
+            code = code[:-1] if gencode.startswith("code=") else code
+            targets += [(arch, name) for arch in code for name in virtual[:1]]
         for arch in archs[-1:]:
             names = _names(",".join(codes)) or [arch, _virtual(arch)]
             targets += [(name, _virtual(arch)) for name in names]
@@ -170,7 +171,7 @@ class Command:
         if is_identification or self.has(_ONE_ARCH_ONLY | _PREPROCESS):
             self.targets = wanted[:1] if is_native else []
             return
-        is_pinned = bool(asked) and all(re.fullmatch(r"(sm|compute)_\d+[af]", arch) for arch, _ in asked)
+        is_pinned = bool(asked) and all(virtual and arch.endswith(("a", "f")) for arch, virtual in asked)
         if is_native or not asked or (mode == "replace" and not is_pinned):
             self.targets = wanted
         else:
@@ -238,15 +239,19 @@ def _expand(args: list[str], is_nvcc: bool, depth: int = 0) -> Iterator[str]:
 
 
 def _words(text: str) -> list[str]:
-    if not re.search(r"""["'\\]""", text):
+    if not any(mark in text for mark in "\"'\\"):
         return text.split()
     import shlex
 
     return shlex.split(text)
 
 
+def _split(text: str, separators: str) -> list[str]:
+    return text.translate(dict.fromkeys(map(ord, separators), " ")).split()
+
+
 def _names(text: str) -> list[str]:
-    return re.findall(r"(?:sm|compute|lto)_\w+", text)
+    return [word for word in _split(text, ",=[]\"'\\") if word.startswith(("sm_", "compute_", "lto_"))]
 
 
 def _virtual(arch: str) -> str:
@@ -258,10 +263,8 @@ def _read(path: str) -> bytes:
         return file.read()
 
 
-def _digest(data: bytes) -> str:
-    import hashlib
-
-    return hashlib.sha256(data).hexdigest()
+def _digest(data: bytes | memoryview) -> str:
+    return _blake2.blake2b(data, digest_size=16).hexdigest()
 
 
 def _run(argv: list[str], env: dict[str, str], output: str = "") -> int:
@@ -302,13 +305,14 @@ def _compile(command: Command, scratch: str) -> tuple[int, list[str]]:
             launcher = []
     env = {name: value for name, value in command.env.items() if not name.startswith("CCACHE_")}
     env.update(config["ccache_env"])
-    env["CCACHE_NAMESPACE"] = _digest(key.replace(os.fsencode(config["root"] + "/"), b"/"))[:32]
+    env["CCACHE_NAMESPACE"] = _digest(key.replace(os.fsencode(config["root"] + "/"), b"/"))
     env["CCACHE_COMPILERTYPE"] = {"nvcc": "nvcc", "hipcc": "clang"}.get(command.role, "auto")
     code = _run([*launcher, *command.argv(), "-MD", "-MF", depfile], env)
     if code == 255 and command.role != "nvcc":  # ccache's word for any signal; we must know which.
         code = _run([*command.argv(), "-MD", "-MF", depfile], env)
     listed = os.fsdecode(_read(depfile)) if code == 0 and os.path.exists(depfile) else ""
-    return code, [path.replace("\\ ", " ") for path in re.findall(r"(?<=\s)/(?:\\ |[^\s:])+", listed)]
+    paths = (path.replace("\0", " ") for path in listed.replace("\\ ", "\0").split())
+    return code, [path for path in paths if path.startswith("/") and not path.endswith(":")]
 
 
 def _replay(command: Command, scratch: str) -> dict[str, bool]:
@@ -327,37 +331,41 @@ def _replay(command: Command, scratch: str) -> dict[str, bool]:
     return fails
 
 
-def _with_file(path: str, action: Callable[[bytes], str], writable: bool = False) -> str:
+def _with_file(path: str, action: Callable[[mmap.mmap], str], writable: bool = False) -> str:
     import mmap
 
+    mode, access = ("r+b", mmap.ACCESS_WRITE) if writable else ("rb", mmap.ACCESS_READ)
     try:
-        with open(path, "r+b" if writable else "rb") as file:
-            access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
-            with mmap.mmap(file.fileno(), 0, access=access) as data:
-                return action(data)  # type: ignore[arg-type]
+        with (
+            open(path, mode) as file,
+            mmap.mmap(file.fileno(), 0, access=access) as data,
+        ):
+            return action(data)
     except (OSError, ValueError):
         return ""
 
 
-def _forget_process_id(data: bytes) -> str:
+def _forget_process_id(data: mmap.mmap) -> str:
     """nvcc leaves its process id in the name of a file symbol, and so no two builds would agree."""
-    for found in list(re.finditer(rb"\0tmpxft_([0-9a-f]{8})_[^\0/]*\.cudafe1\.(?:cpp|stub\.c)(?=\0)", data)):
-        data[found.start(1) : found.end(1)] = b"00000000"  # type: ignore[index]
+    at = 0
+    while (at := data.find(b"\0tmpxft_", at) + 1) > 0:
+        if data[at : data.find(b"\0", at)].endswith((b".cudafe1.cpp", b".cudafe1.stub.c")):
+            data[at + 7 : at + 15] = b"00000000"
     return ""
 
 
-def _fingerprint(data: bytes) -> str:
-    import struct
+def _fingerprint(data: mmap.mmap) -> str:
+    def number(at: int, size: int) -> int:
+        return int.from_bytes(data[at : at + size], "little")
 
     if data[:5] != b"\x7fELF\x02":
         return ""
-    (table,), (size, count, names) = struct.unpack_from("<Q", data, 40), struct.unpack_from("<3H", data, 58)
-    sections = [struct.unpack_from("<I20xQQ", data, table + size * index) for index in range(count)]
-    for name, offset, length in sections:
-        start = sections[names][1] + name
-        if data[start : data.find(b"\0", start)] in (b".nv_fatbin", b".hip_fatbin"):
+    sections = [number(40, 8) + number(58, 2) * index for index in range(number(60, 2))]
+    for section in sections:
+        name = number(sections[number(62, 2)] + 24, 8) + number(section, 4)
+        if data[name : data.find(b"\0", name)] in (b".nv_fatbin", b".hip_fatbin"):
             with memoryview(data) as view:
-                return _digest(view[offset : offset + length])  # type: ignore[arg-type]
+                return _digest(view[number(section + 24, 8) :][: number(section + 32, 8)])
     return ""
 
 
@@ -368,7 +376,9 @@ def fingerprint(path: str) -> str:
 
 def main(config_file: str, role: str) -> int:
     """Run the compiler of this role on this process's arguments."""
-    config: Config = json.loads(_read(config_file))
+    hooks = dict.fromkeys(("object_hook", "object_pairs_hook", "parse_constant", "parse_float"))
+    scan = _json.make_scanner(SimpleNamespace(strict=True, parse_int=int, **hooks))  # type: ignore[arg-type]
+    config: Config = scan(_read(config_file).decode(), 0)[0]
     command = Command(config, role, sys.argv[1:], {k: v for k, v in os.environ.items() if k not in _OURS})
     if command.is_query or command.is_probe or command.has(_PREPROCESS):
         os.execvpe(command.compiler[0], command.argv(), command.env)
@@ -401,6 +411,6 @@ def main(config_file: str, role: str) -> int:
     record.update(code=code, device=command.is_device and bool(command.sources))
     if os.path.exists(scratch):
         os.unlink(scratch)
-    log = os.open(f"{config['home']}/records/commands.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
-    os.write(log, json.dumps(record).encode() + b"\n")
+    log = os.open(f"{config['home']}/records/commands", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+    os.write(log, ascii(record).encode() + b"\n")
     return code if code >= 0 else 128 - code

@@ -115,7 +115,7 @@ def _manifest(folder: Path) -> Manifest:
 
 def _save(folder: Path, record: WheelRecord, evidence: Sequence[Evidence]) -> None:
     """Read the manifest again, as another run may have added to it since."""
-    with store.locked(folder / ".wheelmatrix.lock"):
+    with store.folder_locked(folder):
         manifest = _manifest(folder)
         wheels = {each.file: each for each in manifest.wheels}
         current = wheels.get(record.file, record)

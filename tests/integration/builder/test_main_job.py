@@ -159,6 +159,18 @@ def test_a_wheel_that_lacks_an_arch_stays_out(tmp_path):
     assert "--only cu128-cp" in done.stderr
 
 
+def test_arch_coverage_some_allows_a_kernel_for_one_arch_only(tmp_path):
+    project = Project(tmp_path, {"k.cu": KERNEL, "hopper.cu": "__global__ void hopper() {}\n"})
+    pin = '*FLAGS, *["-gencode=arch=compute_90a,code=sm_90a"] * (source == "hopper.cu"), "-c"'
+    project.write({"setup.py": (project.folder / "setup.py").read_text().replace('*FLAGS, "-c"', pin)})
+    build = {**CUDA, "archs": ["sm_80", "sm_90a"]}
+    assert "arch-coverage: some" in project.matrix(build, arch_flags="replace").build(code=1).stderr
+    done = project.matrix(build, arch_flags="replace", arch_coverage="some").build()
+    assert "compiling" not in done.stderr
+    runs_on = project.manifest["wheels"][0]["runs_on"]
+    assert (runs_on["sm_80"]["verdict"], runs_on["sm_90"]["verdict"]) == ("partial", "native")
+
+
 def test_a_gpu_cell_that_compiles_no_gpu_code_names_the_switch(tmp_path):
     project = Project(tmp_path, {"a.cpp": HOST})
     project.write({"setup.py": (project.folder / "setup.py").read_text() + 'os.getenv("TINY_FORCE_CUDA")\n'})

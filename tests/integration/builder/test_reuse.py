@@ -5,6 +5,7 @@ import subprocess
 import time
 
 import pytest
+from support.compilers import nvcc
 from support.engines import need_rocm
 from support.projects import (
     CPU,
@@ -92,6 +93,28 @@ def test_no_edit_gives_a_stale_object(tmp_path, build):
     assert rebuilt(flag=200)[0] == 222
     project.write({"host.h": "#define HOST 30\n"})  # It hides the one in include/.
     assert rebuilt(flag=200)[0] == 232
+
+
+def test_a_vendored_library_is_sliced_only_if_the_job_compiled_it(tmp_path):
+    project = Project(
+        tmp_path, {"a.cpp": 'extern "C" int own(), other();\n' + HOST.replace("42", "own() + other()")}
+    )
+    for name in ("own", "other"):
+        project.write({f"gpu/{name}.cu": KERNEL.replace("answer", name).replace("kernel", f"{name}_kernel")})
+    (tmp_path / "prebuilt").mkdir()
+    shared = ["-shared", "-Xcompiler=-fPIC"]
+    targets = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (75, 90, 120)]
+    nvcc("12.8", *shared, *targets, project.folder / "gpu/other.cu", "-o", tmp_path / "prebuilt/libother.so")
+    project.matrix(
+        {"cuda": "12.8", "arch-sets": ["old", "new"]},
+        arch_sets={name: SETS[name] for name in ("old", "new")},
+        before_build=f"nvcc {' '.join(shared)} gpu/own.cu -o gpu/libown.so",
+        env={"LDFLAGS": f"-Lgpu -lown -L{tmp_path}/prebuilt -lother"},
+        repair={"library-path": ["gpu", "../prebuilt"]},
+    ).build()
+    (record,) = (record for record in project.manifest["wheels"] if record["arch_set"] == "new")
+    held = {library["path"].partition("-")[0]: library["sass"] for library in record["libraries"]}
+    assert held == {"tiny.libs/libown": ["sm_120"], "tiny.libs/libother": ["sm_75", "sm_90", "sm_120"]}
 
 
 def test_another_toolchain_compiles_again(tmp_path):

@@ -90,6 +90,14 @@ def test_each_runtime_imports_in_a_clean_environment(tmp_path, cuda, runtime, re
     )
 
 
+@pytest.mark.parametrize(("python", "policy"), [("3.10", "2_17"), ("3.13", "2_34")])
+def test_other_pythons_and_manylinux_policies(tmp_path, python, policy):
+    project = Project(tmp_path, {"a.cpp": HOST}).matrix(CPU, python=[python], manylinux=policy, engine="auto")
+    project.build()
+    assert f"manylinux_{policy}_x86_64" in project.wheels[0].name
+    assert statuses(project.manifest["wheels"][0])["import"] == "passed"
+
+
 def test_the_driver_is_never_vendored(tmp_path):
     source = "#include <cuda.h>\n" + KERNEL.replace("42", "cuInit(0)")
     project = Project(tmp_path, {"k.cu": source}, libraries=["cudart_static", "cuda"])

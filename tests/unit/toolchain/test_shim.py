@@ -13,7 +13,7 @@ def command(line, role="nvcc", env=None, **changes):
         "archs": ["sm_80", "sm_90"] if role == "nvcc" else ["gfx906", "gfx90a"],
         "mode": "auto",
         "march": "-march=x86-64",
-        "above": r"-mavx2",
+        "above": ["-mavx"],
         "seeded": False,
         "aliases": {"/py/include": "", "/py/lib": "", "/py/include/python3.12": "/home/python-include"},
         "root": "/work",
