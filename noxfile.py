@@ -74,7 +74,7 @@ def downstream(session: nox.Session) -> None:
 
 @nox.session
 def slow(session: nox.Session) -> None:
-    """Test against Slurm, every nvcc, and Debian's CUDA 11.8."""
+    """Test against Slurm, every nvcc, cuBLAS and Debian's CUDA 11.8."""
     install(session, "test")
     session.run("pytest", "tests/slow", "--ignore=tests/slow/test_downstream.py", *session.posargs)
 

@@ -34,8 +34,15 @@ To complete commands in bash, add `eval "$(wheelmatrix completion bash)"` to `~/
 
 ## Python
 
-These four functions and the errors are the whole public interface; every submodule is private. A result has
-the keys of its command's JSON as attributes.
+These four functions and the errors are the whole public interface; every submodule is private. Results are
+frozen, and of their attributes these are promised:
+
+| Function | Result |
+|---|---|
+| `plan` | `digest`, `warnings`, and `cells` with `id`, `label`, `python`, `archs`, `job` and `str(toolkit)` |
+| `inspect` | `name`, `version`, `tags`, `archs`, and `libraries` with `path`, `sass`, `ptx` and `amdgpu` |
+| `check` | `verdict`, `reason` and `fix` |
+| `build` | the [manifest](manifest.md), with its keys as attributes |
 
 ```python
 import wheelmatrix

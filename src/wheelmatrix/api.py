@@ -1,7 +1,4 @@
-"""The functions behind ``plan``, ``inspect``, ``check`` and ``build``.
-
-Each returns frozen values whose attributes are the keys of its command's JSON.
-"""
+"""The functions behind ``plan``, ``inspect``, ``check`` and ``build``. docs/cli.md says what they promise."""
 
 import os
 from collections.abc import Sequence

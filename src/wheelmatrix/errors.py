@@ -14,6 +14,11 @@ class WheelmatrixError(Exception):
         self.cause = cause
         self.fix = fix
 
+    @property
+    def sentence(self) -> str:
+        """The cause and the fix on one line."""
+        return f"{self.cause}; {self.fix}" if self.fix else self.cause
+
     def __str__(self) -> str:
         return f"{self.cause}\n  fix: {self.fix}" if self.fix else self.cause
 

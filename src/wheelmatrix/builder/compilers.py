@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from wheelmatrix import store
 from wheelmatrix.builder.setup import Setup
+from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.matrix import torch
 from wheelmatrix.matrix.cells import Cell, Job
 from wheelmatrix.toolchain import indexes, shim
@@ -70,7 +71,7 @@ def install(
     folder: Path, root: str, python_home: str, job: Job, setup: Setup, torch_site: Path | None
 ) -> None:
     """Fill ``folder``, which the build sees as ``root``/wheelmatrix."""
-    home, kind = f"{root}/wheelmatrix", job.first.toolkit.kind
+    home, kind = f"{root}/{HOME}", job.first.toolkit.kind
     compilers, prefix = setup.toolchain.compilers, setup.toolchain.prefix
 
     def seen(path: str) -> str:

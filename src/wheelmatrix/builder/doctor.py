@@ -49,7 +49,7 @@ def _try(name: str, check: Callable[[], str]) -> Check:
     try:
         return Check(name, True, check())
     except UnavailableError as error:
-        return Check(name, False, f"{error.cause}; {error.fix}")
+        return Check(name, False, error.sentence)
 
 
 def _machine() -> str:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Collection
 
 from wheelmatrix.builder.setup import VARIABLE, Setup
+from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.gpu import spellings
 from wheelmatrix.matrix import placeholders
 from wheelmatrix.matrix.cells import Job
@@ -14,7 +15,7 @@ _PARALLELISM = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "NPY_NUM_BUILD_JOBS", 
 
 def assignments(job: Job, setup: Setup, root: str, python_home: str, jobs: int) -> list[str]:
     """Shell assignments, in order. The project's come after our defaults, but cannot go round the shim."""
-    home = f"{root}/wheelmatrix"
+    home = f"{root}/{HOME}"
     defaults = {
         "TMPDIR": f"{root}/tmp",
         "LANG": "C.UTF-8",
@@ -103,13 +104,13 @@ def _cmake_args(job: Job, root: str) -> str:
         "cpu": (),
     }[cell.toolkit.kind]
     defines = {name: spellings.spell(job.archs, "cmake") for name in names}
-    defines |= {name: fill_paths(expand(value, job), root) for name, value in cell.settings.cmake.items()}
+    defines |= {name: _fill_paths(expand(value, job), root) for name, value in cell.settings.cmake.items()}
     # Many readers of CMAKE_ARGS split it at spaces and know no quotes, so quotes are used only where needed.
     words = (f"-D{name}={value}" for name, value in defines.items())
     return " ".join(shlex.quote(word) if any(c in word for c in " \t'\"\\") else word for word in words)
 
 
-def fill_paths(value: str, root: str) -> str:
+def _fill_paths(value: str, root: str) -> str:
     return value.replace("{project}", f"{root}/project")
 
 

@@ -29,12 +29,8 @@ from wheelmatrix.wheel import inventory, names, rewrite
 
 def serves(record: WheelRecord, built_for: Cell, cell: Cell) -> bool:
     """Whether the wheel of one cell is also that of another, as an abi3 or py3-none wheel is."""
-    same = (cell.label, cell.archs, variant_key(cell)) == (
-        built_for.label,
-        built_for.archs,
-        variant_key(built_for),
-    )
-    return same and names.parse(record.file).supports(cell.python)
+    variants = {(each.label, each.archs, variant_key(each)) for each in (cell, built_for)}
+    return len(variants) == 1 and names.parse(record.file).supports(cell.python)
 
 
 class Pipeline:
@@ -99,10 +95,8 @@ class Pipeline:
             self._guarded(part.cells, log, functools.partial(self._finish, part, key, compiled, log))
         served = {cell for record in self._house.wheels() for cell in record.cells}
         count = sum(cell.id in served for cell in job.cells)
-        outcome = text.plural(count, "wheel") + (
-            f", {len(job.cells) - count} failed" * (count < len(job.cells))
-        )
-        self._progress.done(job.id, outcome, log.path)
+        failed = f", {len(job.cells) - count} failed" if count < len(job.cells) else ""
+        self._progress.done(job.id, text.plural(count, "wheel") + failed, log.path)
 
     def _finish(self, job: Job, key: str, compiled: Compiled, log: JobLog) -> None:
         folder = results.folder(key)
@@ -125,8 +119,8 @@ class Pipeline:
 
     def _admit(self, wheel: Path, cell: Cell, compiled: Compiled, log: JobLog) -> None:
         setup, held = self._setups.get(cell), inventory.read(wheel)
-        evidence = _passing([static.audit(wheel, held, cell, compiled.own)], log)
-        evidence += _passing(verifying.imported(wheel, held, cell, setup, self._setups.engines, log), log)
+        evidence = _passing([static.audit(wheel, held, cell, compiled.own)])
+        evidence += _passing(verifying.imported(wheel, held, cell, setup, self._setups.engines, log))
         record = records.describe(wheel, held, cell, compiled.own)
         record = replace(record, notes=compiled.notes, provenance=self._setups.provenance(cell))
         self._house.add(wheel, records.with_evidence(record, evidence), compiled.inputs)
@@ -141,8 +135,11 @@ class Pipeline:
             wheel, setup = self._house.folder / record.file, self._setups.get(cell)
             log.note(f"{record.file} serves {cell.id} too")
             found = verifying.imported(wheel, inventory.read(wheel), cell, setup, self._setups.engines, log)
-            shared = replace(record, cells=(*record.cells, cell.id))
-            self._house.update(records.with_evidence(shared, _passing(found, log)))
+            # pip would install it on this Python whatever we say, so a failure stays on its record.
+            tested = records.with_evidence(record, found)
+            self._house.update(tested)
+            _passing(found)
+            self._house.update(replace(tested, cells=(*record.cells, cell.id)))
 
         self._guarded([cell], log, test)
         return True
@@ -174,11 +171,10 @@ class Pipeline:
             process.stop_all()
 
 
-def _passing(evidence: list[Evidence], log: JobLog) -> list[Evidence]:
+def _passing(evidence: list[Evidence]) -> list[Evidence]:
     """The evidence, if none of it is a failure."""
     for item in evidence:
         if item.status == "failed":
-            log(f"{item.level}: failed: {item.reason}\n" if item.level == "static" else "")
             found = findings.diagnose(io.BytesIO(item.reason.encode())) if item.level == "import" else []
             known = next((finding for finding in found if finding.kind != "unknown"), None)
             kind = known.kind if known else f"{item.level}-failed"

@@ -88,7 +88,7 @@ def _prepare(cells: Sequence[Cell], setups: Setups, request: Request, progress: 
         try:
             step(cell)
         except UnavailableError as error:
-            skipped[cell.id] = f"{error.cause}; {error.fix}" if error.fix else error.cause
+            skipped[cell.id] = error.sentence
 
     progress.stage("", "preparing toolchains")
     for cell in cells:

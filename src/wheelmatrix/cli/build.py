@@ -7,7 +7,7 @@ from pathlib import Path
 from wheelmatrix.builder import run as builder
 from wheelmatrix.builder.request import ENGINES, Request
 from wheelmatrix.cli import diff as diff_command
-from wheelmatrix.cli import github, output, report
+from wheelmatrix.cli import github, options, output, report
 from wheelmatrix.cli.progress import Display
 from wheelmatrix.manifest import diff, supports, table
 from wheelmatrix.manifest.model import Manifest
@@ -17,7 +17,7 @@ from wheelmatrix.publish import page
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-f", "--file", type=Path, default=planner.DEFAULT_FILE, help="the matrix (default: %(default)s)")
+    options.add_matrix_flag(parser)
     add("-o", "--output", type=Path, default="wheelhouse", metavar="DIR", help="default: %(default)s")
     add(
         "--engine", choices=ENGINES, help="overrides the matrix's; auto takes docker, then podman, then local"

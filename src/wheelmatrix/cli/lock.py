@@ -1,19 +1,16 @@
 """``wheelmatrix lock``."""
 
 import argparse
-from pathlib import Path
 
 from wheelmatrix.builder import locking
-from wheelmatrix.cli import output
+from wheelmatrix.cli import options, output
 from wheelmatrix.matrix import planner
 from wheelmatrix.text import plural
 from wheelmatrix.toolchain import lockfile
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-f", "--file", type=Path, default=planner.DEFAULT_FILE, help="the matrix (default: %(default)s)"
-    )
+    options.add_matrix_flag(parser)
     parser.add_argument("--update", action="store_true", help="choose everything anew, also what is pinned")
     output.add_json_flag(parser)
 

@@ -3,12 +3,11 @@
 import argparse
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 import msgspec
 import yaml
 
-from wheelmatrix.cli import output
+from wheelmatrix.cli import options, output
 from wheelmatrix.errors import InputError
 from wheelmatrix.matrix import pipelines, planner
 from wheelmatrix.matrix.cells import Cell, Plan
@@ -16,9 +15,7 @@ from wheelmatrix.text import plural
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-f", "--file", type=Path, default=planner.DEFAULT_FILE, help="the matrix (default: %(default)s)"
-    )
+    options.add_matrix_flag(parser)
     output.add_json_flag(parser)
     ci = parser.add_argument_group("pipelines")
     ci.add_argument("--format", choices=("github", "gitlab"), help="print a job matrix or a child pipeline")

@@ -14,6 +14,9 @@ from wheelmatrix.engine.protocol import BUILD_FLAGS, HOME, Log, Mount, Recipe, T
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.toolchain import pythons
 
+# A build's variables travel under other names, so that they do not act on cibuildwheel itself.
+_CARRIED = "WHEELMATRIX_SET_"
+
 
 class ContainerEngine:
     def __init__(self, containers: Containers, base: images.Image, python: str) -> None:
@@ -39,8 +42,8 @@ class ContainerEngine:
                 **_options(recipe),
                 "CIBW_CONTAINER_ENGINE": f"{self.name}; disable_host_mount: true; create_args: {create_args}",
                 f"CIBW_MANYLINUX_{os.uname().machine.upper()}_IMAGE": image,
-                **{f"{_CARRIED}{name}": value for name, value in recipe.variables.items()},
-                "CIBW_ENVIRONMENT_PASS": " ".join(f"{_CARRIED}{name}" for name in recipe.variables),
+                **_carried(recipe),
+                "CIBW_ENVIRONMENT_PASS": " ".join(_carried(recipe)),
                 "TMPDIR": str(recipe.work / "tmp"),
             }
             return process.run(argv, cwd=recipe.work / "project", env=env, timeout=recipe.timeout, log=log)
@@ -48,9 +51,9 @@ class ContainerEngine:
     def shell(self, recipe: Recipe) -> int:
         with self._container(recipe, Mount(recipe.work, writable=True)) as (image, flags):
             flags += [f"--volume={recipe.work / 'project'}:/project", "--interactive"]
-            flags += ["--tty"] * sys.stdin.isatty() + [f"--env={_CARRIED}{name}" for name in recipe.variables]
+            flags += ["--tty"] * sys.stdin.isatty() + [f"--env={name}" for name in _carried(recipe)]
             exports = "".join(f"export {assignment}\n" for assignment in _unpacking(recipe))
-            env = {**os.environ, **{f"{_CARRIED}{name}": value for name, value in recipe.variables.items()}}
+            env = {**os.environ, **_carried(recipe)}
             script = exports + scripts.shell(recipe, "")
             return process.interact([self.name, "run", *flags, image, "sh", "-c", script], env=env)
 
@@ -74,8 +77,8 @@ class ContainerEngine:
             self.give_back(recipe.work, *(mount.path for mount in recipe.mounts if mount.writable))
 
 
-# A build's variables travel under other names, so that they do not act on cibuildwheel itself.
-_CARRIED = "WHEELMATRIX_SET_"
+def _carried(recipe: Recipe) -> dict[str, str]:
+    return {_CARRIED + name: value for name, value in recipe.variables.items()}
 
 
 def _unpacking(recipe: Recipe) -> list[str]:

@@ -8,6 +8,7 @@ import msgspec
 
 from wheelmatrix.engine.protocol import Tests
 from wheelmatrix.errors import InputError
+from wheelmatrix.toolchain import pythons
 
 
 class ProjectSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -22,7 +23,7 @@ class ProjectSettings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def identifier(python: str, platform: str) -> str:
-    return f"cp{python.replace('.', '')}-manylinux_{platform}"
+    return f"{pythons.tag(python)}-manylinux_{platform}"
 
 
 def read(package: Path, build: str, overrides: Mapping[str, str]) -> ProjectSettings:

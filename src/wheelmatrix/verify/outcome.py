@@ -24,9 +24,9 @@ def attempt(level: Level, test: Callable[[], str], *, image: str = "", **facts: 
     try:
         status, reason = "passed", test()
     except FailedError as error:
-        status, reason = "failed", sentence(error)
+        status, reason = "failed", error.sentence
     except UnavailableError as error:
-        status, reason = "not-run", sentence(error)
+        status, reason = "not-run", error.sentence
     host = os.uname().nodename
     return Evidence(
         level=level,
@@ -42,11 +42,6 @@ def raise_worst(problems: Iterable[WheelmatrixError]) -> None:
     """Raise the first fault of the wheel or, if there is none, the first thing that this machine lacks."""
     if found := sorted(problems, key=lambda problem: isinstance(problem, UnavailableError)):
         raise found[0]
-
-
-def sentence(error: WheelmatrixError) -> str:
-    """The cause and the fix on one line."""
-    return f"{error.cause}; {error.fix}" if error.fix else error.cause
 
 
 def ending(result: process.Result, timeout: float) -> str:

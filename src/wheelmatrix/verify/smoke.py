@@ -38,13 +38,13 @@ def lacking() -> dict[Level, str]:
     try:
         cpu_level.emulator()
     except UnavailableError as error:
-        missing["cpu"] = outcome.sentence(error)
+        missing["cpu"] = error.sentence
     with scratch() as folder:
         room = Room(folder, Options(python=install.OWN_PYTHON), lambda _: None, Path(sys.executable))
         try:
             _devices(room, list(gpus.VENDORS))
         except UnavailableError as error:
-            missing["load"] = missing["gpu"] = outcome.sentence(error)
+            missing["load"] = missing["gpu"] = error.sentence
     return missing
 
 

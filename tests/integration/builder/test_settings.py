@@ -140,7 +140,7 @@ def test_a_subfolders_version_from_git_survives_the_snapshot(tmp_path, engine):
     pyproject = pyproject.replace(
         'version = "1.0"', 'dynamic = ["version"]\n[tool.setuptools_scm]\nroot = ".."'
     )
-    files = {"pyproject.toml": pyproject, "a.cpp": '#include "../shared.h"\n', "../shared.h": HOST}
+    files = {"pyproject.toml": pyproject, "a.cpp": '#include "../common.h"\n', "../common.h": HOST}
     project = Project(tmp_path / "repository", files).matrix(CPU, source="..", engine=engine)
     git = [
         need("git"),

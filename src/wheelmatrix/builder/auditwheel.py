@@ -1,0 +1,43 @@
+"""The auditwheel that a build finds on its PATH."""
+
+import importlib.metadata
+import shlex
+from pathlib import Path
+
+from wheelmatrix.builder.setup import Setup
+from wheelmatrix.engine.protocol import HOME
+from wheelmatrix.matrix.cells import Cell
+from wheelmatrix.toolchain import runtime, toolchains
+
+DEFAULT_COMMAND = "auditwheel repair -w {dest_dir} {wheel}"
+_WRAPPER = """#!/bin/sh
+if [ "$1" = repair ]; then shift; set -- repair {options} "$@"; fi
+export AUDITWHEEL_PLAT={tag}
+export AUDITWHEEL_LD_LIBRARY_PATH={libraries}"${{AUDITWHEEL_LD_LIBRARY_PATH:+:$AUDITWHEEL_LD_LIBRARY_PATH}}"
+PYTHONPATH={home}/auditwheel exec {home}/tools/bin/python -Ps -m auditwheel "$@"
+"""
+
+
+def pins() -> list[str]:
+    """The auditwheel that was installed with wheelmatrix, for the Python that runs beside the build."""
+    return [
+        f"{name}=={importlib.metadata.version(name)}" for name in ("auditwheel", "packaging", "pyelftools")
+    ]
+
+
+def wrapper(cell: Cell, setup: Setup, root: str, library_path: list[Path]) -> str:
+    """A script that adds the cell's policy and exclusions, whatever the project's own repair command is."""
+    home, source = f"{root}/{HOME}", setup.source.root
+    options = [word for pattern in runtime.never_vendored(cell) for word in ("--exclude", pattern)]
+    policy = toolchains.glibc(cell).replace(".", "_") if setup.toolchain.prefix else cell.settings.manylinux
+    tag = f"manylinux_{policy}_{cell.platform}" if policy else "auto"
+    # A folder of the source may be filled by a hook, in the copy, or be one that git ignores.
+    copied = (f"{root}/project/{p.relative_to(source)}" for p in library_path if p.is_relative_to(source))
+    folders = [*copied, *map(str, library_path)]
+    folders += [f"{home}/{cell.toolkit.kind}/lib64", f"{home}/toolchain/lib"]
+    return _WRAPPER.format(
+        home=home,
+        options=shlex.join([*options, *(["--only-plat"] if policy else [])]),
+        tag=tag,
+        libraries=shlex.quote(":".join(folders)),
+    )
