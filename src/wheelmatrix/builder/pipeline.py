@@ -3,7 +3,7 @@
 import functools
 import io
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from wheelmatrix.builder.logs import JobLog
 from wheelmatrix.builder.request import Progress
 from wheelmatrix.builder.results import Compiled
 from wheelmatrix.builder.setup import Setups, variant_key
-from wheelmatrix.builder.slots import Slots
+from wheelmatrix.builder.slots import Slots, capacity
 from wheelmatrix.builder.wheelhouse import Wheelhouse
 from wheelmatrix.diagnose import findings
 from wheelmatrix.errors import WheelmatrixError
@@ -114,8 +114,12 @@ class Pipeline:
             wheels = rewrite.rewrite(
                 folder / compiled.wheel, variants, staging, members=compiled.own, replace=patched
             )
-            for cell, wheel in zip(job.cells, wheels, strict=True):
+
+            def admit(cell: Cell, wheel: Path) -> None:
                 self._guarded([cell], log, functools.partial(self._admit, wheel, cell, compiled, log))
+
+            with ThreadPoolExecutor(capacity()) as pool:
+                list(pool.map(admit, job.cells, wheels))
 
     def _admit(self, wheel: Path, cell: Cell, compiled: Compiled, log: JobLog) -> None:
         setup, held = self._setups.get(cell), inventory.read(wheel)
