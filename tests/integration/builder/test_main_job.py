@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.compilers import cuda_prefix
 from support.engines import debian_image, need_engine, need_rocm
 from support.projects import (
     CPU,
@@ -111,6 +112,14 @@ def test_rocm_builds_in_an_image_that_has_no_python(tmp_path):
 
     assert [vendor_archs(wheel) for wheel in project.wheels] == [{"gfx1030", "gfx1100"}, {"gfx906"}]
     assert {statuses(record)["import"] for record in project.manifest["wheels"]} == {"passed"}
+
+
+def test_the_systems_own_nvcc(tmp_path):
+    need("g++")
+    project = Project(tmp_path, {"k.cu": KERNEL}).matrix(CUDA, toolchain="system", engine="auto")
+    project.build(env={"CUDA_HOME": str(cuda_prefix("12.8"))})
+    assert vendor_archs(project.wheels[0]) == {"sm_80"}
+    assert project.manifest["wheels"][0]["provenance"]["packages"] == []
 
 
 def test_unavailable_cells_stop_the_build_before_it_compiles_unless_skipped(tmp_path):
