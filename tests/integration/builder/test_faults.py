@@ -50,10 +50,10 @@ def started(project, env=None):
             build.kill()
 
 
-def stop(build, number):
+def stop(build, number, *, may_have_ended=False):
     build.send_signal(number)
     errors = build.communicate(timeout=60)[1]
-    assert build.returncode in ((-number,) if number == signal.SIGKILL else (130,)), errors
+    assert build.returncode in ((0, 130, -number) if may_have_ended else (-9 if number == 9 else 130,)), errors
     assert "Traceback" not in errors
 
 
@@ -140,7 +140,7 @@ def test_signals_while_the_wheelhouse_is_written(tmp_path, sign):
             deadline = time.monotonic() + 300
             while not any(project.output.glob(sign)) and not project.wheels and time.monotonic() < deadline:
                 pass
-            stop(build, number)
+            stop(build, number, may_have_ended=bool(project.wheels))
         assert_whole(project)
         project.build()
         assert project.answer() == 42
