@@ -17,6 +17,8 @@ class JobLog:
         self.hide = text.redactor(secrets)
         self._guard = threading.Lock()
         self.path.parent.mkdir(exist_ok=True)
+
+    def clear(self) -> None:
         self.path.write_bytes(b"")
 
     def __call__(self, lines: str) -> None:

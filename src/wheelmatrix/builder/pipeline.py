@@ -51,8 +51,9 @@ class Pipeline:
                 log = JobLog(self._house.folder, job.id, secrets)
                 rest = [cell for cell in job.cells if not self._share(cell, log)]
                 if not rest:
-                    self._progress.done(job.id, "served by the wheels of another Python", log.path)
+                    self._progress.done(job.id, "tested the wheels that were there", log.path)
                     continue
+                log.clear()
                 made = self._compile(rest, job.id, slots, log)
                 finishing.append(finishers.submit(self._finish_all, job, made, log))
                 if any("-abi3-" in compiled.wheel or "-none-" in compiled.wheel for _, _, compiled in made):
@@ -130,14 +131,14 @@ class Pipeline:
         self._house.add(wheel, records.with_evidence(record, evidence), compiled.inputs)
 
     def _share(self, cell: Cell, log: JobLog) -> bool:
-        """Test another Python's wheel on this one, if there is one that fits."""
+        """Test a wheel of the wheelhouse on this cell's Python, if one fits."""
         fitting = (r for r in self._house.wheels() if serves(r, self._cells[r.cell], cell))
         if (record := next(fitting, None)) is None:
             return False
 
         def test() -> None:
             wheel, setup = self._house.folder / record.file, self._setups.get(cell)
-            log.note(f"{record.file} serves {cell.id} too")
+            log.note(f"{record.file} serves {cell.id}")
             found = verifying.imported(wheel, inventory.read(wheel), cell, setup, self._setups.engines, log)
             # pip would install it on this Python whatever we say, so a failure stays on its record.
             tested = records.with_evidence(record, found)

@@ -121,8 +121,11 @@ def _current(plan: Plan, house: Wheelhouse, setups: Setups, building: Collection
         cell, made = cells.get(record.cell), record.provenance
         with contextlib.suppress(WheelmatrixError):
             if cell and made and setups.is_current(cell, made, exactly=cell.id in building):
-                served = tuple(c for c in record.cells if c in cells and serves(record, cell, cells[c]))
-                current.append(replace(record, cells=served))
+                # A cell whose import could not run last time keeps its wheel, and is tried again.
+                imported = {e.python for e in record.evidence if (e.level, e.status) == ("import", "passed")}
+                served = (cells[c] for c in record.cells if c in cells and serves(record, cell, cells[c]))
+                done = tuple(c.id for c in served if c.python in imported or c.id not in building)
+                current.append(replace(record, cells=done))
     return current
 
 

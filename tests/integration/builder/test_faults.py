@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 import uuid
 import zipfile
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from support.engines import need_engine
-from support.projects import CPU, HOST, Project, empty_cache
+from support.projects import CPU, HOST, Project, empty_cache, statuses
 from support.tools import command, lacking, need
 
 from wheelmatrix import store
@@ -53,7 +54,9 @@ def started(project, env=None):
 def stop(build, number, *, may_have_ended=False):
     build.send_signal(number)
     errors = build.communicate(timeout=60)[1]
-    assert build.returncode in ((0, 130, -number) if may_have_ended else (-9 if number == 9 else 130,)), errors
+    assert build.returncode in ((0, 130, -number) if may_have_ended else (-9 if number == 9 else 130,)), (
+        errors
+    )
     assert "Traceback" not in errors
 
 
@@ -160,6 +163,41 @@ def test_a_container_that_dies_fails_its_cell_alone(tmp_path):
     assert not containers_of(build.pid)
     project.build()
     assert len(project.wheels) == 2
+
+
+def test_an_engine_that_dies(tmp_path):
+    """The daemon is shared, so it dies for this build alone: a relay in front of its socket is ended."""
+    need_engine("docker")
+    project, nap, flag = hanging(tmp_path, "docker")
+    address = Path(tempfile.gettempdir(), f"relay-{uuid.uuid4().hex}")
+    argv = [need("socat"), "-t600", f"UNIX-LISTEN:{address},fork", "UNIX-CONNECT:/var/run/docker.sock"]
+    with subprocess.Popen(argv, start_new_session=True) as relay:
+        try:
+            wait_for(address.exists)
+            with started(project, {"DOCKER_HOST": f"unix://{address}"}) as build:
+                wait_for(lambda: running(nap) and project.wheels, build)
+                os.killpg(relay.pid, signal.SIGKILL)
+                errors = build.communicate(timeout=120)[1]
+        finally:
+            relay.terminate()
+            address.unlink(missing_ok=True)
+    assert build.returncode == 1, errors
+    assert_whole(project)
+    assert len(project.wheels) == 1
+    flag.unlink()
+    project.build()
+    assert len(project.wheels) == 2
+    assert not containers_of(build.pid)
+
+
+def test_an_import_that_could_not_run_is_tried_again(tmp_path):
+    project = Project(tmp_path, {"a.cpp": HOST}).matrix(CPU)
+    project.build()
+    manifest = project.output / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"passed"', '"not-run"'))
+    assert "compiling" not in project.build().stderr
+    assert statuses(project.manifest["wheels"][0])["import"] == "passed"
+    assert "objects: " in project.log()
 
 
 def test_a_hung_compiler_meets_the_timeout_and_its_finished_objects_survive(tmp_path):
