@@ -1,5 +1,6 @@
 """Tiny projects to build with real compilers, and ways to look at what came out."""
 
+import io
 import json
 import os
 import re
@@ -11,9 +12,10 @@ import zipfile
 from pathlib import Path
 
 import yaml
+from elftools.elf.elffile import ELFFile
 
 from support.compilers import cuobjdump
-from support.tools import wheelmatrix
+from support.tools import need, wheelmatrix
 from wheelmatrix import store
 
 PYPROJECT = """
@@ -150,10 +152,9 @@ def vendor_archs(wheel):
     for library in unpacked(wheel).glob("**/*.so"):
         found |= set(re.findall(r"\.(sm_\w+)\.cubin", cuobjdump("--list-elf", library)))
         found |= {f"compute_{n}" for n in re.findall(r"\.sm_(\w+)\.ptx", cuobjdump("--list-ptx", library))}
-        bundle = library.with_suffix(".bundle")
-        subprocess.run(["objcopy", "-O", "binary", "-j", ".hip_fatbin", library, bundle], check=True)
-        if bundle.stat().st_size:
-            argv = ["clang-offload-bundler-15", "--list", "--type=o", f"--input={bundle}"]
+        if section := ELFFile(io.BytesIO(library.read_bytes())).get_section_by_name(".hip_fatbin"):
+            (bundle := library.with_suffix(".bundle")).write_bytes(section.data())
+            argv = [need("clang-offload-bundler-15"), "--list", "--type=o", f"--input={bundle}"]
             found |= set(re.findall(r"gfx\w+", subprocess.check_output(argv, text=True)))
     return found
 

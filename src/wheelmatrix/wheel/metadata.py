@@ -85,7 +85,9 @@ def tags(wheel_file: Headers) -> tuple[str, ...]:
 
 def _field(key: str) -> re.Pattern[str]:
     """Matches a key, and its value with any folded lines."""
-    return re.compile(rf"^({key}:[ \t]*)([^\r\n]*+(?:\r?\n[ \t][^\r\n]*+)*+)", re.MULTILINE | re.IGNORECASE)
+    # Not a possessive group, which Python before 3.11.5 gets wrong.
+    end = r"(?=\r?\n(?![ \t])|\r(?!\n)|\Z)"
+    return re.compile(rf"^({key}:[ \t]*)(.*?){end}", re.MULTILINE | re.IGNORECASE | re.DOTALL)
 
 
 def _normal(project: str) -> str:

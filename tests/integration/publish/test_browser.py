@@ -39,8 +39,9 @@ CONTRAST = """() => {
 
 @pytest.fixture(scope="module")
 def browser():
+    chromium = need("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=need("chromium"), args=["--no-proxy-server"])
+        yield playwright.chromium.launch(executable_path=chromium, args=["--no-proxy-server"])
 
 
 @pytest.fixture(scope="module")
