@@ -86,7 +86,7 @@ def test_the_bundler_unpacks_the_same_code_from_recompressed_bundles(tmp_path):
         for start in (at for at in range(0, len(data), 4096) if data.startswith(b"CCOB", at)):
             size = int.from_bytes(data[start + 8 : start + 12], "little")
             (tmp_path / "bundle").write_bytes(data[start : start + size])
-            run = [bundler, "--type=o", "--input=bundle"]
+            run = [bundler, "--type=bc", "--input=bundle"]  # The type o would need llvm-objcopy.
             options = {"cwd": tmp_path, "check": True, "capture_output": True, "text": True}
             listed = subprocess.run([*run, "--list"], **options).stdout
             done = subprocess.run(
