@@ -80,7 +80,7 @@ def survey(folder: Path) -> Survey:
         raise InputError(f"{folder} has no pyproject.toml or setup.py", "name the folder of a Python project")
     pyproject = _pyproject(folder / "pyproject.toml")
     setup = _read(folder / "setup.py")
-    scripts, suffixes, libraries, hip = "", set(), set(), False
+    scripts, suffixes, libraries, cuda, hip = "", set(), set(), False, False
     for path in _files(folder):
         suffixes.add(path.suffix)
         if _BUILD_FILES.fullmatch(path.name):
@@ -88,6 +88,7 @@ def survey(folder: Path) -> Survey:
         elif path.suffix in _NATIVE:
             source = _read(path)
             libraries.update(_LIBRARY.findall(source))
+            cuda = cuda or ("cuda_runtime.h" in source and "__global__" in source)
             hip = hip or "hip/hip_runtime.h" in source
     declared = _requirements(pyproject.build_system.requires)
     needed = _requirements(pyproject.project.dependencies)
@@ -97,7 +98,7 @@ def survey(folder: Path) -> Survey:
         backend=re.split("[.:]", pyproject.build_system.build_backend)[0].replace("_", "-"),
         pythons=_pythons(pyproject.project.requires_python, setup + _read(folder / "setup.cfg")),
         torch=torch if uses_torch or "torch" in declared else None,
-        cuda=".cu" in suffixes or bool(_CUDA_BUILD.search(scripts)),
+        cuda=cuda or ".cu" in suffixes or bool(_CUDA_BUILD.search(scripts)),
         hip=hip or ".hip" in suffixes,
         libraries=tuple(sorted(libraries)),
         env={name: on if on and on.lower() not in _OFF else "1" for name, on in _SWITCH.findall(scripts)},

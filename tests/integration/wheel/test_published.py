@@ -77,7 +77,7 @@ def test_cuobjdump_extracts_the_same_cubins_from_a_slice(tmp_path, monkeypatch, 
 
 
 def test_the_bundler_unpacks_the_same_code_from_recompressed_bundles(tmp_path):
-    bundler = conda_prefix("clang-tools=21") / "bin/clang-offload-bundler"
+    bundler = conda_prefix("clang-tools=21", "llvm-tools=21") / "bin/clang-offload-bundler"
     kept = "hipv4-amdgcn-amd-amdhsa--gfx942"
 
     def bundles(wheel, name):
@@ -86,7 +86,7 @@ def test_the_bundler_unpacks_the_same_code_from_recompressed_bundles(tmp_path):
         for start in (at for at in range(0, len(data), 4096) if data.startswith(b"CCOB", at)):
             size = int.from_bytes(data[start + 8 : start + 12], "little")
             (tmp_path / "bundle").write_bytes(data[start : start + size])
-            run = [bundler, "--type=bc", "--input=bundle"]  # The type o would need llvm-objcopy.
+            run = [bundler, "--type=o", "--input=bundle"]
             options = {"cwd": tmp_path, "check": True, "capture_output": True, "text": True}
             listed = subprocess.run([*run, "--list"], **options).stdout
             done = subprocess.run(

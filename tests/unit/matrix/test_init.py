@@ -67,6 +67,11 @@ def test_hip_beside_cuda_is_offered_in_a_comment(tmp_path):
     assert [cell.label for cell in planned(tmp_path, text).cells] == ["cu128", "rocm6.4"]
 
 
+def test_cuda_kernels_count_under_any_suffix(tmp_path):
+    source = "#include <hip/hip_runtime.h>\n#include <cuda_runtime.h>\n__global__ void k() {}"
+    assert first_cell(tmp_path, {"setup.py": "", "k.cpp": source}).label == "cu128"
+
+
 def test_sources_of_environments_and_tests_do_not_count(tmp_path):
     files = {"setup.py": "", "env/pyvenv.cfg": "", "env/k.cu": "", "tests/k.cu": "", ".git/k.cu": ""}
     assert first_cell(tmp_path, files).label == "cpu"
