@@ -36,3 +36,8 @@ def cuobjdump(*args):
     prefix = conda_prefix("cuda-version=12.9", "cuda-cuobjdump", "cuda-nvdisasm")
     env = {**os.environ, "PATH": f"{prefix}/bin:{os.environ['PATH']}"}
     return subprocess.run(["cuobjdump", *args], capture_output=True, text=True, env=env).stdout
+
+
+def new_bundler():
+    """A clang-offload-bundler that knows compressed bundles, with the llvm-objcopy that it calls."""
+    return conda_prefix("clang-tools=21", "llvm-tools=21") / "bin/clang-offload-bundler"

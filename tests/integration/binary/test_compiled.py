@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import wheels
-from support.compilers import conda_prefix, cuobjdump, nvcc
+from support.compilers import cuobjdump, new_bundler, nvcc
 from support.tools import need
 
 from wheelmatrix.wheel import inventory
@@ -93,7 +93,7 @@ def hipcc(*args):
 
 def test_hip_libraries_objects_and_code_objects():
     def bundler(*args):
-        program = conda_prefix("clang-tools=21") / "bin/clang-offload-bundler"
+        program = new_bundler()
         return subprocess.run([program, "--type=o", *args], check=True, capture_output=True, text=True).stdout
 
     def unbundled(library, output):

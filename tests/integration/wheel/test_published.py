@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 from elftools.elf.elffile import ELFFile
-from support.compilers import conda_prefix, cuobjdump
+from support.compilers import cuobjdump, new_bundler
 from support.published import WHEELS, published
 from support.tools import wheelmatrix, wheelmatrix_json
 
@@ -77,7 +77,7 @@ def test_cuobjdump_extracts_the_same_cubins_from_a_slice(tmp_path, monkeypatch, 
 
 
 def test_the_bundler_unpacks_the_same_code_from_recompressed_bundles(tmp_path):
-    bundler = conda_prefix("clang-tools=21", "llvm-tools=21") / "bin/clang-offload-bundler"
+    bundler = new_bundler()
     kept = "hipv4-amdgcn-amd-amdhsa--gfx942"
 
     def bundles(wheel, name):
