@@ -38,16 +38,9 @@ def assignments(job: Job, setup: Setup, root: str, python_home: str, jobs: int) 
         )
         defaults["PKG_CONFIG_PATH"] = f"{home}/toolchain/lib/pkgconfig"
     parallel = dict.fromkeys(_PARALLELISM, str(jobs)) | {"MAKEFLAGS": f"-j{jobs}", "NVCC_THREADS": "1"}
-    ours = _literal({**_device_variables(job, home), **parallel})
-    known = {
-        *defaults,
-        *parallel,
-        *_device_variables(job, home),
-        *setup.variables,
-        "PATH",
-        "PWD",
-        "CMAKE_ARGS",
-    }
+    for_job = _device_variables(job, home) | parallel
+    ours = _literal(for_job)
+    known = {*defaults, *for_job, *setup.variables, "PATH", "PWD", "CMAKE_ARGS"}
     known |= {assignment.partition("=")[0] for assignment in setup.project.assignments}
     users = []
     for name, value in job.first.settings.env.items():

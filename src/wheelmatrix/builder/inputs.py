@@ -66,14 +66,10 @@ def build_requirements(cell: Cell, project: Project, pins: Pins) -> tuple[str, .
     )
 
 
-def torch_index(cell: Cell) -> str:
-    return cell.settings.torch_index or torch.index_for(cell.torch, cell.toolkit, cell.platform)
-
-
 def torch_requirements(cell: Cell, pins: Pins) -> tuple[str, ...]:
     if not cell.torch:
         return ()
-    index, version = torch_index(cell), torch.newest(cell.torch)
+    index, version = torch.index_of(cell), torch.newest(cell.torch)
     # Three signs rule out a local build, such as +cpu, that a mirror may hold beside PyPI's.
     wanted = [f"torch{'==' if index else '==='}{version}" if version else f"torch=={cell.torch}.*"]
 
@@ -86,7 +82,7 @@ def torch_requirements(cell: Cell, pins: Pins) -> tuple[str, ...]:
 
 def torch_site(cell: Cell, pins: tuple[str, ...], python: Path) -> Path:
     """The shared installation of torch, which must have been built for the cell's toolkit."""
-    site = sites.install(f"torch-{cell.torch}", pins, python, index=torch_index(cell))
+    site = sites.install(f"torch-{cell.torch}", pins, python, index=torch.index_of(cell))
     about = dict(
         re.findall(r"^(cuda|hip)\b[^=]*= '(\d+\.\d+)", (site / "torch/version.py").read_text(), re.M)
     )

@@ -21,6 +21,7 @@ from wheelmatrix.manifest.model import Manifest, WheelRecord
 from wheelmatrix.matrix import planner
 from wheelmatrix.matrix.cells import Cell, Job, Plan
 from wheelmatrix.text import plural
+from wheelmatrix.toolchain import indexes
 
 _PREPARING_THREADS = 4
 
@@ -68,7 +69,7 @@ def shell(plan: Plan, request: Request, progress: Progress) -> int:
 def _running(request: Request) -> Iterator[None]:
     process.reap_orphans()
     workspace.remove_abandoned()
-    goes_offline = request.offline and os.environ.get("UV_OFFLINE") != "1"
+    goes_offline = request.offline and not indexes.is_offline()
     if goes_offline:  # uv's own switch, which every part that downloads obeys
         os.environ["UV_OFFLINE"] = "1"
     try:

@@ -12,7 +12,6 @@ from pathlib import Path
 from wheelmatrix import store, text
 from wheelmatrix.errors import InputError, UnavailableError
 
-ARCHIVES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 _LARGEST_UNPACKED = 32 << 30
 _MOST_MEMBERS = 2_000_000
 

@@ -17,7 +17,7 @@ from wheelmatrix.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.manifest import files, records
 from wheelmatrix.manifest.model import LEVELS, Evidence, Level, Manifest, WheelRecord
 from wheelmatrix.matrix import torch
-from wheelmatrix.matrix.cells import Cell, Plan
+from wheelmatrix.matrix.cells import Plan
 from wheelmatrix.matrix.settings import Smoke, resolve
 from wheelmatrix.verify import install, smoke, static
 from wheelmatrix.verify.options import Options
@@ -133,7 +133,7 @@ def _options(record: WheelRecord, inventory: Inventory, request: Request) -> Opt
     python = request.python or _python(record.file, inventory)
     facts = {"python": python, "cpu_level": record.cpu_level, "archs": record.requested}
     if cell := next((cell for cell in (plan.cells if plan else ()) if cell.id == record.cell), None):
-        options = Options.for_cell(cell, **facts, index=_torch_index(cell))
+        options = Options.for_cell(cell, **facts, index=torch.index_of(cell))
     else:
         from_pip = any(
             line.startswith(("nvidia", "cuda-toolkit")) and "extra" not in line for line in inventory.requires
@@ -164,10 +164,6 @@ def _is_for_another(plan: Plan, record: WheelRecord) -> bool:
         if f"{canonicalize_name(record.name)}-".startswith(f"{name}-"):
             return False
     return True
-
-
-def _torch_index(cell: Cell) -> str:
-    return cell.torch and (cell.settings.torch_index or torch.index_for(cell.torch, cell.toolkit))
 
 
 def _shared_smoke(plan: Plan | None, record: WheelRecord) -> Smoke:
