@@ -115,6 +115,7 @@ def install(
         "aliases": aliases,
         "root": root,
         "home": home,
+        "settled": [f"{root}/", f"{store.cache_dir()}/"],
         "ccache": f"{home}/tools/bin/ccache",
         "ccache_env": _ccache_environment(root, home),
         "salt": store.digest(setup.toolchain.identity, setup.source.header_names),

@@ -2,10 +2,14 @@
 
 import ast
 import contextlib
+import re
 from collections import Counter
 from pathlib import Path
 
 import msgspec
+
+# The lines of ccache's statistics that give no reason why an object was left out of the cache.
+_USUAL = re.compile(r"# |(direct_|preprocessed_)?cache_|(local|remote)_storage_|compile_failed")
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -15,6 +19,8 @@ class Record(msgspec.Struct, frozen=True):
     cwd: str
     code: int
     device: bool
+    started: int
+    """In nanoseconds, as the times of files are."""
     notes: tuple[str, ...] = ()
     read: tuple[str, ...] = ()
     fingerprint: str = ""
@@ -35,7 +41,8 @@ def cache_use(folder: Path) -> str:
     counts = Counter(_lines(folder / "cache.log"))
     cached = counts["direct_cache_hit"] + counts["preprocessed_cache_hit"]
     total = sum(count for line, count in counts.items() if line.startswith("# "))
-    return f"{total - cached} compiled, {cached} from the cache"
+    why = ", ".join(f"{n} not kept: {line}" for line, n in counts.items() if not _USUAL.match(line))
+    return f"{total - cached} compiled, {cached} from the cache" + (f" ({why})" if why else "")
 
 
 def _lines(path: Path) -> list[str]:

@@ -1,5 +1,6 @@
 """What auditwheel leaves undone: RPATHs, run-time requirements, and which libraries are the job's own."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def finish(wheel: Path, cell: Cell, setup: Setup, records: Sequence[Record]) -> 
         own=tuple(own),
         requires=tuple(sorted(requires)),
         notes=tuple(sorted({note for record in records for note in record.notes})),
-        inputs={str(path): store.file_digest(path) for path in _outside_inputs(cell, setup, records)},
+        inputs=_outside_inputs(cell, setup, records),
     )
 
 
@@ -75,10 +76,20 @@ def _set_rpaths(library: Path, rpaths: Sequence[str], setup: Setup) -> None:
         raise FailedError(f"patchelf failed: {result.output.strip()}", "link without the absolute RPATH")
 
 
-def _outside_inputs(cell: Cell, setup: Setup, records: Sequence[Record]) -> list[Path]:
-    """The files of this machine that went into the wheel, and that the job's key does not cover."""
-    read = () if isinstance(setup.engine, ContainerEngine) else {name for r in records for name in r.read}
+def _outside_inputs(cell: Cell, setup: Setup, records: Sequence[Record]) -> dict[str, str]:
+    """The digests of this machine's files that went into the wheel, and that the job's key does not cover.
+
+    One that has changed since a compiler read it gets no digest, so the next build compiles again.
+    """
     folders = (settings.resolve(setup.base, path) for path in cell.settings.repair.library_path)
-    paths = {*map(Path, read), *(path for folder in folders for path in folder.glob("*.so*"))}
+    first_read = {path: math.inf for folder in folders for path in folder.glob("*.so*")}
+    if not isinstance(setup.engine, ContainerEngine):
+        for record in sorted(records, key=lambda record: -record.started):
+            first_read |= dict.fromkeys(map(Path, record.read), record.started)
     covered = (store.cache_dir(), workspace.scratch_root())
-    return sorted(path for path in paths if path.is_file() and not any(map(path.is_relative_to, covered)))
+    digests = {
+        path: store.file_digest(path)
+        for path in sorted(first_read)
+        if path.is_file() and not any(map(path.is_relative_to, covered))
+    }
+    return {str(p): digest if p.stat().st_ctime_ns < first_read[p] else "" for p, digest in digests.items()}

@@ -12,6 +12,7 @@ import _blake2
 import _json
 import os
 import sys
+import time
 from types import SimpleNamespace
 
 TYPE_CHECKING = False
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
         aliases: dict[str, str]  # a folder of one Python -> its name for all Pythons; "" drops it
         root: str
         home: str  # where the shims and the records are
+        settled: list[str]  # the folders whose files nothing but the build itself can replace
         ccache: str
         ccache_env: dict[str, str]
         salt: str
@@ -52,7 +54,7 @@ _DEPENDENCIES = {
 _FORWARDING = {"-Xcompiler", "--compiler-options", "-Xptxas", "-Xlinker", "-Xfatbin", "-Xcudafe", "-Xclang"}
 _TAKES_VALUE = _FORWARDING | {"-o", "-MF", "-MT", "-MQ", "-I", "-L", "-D", "-isystem", "-include"}
 _HIP_ARCH_FLAGS = ("--offload-arch", "--amdgpu-target", "--cuda-gpu-arch")
-_PATH_FLAGS = ("-I", "-L", "-isystem=", "-isystem", "-Wl,-rpath,", "-Wl,-rpath-link,", "")
+_PATH_FLAGS = ("-I", "-L", "-isystem=", "-isystem", "-idirafter", "-Wl,-rpath,", "-Wl,-rpath-link,", "")
 _ANY_GPU = ("native", "all", "all-major")
 _PROBES = ("CompilerId", "CMakeScratch", "CMakeTmp", "meson-private", "__cmake_")
 _OURS = ("ROCM_PATH", "HIP_PATH")  # They lead projects to the shim, and would mislead the real hipcc.
@@ -95,6 +97,14 @@ class Command:
         rest = self.read_targets()[0] if chosen else self.args
         return [*self.compiler, *flags, *rest]
 
+    def is_settled(self) -> bool:
+        """Whether the compiler and all the folders that it is told to search are settled ones."""
+        settled = tuple(self.config["settled"])
+        searched = [value for name, value in self.env.items() if name.endswith(("CPATH", "_INCLUDE_PATH"))]
+        paths = map(_path, _split(" ".join((*self.args, *searched)), ",=:"))
+        compilers = (self.compiler[0], self._real("c++")[0])
+        return all(path.startswith(settled) for path in (*compilers, *(p for p in paths if p[:1] == "/")))
+
     def _real(self, role: str) -> list[str]:
         """The toolchain's compiler, unless the project chose another through CC or CXX."""
         chosen = self.env.get({"cc": "WHEELMATRIX_CC", "c++": "WHEELMATRIX_CXX"}.get(role, ""), "").split()
@@ -122,8 +132,7 @@ class Command:
         kept: list[str] = []
         aliases = self.config["aliases"]
         for arg, is_value in _scan(args):
-            path = os.path.normpath(next(arg[len(flag) :] for flag in _PATH_FLAGS if arg.startswith(flag)))
-            if not arg or aliases.get(path) == "" or "=/usr/local/src/conda" in arg:
+            if not arg or aliases.get(os.path.normpath(_path(arg))) == "" or "=/usr/local/src/conda" in arg:
                 if not arg:
                     self.notes.append("dropped an empty argument")
                 if is_value:
@@ -250,6 +259,10 @@ def _split(text: str, separators: str) -> list[str]:
     return text.translate(dict.fromkeys(map(ord, separators), " ")).split()
 
 
+def _path(arg: str) -> str:
+    return next(arg[len(flag) :] for flag in _PATH_FLAGS if arg.startswith(flag))
+
+
 def _names(text: str) -> list[str]:
     return [word for word in _split(text, ",=[]\"'\\") if word.startswith(("sm_", "compute_", "lto_"))]
 
@@ -307,6 +320,9 @@ def _compile(command: Command, scratch: str) -> tuple[int, list[str]]:
     env.update(config["ccache_env"])
     env["CCACHE_NAMESPACE"] = _digest(key.replace(os.fsencode(config["root"] + "/"), b"/"))
     env["CCACHE_COMPILERTYPE"] = {"nvcc": "nvcc", "hipcc": "clang"}.get(command.role, "auto")
+    # If a header's ctime moves during a compile, ccache fears a new header: it compiles again, uncached.
+    # Ours are hard links, and theirs moves whenever their package is installed somewhere else.
+    env["CCACHE_SLOPPINESS"] = "include_file_ctime" if command.is_settled() else ""
     code = _run([*launcher, *command.argv(), "-MD", "-MF", depfile], env)
     if code == 255 and command.role != "nvcc":  # ccache's word for any signal; we must know which.
         code = _run([*command.argv(), "-MD", "-MF", depfile], env)
@@ -385,6 +401,7 @@ def main(config_file: str, role: str) -> int:
 
     scratch = f"{config['home']}/records/{os.getpid()}.tmp"
     record: dict[str, object] = {"argv": command.argv(), "cwd": os.getcwd(), "notes": command.notes}
+    record["started"] = time.time_ns()
     is_compile = command.has(_COMPILE)
     if is_compile and len(command.sources) == 1 and command.output and "-Wp,-M" not in str(command.args):
         code, read = _compile(command, scratch)
@@ -395,9 +412,8 @@ def main(config_file: str, role: str) -> int:
         folders = [arg[2:] for arg in command.args if arg.startswith("-L/")]
         libraries = [arg[2:] for arg in command.args if arg.startswith("-l")]
         linked = [f"{f}/lib{name}.{end}" for f in folders for name in libraries for end in ("a", "so")]
-        record["read"] = [
-            path for path in (*linked, *command.args) if path[0] == "/" and os.path.isfile(path)
-        ]
+        named = (path for path in (*linked, *command.args) if path != command.output)
+        record["read"] = [path for path in named if path[0] == "/" and os.path.isfile(path)]
     if code == 0 and role == "nvcc":
         _with_file(command.output, _forget_process_id, writable=True)
     if code == 0 and not is_compile:

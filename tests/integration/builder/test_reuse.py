@@ -2,11 +2,14 @@
 
 import socket
 import subprocess
+import threading
 import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.compilers import nvcc
-from support.engines import need_rocm
+from support.compilers import cuda_prefix, nvcc
+from support.engines import need_engine, need_rocm
 from support.projects import (
     CPU,
     CUDA,
@@ -131,6 +134,49 @@ def test_an_edit_outside_the_source_is_noticed(tmp_path):
         header.write_text(f"#define VALUE {value}\n")
         project.build()
         assert project.answer() == value
+
+
+@pytest.mark.parametrize("step", ["-MD", "-shared"], ids=["compile", "link"])
+def test_a_header_that_is_replaced_during_the_build_leaves_nothing_stale(tmp_path, step):
+    header, newer = tmp_path / "outside.h", tmp_path / "newer.h"
+    header.write_text("#define VALUE 1\n")
+    newer.write_text("#define VALUE 2\n")
+    # As a package manager does it, with a rename that keeps an old mtime.
+    replace = (
+        f'case "$*" in *a.o*{step}*|*{step}*a.o*) sleep 0.3; mv {newer} {header} 2>/dev/null || true;; esac'
+    )
+    project = Project(tmp_path, {"a.cpp": '#include "outside.h"\n' + HOST.replace("42", "VALUE")})
+    project.write({"cxx": f'#!/bin/sh\n"$PWD"/../wheelmatrix/toolchain/bin/*-g++ "$@" || exit\n{replace}\n'})
+    (project.folder / "cxx").chmod(0o755)
+    project.matrix(CPU, env={"CXX": "$PWD/cxx", "CPPFLAGS": f"-I{tmp_path}"}).build()
+    assert not newer.exists()
+    assert ("1 not kept: modified_input_file" in project.log()) == (step == "-MD")
+    project.build()
+    assert project.answer() == 2
+    assert "up to date" in project.build().stderr
+
+
+@pytest.mark.parametrize("engine", ["local", "docker"])
+def test_objects_are_kept_while_the_same_packages_are_installed_elsewhere(tmp_path, engine):
+    if engine != "local":
+        need_engine(engine)
+    header = cuda_prefix("12.8") / "targets/x86_64-linux/include/cuda_runtime.h"
+    link, done = header.parents[4] / f".link-{uuid.uuid4()}", threading.Event()
+
+    def install():
+        while not done.wait(0.02):
+            link.hardlink_to(header)
+            link.unlink()
+
+    project = Project(tmp_path, {"k.cu": KERNEL}).matrix(CUDA, python=["3.11", "3.12"], engine=engine)
+    with ThreadPoolExecutor() as pool:
+        installing = pool.submit(install)
+        try:
+            project.build()
+        finally:
+            done.set()
+        installing.result()
+    assert "objects: 1 compiled, 1 from the cache\n" in project.log("*cp312*")
 
 
 def test_the_wheelhouse_holds_current_wheels_and_every_foreign_file(tmp_path):

@@ -63,6 +63,22 @@ def test_keep_and_probes_are_left_alone():
     assert command("--version").argv() == ["/real/nvcc", "--version"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "env", "expected"),
+    [
+        ("-I/work/include -Iinclude -isystem /cache/site", {}, True),
+        ("-I/usr/include/eigen3", {}, False),
+        ("-isystem=/workshop", {}, False),
+        ("-Xcompiler=-O2,-idirafter/opt/include", {}, False),
+        ("", {"CPLUS_INCLUDE_PATH": "/work/include:/opt/include"}, False),
+        ("", {"WHEELMATRIX_CXX": "g++"}, False),
+    ],
+)
+def test_a_command_is_settled_only_if_it_searches_no_folder_of_the_machine(flags, env, expected):
+    settled = ["/work/", "/cache/", "/real/"]
+    assert command(f"{flags} -c a.cu", env=env, settled=settled).is_settled() == expected
+
+
 def test_it_looks_into_files_and_variables(tmp_path):
     (tmp_path / "inner").write_text("-gencode 'arch=compute_70,code=sm_70'")
     (tmp_path / "outer").write_text(f"--options-file {tmp_path}/inner")
