@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from wheelmatrix import text
 from wheelmatrix.errors import InputError
+from wheelmatrix.matrix import pyproject
 
 _MOST_FILES = 100_000
 _MOST_BYTES = 1 << 20
@@ -60,25 +60,9 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
     fixed_archs: bool
 
 
-class _Table(msgspec.Struct, frozen=True, rename="kebab"):
-    """What is read of ``[build-system]`` and ``[project]``."""
-
-    requires: tuple[str, ...] = ()
-    build_backend: str = "setuptools"
-    requires_python: str = ""
-    dependencies: tuple[str, ...] = ()
-
-
-class _Pyproject(msgspec.Struct, frozen=True, rename="kebab"):
-    build_system: _Table = _Table()
-    project: _Table = _Table()
-
-
 def survey(folder: Path) -> Survey:
     """Read the project in a folder."""
-    if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        raise InputError(f"{folder} has no pyproject.toml or setup.py", "name the folder of a Python project")
-    pyproject = _pyproject(folder / "pyproject.toml")
+    stated = pyproject.read(folder)
     setup = _read(folder / "setup.py")
     scripts, suffixes, libraries, cuda, hip = "", set(), set(), False, False
     for path in _files(folder):
@@ -90,13 +74,13 @@ def survey(folder: Path) -> Survey:
             libraries.update(_LIBRARY.findall(source))
             cuda = cuda or ("cuda_runtime.h" in source and "__global__" in source)
             hip = hip or "hip/hip_runtime.h" in source
-    declared = _requirements(pyproject.build_system.requires)
-    needed = _requirements(pyproject.project.dependencies)
+    declared = _requirements(stated.build_system.requires)
+    needed = _requirements(stated.project.dependencies)
     torch = declared.get("torch", SpecifierSet()) & needed.get("torch", SpecifierSet())
     uses_torch = re.search(r"\b(?:import|from) +torch\b|find_package\s*\(\s*Torch\b", scripts)
     return Survey(
-        backend=re.split("[.:]", pyproject.build_system.build_backend)[0].replace("_", "-"),
-        pythons=_pythons(pyproject.project.requires_python, setup + _read(folder / "setup.cfg")),
+        backend=re.split("[.:]", stated.build_system.build_backend)[0].replace("_", "-"),
+        pythons=_pythons(stated.project.requires_python, setup + _read(folder / "setup.cfg")),
         torch=torch if uses_torch or "torch" in declared else None,
         cuda=cuda or ".cu" in suffixes or bool(_CUDA_BUILD.search(scripts)),
         hip=hip or ".hip" in suffixes,
@@ -106,13 +90,6 @@ def survey(folder: Path) -> Survey:
         undeclared=tuple(sorted({name.lower() for name in _SETUP_IMPORT.findall(setup)} - set(declared))),
         fixed_archs=bool(re.search(r"arch=(?:compute|sm)_\d|CUDA_ARCHITECTURES\s+\"?\d", scripts)),
     )
-
-
-def _pyproject(path: Path) -> _Pyproject:
-    try:
-        return msgspec.convert(tomllib.loads(_read(path)), _Pyproject)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
-        raise InputError(f"{path}: {error}", "repair it; pip could not build this project either") from None
 
 
 def _read(path: Path) -> str:

@@ -1,7 +1,6 @@
 """What a package says about its own build. None of its code is run."""
 
 import re
-import tomllib
 from pathlib import Path
 
 import msgspec
@@ -10,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelmatrix.errors import InputError
+from wheelmatrix.matrix import pyproject
 
 _FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _VERSION_FROM_GIT = re.compile(
@@ -29,17 +29,12 @@ class Project(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read(folder: Path) -> Project:
+    stated = pyproject.read(folder)
     texts = {n: (folder / n).read_text("utf-8-sig", "replace") for n in _FILES if (folder / n).is_file()}
-    if not texts.keys() & {"pyproject.toml", "setup.py"}:
-        raise InputError(
-            f"{folder} has no pyproject.toml or setup.py", "point `package:` at the package's folder"
-        )
     try:
-        pyproject = tomllib.loads(texts.get("pyproject.toml", ""))
-        written = pyproject.get("build-system", {}).get("requires", ["setuptools", "wheel"])
-        requires_python = str(SpecifierSet(pyproject.get("project", {}).get("requires-python", "")))
-        named = {line: canonicalize_name(Requirement(line).name) for line in written}
-    except (ValueError, TypeError, AttributeError) as error:
+        requires_python = str(SpecifierSet(stated.project.requires_python))
+        named = {line: canonicalize_name(Requirement(line).name) for line in stated.build_system.requires}
+    except ValueError as error:
         raise InputError(f"{folder / 'pyproject.toml'}: {error}", "correct that file") from None
     names = set(named.values())
     uses_cmake = (folder / "CMakeLists.txt").exists() or bool(names & {"scikit-build", "scikit-build-core"})
@@ -52,6 +47,5 @@ def read(folder: Path) -> Project:
         or bool(re.search(r"^(import|from) torch\b", texts.get("setup.py", ""), re.M)),
         uses_cmake=uses_cmake,
         uses_git=bool(_VERSION_FROM_GIT.search(everything)),
-        has_cibuildwheel_settings="cibuildwheel" in pyproject.get("tool", {})
-        or any(folder.glob("*cibuildwheel.toml")),
+        has_cibuildwheel_settings="cibuildwheel" in stated.tool or any(folder.glob("*cibuildwheel.toml")),
     )
