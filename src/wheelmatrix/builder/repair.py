@@ -13,7 +13,7 @@ from wheelmatrix.engine.container import ContainerEngine
 from wheelmatrix.errors import FailedError
 from wheelmatrix.matrix import settings, torch
 from wheelmatrix.matrix.cells import Cell
-from wheelmatrix.toolchain import runtime, shim
+from wheelmatrix.toolchain import runtime, shim, sonames
 from wheelmatrix.wheel import archive, inventory
 from wheelmatrix.wheel.model import NativeFile
 
@@ -61,7 +61,7 @@ def _nvidia_wheels(file: NativeFile, cell: Cell, setup: Setup) -> list[runtime.N
 
 
 def _links_torch(file: NativeFile) -> bool:
-    return any(name.startswith(("libtorch", "libc10")) for name in file.needed)
+    return any(sonames.find(name, sonames.TORCH) for name in file.needed)
 
 
 def _rpaths(file: NativeFile, folders: Sequence[str]) -> tuple[str, ...]:

@@ -7,31 +7,8 @@ from typing import NamedTuple
 
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.matrix.cells import Cell
+from wheelmatrix.toolchain import sonames
 
-_DRIVER = ("libcuda.so*", "libnvidia-*.so*", "libnvcuvid.so*", "libnvoptix.so*", "libdrm_amdgpu.so*")
-_TORCH = ("libtorch.so*", "libtorch_*.so*", "libc10.so*", "libc10_*.so*", "libshm.so*", "libcaffe2_*.so*")
-_ROCM = ("libamdhip64*", "libhsa*", "libamd_comgr*", "libhip*", "libroc*", "librccl*", "libMIOpen*")
-# The start of a library's name, and NVIDIA's wheel that holds it.
-_NVIDIA = {
-    "libcudart": "cuda-runtime",
-    "libcublas": "cublas",
-    "libnvblas": "cublas",
-    "libcufft": "cufft",
-    "libcurand": "curand",
-    "libcusolver": "cusolver",
-    "libcusparseLt": "cusparselt",
-    "libcusparse": "cusparse",
-    "libcufile": "cufile",
-    "libnvrtc": "cuda-nvrtc",
-    "libnvJitLink": "nvjitlink",
-    "libnvfatbin": "nvfatbin",
-    "libnvjpeg": "nvjpeg",
-    "libnvToolsExt": "nvtx",
-    "libnpp": "npp",
-    "libcupti": "cuda-cupti",
-    "libcudnn": "cudnn",
-    "libnccl": "nccl",
-}
 # These have releases of their own, and kept their folder and their name's suffix in CUDA 13.
 _APART = ("cudnn", "nccl", "cusparselt")
 _VERSIONED_AS_THE_TOOLKIT = ("cuda-runtime", "cuda-nvrtc", "cuda-cupti", "nvjitlink", "nvfatbin", "nvtx")
@@ -45,19 +22,21 @@ class NvidiaWheel(NamedTuple):
 
 def toolkit_libraries(toolkit: Toolkit) -> tuple[str, ...]:
     """Patterns of the run-time libraries of a toolkit."""
-    return {"cuda": tuple(f"{start}*.so*" for start in _NVIDIA), "rocm": _ROCM, "cpu": ()}[toolkit.kind]
+    return sonames.globs({"cuda": tuple(sonames.CUDA), "rocm": sonames.ROCM, "cpu": ()}[toolkit.kind])
 
 
 def never_vendored(cell: Cell) -> tuple[str, ...]:
     """Patterns of the libraries that auditwheel must leave out."""
     runtime = () if cell.settings.runtime == "bundle" else toolkit_libraries(cell.toolkit)
-    return (*_DRIVER, *(_TORCH if cell.torch else ()), *runtime, *cell.settings.repair.exclude)
+    torch = (*sonames.TORCH, "shm") if cell.torch else ()  # Without torch, a libshm is someone else's.
+    others = sonames.globs((*sonames.NVIDIA_DRIVER, *sonames.AMD_DRIVER, *torch))
+    return (*others, *runtime, *cell.settings.repair.exclude)
 
 
 def nvidia_wheel(soname: str, toolkit: Toolkit, installed: Iterable[str]) -> NvidiaWheel | None:
     """The wheel that serves a needed library, no older than the one among the ``installed`` file names."""
-    name = next((name for start, name in _NVIDIA.items() if soname.startswith(start)), None)
-    if name is None or toolkit.kind != "cuda" or ".so" not in soname or "-" in soname:
+    name = sonames.CUDA.get(sonames.find(soname, sonames.CUDA))
+    if name is None or toolkit.kind != "cuda" or "-" in soname:
         return None
     is_suffixed = toolkit.major < 13 or name in _APART
     project = f"nvidia-{name}-cu{toolkit.major}" if is_suffixed else f"nvidia-{name}"

@@ -88,7 +88,7 @@ def _strays(installed: Installed, step: str, path: Path) -> Iterator[FailedError
                 f"{step} loaded {path} from the toolchain, which users do not have",
                 "remove that path from the wheel's RPATHs and code",
             )
-    if libraries.CUDA_RUNTIME.search(path.name) and not libraries.is_the_machines(path.name, options):
+    if libraries.is_cudas(path.name) and not libraries.is_the_machines(path.name, options):
         yield FailedError(
             f"{step} loaded {path} from this machine, not from the wheel or its dependencies",
             "depend on its package (`requires`), or set `runtime: system`",

@@ -16,9 +16,9 @@ from packaging.utils import canonicalize_name
 from wheelmatrix import process, text
 from wheelmatrix.errors import FailedError, UnavailableError
 from wheelmatrix.gpu.drivers import numbers
-from wheelmatrix.toolchain import conda, pythons
+from wheelmatrix.toolchain import conda, pythons, sonames
 from wheelmatrix.toolchain.sites import uv_environment
-from wheelmatrix.verify import libraries, outcome, sites
+from wheelmatrix.verify import outcome, sites
 from wheelmatrix.verify.options import Options
 from wheelmatrix.verify.room import Room
 from wheelmatrix.wheel import names
@@ -116,7 +116,7 @@ def install(wheel: Path, inventory: Inventory, room: Room, tools: tuple[str, ...
     torch = (
         options.torch
         or any(canonicalize_name(requirement.name) == "torch" for requirement in declared)
-        or any(libraries.TORCH.search(needed) for file in inventory.native for needed in file.needed)
+        or any(sonames.find(needed, sonames.TORCH) for file in inventory.native for needed in file.needed)
     )
     return Installed(room, inventory, site, name.glibc, torch)
 

@@ -1,25 +1,12 @@
-"""Whose a shared library is, going by its name. auditwheel adds a hash to those that it vendors."""
+"""Whose a shared library is, going by its name."""
 
 import fnmatch
 import re
 
 from wheelmatrix.errors import UnavailableError
+from wheelmatrix.toolchain import sonames
 from wheelmatrix.verify.options import Options
 
-
-def _named(stems: str) -> re.Pattern[str]:
-    return re.compile(rf"(?:^|/)lib(?:{stems})(?:-[0-9a-f]{{8}})*\.so[^/]*$")
-
-
-NVIDIA_DRIVER = _named(r"cuda|nvidia-[\w-]+|nvcuvid|nvoptix")
-CUDA_RUNTIME = _named(
-    r"cudart|cublas(?:Lt)?|cufftw?|curand|cusolver(?:Mg)?|cusparse(?:Lt)?|cudnn\w*|cufile|cupti|cutensor"
-    r"|nccl|npp[a-z]+|nvJitLink|nvjpeg|nvrtc|nvToolsExt"
-)
-ROCM_RUNTIME = _named(
-    r"amdhip64|amd_comgr|hsa-runtime64|MIOpen|rccl|roctx64|hiprtc|(?:hip|roc)(?:blas|fft|rand|solver|sparse)(?:lt)?"
-)
-TORCH = _named(r"torch(?:_cpu|_cuda|_cuda_linalg|_hip|_python|_global_deps)?|c10(?:_cuda|_hip)?")
 NOT_FOUND = re.compile(r"([^\s:/(]+): cannot open shared object file")
 
 
@@ -32,12 +19,16 @@ def is_vendored(member: str) -> bool:
     return any(folder.endswith(".libs") for folder in member.split("/")[:-1])
 
 
+def is_cudas(name: str) -> bool:
+    """Whether it is one of NVIDIA's run-time libraries. A build vendors cuTENSOR, and none of the rest."""
+    return bool(sonames.find(name, (*sonames.CUDA, "cutensor")))
+
+
 def is_the_machines(name: str, options: Options) -> bool:
     """Whether the machine is meant to provide this library, so that a wheel need not."""
     return bool(
-        NVIDIA_DRIVER.search(name)
-        or ROCM_RUNTIME.search(name)
-        or (options.runtime == "system" and CUDA_RUNTIME.search(name))
+        sonames.find(name, (*sonames.NVIDIA_DRIVER, *sonames.AMD_DRIVER, *sonames.ROCM))
+        or (options.runtime == "system" and is_cudas(name))
         or any(fnmatch.fnmatch(name, pattern) for pattern in options.excluded)
     )
 

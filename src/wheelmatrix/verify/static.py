@@ -13,6 +13,7 @@ from wheelmatrix import store, text
 from wheelmatrix.errors import FailedError, InputError
 from wheelmatrix.manifest.model import Evidence
 from wheelmatrix.matrix.cells import Cell
+from wheelmatrix.toolchain import sonames
 from wheelmatrix.verify import libraries, outcome, static_archs, static_tags
 from wheelmatrix.wheel import archive, names
 from wheelmatrix.wheel.model import Inventory
@@ -58,12 +59,14 @@ def _is_own(member: str, own: Collection[str] | None) -> bool:
 
 def _library_faults(inventory: Inventory) -> Iterator[str]:
     paths = [file.path for file in inventory.native]
-    if driver := [path for path in paths if libraries.NVIDIA_DRIVER.search(path)]:
+    if driver := [path for path in paths if sonames.find(path, sonames.NVIDIA_DRIVER)]:
         yield (
             f"the wheel vendors the driver ({_some(driver)}), which must be the machine's own; "
             "keep it out with `repair.exclude`"
         )
-    if torch := [path for path in paths if libraries.TORCH.search(path) and not path.startswith("torch/")]:
+    if torch := [
+        path for path in paths if sonames.find(path, sonames.TORCH) and not path.startswith("torch/")
+    ]:
         yield (
             f"the wheel vendors torch's libraries ({_some(torch)}), which must be the installed torch's; "
             "set `torch`, or keep them out with `repair.exclude`"

@@ -1,7 +1,10 @@
+from fnmatch import fnmatch
+
 import pytest
 
 from wheelmatrix.errors import InputError
 from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.matrix import planner
 from wheelmatrix.toolchain import indexes, lockfile, runtime
 
 # The first released format. Every later release must open it.
@@ -31,9 +34,27 @@ def test_nvidia_wheels(soname, cuda, requirement, folder):
     )
 
 
-@pytest.mark.parametrize("soname", ["libcuda.so.1", "libm.so.6", "libcudart-1a2b3c4d.so.12.8.90"])
+@pytest.mark.parametrize(
+    "soname", ["libcuda.so.1", "libm.so.6", "libcudart-1a2b3c4d.so.12.8.90", "libnvjpeg2k.so.0"]
+)
 def test_other_libraries_need_no_wheel(soname):
     assert runtime.nvidia_wheel(soname, Toolkit("cuda", 12, 8), []) is None
+
+
+@pytest.mark.parametrize(
+    ("build", "left", "vendored"),
+    [
+        ("rocm: 6.4, archs: gfx90a", "amdhip64 rocblas hipblaslt drm_amdgpu", "rocksdb roca hippo hsail shm"),
+        ("cuda: 12.8, archs: 90", "cuda nvidia-ml cublasLt nppial nvfatbin", "nvjpeg2k cublasmp cudarto"),
+        ("cuda: 12.8, archs: 90, torch: 2.8", "torch_cuda c10 shm", "torch_tensorrt torchaudio"),
+        ("cuda: 12.8, archs: 90, runtime: bundle", "cuda", "cudart cublas"),
+    ],
+)
+def test_only_the_vendors_libraries_are_left_out_of_a_wheel(tmp_path, build, left, vendored):
+    (tmp_path / "matrix.yaml").write_text(f"python: 3.12\nbuilds: [{{{build}}}]")
+    patterns = runtime.never_vendored(planner.plan(tmp_path).cells[0])
+    names = f"{left} {vendored}".split()
+    assert [name for name in names if any(fnmatch(f"lib{name}.so.1", p) for p in patterns)] == left.split()
 
 
 @pytest.mark.parametrize(
