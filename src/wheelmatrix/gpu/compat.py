@@ -24,6 +24,7 @@ __all__ = [
     "judge",
     "overall",
     "reach",
+    "role",
     "serves",
 ]
 
@@ -32,7 +33,6 @@ VERDICTS: tuple[Verdict, ...] = ("native", "jit", "unknown", "partial", "no")
 FULL: tuple[Verdict, ...] = ("native", "jit")
 """The verdicts with which every kernel runs."""
 
-# Libraries whose paths differ only in this are alternatives, of which a package loads one.
 _TOOLKIT_IN_NAME = re.compile(
     r"(?<![a-z0-9])(?:cu(?:da[_-]?v?)?\d|(?:rocm|hip)[_-]?v?)\d+(?:[._]\d+)*(?:x|_nocublaslt)?"
 )
@@ -83,6 +83,11 @@ def holds_kernels(libraries: Iterable[GpuLibrary]) -> bool:
     return any(library.unread or containers.held([library]) for library in libraries)
 
 
+def role(path: str) -> str:
+    """A library's path without a toolkit's name. Those of one role are alternatives: a package loads one."""
+    return _TOOLKIT_IN_NAME.sub("*", path.lower())
+
+
 def judge(libraries: Iterable[GpuLibrary], gpu: Gpu, driver: str = "") -> Judgement:
     """Whether these libraries run on a GPU. With no ``driver``, one that is new enough is assumed."""
     driver = drivers.parse(driver) if driver and gpu.is_nvidia else ""
@@ -94,7 +99,7 @@ def judge(libraries: Iterable[GpuLibrary], gpu: Gpu, driver: str = "") -> Judgem
     groups: dict[str, list[Part]] = {}
     for library in ours:
         part = Part(library, _outcomes(library, gpu, driver))
-        groups.setdefault(_TOOLKIT_IN_NAME.sub("*", library.path.lower()), []).append(part)
+        groups.setdefault(role(library.path), []).append(part)
     parts: list[Part] = []
     serving: list[str] = []
     for group in groups.values():

@@ -64,8 +64,12 @@ def test(wheel: Path, room: Room, device: Device) -> str:
         answers[member] = _relink(answers[member], relocatable[member], room, device)
     if not any(answers.values()):
         raise UnavailableError("the wheel has no linked container with kernels")
-    outcome.raise_worst(problem for found in answers.values() for problem in _problems(found, room, device))
-    return text.plural(sum(map(len, answers.values())), "container")
+    problems = {member: list(_problems(found, room, device)) for member, found in answers.items() if found}
+    served = {compat.role(member) for member, found in problems.items() if not found}
+    spare = [member for member, found in problems.items() if found and compat.role(member) in served]
+    outcome.raise_worst(problem for member in problems if member not in spare for problem in problems[member])
+    count = text.plural(sum(len(answers[member]) for member in problems if member not in spare), "container")
+    return f"{count}; these alternatives do not load: {', '.join(sorted(spare))}" if spare else count
 
 
 def _relink(

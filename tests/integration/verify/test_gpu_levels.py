@@ -49,6 +49,14 @@ def test_a_vendored_library_may_be_ragged_but_must_serve(tmp_path):
     expect(wheel(tmp_path, {"demo.libs/libx.so": library(fatbin("sm_80"))}), "load", "failed")
 
 
+def test_one_of_several_alternatives_must_load(tmp_path):
+    old, new = library(fatbin("sm_80")), library(fatbin("sm_90"))
+    files = {"demo/libx_cuda118.so": old, "demo/libx_cuda128.so": new}
+    expect(wheel(tmp_path, files), "load", "passed", "1 container;", "do not load: demo/libx_cuda118.so")
+    expect(wheel(tmp_path, {**files, "demo/liby_cuda128.so": old}), "load", "failed", "liby_cuda128")
+    expect(wheel(tmp_path, dict.fromkeys(files, old)), "load", "failed")
+
+
 @pytest.mark.parametrize(
     ("linked", "relocatable", "status"),
     [
