@@ -4,7 +4,7 @@ NVIDIA does not document the layout. The integration tests hold this reading of 
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from struct import Struct
 from typing import IO, Literal, NamedTuple
 
@@ -19,6 +19,8 @@ MAGIC = b"\x50\xed\x55\xba\x01\x00\x10\x00"
 
 _HEADER = Struct("<8sQ")
 _ENTRY = Struct("<H2xIQI4xHHI8xQ8xQ")
+_SIZES = Struct("<4xIQ")
+_WINDOW = 8192
 _PTX, _CUBIN, _LTO = 1, 2, 8
 _ZLIB, _LZ4, _OTHER_LZ4, _ZSTD, _SCRAMBLED = 0x1000, 0x2000, 0x4000, 0x8000, 0x10000
 _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x100000, 0x200000
@@ -84,6 +86,27 @@ class Fatbin(Container):
         for entry in kept:
             target.writelines(entry.span.chunks())
         return True
+
+
+def entry_offsets(row: Span) -> Iterator[int]:
+    """Where the entries of fatbins in a row start, for counting them fast. It stops at any damage."""
+    offset = 0
+    while len(head := row.peek(offset := row.skip_zeros(offset), _HEADER.size)) == _HEADER.size:
+        magic, size = _HEADER.unpack(head)
+        offset += _HEADER.size
+        end, window, start = offset + size, b"", offset
+        while magic == MAGIC and offset < end:
+            if offset + _SIZES.size > start + len(window):
+                window, start = row.peek(offset, _WINDOW), offset
+            if (
+                len(window) < _SIZES.size
+                or (step := sum(_SIZES.unpack_from(window, offset - start))) < _ENTRY.size
+            ):
+                return
+            yield offset
+            offset += step
+        if offset != end:
+            return
 
 
 @functools.lru_cache(maxsize=1024)

@@ -34,6 +34,7 @@ _UNREAD_SECTIONS = {
 _MAGICS = (fatbin.MAGIC, bundle.MAGIC, bundle.COMPRESSED_MAGIC)
 _SHORTEST_CONTAINER = 8
 _MANY_CONTAINERS = 30_000
+_MANY_IMAGES = 50_000
 
 
 class Found(NamedTuple):
@@ -113,7 +114,7 @@ def _in_host(host: Elf, budget: limits.Budget, data: bool) -> Iterator[Found | s
 
 def _in_row(span: Span, read: _Reader, place: Place, budget: limits.Budget) -> Iterator[Found | str]:
     """Containers that follow one another, with nothing but zeros between them."""
-    offset, index = span.skip_zeros(0), itertools.count()
+    offset, index, images = span.skip_zeros(0), itertools.count(), 0
     while span.size - offset >= _SHORTEST_CONTAINER:
         _count(next(index), span, budget)
         try:
@@ -121,6 +122,9 @@ def _in_row(span: Span, read: _Reader, place: Place, budget: limits.Budget) -> I
         except bundle.NewerFormatError:
             yield UNKNOWN  # its size is not known either, so nothing after it can be found
             return
+        if images < _MANY_IMAGES <= (images := images + len(container.entries)):
+            ahead = itertools.islice(fatbin.entry_offsets(span), limits.IMAGES + 1)
+            limits.check(sum(1 for _ in ahead), limits.IMAGES, "images")
         yield Found(container, place)
         offset = span.skip_zeros(offset + container.span.size)
 
