@@ -38,6 +38,7 @@ def _show(result: CheckResult) -> None:
     there = result.machine
     facts = {
         "driver": there.driver,
+        "ROCm": " and ".join(map(str, there.rocm)),
         "Python": there.python,
         "glibc": there.glibc,
         "CPU": there.cpu_level,

@@ -75,7 +75,7 @@ def describe(args: argparse.Namespace, python: installer.Interpreter) -> machine
     there = machine.describe(driver=args.driver, python=version, glibc=args.glibc)
     if args.gpu is not None:
         other = machine.describe(args.gpu, args.driver)
-        there = replace(there, gpus=other.gpus, driver=other.driver, fault="")
+        there = replace(there, gpus=other.gpus, driver=other.driver, rocm=(), fault="")
     if there.fault and not args.cpu:
         if not there.gpus:
             raise UnavailableError(

@@ -1,13 +1,16 @@
-"""This machine's AMD GPUs, from the kernel driver's topology. No ROCm is needed."""
+"""This machine's AMD GPUs, from the kernel driver's topology, and the ROCm that is installed."""
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from wheelmatrix.gpu.archs import AmdArch
 from wheelmatrix.gpu.devices import Gpu
 from wheelmatrix.host import sysfs
 
+HIP_RUNTIME = re.compile(r"libamdhip64\.so\.(\d{1,3})\b")
+"""Its number is ROCm's major version."""
 _SRAM_ECC = 1 << 26  # HSA_CAP_SRAM_EDCSUPPORTED
 _SWITCHABLE_XNACK = ("gfx90a", "gfx942", "gfx950")
 _WITH_MODES = ("gfx906", "gfx908", *_SWITCHABLE_XNACK)
@@ -29,6 +32,19 @@ def detect(root: Path = sysfs.ROOT) -> tuple[Gpu, ...]:
             )
             gpus.append(Gpu(name or processor, arch))
     return tuple(gpus)
+
+
+def runtimes(sites: Iterable[str], root: Path = sysfs.ROOT) -> tuple[int, ...]:
+    """The major versions of the HIP runtimes that the loader knows, or that lie in the usual places."""
+    folders = [
+        *root.glob("opt/rocm*/lib"),
+        *(Path(name) for name in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if name),
+        *(Path(home, "lib") for name in ("ROCM_PATH", "CONDA_PREFIX") if (home := os.environ.get(name))),
+        *(Path(site, "_rocm_sdk_core/lib") for site in sites),
+    ]
+    names = [path.name for folder in folders for path in folder.glob("libamdhip64.so.*")]
+    known = " ".join((sysfs.read(root / "etc/ld.so.cache"), *names))
+    return tuple(sorted({int(major) for major in HIP_RUNTIME.findall(known)}))
 
 
 def _processor(version: int) -> str:

@@ -27,7 +27,7 @@ def python() -> str:
 
 def torch(folders: Sequence[str] | None = None) -> tuple[str, str]:
     """The installed torch's version and toolkit, such as ``2.9.1`` and ``cuda-12.8``; empty if none."""
-    for folder in _search_path() if folders is None else folders:
+    for folder in search_path() if folders is None else folders:
         source = sysfs.read(Path(folder, "torch", "version.py"))
         values = dict(re.findall(r"""^(\w+)(?::[^=\n]*)? *= *['"]([^'"\n]+)['"]""", source, re.MULTILINE))
         if version := values.get("__version__"):
@@ -45,8 +45,8 @@ def distribution(name: str) -> "Distribution | None":
     def provides(found: "Distribution") -> bool:
         return f"\n{name}/__init__.py," in f"\n{found.read_text('RECORD')}"
 
-    named = next(iter(distributions(name=name, path=_search_path())), None)
-    return named or next(filter(provides, distributions(path=_search_path())), None)
+    named = next(iter(distributions(name=name, path=search_path())), None)
+    return named or next(filter(provides, distributions(path=search_path())), None)
 
 
 def _active_site() -> Path | None:
@@ -54,7 +54,8 @@ def _active_site() -> Path | None:
     return max(Path(active).glob("lib/python3.*/site-packages"), default=None) if active else None
 
 
-def _search_path() -> list[str]:
+def search_path() -> list[str]:
+    """The folders in which its packages are found."""
     site = _active_site()
     if site is None or site.parents[2].resolve() == Path(sys.prefix).resolve():
         return sys.path

@@ -26,6 +26,8 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     gpus: tuple[Gpu, ...] = ()
     driver: str = ""
     """NVIDIA's."""
+    rocm: tuple[int, ...] = ()
+    """The major versions that are installed, on a machine with an AMD GPU."""
     fault: str = ""
     """Why ``gpus`` may be incomplete."""
     glibc: str = ""
@@ -40,11 +42,12 @@ def detect() -> Machine:
     """This machine."""
     from wheelmatrix.host import amd, nvidia
 
-    found = nvidia.detect()
+    found, amd_gpus = nvidia.detect(), amd.detect()
     torch, torch_toolkit = environment.torch()
     return Machine(
-        gpus=(*found.gpus, *amd.detect()),
+        gpus=(*found.gpus, *amd_gpus),
         driver=found.driver,
+        rocm=amd.runtimes(environment.search_path()) if amd_gpus else (),
         fault=found.fault,
         glibc=_glibc(),
         python=environment.python(),

@@ -10,7 +10,7 @@ from wheelmatrix.gpu import compat, drivers
 from wheelmatrix.gpu.code import Verdict
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.host.machine import Machine
-from wheelmatrix.manifest import records, tags
+from wheelmatrix.manifest import fit, records, tags
 from wheelmatrix.manifest.model import WheelRecord
 
 
@@ -132,6 +132,7 @@ def _misfit(wheel: WheelRecord, machine: Machine, wish: Wish) -> Misfit | None:
             f"needs a CPU of level {wheel.cpu_level}; yours is {machine.cpu_level}",
         ),
         (bool(clash := _torch_clash(wheel, machine)), clash),
+        (bool(clash := fit.rocm_clash(wheel.needs_rocm, machine)), clash),
         (bool(records.failures(wheel, "")), "failed a test"),
     )
     return next(

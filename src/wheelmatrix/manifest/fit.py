@@ -7,7 +7,9 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
+from wheelmatrix.gpu import compat
 from wheelmatrix.gpu.drivers import newest, numbers
+from wheelmatrix.host import amd
 from wheelmatrix.host.machine import Machine
 from wheelmatrix.manifest import tags
 from wheelmatrix.wheel.model import Inventory
@@ -24,7 +26,34 @@ class Problem(NamedTuple):
 
 def problems(held: Inventory, machine: Machine) -> list[Problem]:
     """What keeps it from installing or importing. What is not known of the machine is not held against it."""
-    return [*_platform(held, machine), *_python(held, machine), *_cpu(held, machine), *_torch(held, machine)]
+    found = [problem for find in (_platform, _python, _cpu, _torch) for problem in find(held, machine)]
+    if reason := rocm_clash(needs_rocm(held), machine):
+        found.append(Problem(reason, f"use a build for ROCm {machine.rocm[-1]}, or install the one it needs"))
+    return found
+
+
+def needs_rocm(held: Inventory) -> int:
+    """The major version of ROCm that the machine must have; 0 if it needs none, or uses torch's."""
+    libraries = {library.path for library in held.libraries}
+    has_alternatives = len(set(map(compat.role, libraries))) < len(libraries)
+    majors = {int(found[1]) for name in _linked(held) if (found := amd.HIP_RUNTIME.fullmatch(name))}
+    return 0 if has_alternatives or _links_torch(held) else max(majors, default=0)
+
+
+def rocm_clash(needed: int, machine: Machine) -> str:
+    """Where no ROCm was found, it may be yet to come."""
+    if needed and machine.rocm and needed not in machine.rocm:
+        return f"needs ROCm {needed}; yours is {' and '.join(map(str, machine.rocm))}"
+    return ""
+
+
+def _linked(held: Inventory) -> set[str]:
+    """The libraries that it needs and does not bring."""
+    return {name for file in held.native for name in file.needed} - {file.soname for file in held.native}
+
+
+def _links_torch(held: Inventory) -> bool:
+    return any(name.startswith(("libtorch", "libc10")) for name in _linked(held))
 
 
 def _platform(held: Inventory, machine: Machine) -> Iterator[Problem]:
@@ -63,10 +92,9 @@ def _cpu(held: Inventory, machine: Machine) -> Iterator[Problem]:
 
 def _torch(held: Inventory, machine: Machine) -> Iterator[Problem]:
     """Only an extension that links torch's libraries, and does not bring them, is tied to one torch."""
-    linked = {name for file in held.native for name in file.needed} - {file.soname for file in held.native}
-    if not machine.torch or not any(name.startswith(("libtorch", "libc10")) for name in linked):
+    if not machine.torch or not _links_torch(held):
         return
-    wanted = _torch_wanted(held)
+    wanted, linked = _torch_wanted(held), _linked(held)
     try:
         suits = wanted.contains(machine.torch, prereleases=True)
     except InvalidVersion:

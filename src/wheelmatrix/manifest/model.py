@@ -79,6 +79,8 @@ class WheelRecord(msgspec.Struct, frozen=True, kw_only=True):
     toolkit: str = ""
     torch: str = ""
     """The minor version that it was built for."""
+    needs_rocm: int = 0
+    """The major version of ROCm that the machine must have; 0 if it needs none, or uses torch's."""
     feature: str = ""
     cpu_level: str = "v1"
     arch_set: str = ""

@@ -13,6 +13,7 @@ from wheelmatrix import store
 from wheelmatrix.gpu import archs, compat, containers
 from wheelmatrix.gpu.code import GpuLibrary, Image, Shape
 from wheelmatrix.gpu.devices import Gpu
+from wheelmatrix.manifest import fit
 from wheelmatrix.manifest.model import LEVELS, Evidence, Level, Status, Support, WheelRecord
 from wheelmatrix.wheel.model import Inventory
 
@@ -37,6 +38,7 @@ def describe(
         project=inventory.name,
         version=inventory.version,
         requires_python=inventory.requires_python,
+        needs_rocm=fit.needs_rocm(inventory),
         archs=archs.ordered(arch for lib in compiled for arch in (*lib.sass, *lib.ptx, *lib.amdgpu)),
         libraries=found,
         runs_on={a: judge(found, a) for a in compat.gpu_archs() if judge(found, a).verdict != "no"},

@@ -79,6 +79,19 @@ def test_cpu_level(tmp_path, line, level):
     assert machine.cpu_level(tree(tmp_path, {"proc/cpuinfo": f"processor\t: 0\n{line}"})) == level
 
 
+def test_rocm_is_found_in_the_usual_places(tmp_path, monkeypatch):
+    for name in ("LD_LIBRARY_PATH", "ROCM_PATH", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    assert amd.runtimes([], tmp_path) == ()
+    files = {
+        "etc/ld.so.cache": "\0libamdhip64.so.5\0libc.so.6\0",
+        "opt/rocm-6.4.1/lib/libamdhip64.so.6.4.60401": "",
+        "site/_rocm_sdk_core/lib/libamdhip64.so.7": "",
+    }
+    tree(tmp_path, files)
+    assert amd.runtimes([str(tmp_path / "site")], tmp_path) == (5, 6, 7)
+
+
 def test_amd_gpus_come_from_the_kernel(tmp_path, monkeypatch):
     files = {
         f"{NODES}/0/properties": "cpu_cores_count 16\ngfx_target_version 0",

@@ -1,7 +1,7 @@
 import zipfile
 
 import pytest
-from support.wheels import fatbin, gpu_wheel, library, wheel
+from support.wheels import bundle, fatbin, gpu_wheel, library, wheel
 
 from wheelmatrix.errors import InputError
 from wheelmatrix.host import machine
@@ -68,6 +68,23 @@ def test_a_torch_extension_needs_its_torch(here, tmp_path, options, torch, toolk
     here(torch=torch, torch_toolkit=toolkit)
     path = wheel(tmp_path, {"demo/_C.so": library(fatbin("sm_75"), needed=["libc10_cuda.so"])}, **options)
     assert check(path).reason.startswith(reason)
+
+
+@pytest.mark.parametrize(
+    ("installed", "needed", "fits"),
+    [
+        ((6,), ["libamdhip64.so.7"], False),
+        ((6, 7), ["libamdhip64.so.7"], True),
+        ((), ["libamdhip64.so.7"], True),
+        ((6,), ["libamdhip64.so.7", "libc10_hip.so"], True),
+        ((6,), ["libamdhip64-1a2b3c4d.so.7"], True),
+    ],
+)
+def test_a_rocm_wheel_needs_its_major_version(here, tmp_path, installed, needed, fits):
+    here(gpus=machine.describe("MI210").gpus, rocm=installed)
+    result = check(wheel(tmp_path, {"demo/_C.so": library(bundle("gfx90a"), needed=needed)}))
+    assert result.verdict == ("native" if fits else "no")
+    assert (result.reason == "needs ROCm 7; yours is 6") != fits
 
 
 def test_a_lone_library(here, tmp_path):

@@ -41,6 +41,13 @@ def best(wheels, there, **wish):
     return choose.best(wheels, there, choose.Wish(**wish))
 
 
+def test_the_installed_rocm_decides_among_rocm_wheels(tmp_path):
+    both = [replace(w.record(tmp_path, f"rocm{n}.1", "gfx90a"), needs_rocm=n) for n in (6, 7)]
+    assert best(both, machine("MI210")).wheel.label == "rocm7.1"
+    assert best(both, machine("MI210", rocm=(6,))).wheel.label == "rocm6.1"
+    assert best(both, machine("MI210", rocm=(5,)))["rocm6.1"] == "needs ROCm 6; yours is 5"
+
+
 @pytest.mark.parametrize(
     ("there", "label", "why"),
     [
