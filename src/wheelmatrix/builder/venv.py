@@ -6,10 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from wheelmatrix.builder import compilers
+from wheelmatrix.toolchain.sites import DEFERRED
 
 # The build runs without isolation, so what the backend asks for as it runs is installed here.
-_LATE_REQUIREMENTS = """import os, sys, build
-missing = build.ProjectBuilder(sys.argv[1]).check_dependencies("wheel", {settings!r})
+_LATE_REQUIREMENTS = """import os, subprocess, sys, build
+try:
+    missing = build.ProjectBuilder(sys.argv[1]).check_dependencies("wheel", {settings!r})
+except build.BuildBackendException as error:
+    if isinstance(error.exception, subprocess.CalledProcessError):  # The backend has said why.
+        sys.exit(1)
+    raise
 wanted = sorted({{chain[0] for chain in missing if not chain[0].lower().startswith("torch")}})
 if wanted:
     os.execv("{home}/uv", ["uv", "pip", "install", "--python", sys.executable, *wanted])
@@ -39,6 +45,15 @@ def make(folder: Path, home: str, version: str, prefix: Path) -> None:
     for name in reversed(sites):
         for program in (folder / name / "bin").glob("*"):
             _copy_program(program, programs / program.name, f"{home}/venv/bin/python")
+
+
+def deferred_requirements(folder: Path, home: str) -> str:
+    """The command that builds the requirements that need the job's compilers; empty if there are none."""
+    listing = folder / "site" / DEFERRED
+    if not (listing.exists() and listing.read_text()):
+        return ""
+    options = f"--python {home}/venv/bin/python --no-deps --no-cache"
+    return f"{home}/uv pip install {options} -r {home}/site/{DEFERRED}"
 
 
 def late_requirements(folder: Path, home: str, config_settings: Mapping[str, tuple[str, ...]]) -> str:

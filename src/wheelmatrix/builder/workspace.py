@@ -85,6 +85,7 @@ def _fill(work: Path, job: Job, setup: Setup, jobs: int) -> Recipe:
     config = own.config_settings | {k: expanded(v) for k, v in cell.settings.config_settings.items()}
     package = shlex.quote(f"{root}/project/{setup.source.package}")
     late = f"{venv.late_requirements(folder, home, config)} {package}"
+    deferred = venv.deferred_requirements(folder, home)
     network = indexes.environment() if isinstance(engine, ContainerEngine) else sites.uv_environment()
     read_only = (*shared.values(), *filter(Path.exists, library_path))
     return Recipe(
@@ -94,7 +95,7 @@ def _fill(work: Path, job: Job, setup: Setup, jobs: int) -> Recipe:
         variables=network | setup.variables,
         assignments=tuple(environment.assignments(job, setup, root, python_home, jobs)),
         before_all=_chain(own.before_all, *expanded(cell.settings.before_all)),
-        before_build=_chain(own.before_build, *expanded(cell.settings.before_build), late),
+        before_build=_chain(deferred, own.before_build, *expanded(cell.settings.before_build), late),
         config_settings=tuple(f"{key}={value}" for key, values in config.items() for value in values),
         repair=own.repair or auditwheel.DEFAULT_COMMAND,
         tests=own.tests,
@@ -110,7 +111,7 @@ def _link_shared(folder: Path, cell: Cell, setup: Setup) -> dict[str, Path]:
         "auditwheel": sites.install("auditwheel", auditwheel.pins(), tools(setup) / "bin/python"),
         "uv": pythons.uv().resolve(),
         "python": setup.python.parents[1],
-        "site": sites.install("build-requires", setup.requirements, setup.python),
+        "site": sites.install("build-requires", setup.requirements, setup.python, defer=True),
         "torch": inputs.torch_site(cell, setup.torch, setup.python) if cell.torch else None,
         "toolchain": setup.toolchain.prefix,
     }

@@ -1,10 +1,14 @@
 """This machine's way to the package indexes: mirrors, proxy and CA, for uv and for containers."""
 
 import configparser
+import contextlib
+import functools
+import itertools
 import os
+import re
 import ssl
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 _PASSED = (
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "no_proxy"),
@@ -12,6 +16,7 @@ _PASSED = (
     *("UV_FIND_LINKS", "UV_INSECURE_HOST", "UV_HTTP_TIMEOUT", "UV_EXCLUDE_NEWER", "UV_OFFLINE"),
 )
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
+_SAMPLED_PAGES = 20
 _PIP_TO_UV = {
     "index-url": "UV_INDEX_URL",
     "extra-index-url": "UV_EXTRA_INDEX_URL",
@@ -53,7 +58,22 @@ def local_paths() -> list[Path]:
     """The files and folders that ``environment`` names, which a container needs too."""
     words = (word for value in environment().values() for word in (value, *value.replace(",", " ").split()))
     paths = {Path(word.removeprefix("file://")) for word in words if word.startswith(("/", "file:///"))}
+    paths |= {linked for path in paths if path.is_dir() for linked in _linked_folders(path)}
     return sorted(path for path in paths if path.exists() and path != Path("/"))
+
+
+@functools.cache
+def _linked_folders(index: Path) -> set[Path]:
+    """The folders beside an index on disk that hold its files, as a mirror's ``packages`` does."""
+    folders = set()
+    with contextlib.suppress(OSError), os.scandir(index) as projects:
+        for page in (Path(entry.path, "index.html") for entry in itertools.islice(projects, _SAMPLED_PAGES)):
+            text = page.read_text(errors="replace") if page.is_file() else ""
+            for link in re.findall(r"""href=["'](?:file://)?([./][^"'#]*)""", text):
+                file = Path(os.path.normpath(page.parent / unquote(link)))
+                if not file.is_relative_to(index) and index.parent in file.parents[1:]:
+                    folders.add(index.parent / file.relative_to(index.parent).parts[0])
+    return folders
 
 
 def with_login(url: str) -> str:

@@ -14,6 +14,8 @@ from wheelmatrix import process, store, text
 from wheelmatrix.errors import InputError, UnavailableError
 from wheelmatrix.toolchain import conda, indexes, pythons
 
+DEFERRED = ".deferred.txt"
+_UNBUILT = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)")
 _WITHOUT_TORCH = "torch; sys_platform == 'never'\n"
 
 
@@ -60,14 +62,25 @@ def _compile(
     return result.output
 
 
-def install(name: str, pins: Sequence[str], python: Path, *, index: str = "") -> Path:
-    """The cached folder that holds exactly these packages."""
+def install(name: str, pins: Sequence[str], python: Path, *, index: str = "", defer: bool = False) -> Path:
+    """The cached folder that holds exactly these packages.
+
+    With ``defer``, those that have no wheel and do not build on this machine are listed in ``DEFERRED``.
+    """
 
     def fill(folder: Path) -> None:
         listing = folder / ".requirements.txt"
-        listing.write_text("\n".join(pins))
         options = ["--no-deps", "--compile-bytecode", "--target", str(folder), "-r", str(listing)]
-        _check(_uv_pip(["install", *options], python, index), f"install {', '.join(versions(pins))}")
+        wanted = list(pins)
+        while True:
+            listing.write_text("\n".join(wanted))
+            result = _uv_pip(["install", *options], python, index)
+            unbuilt = _UNBUILT.findall(result.errors) if defer and not result.ok else []
+            if (rest := [pin for pin in wanted if re.split("[= ]", pin)[0] not in unbuilt[:1]]) == wanted:
+                break
+            wanted = rest
+        _check(result, f"install {', '.join(versions(pins))}")
+        (folder / DEFERRED).write_text("\n".join(pin for pin in pins if pin not in wanted))
         store.write(folder / ".listing.json", msgspec.json.encode(_listing(folder)))
 
     def intact(folder: Path) -> bool:

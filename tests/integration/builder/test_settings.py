@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import tarfile
+import uuid
 
 import pytest
 from support.engines import need_engine
@@ -121,6 +122,31 @@ def test_a_meson_project(tmp_path):
     project.matrix({**CUDA, "archs": ["sm_86"]}, config_settings=settings).build()
     assert vendor_archs(project.wheels[0]) == {"sm_86"}
     assert "-DWHICH=86" in project.log()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_requirement_that_needs_the_jobs_compilers_comes_from_a_mirror_on_disk(tmp_path, engine):
+    if engine != "local":
+        need_engine(engine)
+    name, mirror = f"helper{uuid.uuid4().hex}", tmp_path / "mirror"
+    files = {
+        "PKG-INFO": f"Metadata-Version: 2.2\nName: {name}\nVersion: 1\n",
+        "helper.py": "print('#define VALUE 7')",
+        "setup.py": "import os, setuptools\nassert 'wheelmatrix/bin' in os.environ['CC']\n"
+        f"setuptools.setup(name='{name}', version='1', py_modules=['helper'])",
+    }
+    for folder in (tmp_path / f"{name}-1", mirror / "packages", mirror / "simple" / name):
+        folder.mkdir(parents=True)
+    for file, content in files.items():
+        (tmp_path / f"{name}-1" / file).write_text(content)
+    shutil.make_archive(mirror / f"packages/{name}-1", "gztar", tmp_path, f"{name}-1")
+    link = f'<a href="../../packages/{name}-1.tar.gz">{name}-1.tar.gz</a>'
+    (mirror / "simple" / name / "index.html").write_text(link)
+
+    project = Project(tmp_path, {"a.cpp": '#include "made.h"\n' + HOST.replace("42", "VALUE")})
+    project.matrix(CPU, engine=engine, build_requires=[name], before_build="python -m helper > made.h")
+    project.build(env={"UV_INDEX": (mirror / "simple").as_uri()})
+    assert project.answer() == 7
 
 
 def test_an_sdist_with_a_suffixed_name(tmp_path):
