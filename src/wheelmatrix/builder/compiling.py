@@ -48,12 +48,12 @@ def _attempt(job: Job, setup: Setup, jobs: int, log: JobLog) -> Compiled:
         wheels = list((recipe.work / "out").glob("*.whl"))
         compiled_for_gpu = any(command.device and command.code == 0 for command in commands)
         if not outcome.ok:
-            error = failures.explain(job, outcome, log.path, start, commands)
+            error = failures.explain(job, setup.source, outcome, log.path, start, commands)
             # A project that skips its extension makes a pure wheel, and only the repair then fails.
             if compiled_for_gpu or not job.archs or not _made_pure_wheel(outcome.output):
                 raise error
         if job.archs and not compiled_for_gpu:
-            raise failures.no_device_compile(job, setup.source)
+            raise failures.no_device_compile(job, setup.source, outcome.output)
         if len(wheels) != 1:
             raise JobError("unknown", f"the repair made {len(wheels)} wheels", "make its command write one")
         return results.save(key, repair.finish(wheels[0], job.first, setup, commands), wheels[0].parent)

@@ -1,5 +1,6 @@
 """Why a job failed, which archs are guilty, and what the failures of a matrix share."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from wheelmatrix.source.snapshot import Snapshot
 
 OUT_OF_MEMORY = "out-of-memory"
 _WRONG_ARCH = "source-needs-other-arch"
+_NO_TOOLKIT = "toolkit-not-found"
+_PRETEND_GPU = f"`before-build: {survey.PRETEND_GPU}`"
 _ABOUT_ARCHS = (_WRONG_ARCH, "arch-unsupported-by-toolkit")
 _AXES: dict[str, Callable[[Cell], str]] = {
     "feature": lambda cell: cell.feature,
@@ -36,7 +39,9 @@ class JobError(FailedError):
         self.kind, self.guilty, self.context = kind, archs.ordered(guilty), context
 
 
-def explain(job: Job, result: process.Result, log: Path, start: int, records: Sequence[Record]) -> JobError:
+def explain(
+    job: Job, source: Snapshot, result: process.Result, log: Path, start: int, records: Sequence[Record]
+) -> JobError:
     """The diagnosis of a failed attempt, whose part of the log begins at byte ``start``."""
     if result.timed_out:
         limit = job.first.settings.timeout
@@ -59,20 +64,44 @@ def explain(job: Job, result: process.Result, log: Path, start: int, records: Se
         guilty = set()
     elif guilty and kind in ("unknown", "source-error"):
         kind, fix = _WRONG_ARCH, rules.fix_for(_WRONG_ARCH)
+    elif kind == _NO_TOOLKIT and (not job.archs or fix == rules.fix_for(kind)):
+        fix = _where_the_toolkit_is(job.first)
+    elif kind == "unknown" and job.archs and not records and _survey(source).waits_for_gpu:
+        fix += f" If it is that setup.py sees no GPU, set {_PRETEND_GPU}."
     return JobError(kind, first.cause, fix, guilty, first.context)
 
 
-def no_device_compile(job: Job, source: Snapshot) -> JobError:
+def no_device_compile(job: Job, source: Snapshot, output: str) -> JobError:
     """The failure of a GPU job that built a wheel without calling the GPU compiler."""
-    project = survey.survey(source.root / source.package)
+    project = _survey(source)
     settings = job.first.settings
     switches = [f"`env: {{{name}: {on}}}`" for name, on in project.env.items() if name not in settings.env]
     switches += [f"`cmake: {{{name}: ON}}`" for name in project.cmake if name not in settings.cmake]
+    switches += [_PRETEND_GPU] * project.waits_for_gpu
     advice = " and ".join(switches) or "the project's switch for that, often FORCE_CUDA or NAME_FORCE_BUILD"
+    if modules := sorted(set(re.findall(r"No module named '(\w+)", output))):
+        advice += f"; the build also failed to import {', '.join(modules)}, which `build-requires` can add"
     return JobError(
         "no-gpu-at-build",
         "the build compiled no GPU code: it built for the CPU alone, or downloaded a wheel",
         f"make it build from source for a GPU that it cannot see: set {advice}",
+    )
+
+
+def _survey(source: Snapshot) -> survey.Survey:
+    return survey.survey(source.root / source.package)
+
+
+def _where_the_toolkit_is(cell: Cell) -> str:
+    if cell.toolkit.kind == "cpu":
+        return (
+            "This is a CPU cell, and has no toolkit. Turn the project's GPU code off in this entry, with its "
+            "own switch in `env` or `cmake`, or build it under `cuda` or `rocm`."
+        )
+    variable = "CUDA_HOME" if cell.toolkit.kind == "cuda" else "ROCM_PATH"
+    return (
+        f"{cell.toolkit.title} is at ${variable}, and the project looks elsewhere or for a missing part. "
+        f"Point the project's own variable there, as in `env: {{NAME: ${variable}}}`, or add to `libraries`."
     )
 
 

@@ -3,11 +3,17 @@
 import re
 from collections.abc import Sequence
 
+from wheelmatrix.diagnose.rules import SOURCE_ERROR, UNKNOWN
 from wheelmatrix.diagnose.scan import TOOLKIT_ROLES, Hit
 from wheelmatrix.gpu import toolkit_facts
 from wheelmatrix.gpu.toolkit import Toolkit
 
 _GROUP = re.compile(r"\{(\w+)\}")
+_FILE = r"([\w./+-]{1,200})"
+_MISSING_FILE = re.compile(
+    rf"""fatal error: ['"]?{_FILE}(?:: No such file|['"] file not found)|cannot open source file "{_FILE}"|"""
+    rf"""'{_FILE}', needed by .* missing and no known rule|No rule to make target '{_FILE}', needed by"""
+)
 _NVIDIA = re.compile(r"(?:(sm|compute|lto)_?)?(\d+)\.?(\d[af]?)")
 
 
@@ -25,6 +31,12 @@ def explain(hit: Hit, archs: Sequence[str], toolkit: Toolkit | None) -> tuple[st
     elif kind.name == "host-compiler-unsupported" and toolkit and toolkit in toolkit_facts.known("cuda"):
         newest = hit.groups.get("newest") or toolkit_facts.max_gcc(toolkit)
         facts = [f"{toolkit.title} takes gcc {newest} at most"]
+    elif kind.name in (SOURCE_ERROR, UNKNOWN) and (missing := _MISSING_FILE.search(hit.excerpt.text)):
+        fix = (
+            f"If {''.join(missing.groups(''))} is a library's, add its package to `conda`, or install it in "
+            "`before-all`. If it is the project's, see that its submodule is checked out, that git does not "
+            "ignore it, and that the sdist ships it."
+        )
     return cause, ". ".join([*filter(None, facts), fix])
 
 

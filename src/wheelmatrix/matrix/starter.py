@@ -9,7 +9,7 @@ from wheelmatrix.gpu import toolkit_facts
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.matrix import torch
 from wheelmatrix.matrix.model import DEFAULT_PYTHON
-from wheelmatrix.matrix.survey import Survey
+from wheelmatrix.matrix.survey import PRETEND_GPU, Survey
 from wheelmatrix.matrix.values import NEWEST_PYTHON, OLDEST_PYTHON
 
 _CUDA = Toolkit("cuda", 12, 8)
@@ -85,6 +85,9 @@ def _settings(project: Survey, toolkit: Toolkit) -> Iterator[tuple[str, str]]:
     if env:
         yield "env:", "compile from source, also on a machine with no GPU"
         yield from ((f"  {name}: {json.dumps(on)}", "") for name, on in env.items())
+    if project.waits_for_gpu and toolkit.kind != "cpu":
+        yield "before-build:", "setup.py wants to see a GPU; this edits the build's copy"
+        yield f"  - {PRETEND_GPU}", ""
     if toolkit.kind != "cuda":
         return
     if project.cmake:

@@ -14,6 +14,8 @@ from wheelmatrix import text
 from wheelmatrix.errors import InputError
 from wheelmatrix.matrix import pyproject
 
+PRETEND_GPU = "sed -i 's/torch.cuda.is_available()/True/g' {package}/setup.py"
+"""The hook for a project that ``waits_for_gpu``. It edits only the job's copy."""
 _MOST_FILES = 100_000
 _MOST_BYTES = 1 << 20
 _NOT_SOURCE = re.compile(r"\..*|build|dist|wheelhouse|node_modules|site-packages|.*\.egg-info")
@@ -37,6 +39,7 @@ _SWITCH = re.compile(
     r"((?:[A-Z0-9_]+_)?(?:FORCE_(?:CUDA|BUILD|GPU)|(?:WITH|USE|BUILD|ENABLE)_CUDA(?:_EXT)?))[\"']"
     r"[^)\]\n]*[)\]](?:\.\w+\(\))*(?:\s*(?:==|in\s*[(\[{])\s*[\"'](\w+)[\"'])?"
 )
+_GPU_QUESTION = re.compile(r"^[^#\n]*\btorch\.cuda\.(\w+)\(", re.MULTILINE)
 _OFF = {"0", "false", "no", "off"}
 _CMAKE_SWITCH = re.compile(
     r"(?i:option)\s*\(\s*((?:[A-Z0-9]+_)?(?:(?:USE|WITH|ENABLE)_)?CUDA)\s+\"[^\"]*\"\s*(?:OFF\s*)?\)"
@@ -54,6 +57,8 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
     libraries: tuple[str, ...]
     env: dict[str, str]
     """The switches that make it compile its GPU code."""
+    waits_for_gpu: bool
+    """Whether setup.py has no such switch, and asks torch only whether there is a GPU."""
     cmake: tuple[str, ...]
     undeclared: tuple[str, ...]
     """What setup.py imports and pyproject.toml does not ask for."""
@@ -78,6 +83,7 @@ def survey(folder: Path) -> Survey:
     needed = _requirements(stated.project.dependencies)
     torch = declared.get("torch", SpecifierSet()) & needed.get("torch", SpecifierSet())
     uses_torch = re.search(r"\b(?:import|from) +torch\b|find_package\s*\(\s*Torch\b", scripts)
+    env = {name: on if on and on.lower() not in _OFF else "1" for name, on in _SWITCH.findall(scripts)}
     return Survey(
         backend=re.split("[.:]", stated.build_system.build_backend)[0].replace("_", "-"),
         pythons=_pythons(stated.project.requires_python, setup + _read(folder / "setup.cfg")),
@@ -85,7 +91,8 @@ def survey(folder: Path) -> Survey:
         cuda=cuda or ".cu" in suffixes or bool(_CUDA_BUILD.search(scripts)),
         hip=hip or ".hip" in suffixes,
         libraries=tuple(sorted(libraries)),
-        env={name: on if on and on.lower() not in _OFF else "1" for name, on in _SWITCH.findall(scripts)},
+        env=env,
+        waits_for_gpu=not env and set(_GPU_QUESTION.findall(setup)) == {"is_available"},
         cmake=tuple(dict.fromkeys(_CMAKE_SWITCH.findall(scripts))),
         undeclared=tuple(sorted({name.lower() for name in _SETUP_IMPORT.findall(setup)} - set(declared))),
         fixed_archs=bool(re.search(r"arch=(?:compute|sm)_\d|CUDA_ARCHITECTURES\s+\"?\d", scripts)),

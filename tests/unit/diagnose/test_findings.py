@@ -167,3 +167,17 @@ def test_a_compressed_log_is_refused_and_not_called_good():
 def test_the_fix_of_a_kind_is_there_without_a_log():
     assert "`jobs`" in rules.fix_for("out-of-memory")
     assert rules.fix_for("a kind that no rule has") == ""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "src/a.h:60:10: fatal error: CL/cl.h: No such file or directory",
+        "src/a.h:60:10: fatal error: 'CL/cl.h' file not found",
+        'k.cu(3): catastrophic error: cannot open source file "CL/cl.h"',
+        "ninja: error: 'CL/cl.h', needed by 'a.o', missing and no known rule to make it",
+        "make: *** No rule to make target 'CL/cl.h', needed by 'a.o'.  Stop.",
+    ],
+)
+def test_a_missing_file_is_no_mistake_in_the_source(line):
+    assert findings_in(line + "\n")[0].fix.startswith("If CL/cl.h is a library's")

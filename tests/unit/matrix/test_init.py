@@ -5,7 +5,7 @@ from support.tools import wheelmatrix
 from wheelmatrix.errors import InputError
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.matrix import starter
-from wheelmatrix.matrix.survey import survey
+from wheelmatrix.matrix.survey import PRETEND_GPU, survey
 
 TORCH_SETUP = """
 import os
@@ -55,6 +55,20 @@ def test_a_cmake_option_that_is_off_is_turned_on(tmp_path):
     }
     cell = first_cell(tmp_path, files)
     assert (cell.label, cell.python, cell.settings.cmake) == ("cu128", "3.10", {"GGML_CUDA": "ON"})
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_edited"),
+    [
+        ("assert torch.cuda.is_available()", True),
+        ("# assert torch.cuda.is_available()", False),
+        ("gpu = torch.cuda.is_available() or os.getenv('FORCE_CUDA')", False),
+        ("if torch.cuda.is_available():\n    arch = torch.cuda.get_device_capability()", False),
+    ],
+)
+def test_a_setup_script_that_waits_for_a_gpu_is_told_that_there_is_one(tmp_path, lines, is_edited):
+    cell = first_cell(tmp_path, {"setup.py": f"import torch\n{lines}\n", "k.cu": ""})
+    assert cell.settings.before_build == (PRETEND_GPU,) * is_edited
 
 
 def test_hip_alone_builds_with_the_installed_rocm(tmp_path):
