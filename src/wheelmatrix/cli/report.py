@@ -34,8 +34,11 @@ def remarks(manifest: Manifest) -> None:
                 subjects[f"import was not run: {item.reason}"].append(record.cell)
     for absence in manifest.skipped:
         subjects[f"skipped: {absence.reason}"].append(absence.cell)
+    headings = defaultdict(list)
     for remark, names in subjects.items():
-        output.note(f"{', '.join(dict.fromkeys(names))}\n  {remark}")
+        headings[", ".join(dict.fromkeys(names))].append(remark)
+    for heading, lines in headings.items():
+        output.note("\n  ".join((heading, *lines)))
 
 
 def failed(
