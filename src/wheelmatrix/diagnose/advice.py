@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from wheelmatrix.diagnose.rules import SOURCE_ERROR, UNKNOWN
 from wheelmatrix.diagnose.scan import TOOLKIT_ROLES, Hit
-from wheelmatrix.gpu import toolkit_facts
+from wheelmatrix.gpu import parts, toolkit_facts
 from wheelmatrix.gpu.toolkit import Toolkit
 
 _GROUP = re.compile(r"\{(\w+)\}")
@@ -31,6 +31,8 @@ def explain(hit: Hit, archs: Sequence[str], toolkit: Toolkit | None) -> tuple[st
     elif kind.name == "host-compiler-unsupported" and toolkit and toolkit in toolkit_facts.known("cuda"):
         newest = hit.groups.get("newest") or toolkit_facts.max_gcc(toolkit)
         facts = [f"{toolkit.title} takes gcc {newest} at most"]
+    elif kind.name == "toolkit-not-found" and (part := parts.part_with(hit.groups.get("part", ""))):
+        fix = f"Add `{part}` to `libraries`. With a toolkit of your own, install its development package."
     elif kind.name in (SOURCE_ERROR, UNKNOWN) and (missing := _MISSING_FILE.search(hit.excerpt.text)):
         fix = (
             f"If {''.join(missing.groups(''))} is a library's, add its package to `conda`, or install it in "

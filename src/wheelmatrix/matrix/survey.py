@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from wheelmatrix import text
 from wheelmatrix.errors import InputError
+from wheelmatrix.gpu import parts
 from wheelmatrix.matrix import pyproject
 
 PRETEND_GPU = "sed -i 's/torch.cuda.is_available()/True/g' {package}/setup.py"
@@ -32,7 +33,9 @@ _NOT_SHIPPED = {
 }
 _BUILD_FILES = re.compile(r"setup\.py|CMakeLists\.txt|.*\.cmake|meson\.build")
 _NATIVE = {".cu", ".cuh", ".hip", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp"}
-_LIBRARY = re.compile(r"#\s*include\s*[<\"](cublas|cusparse|cusolver|curand|cufft|nvrtc)\w*\.h")
+_INCLUDE = re.compile(r"#\s*include\s*[<\"]((?:cu|n)[\w/]+\.h(?:pp)?)[>\"]")
+# Large parts that projects mostly use only if they find them. A build that needs one says so.
+_ON_REQUEST = {"", "cudnn", "cufile", "cupti", "cusparselt", "cutensor", "nccl"}
 _CUDA_BUILD = re.compile(r"CUDAExtension|(?:enable_language|find_package)\s*\(\s*CUDA|LANGUAGES[\w ]* CUDA\b")
 _SWITCH = re.compile(
     r"(?:getenv|environ\.get|environ)\s*[(\[]\s*[\"']"
@@ -76,7 +79,7 @@ def survey(folder: Path) -> Survey:
             scripts += re.sub(r"(?m)^[ \t]*#.*", "", _read(path))
         elif path.suffix in _NATIVE:
             source = _read(path)
-            libraries.update(_LIBRARY.findall(source))
+            libraries.update(map(parts.part_with, _INCLUDE.findall(source)))
             cuda = cuda or ("cuda_runtime.h" in source and "__global__" in source)
             hip = hip or "hip/hip_runtime.h" in source
     declared = _requirements(stated.build_system.requires)
@@ -90,7 +93,7 @@ def survey(folder: Path) -> Survey:
         torch=torch if uses_torch or "torch" in declared else None,
         cuda=cuda or ".cu" in suffixes or bool(_CUDA_BUILD.search(scripts)),
         hip=hip or ".hip" in suffixes,
-        libraries=tuple(sorted(libraries)),
+        libraries=tuple(sorted(libraries - _ON_REQUEST)),
         env=env,
         waits_for_gpu=not env and set(_GPU_QUESTION.findall(setup)) == {"is_available"},
         cmake=tuple(dict.fromkeys(_CMAKE_SWITCH.findall(scripts))),

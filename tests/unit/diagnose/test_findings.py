@@ -170,6 +170,20 @@ def test_the_fix_of_a_kind_is_there_without_a_log():
 
 
 @pytest.mark.parametrize(
+    ("line", "part"),
+    [
+        ("k.cu:102:10: fatal error: nvml.h: No such file or directory", "nvml"),
+        ("k.cu:1:10: fatal error: cusparseLt.h: No such file or directory", "cusparselt"),
+        ("k.cu:1:10: fatal error: cuda_profiler_api.h: No such file or directory", "profiler"),
+        ("/usr/bin/ld: cannot find -lcublasLt: No such file or directory", "cublas"),
+        ('Target "a" links to: CUDA::cufft_static but the target was not found.', "cufft"),
+    ],
+)
+def test_a_missing_part_of_the_toolkit_is_named(line, part):
+    assert findings_in(line + "\n")[0].fix.startswith(f"Add `{part}` to `libraries`")
+
+
+@pytest.mark.parametrize(
     "line",
     [
         "src/a.h:60:10: fatal error: CL/cl.h: No such file or directory",

@@ -57,6 +57,12 @@ def test_a_cmake_option_that_is_off_is_turned_on(tmp_path):
     assert (cell.label, cell.python, cell.settings.cmake) == ("cu128", "3.10", {"GGML_CUDA": "ON"})
 
 
+def test_the_toolkits_parts_are_found_by_their_headers(tmp_path):
+    headers = ("nvml.h", "nvtx3/nvToolsExt.h", "cuda_profiler_api.h", "cublasLt.h", "nccl.h", "cuda_fp16.h")
+    cell = first_cell(tmp_path, {"setup.py": "", "k.cu": "".join(f"#include <{h}>\n" for h in headers)})
+    assert cell.settings.libraries == ("cublas", "nvml", "nvtx", "profiler")
+
+
 @pytest.mark.parametrize(
     ("lines", "is_edited"),
     [
