@@ -72,7 +72,8 @@ def survey(folder: Path) -> Survey:
     """Read the project in a folder."""
     stated = pyproject.read(folder)
     setup = _read(folder / "setup.py")
-    scripts, suffixes, libraries, cuda, hip = "", set(), set(), False, False
+    scripts, suffixes, cuda, hip = "", set(), False, False
+    libraries: set[str] = set()
     for path in _files(folder):
         suffixes.add(path.suffix)
         if _BUILD_FILES.fullmatch(path.name):
