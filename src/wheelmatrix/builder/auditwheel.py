@@ -14,7 +14,8 @@ _WRAPPER = """#!/bin/sh
 if [ "$1" = repair ]; then shift; set -- repair {options} "$@"; fi
 export AUDITWHEEL_PLAT={tag}
 export AUDITWHEEL_LD_LIBRARY_PATH={libraries}"${{AUDITWHEEL_LD_LIBRARY_PATH:+:$AUDITWHEEL_LD_LIBRARY_PATH}}"
-PYTHONPATH={home}/auditwheel exec {home}/tools/bin/python -Ps -m auditwheel "$@"
+export PYTHONPATH={home}/auditwheel
+exec {home}/tools/bin/python -Ps {home}/siblings.py {home}/tools/bin/patchelf "$@"
 """
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,7 +19,7 @@ from wheelmatrix.errors import UnavailableError
 from wheelmatrix.matrix import settings
 from wheelmatrix.matrix.cells import Cell, Job
 from wheelmatrix.source import snapshot
-from wheelmatrix.toolchain import conda, indexes, pythons, sites
+from wheelmatrix.toolchain import conda, indexes, pythons, siblings, sites
 
 
 def scratch_root() -> Path:
@@ -77,6 +78,7 @@ def _fill(work: Path, job: Job, setup: Setup, jobs: int) -> Recipe:
     compilers.install(folder, root, python_home, job, setup, shared.get("torch"))
     library_path = [settings.resolve(setup.base, path) for path in cell.settings.repair.library_path]
     compilers.write_program(folder / "bin/auditwheel", auditwheel.wrapper(cell, setup, root, library_path))
+    shutil.copyfile(siblings.__file__, folder / "siblings.py")
 
     def expanded(values: Iterable[str]) -> tuple[str, ...]:
         return tuple(environment.expand(value, job) for value in values)

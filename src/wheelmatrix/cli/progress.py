@@ -50,7 +50,8 @@ class Display(Progress):
     def done(self, job: str, outcome: str, log: Path | None = None) -> None:
         if self._live and job in self._tasks:
             self._live.remove_task(self._tasks.pop(job))
-        seconds = time.monotonic() - self._started.pop(job, time.monotonic())
+        now = time.monotonic()
+        seconds = now - self._started.pop(job, now)
         line = f"{f'{job}: ' if job else ''}{outcome} ({seconds:.0f} s)"
         with self._guard:
             if log and github.is_active():

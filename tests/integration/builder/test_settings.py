@@ -99,6 +99,20 @@ def test_other_pythons_and_manylinux_policies(tmp_path, python, policy):
     assert statuses(project.manifest["wheels"][0])["import"] == "passed"
 
 
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_library_of_the_wheel_itself_is_found_and_not_vendored_again(tmp_path, engine):
+    if engine != "local":
+        need_engine(engine)
+    project = Project(tmp_path, {"own/own.cpp": HOST, "own/__init__.py": ""})
+    packaged = 'py_modules=[], packages=["own"], package_data={"own": ["*.so"]}'
+    project.write({"setup.py": (project.folder / "setup.py").read_text().replace("py_modules=[]", packaged)})
+    hook = "$CXX -shared -fPIC own/own.cpp -o own/libown.so"
+    env = {"LDFLAGS": "-Lown -Wl,--no-as-needed -lown"}
+    project.matrix(CPU, engine=engine, before_build=hook, env=env).build()
+    assert [path.name for path in unpacked(project.wheels[0]).glob("**/lib*")] == ["libown.so"]
+    assert project.answer() == 42
+
+
 def test_the_driver_is_never_vendored(tmp_path):
     source = "#include <cuda.h>\n" + KERNEL.replace("42", "cuInit(0)")
     project = Project(tmp_path, {"k.cu": source}, libraries=["cudart_static", "cuda"])

@@ -5,7 +5,7 @@ import pytest
 from wheelmatrix.errors import InputError
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.matrix import planner
-from wheelmatrix.toolchain import indexes, lockfile, runtime
+from wheelmatrix.toolchain import indexes, lockfile, runtime, siblings
 
 # The first released format. Every later release must open it.
 LOCK_1 = """{
@@ -62,6 +62,21 @@ def test_only_the_vendors_libraries_are_left_out_of_a_wheel(tmp_path, build, lef
 )
 def test_relative_rpath(member, way):
     assert runtime.relative_rpath(member, "nvidia/cu13/lib") == f"$ORIGIN/{way}nvidia/cu13/lib"
+
+
+@pytest.mark.parametrize(
+    ("member", "rpaths", "holders", "added"),
+    [
+        ("a.so", [], ["p/lib"], ["$ORIGIN/p/lib"]),
+        ("p/lib/a.so", ["/build/lib"], ["lib", "p/lib"], ["$ORIGIN"]),
+        ("p/a.so", ["${ORIGIN}/../p/lib"], ["p/lib"], []),
+        ("p/a.so", [], ["p/cu12", "p/cu13"], []),
+        ("p/a.so", [], [], []),
+    ],
+)
+def test_a_library_gets_the_way_to_its_sibling(member, rpaths, holders, added):
+    names = [f"{folder}/libb.so" for folder in holders]
+    assert siblings.missing_rpaths(member, ["libc.so.6", "libb.so"], rpaths, names) == added
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
