@@ -2,6 +2,7 @@
 
 Every side runs on docker, in the same image, with the same compilers and cores. Compiler caches start
 cold. Toolchains, Pythons and build requirements are installed before the clock starts.
+The argument ``fat`` or ``loops`` runs that comparison alone.
 """
 
 import os
@@ -21,6 +22,7 @@ from wheelmatrix.toolchain import conda, pythons
 
 PROJECT = Path(__file__).resolve().parent / "sorter"
 PLAN = planner.plan(PROJECT)
+ROUNDS = 3
 
 
 def timed(*argv, **options):
@@ -75,7 +77,45 @@ def cibuildwheel(folder, ready, archs, versions, *, ccache=False):
     return timed(*argv, cwd=PROJECT, env={**os.environ, **options})
 
 
+def build(folder):
+    return timed(sys.executable, "-m", "wheelmatrix", "build", "-f", PROJECT, "-o", folder / "wheelhouse")
+
+
+def cold_build(folder):
+    for made in ("wheelhouse", "cache/jobs", "cache/objects"):
+        store.remove(folder / made)
+    seconds = build(folder)
+    assert len(list(folder.glob("wheelhouse/*.whl"))) == len(PLAN.cells)
+    assert any(" 0 from the cache" in log.read_text() for log in folder.glob("wheelhouse/logs/*"))
+    return seconds
+
+
+def against_fat(folder, ready):
+    """One compile varies by more than the gap between the two sides, so they take turns."""
+    ratios = []
+    for _ in range(ROUNDS):
+        ours = cold_build(folder)
+        fat = cibuildwheel(folder, ready, PLAN.jobs[0].archs, [PLAN.jobs[0].first.python])
+        ratios.append(ours / fat)
+        print(f"wheelmatrix {ours:.1f} s, one fat wheel {fat:.1f} s: {ours / fat:.2f}x", flush=True)
+    print(f"ours takes {statistics.median(ratios):.2f}x in the median (target: 1.6x, then 1.15x)")
+    rerun = statistics.median(build(folder) for _ in range(5))
+    print(f"unchanged rerun {rerun:.2f} s (target: under 2 s)", flush=True)
+
+
+def against_loops(folder, ready):
+    versions = [job.first.python for job in PLAN.jobs]
+    sets = [cell.archs for cell in PLAN.jobs[0].cells]
+    ours = cold_build(folder)
+    print(f"wheelmatrix {ours:.1f} s", flush=True)
+    for title, ccache, target in (("loop with ccache", True, 2), ("plain loop", False, 4)):
+        peer = sum(cibuildwheel(folder, ready, archs, versions, ccache=ccache) for archs in sets)
+        print(f"{title} {peer:.1f} s: ours is {peer / ours:.2f}x faster (target: {target}x)", flush=True)
+
+
 def main():
+    comparisons = {"fat": against_fat, "loops": against_loops}
+    chosen = [comparisons[name] for name in sys.argv[1:] or comparisons]
     downloads = store.cache_dir() / "downloads"
     downloads.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=downloads.parent) as name:
@@ -84,24 +124,8 @@ def main():
         (folder / "cache/downloads").symlink_to(downloads)
         os.environ["WHEELMATRIX_CACHE_DIR"] = str(folder / "cache")
         ready = prepare(folder)
-        versions = [job.first.python for job in PLAN.jobs]
-        sets = [cell.archs for cell in PLAN.jobs[0].cells]
-
-        build = (sys.executable, "-m", "wheelmatrix", "build", "-f", PROJECT, "-o", folder / "wheelhouse")
-        ours = timed(*build)
-        assert len(list(folder.glob("wheelhouse/*.whl"))) == len(versions) * len(sets)
-        print(f"wheelmatrix, 12 wheels          {ours:6.1f} s", flush=True)
-        rerun = statistics.median(timed(*build) for _ in range(5))
-        print(f"unchanged rerun                 {rerun:6.2f} s   (target: under 2 s)", flush=True)
-        fat = cibuildwheel(folder, ready, PLAN.jobs[0].archs, versions[:1])
-        print(
-            f"cibuildwheel, one fat wheel     {fat:6.1f} s   ours takes {ours / fat:.2f}x (target: 1.6x)",
-            flush=True,
-        )
-        for title, ccache, target in (("loop with ccache", True, 2), ("plain loop", False, 4)):
-            peer = sum(cibuildwheel(folder, ready, archs, versions, ccache=ccache) for archs in sets)
-            verdict = f"ours is {peer / ours:.2f}x faster (target: {target}x)"
-            print(f"cibuildwheel, {title:17} {peer:6.1f} s   {verdict}", flush=True)
+        for compare in chosen:
+            compare(folder, ready)
 
 
 if __name__ == "__main__":
