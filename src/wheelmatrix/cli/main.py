@@ -3,14 +3,12 @@
 import argparse
 import errno
 import importlib
-import math
 import os
 import signal
 import sys
-import time
 from collections.abc import Iterable, Sequence
 
-from wheelmatrix.cli import output
+from wheelmatrix.cli import output, signals
 from wheelmatrix.errors import EXIT_BUG, EXIT_INTERRUPTED, InputError, UnavailableError, WheelmatrixError
 from wheelmatrix.version import __version__
 
@@ -37,7 +35,6 @@ COMMANDS = {
     "schema": "print the JSON Schema of matrix.yaml or manifest.json",
     "completion": "print a shell completion script",
 }
-_CLEAN_UP_SECONDS = 10
 _BAD_PATH = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP}
 
 
@@ -62,11 +59,11 @@ def make_parser(commands: Iterable[str] = COMMANDS) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     words = list(sys.argv[1:] if argv is None else argv)
-    _catch_signals()
     try:
-        args = make_parser(words[:1]).parse_args(words)
-        code: int = args.handler(args)
-        sys.stdout.flush()
+        with signals.interruptible():
+            args = make_parser(words[:1]).parse_args(words)
+            code: int = args.handler(args)
+            sys.stdout.flush()
         return code
     except WheelmatrixError as error:
         return _report(error)
@@ -86,21 +83,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             "  fix: run again with WHEELMATRIX_DEBUG=1, and report the traceback"
         )
         return EXIT_BUG
-
-
-def _catch_signals() -> None:
-    """The first signal interrupts, and the clean-up then has some seconds in which no other does."""
-    last = -math.inf
-
-    def interrupt(*_: object) -> None:
-        nonlocal last
-        if time.monotonic() - last > _CLEAN_UP_SECONDS:
-            last = time.monotonic()
-            raise KeyboardInterrupt
-
-    is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    for number in (signal.SIGINT, signal.SIGTERM, *([] if is_nohup else [signal.SIGHUP])):
-        signal.signal(number, interrupt)
 
 
 def _report(error: WheelmatrixError) -> int:
