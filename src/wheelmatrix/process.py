@@ -93,15 +93,15 @@ def run(
 
 
 @contextlib.contextmanager
-def serving(argv: Argv) -> Iterator[None]:
-    """Keep a silent server running for the length of a block."""
+def serving(argv: Argv) -> Iterator[Callable[[], bool]]:
+    """Keep a silent server running for the length of a block, and give a way to ask if it still runs."""
     env = {**os.environ, _TAG: f"{owner()}/{next(_serial)}"}
     quiet = subprocess.DEVNULL
     with subprocess.Popen(
         argv, env=env, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
     ) as child:
         try:
-            yield
+            yield lambda: child.poll() is None
         finally:
             child.terminate()
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _OWNER = "wheelmatrix.owner"
 _RUN = "wheelmatrix.run"
+_PODMAN_START_SECONDS = 60
 _GPU_FLAGS = {
     ("docker", "cuda"): ["--gpus=all"],
     ("podman", "cuda"): ["--device=nvidia.com/gpu=all"],
@@ -147,9 +148,11 @@ def _podman_client() -> "docker.DockerClient":
     lifetime = contextlib.ExitStack()
     atexit.register(lifetime.close)
     socket = Path(lifetime.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), "podman.sock")
-    lifetime.enter_context(process.serving(["podman", "system", "service", "--time=0", f"unix://{socket}"]))
-    deadline = time.monotonic() + 5
-    while not socket.exists() and time.monotonic() < deadline:
+    argv = ["podman", "system", "service", "--time=0", f"unix://{socket}"]
+    is_running = lifetime.enter_context(process.serving(argv))
+    deadline = time.monotonic() + _PODMAN_START_SECONDS
+    while not socket.exists() and is_running() and time.monotonic() < deadline:
+        process.check_stopped()
         time.sleep(0.02)
     return docker.DockerClient(f"unix://{socket}", timeout=600)
 

@@ -43,7 +43,8 @@ def devices(room: Room) -> list[Device]:
     """The GPUs of the room's vendor, as its driver lists them."""
     result, lines = ask(room)
     if not result.ok or not lines:
-        why = outcome.last_words(result.output) or ("none is listed" if result.ok else "its driver crashed")
+        trouble = "its driver does not answer" if result.timed_out else "its driver crashed"
+        why = outcome.last_words(result.output) or ("none is listed" if result.ok else trouble)
         raise UnavailableError(
             f"no {VENDORS[room.gpus]} GPU here ({why})", "run `smoke` on a machine with one"
         )
