@@ -24,11 +24,6 @@ def need_rocm():
         lacking("hipcc is not that of ROCm 5.2")
 
 
-def containers_left(engine="docker"):
-    argv = [engine, "ps", "--all", "--no-trunc", "--filter=label=wheelmatrix.owner", "--format={{.Mounts}}"]
-    return subprocess.check_output(argv, text=True)
-
-
 @functools.cache
 def debian_image(suite, name, packages):
     """An image of a Debian release with these packages and no Python, from the project's own recipe."""

@@ -23,10 +23,10 @@ def free_port():
 
 
 @contextlib.contextmanager
-def python_server(*args):
-    """Run ``python ARGS PORT`` until the block ends, and give its port."""
+def program_server(*args):
+    """Run ``ARGS PORT`` until the block ends, and give its port."""
     port = free_port()
-    argv = [sys.executable, *map(str, args), str(port)]
+    argv = [*map(str, args), str(port)]
     with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             deadline = time.monotonic() + 120
@@ -37,6 +37,18 @@ def python_server(*args):
             yield port
         finally:
             server.kill()
+
+
+def python_server(*args):
+    return program_server(sys.executable, *args)
+
+
+@contextlib.contextmanager
+def dead_port():
+    """A port that refuses connections, and that no other test's server can take."""
+    with socket.socket() as held:
+        held.bind((HOST, 0))
+        yield held.getsockname()[1]
 
 
 def _listens(port):

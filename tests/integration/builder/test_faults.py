@@ -17,25 +17,27 @@ from support.projects import CPU, HOST, Project, empty_cache, statuses
 from support.tools import command, lacking, need
 
 from wheelmatrix import store
+from wheelmatrix.engine import containers
+from wheelmatrix.errors import UnavailableError
 from wheelmatrix.manifest import files
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 
 
-def wait_for(condition, process=None):
+def wait_for(condition, process=None, pause=0.005):
     deadline = time.monotonic() + 300
     while not (found := condition()):
         assert time.monotonic() < deadline
         assert process is None or process.poll() is None, "the build ended first"
-        time.sleep(0.005)
+        time.sleep(pause)
     return found
 
 
 def running(word):
     found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            found += [path] * (path.read_bytes() == f"sleep\0{word}\0".encode())
+    for entry in Path("/proc").iterdir():
+        with contextlib.suppress(OSError):  # A process may end between any two looks at it.
+            found += [entry] * ((entry / "cmdline").read_bytes() == f"sleep\0{word}\0".encode())
     return found
 
 
@@ -54,9 +56,8 @@ def started(project, env=None):
 def stop(build, number, *, may_have_ended=False):
     build.send_signal(number)
     errors = build.communicate(timeout=60)[1]
-    assert build.returncode in ((0, 130, -number) if may_have_ended else (-9 if number == 9 else 130,)), (
-        errors
-    )
+    stopped = -number if number == signal.SIGKILL else 130
+    assert build.returncode in ((0, stopped, -number) if may_have_ended else (stopped,)), errors
     assert "Traceback" not in errors
 
 
@@ -140,10 +141,9 @@ def test_signals_while_the_wheelhouse_is_written(tmp_path, sign):
     for number in SIGNALS:
         shutil.rmtree(project.output)
         with started(project) as build:
-            deadline = time.monotonic() + 300
-            while not any(project.output.glob(sign)) and not project.wheels and time.monotonic() < deadline:
-                pass
-            stop(build, number, may_have_ended=bool(project.wheels))
+            wait_for(lambda: any(project.output.glob(sign)) or project.wheels, pause=0)
+            stop(build, number, may_have_ended=True)
+        assert build.returncode != 0 or project.wheels
         assert_whole(project)
         project.build()
         assert project.answer() == 42
@@ -190,6 +190,17 @@ def test_an_engine_that_dies(tmp_path):
     assert not containers_of(build.pid)
 
 
+def test_a_podman_that_starts_slowly_or_not_at_all(tmp_path, monkeypatch):
+    real = need(need_engine("podman"))
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    (wrapper := tmp_path / "podman").write_text(f'#!/bin/sh\nsleep 6\nexec {real} "$@"\n')
+    wrapper.chmod(0o755)
+    assert containers.connect("podman").client.ping()
+    wrapper.write_text("#!/bin/sh\nexit 125\n")
+    with pytest.raises(UnavailableError, match="podman does not answer"):
+        containers.connect("podman")
+
+
 def test_an_import_that_could_not_run_is_tried_again(tmp_path):
     project = Project(tmp_path, {"a.cpp": HOST}).matrix(CPU)
     project.build()
@@ -203,8 +214,11 @@ def test_an_import_that_could_not_run_is_tried_again(tmp_path):
 def test_a_hung_compiler_meets_the_timeout_and_its_finished_objects_survive(tmp_path):
     os.mkfifo(pipe := tmp_path / "never.h")
     project = Project(tmp_path, {"a.cpp": HOST, "z.cpp": f'#include "{pipe}"\n'})
-    project.matrix(CPU, timeout="15s").build(code=1)
-    assert project.manifest["failed"][0]["kind"] == "timeout"
+    for seconds in (10, 40, 160):  # On a busy machine, a short limit ends the job before it hangs.
+        project.matrix(CPU, timeout=f"{seconds}s").build(code=1)
+        assert project.manifest["failed"][0]["kind"] == "timeout"
+        if "-c z.cpp" in project.log():
+            break
     pipe.unlink()
     pipe.touch()
     project.matrix(CPU).build()

@@ -1,13 +1,11 @@
 """Compiling once, and never handing out what is stale."""
 
-import socket
-import subprocess
 import threading
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support import servers
 from support.compilers import cuda_prefix, nvcc
 from support.engines import need_engine, need_rocm
 from support.projects import (
@@ -226,28 +224,23 @@ def test_an_abi3_wheel_is_built_once_and_imported_on_each_python(tmp_path):
 
 
 def test_builders_with_other_caches_agree_to_the_byte_and_share_objects_through_redis(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    remote = {"WHEELMATRIX_REMOTE_CACHE": f"redis://127.0.0.1:{port}"}
     project = Project(tmp_path, {"k.cu": KERNEL}).matrix(CUDA)
 
-    def clean_build(name):
+    def clean_build(name, port):
+        remote = {"WHEELMATRIX_REMOTE_CACHE": f"redis://{servers.HOST}:{port}"}
         project.output = tmp_path / f"wheels of {name}"
         project.build(env=empty_cache(tmp_path / name) | remote)
         return project.wheels[0].read_bytes()
 
-    without_server = clean_build("the first café")
-    argv = [need("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with subprocess.Popen(argv, cwd=tmp_path, stdout=subprocess.DEVNULL) as server:
-        try:
-            time.sleep(0.2)
-            assert clean_build("second") == without_server
-            assert "objects: 2 compiled" in project.log()
-            (tmp_path / "second").rename(tmp_path / "gone")
-            assert clean_build("third") == without_server
-            assert "objects: 0 compiled, 2 from the cache" in project.log()
-        finally:
-            server.terminate()
+    with servers.dead_port() as port:
+        without_server = clean_build("the first café", port)
+    redis = [need("redis-server"), "--dir", tmp_path, "--save", "", "--bind", servers.HOST, "--port"]
+    with servers.program_server(*redis) as port:
+        assert clean_build("second", port) == without_server
+        assert "objects: 2 compiled" in project.log()
+        (tmp_path / "second").rename(tmp_path / "gone")
+        assert clean_build("third", port) == without_server
+        assert "objects: 0 compiled, 2 from the cache" in project.log()
 
     env = {"WHEELMATRIX_CACHE_DIR": str(tmp_path / "third")}
 

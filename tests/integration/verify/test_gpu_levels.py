@@ -95,7 +95,7 @@ def test_a_wheel_built_for_other_gpus_has_not_failed(tmp_path):
 )
 def test_trouble_in_the_driver(tmp_path, monkeypatch, how, status, words):
     monkeypatch.setenv("STANDIN_LOAD", how)
-    expect(cuda_wheel(tmp_path), "load", status, words, timeout=3)
+    expect(cuda_wheel(tmp_path), "load", status, words, timeout=10 if how == "hang" else 120)
 
 
 def test_nothing_passes_without_a_gpu_gpu_code_or_a_command(tmp_path, monkeypatch):

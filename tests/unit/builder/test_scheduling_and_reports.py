@@ -79,7 +79,9 @@ def test_log_text_is_no_command_on_github(tmp_path, monkeypatch, capsys):
 
 
 def test_a_timeout_ends_children_that_left_the_group():
-    result = process.run(["sh", "-c", "setsid sleep 60 & echo $!; wait"], timeout=0.3)
+    script = ["sh", "-c", "setsid sh -c 'echo $$; exec sleep 600' & wait"]
+    tries = (process.run(script, timeout=seconds) for seconds in (0.3, 3, 30))
+    result = next(each for each in tries if each.output)  # the first in which the child had time to start
     assert result.timed_out
     assert not process._started(int(result.output))
 
