@@ -11,9 +11,10 @@ from wheelmatrix.builder.results import Compiled
 from wheelmatrix.builder.setup import Setup
 from wheelmatrix.engine.container import ContainerEngine
 from wheelmatrix.errors import FailedError
+from wheelmatrix.gpu import sonames
 from wheelmatrix.matrix import settings, torch
 from wheelmatrix.matrix.cells import Cell
-from wheelmatrix.toolchain import runtime, shim, sonames
+from wheelmatrix.toolchain import runtime, shim
 from wheelmatrix.wheel import archive, inventory
 from wheelmatrix.wheel.model import NativeFile
 
@@ -28,7 +29,8 @@ def finish(wheel: Path, cell: Cell, setup: Setup, records: Sequence[Record]) -> 
         for number, file in enumerate(held.native):
             wheels = _nvidia_wheels(file, cell, setup)
             requires |= {needed.requirement for needed in wheels}
-            rpaths = _rpaths(file, [needed.folder for needed in wheels] + ["torch/lib"] * _links_torch(file))
+            of_torch = ["torch/lib"] if sonames.has_torch(file.needed) else []
+            rpaths = _rpaths(file, [*(needed.folder for needed in wheels), *of_torch])
             if file.path not in with_gpu_code and rpaths == file.rpaths:
                 continue
             copy = wheel.with_name(f"member-{number}")
@@ -58,10 +60,6 @@ def _nvidia_wheels(file: NativeFile, cell: Cell, setup: Setup) -> list[runtime.N
         return []
     installed = setup.toolchain.compilers.libraries
     return [found for name in file.needed if (found := runtime.nvidia_wheel(name, cell.toolkit, installed))]
-
-
-def _links_torch(file: NativeFile) -> bool:
-    return any(sonames.find(name, sonames.TORCH) for name in file.needed)
 
 
 def _rpaths(file: NativeFile, folders: Sequence[str]) -> tuple[str, ...]:

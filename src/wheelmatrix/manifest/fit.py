@@ -7,7 +7,7 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
-from wheelmatrix.gpu import compat
+from wheelmatrix.gpu import compat, sonames
 from wheelmatrix.gpu.drivers import newest, numbers
 from wheelmatrix.host import amd
 from wheelmatrix.host.machine import Machine
@@ -37,7 +37,7 @@ def needs_rocm(held: Inventory) -> int:
     libraries = {library.path for library in held.libraries}
     has_alternatives = len(set(map(compat.role, libraries))) < len(libraries)
     majors = {int(found[1]) for name in _linked(held) if (found := amd.HIP_RUNTIME.fullmatch(name))}
-    return 0 if has_alternatives or _links_torch(held) else max(majors, default=0)
+    return 0 if has_alternatives or sonames.has_torch(_linked(held)) else max(majors, default=0)
 
 
 def rocm_clash(needed: int, machine: Machine) -> str:
@@ -50,10 +50,6 @@ def rocm_clash(needed: int, machine: Machine) -> str:
 def _linked(held: Inventory) -> set[str]:
     """The libraries that it needs and does not bring."""
     return {name for file in held.native for name in file.needed} - {file.soname for file in held.native}
-
-
-def _links_torch(held: Inventory) -> bool:
-    return any(name.startswith(("libtorch", "libc10")) for name in _linked(held))
 
 
 def _platform(held: Inventory, machine: Machine) -> Iterator[Problem]:
@@ -92,9 +88,9 @@ def _cpu(held: Inventory, machine: Machine) -> Iterator[Problem]:
 
 def _torch(held: Inventory, machine: Machine) -> Iterator[Problem]:
     """Only an extension that links torch's libraries, and does not bring them, is tied to one torch."""
-    if not machine.torch or not _links_torch(held):
+    if not machine.torch or not sonames.has_torch(linked := _linked(held)):
         return
-    wanted, linked = _torch_wanted(held), _linked(held)
+    wanted = _torch_wanted(held)
     try:
         suits = wanted.contains(machine.torch, prereleases=True)
     except InvalidVersion:

@@ -35,7 +35,7 @@ _BUILD_FILES = re.compile(r"setup\.py|CMakeLists\.txt|.*\.cmake|meson\.build")
 _NATIVE = {".cu", ".cuh", ".hip", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp"}
 _INCLUDE = re.compile(r"#\s*include\s*[<\"]((?:cu|n)[\w/]+\.h(?:pp)?)[>\"]")
 # Large parts that projects mostly use only if they find them. A build that needs one says so.
-_ON_REQUEST = {"", "cudnn", "cufile", "cupti", "cusparselt", "cutensor", "nccl"}
+_ON_REQUEST = {"cudnn", "cufile", "cupti", "cusparselt", "cutensor", "nccl"}
 _CUDA_BUILD = re.compile(r"CUDAExtension|(?:enable_language|find_package)\s*\(\s*CUDA|LANGUAGES[\w ]* CUDA\b")
 _SWITCH = re.compile(
     r"(?:getenv|environ\.get|environ)\s*[(\[]\s*[\"']"
@@ -80,7 +80,7 @@ def survey(folder: Path) -> Survey:
             scripts += re.sub(r"(?m)^[ \t]*#.*", "", _read(path))
         elif path.suffix in _NATIVE:
             source = _read(path)
-            libraries.update(map(parts.part_with, _INCLUDE.findall(source)))
+            libraries.update(filter(None, map(parts.part_with, _INCLUDE.findall(source))))
             cuda = cuda or ("cuda_runtime.h" in source and "__global__" in source)
             hip = hip or "hip/hip_runtime.h" in source
     declared = _requirements(stated.build_system.requires)

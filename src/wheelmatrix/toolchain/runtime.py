@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from wheelmatrix.gpu import sonames
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.matrix.cells import Cell
-from wheelmatrix.toolchain import sonames
 
 # These have releases of their own, and kept their folder and their name's suffix in CUDA 13.
 _APART = ("cudnn", "nccl", "cusparselt")

@@ -75,10 +75,10 @@ def install(name: str, pins: Sequence[str], python: Path, *, index: str = "", de
         while True:
             listing.write_text("\n".join(wanted))
             result = _uv_pip(["install", *options], python, index)
-            unbuilt = _UNBUILT.findall(result.errors) if defer and not result.ok else []
-            if (rest := [pin for pin in wanted if re.split("[= ]", pin)[0] not in unbuilt[:1]]) == wanted:
+            unbuilt = _unbuilt(wanted, result) if defer else []
+            if not unbuilt:
                 break
-            wanted = rest
+            wanted = [pin for pin in wanted if pin not in unbuilt]
         _check(result, f"install {', '.join(versions(pins))}")
         (folder / DEFERRED).write_text("\n".join(pin for pin in pins if pin not in wanted))
         store.write(folder / ".listing.json", msgspec.json.encode(_listing(folder)))
@@ -95,6 +95,12 @@ def install(name: str, pins: Sequence[str], python: Path, *, index: str = "", de
 def versions(pins: Sequence[str]) -> tuple[str, ...]:
     """The pins without their hashes, and without logins."""
     return tuple(text.redact(re.sub(r" --hash=\S+", "", pin)) for pin in pins)
+
+
+def _unbuilt(pins: Sequence[str], result: process.Result) -> list[str]:
+    """The pins of the package whose build made an install fail."""
+    found = None if result.ok else _UNBUILT.search(result.errors)
+    return [pin for pin in pins if found and re.split("[= ]", pin)[0] == found[1]]
 
 
 def _listing(folder: Path) -> list[str]:

@@ -15,8 +15,9 @@ from packaging.utils import canonicalize_name
 
 from wheelmatrix import process, text
 from wheelmatrix.errors import FailedError, UnavailableError
+from wheelmatrix.gpu import sonames
 from wheelmatrix.gpu.drivers import numbers
-from wheelmatrix.toolchain import conda, pythons, sonames
+from wheelmatrix.toolchain import conda, pythons
 from wheelmatrix.toolchain.sites import uv_environment
 from wheelmatrix.verify import outcome, sites
 from wheelmatrix.verify.options import Options
@@ -116,7 +117,7 @@ def install(wheel: Path, inventory: Inventory, room: Room, tools: tuple[str, ...
     torch = (
         options.torch
         or any(canonicalize_name(requirement.name) == "torch" for requirement in declared)
-        or any(sonames.find(needed, sonames.TORCH) for file in inventory.native for needed in file.needed)
+        or any(sonames.has_torch(file.needed) for file in inventory.native)
     )
     return Installed(room, inventory, site, name.glibc, torch)
 

@@ -4,7 +4,7 @@ import fnmatch
 import re
 
 from wheelmatrix.errors import UnavailableError
-from wheelmatrix.toolchain import sonames
+from wheelmatrix.gpu import sonames
 from wheelmatrix.verify.options import Options
 
 NOT_FOUND = re.compile(r"([^\s:/(]+): cannot open shared object file")

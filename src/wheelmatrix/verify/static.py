@@ -11,9 +11,9 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from wheelmatrix import store, text
 from wheelmatrix.errors import FailedError, InputError
+from wheelmatrix.gpu import sonames
 from wheelmatrix.manifest.model import Evidence
 from wheelmatrix.matrix.cells import Cell
-from wheelmatrix.toolchain import sonames
 from wheelmatrix.verify import libraries, outcome, static_archs, static_tags
 from wheelmatrix.wheel import archive, names
 from wheelmatrix.wheel.model import Inventory

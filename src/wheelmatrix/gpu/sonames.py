@@ -56,3 +56,8 @@ def find(path: str, names: Iterable[str]) -> str:
     """Which of these names a file has, vendored or not; empty if none."""
     found = _FILE.fullmatch(posixpath.basename(path))
     return next((name for name in names if found and fnmatch.fnmatchcase(found[1], name)), "")
+
+
+def has_torch(paths: Iterable[str]) -> bool:
+    """Whether one of these files is a library of torch's."""
+    return any(find(path, TORCH) for path in paths)
