@@ -14,11 +14,9 @@ from pathlib import Path
 import pytest
 from support.engines import need_engine
 from support.projects import CPU, HOST, Project, empty_cache, statuses
-from support.tools import command, lacking, need
+from support.tools import command, lacking, need, wheelmatrix_json
 
 from wheelmatrix import store
-from wheelmatrix.engine import containers
-from wheelmatrix.errors import UnavailableError
 from wheelmatrix.manifest import files
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
@@ -190,15 +188,13 @@ def test_an_engine_that_dies(tmp_path):
     assert not containers_of(build.pid)
 
 
-def test_a_podman_that_starts_slowly_or_not_at_all(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("start", "answers"), [("sleep 6", True), ("exit 125", False)])
+def test_a_podman_that_starts_slowly_or_not_at_all(tmp_path, start, answers):
     real = need(need_engine("podman"))
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    (wrapper := tmp_path / "podman").write_text(f'#!/bin/sh\nsleep 6\nexec {real} "$@"\n')
+    (wrapper := tmp_path / "podman").write_text(f'#!/bin/sh\n{start}\nexec {real} "$@"\n')
     wrapper.chmod(0o755)
-    assert containers.connect("podman").client.ping()
-    wrapper.write_text("#!/bin/sh\nexit 125\n")
-    with pytest.raises(UnavailableError, match="podman does not answer"):
-        containers.connect("podman")
+    checks = wheelmatrix_json("doctor", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})["checks"]
+    assert [check["available"] for check in checks if check["name"] == "engine podman"] == [answers]
 
 
 def test_an_import_that_could_not_run_is_tried_again(tmp_path):
