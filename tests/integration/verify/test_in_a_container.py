@@ -17,7 +17,8 @@ def container():
         engine = containers.connect("auto")
     except UnavailableError as error:
         lacking(error.cause)
-    return engine, images.clean_room(engine)
+    yield engine, images.clean_room(engine)
+    engine.client.close()
 
 
 def test_the_import_runs_in_the_image_and_sees_none_of_our_files(tmp_path, container):
