@@ -75,7 +75,7 @@ def _entries(project: Survey, toolkit: Toolkit, rocm: Toolkit) -> Iterator[tuple
         yield f"{start}- rocm: [{rocm.version}]", "needs that ROCm on this machine, or an image"
         yield f"{start}  archs: [gfx90a, gfx1030]", ""
     if toolkit.kind == "cpu":
-        yield "  - cpu: true", "no CUDA or HIP source was found"
+        yield "  - cpu: true", "no CUDA or HIP kernel was found"
 
 
 def _settings(project: Survey, toolkit: Toolkit) -> Iterator[tuple[str, str]]:

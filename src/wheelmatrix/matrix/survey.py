@@ -39,8 +39,10 @@ _ON_REQUEST = {"cudnn", "cufile", "cupti", "cusparselt", "cutensor", "nccl"}
 _CUDA_BUILD = re.compile(r"CUDAExtension|(?:enable_language|find_package)\s*\(\s*CUDA|LANGUAGES[\w ]* CUDA\b")
 _SWITCH = re.compile(
     r"(?:getenv|environ\.get|environ)\s*[(\[]\s*[\"']"
-    r"((?:[A-Z0-9_]+_)?(?:FORCE_(?:CUDA|BUILD|GPU)|(?:WITH|USE|BUILD|ENABLE)_CUDA(?:_EXT)?))[\"']"
-    r"[^)\]\n]*[)\]](?:\.\w+\(\))*(?:\s*(?:==|in\s*[(\[{])\s*[\"'](\w+)[\"'])?"
+    r"(?!(?:\w+_)?(?:NO|NOT|SKIP|DISABLE|WITHOUT)_)"
+    r"((?:[A-Z0-9_]+_)?(?:FORCE_(?:CUDA|BUILD|GPU)|(?:WITH|USE|ENABLE|BUILD(?:_[A-Z0-9]+)?)_CUDA)"
+    r"(?:_EXT|_EXTENSIONS?|_OPS|_KERNELS)?)[\"']"
+    r"[^)\]\n]*[)\]](?:\.\w+\(\))*(?:\s*(?:[=!]=|in\s*[(\[{])\s*[\"'](\w*)[\"'])?"
 )
 _GPU_QUESTION = re.compile(r"^[^#\n]*\btorch\.cuda\.(\w+)\(", re.MULTILINE)
 _OFF = {"0", "false", "no", "off"}

@@ -48,6 +48,21 @@ def test_the_projects_torch_decides_the_toolkit(tmp_path, requirement, torch, to
     assert (cell.torch, cell.toolkit.version) == (torch, toolkit)
 
 
+@pytest.mark.parametrize(
+    ("line", "env"),
+    [
+        ('os.environ.get("X_BUILD_LEGACY_CUDA") != "yes"', {"X_BUILD_LEGACY_CUDA": "yes"}),
+        ('os.getenv("BUILD_CUDA_EXTENSIONS", "") != ""', {"BUILD_CUDA_EXTENSIONS": "1"}),
+        ('os.getenv("NOVA_WITH_CUDA")', {"NOVA_WITH_CUDA": "1"}),
+        ('os.getenv("BUILD_NO_CUDA", "0") == "1"', {}),
+        ('os.getenv("X_SKIP_BUILD_CUDA") == "TRUE"', {}),
+        ('os.getenv("USE_SYSTEM_CUDA")', {}),
+    ],
+)
+def test_only_switches_that_turn_gpu_code_on_are_set(tmp_path, line, env):
+    assert first_cell(tmp_path, {"setup.py": line, "k.cu": ""}).settings.env == env
+
+
 def test_a_cmake_option_that_is_off_is_turned_on(tmp_path):
     files = {
         "pyproject.toml": "project.requires-python = '>=3.9,<3.11'",
