@@ -51,7 +51,9 @@ say device "$program"; say home "$home"; say version "$about"
 if [ $name = nvcc ]; then
     say help "$("$program" --help | grep -oE "'sm_[0-9]+[af]?'|--frandom-seed")"
 else
+    scratch=$(mktemp -d) && export TMPDIR="$scratch"  # clang leaves folders there
     command=$(HIPCC_VERBOSE=1 "$program" --offload-arch=gfx900 -x hip -c /dev/null -### 2>/dev/null)
+    rm -rf "$scratch"
     command=$(echo "$command" | tr -d '"'); say command "$command"
     for word in $command; do
         case $word in /*clang*) say clang "$word"; say llvm "$(readlink -f "$word")"; break;; esac

@@ -115,6 +115,13 @@ def test_rocm_builds_in_an_image_that_has_no_python(tmp_path):
     assert {statuses(record)["import"] for record in project.manifest["wheels"]} == {"passed"}
 
 
+def test_hipcc_leaves_nothing_in_the_temporary_folder(tmp_path):
+    need_rocm()
+    (scratch := tmp_path / "scratch").mkdir()
+    Project(tmp_path, {"k.cu": KERNEL}).matrix(ROCM).build(env={"TMPDIR": str(scratch)})
+    assert [path.name for path in scratch.iterdir() if not path.name.startswith("wheelmatrix-")] == []
+
+
 def test_the_systems_own_nvcc(tmp_path):
     need("g++")
     project = Project(tmp_path, {"k.cu": KERNEL}).matrix(CUDA, toolchain="system", engine="auto")
