@@ -10,6 +10,7 @@ from wheelmatrix.matrix import placeholders
 from wheelmatrix.matrix.cells import Job
 
 _EARLIEST_ZIP_TIME = "315532800"
+_CUDA_ROOTS = ("CUDA_HOME", "CUDA_PATH", "CUDAHOME", "CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR")
 _PARALLELISM = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "NPY_NUM_BUILD_JOBS", "CARGO_BUILD_JOBS")
 
 
@@ -28,6 +29,8 @@ def assignments(job: Job, setup: Setup, root: str, python_home: str, jobs: int) 
         # A cache of the project's own would stand before the shim, and not see the archs.
         "CCACHE_DISABLE": "1",
         "SCCACHE_RECACHE": "1",
+        # CMake 4 refuses a project that asks for less, and many published ones do.
+        "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
     }
     search_path = []
     if setup.toolchain.prefix:
@@ -71,7 +74,7 @@ def _device_variables(job: Job, home: str) -> dict[str, str]:
     toolkit = f"{home}/{kind}"
     if kind == "cuda":
         return {
-            **dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"), toolkit),
+            **dict.fromkeys(_CUDA_ROOTS, toolkit),
             "CUDACXX": f"{toolkit}/bin/nvcc",
             "CUDAHOSTCXX": f"{home}/bin/c++",
             **dict.fromkeys(("CUDAARCHS", "CMAKE_CUDA_ARCHITECTURES"), spellings.spell(job.archs, "cmake")),

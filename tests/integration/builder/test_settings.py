@@ -138,6 +138,14 @@ def test_a_meson_project(tmp_path):
     assert "-DWHICH=86" in project.log()
 
 
+def test_an_old_cmake_project_finds_the_toolkit(tmp_path):
+    lists = "cmake_minimum_required(VERSION 2.8)\nproject(old C)\nfind_package(CUDA REQUIRED)\n"
+    project = Project(tmp_path, {"k.cu": KERNEL, "old/CMakeLists.txt": lists})
+    hook = 'cmake -S old -B old/made -DCUDA_TOOLKIT_ROOT_DIR="${CUDA_TOOLKIT_ROOT_DIR:?}"'
+    project.matrix(CUDA, build_requires=["cmake>=4"], before_build=hook).build()
+    assert 'found version "12.8"' in project.log()
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_requirement_that_needs_the_jobs_compilers_comes_from_a_mirror_on_disk(tmp_path, engine):
     if engine != "local":
