@@ -17,6 +17,7 @@ TITLES = {
 }
 # What stands in for the words that a message fills in.
 BLANKS = {
+    "standard": "20",
     "library": "LIBRARY",
     "name": "NAME",
     "needs": "sm_NN",

@@ -195,3 +195,8 @@ def test_a_missing_part_of_the_toolkit_is_named(line, part):
 )
 def test_a_missing_file_is_no_mistake_in_the_source(line):
     assert findings_in(line + "\n")[0].fix.startswith("If CL/cl.h is a library's")
+
+
+def test_an_error_that_the_build_went_on_from_is_not_its_cause():
+    log = "ERROR:setup:no GPU here\n-- Configuring done (5.0s)\nCMake Error: Cannot find source file: a.cu\n"
+    assert [finding.line for finding in findings_in(log)] == [3]
