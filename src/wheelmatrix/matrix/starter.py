@@ -31,7 +31,7 @@ def write(project: Survey, rocm: Toolkit | None = None) -> str:
         ("builds:", ""),
         *_entries(project, toolkit, rocm or _ROCM),
     ]
-    if settings := list(_settings(project, toolkit)):
+    if settings := list(_settings(project, toolkit, release)):
         lines += [("", ""), *settings]
     lines += [
         ("", ""),
@@ -78,22 +78,32 @@ def _entries(project: Survey, toolkit: Toolkit, rocm: Toolkit) -> Iterator[tuple
         yield "  - cpu: true", "no CUDA or HIP kernel was found"
 
 
-def _settings(project: Survey, toolkit: Toolkit) -> Iterator[tuple[str, str]]:
+def _settings(project: Survey, toolkit: Toolkit, release: str) -> Iterator[tuple[str, str]]:
     if project.undeclared:
         yield f"build-requires: [{', '.join(project.undeclared)}]", "setup.py imports these"
     env = {name: on for name, on in project.env.items() if toolkit.kind != "cpu" or name.endswith("BUILD")}
     if env:
         yield "env:", "compile from source, also on a machine with no GPU"
         yield from ((f"  {name}: {json.dumps(on)}", "") for name, on in env.items())
-    if project.waits_for_gpu and toolkit.kind != "cpu":
-        yield "before-build:", "setup.py wants to see a GPU; this edits the build's copy"
-        yield f"  - {PRETEND_GPU}", ""
+    if edits := list(_edits(project, toolkit, release)):
+        yield "before-build:", "this edits the build's copy of setup.py"
+        for command, reason in edits:
+            yield from ((f"  # {reason}", ""), (f"  - {command}", ""))
     if toolkit.kind != "cuda":
         return
     if project.cmake:
         yield "cmake:", "these options are off unless asked for"
         yield from ((f'  {name}: "ON"', "") for name in project.cmake)
     if project.libraries:
-        yield f"libraries: [{', '.join(project.libraries)}]", "the sources include their headers"
+        yield f"libraries: [{', '.join(project.libraries)}]", "the project includes or links them"
     if project.fixed_archs:
         yield "arch-flags: replace", "the build scripts name archs of their own"
+
+
+def _edits(project: Survey, toolkit: Toolkit, release: str) -> Iterator[tuple[str, str]]:
+    """The commands without which setup.py cannot build, each with its reason."""
+    if project.waits_for_gpu and toolkit.kind != "cpu":
+        yield PRETEND_GPU, "it wants to see a GPU"
+    if release and project.cxx_standard and project.cxx_standard < (needed := torch.cxx_standard(release)):
+        command = f"sed -i 's/-std=c++1./-std=c++{needed}/g' {{package}}/setup.py"
+        yield command, f"it asks for C++{project.cxx_standard}, and this torch needs C++{needed}"

@@ -34,6 +34,7 @@ _NOT_SHIPPED = {
 _BUILD_FILES = re.compile(r"setup\.py|CMakeLists\.txt|.*\.cmake|meson\.build")
 _NATIVE = {".cu", ".cuh", ".hip", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp"}
 _INCLUDE = re.compile(r"#\s*include\s*[<\"]((?:cu|n)[\w/]+\.h(?:pp)?)[>\"]")
+_CMAKE_LIBRARY = re.compile(r"\bCUDA(?:::|_(?=[a-z]\w*_LIBRARY))(\w+)")
 # Large parts that projects mostly use only if they find them. A build that needs one says so.
 _ON_REQUEST = {"cudnn", "cufile", "cupti", "cusparselt", "cutensor", "nccl"}
 _CUDA_BUILD = re.compile(r"CUDAExtension|(?:enable_language|find_package)\s*\(\s*CUDA|LANGUAGES[\w ]* CUDA\b")
@@ -45,6 +46,8 @@ _SWITCH = re.compile(
     r"[^)\]\n]*[)\]](?:\.\w+\(\))*(?:\s*(?:[=!]=|in\s*[(\[{])\s*[\"'](\w*)[\"'])?"
 )
 _GPU_QUESTION = re.compile(r"^[^#\n]*\btorch\.cuda\.(\w+)\(", re.MULTILINE)
+_CXX_STANDARD = re.compile(r"-std=c\+\+([12]\d)")
+_COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _OFF = {"0", "false", "no", "off"}
 _CMAKE_SWITCH = re.compile(
     r"(?i:option)\s*\(\s*((?:[A-Z0-9]+_)?(?:(?:USE|WITH|ENABLE)_)?CUDA)\s+\"[^\"]*\"\s*(?:OFF\s*)?\)"
@@ -68,6 +71,8 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
     undeclared: tuple[str, ...]
     """What setup.py imports and pyproject.toml does not ask for."""
     fixed_archs: bool
+    cxx_standard: int | None
+    """The newest that setup.py names, as in 17."""
 
 
 def survey(folder: Path) -> Survey:
@@ -75,16 +80,17 @@ def survey(folder: Path) -> Survey:
     stated = pyproject.read(folder)
     setup = _read(folder / "setup.py")
     scripts, suffixes, cuda, hip = "", set(), False, False
-    libraries: set[str] = set()
+    headers: set[str] = set()
     for path in _files(folder):
         suffixes.add(path.suffix)
         if _BUILD_FILES.fullmatch(path.name):
-            scripts += re.sub(r"(?m)^[ \t]*#.*", "", _read(path))
+            scripts += _COMMENT_LINE.sub("", _read(path))
         elif path.suffix in _NATIVE:
             source = _read(path)
-            libraries.update(filter(None, map(parts.part_with, _INCLUDE.findall(source))))
+            headers.update(_INCLUDE.findall(source))
             cuda = cuda or ("cuda_runtime.h" in source and "__global__" in source)
             hip = hip or "hip/hip_runtime.h" in source
+    libraries = set(filter(None, map(parts.part_with, (*headers, *_CMAKE_LIBRARY.findall(scripts)))))
     declared = _requirements(stated.build_system.requires)
     needed = _requirements(stated.project.dependencies)
     torch = declared.get("torch", SpecifierSet()) & needed.get("torch", SpecifierSet())
@@ -102,6 +108,7 @@ def survey(folder: Path) -> Survey:
         cmake=tuple(dict.fromkeys(_CMAKE_SWITCH.findall(scripts))),
         undeclared=tuple(sorted({name.lower() for name in _SETUP_IMPORT.findall(setup)} - set(declared))),
         fixed_archs=bool(re.search(r"arch=(?:compute|sm)_\d|CUDA_ARCHITECTURES\s+\"?\d", scripts)),
+        cxx_standard=max(map(int, _CXX_STANDARD.findall(_COMMENT_LINE.sub("", setup))), default=None),
     )
 
 

@@ -12,6 +12,7 @@ from wheelmatrix.matrix.cells import Cell
 _INDEXES = "https://download.pytorch.org/whl/"
 _FIRST_ARM_CUDA_ON_PYPI = (2, 11)  # Before it, PyPI's aarch64 wheels were CPU builds.
 _FIRST_ARM_CXX11 = (2, 6)
+_FIRST_WITH_STANDARD = {20: (2, 13), 17: (2, 1), 14: (0, 0)}
 
 
 class _Release(msgspec.Struct, frozen=True):
@@ -46,6 +47,11 @@ def pythons(torch: str) -> list[str]:
 def toolkits(torch: str, platform: str) -> list[Toolkit]:
     """The toolkits that a version in the table has builds for."""
     return list(_releases()[minor(torch)].builds(platform))
+
+
+def cxx_standard(torch: str) -> int:
+    """The oldest C++ standard that this version's headers take."""
+    return next(standard for standard, first in _FIRST_WITH_STANDARD.items() if _numbers(torch) >= first)
 
 
 def is_newer(torch: str) -> bool:

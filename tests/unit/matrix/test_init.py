@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 from support.matrices import planned
 from support.tools import wheelmatrix
@@ -63,6 +65,12 @@ def test_only_switches_that_turn_gpu_code_on_are_set(tmp_path, line, env):
     assert first_cell(tmp_path, {"setup.py": line, "k.cu": ""}).settings.env == env
 
 
+def test_libraries_that_cmake_links_are_named(tmp_path):
+    lists = "link_libraries(${CUDA_curand_LIBRARY} CUDA::cufft_static CUDA::cudart ${CUDA_NVRTC_FLAGS})"
+    cell = first_cell(tmp_path, {"setup.py": "", "CMakeLists.txt": lists, "k.cu": ""})
+    assert cell.settings.libraries == ("cufft", "curand")
+
+
 def test_a_cmake_option_that_is_off_is_turned_on(tmp_path):
     files = {
         "pyproject.toml": "project.requires-python = '>=3.9,<3.11'",
@@ -90,6 +98,25 @@ def test_the_toolkits_parts_are_found_by_their_headers(tmp_path):
 def test_a_setup_script_that_waits_for_a_gpu_is_told_that_there_is_one(tmp_path, lines, is_edited):
     cell = first_cell(tmp_path, {"setup.py": f"import torch\n{lines}\n", "k.cu": ""})
     assert cell.settings.before_build == (PRETEND_GPU,) * is_edited
+
+
+@pytest.mark.parametrize(
+    ("requirement", "flags", "edited"),
+    [
+        ("torch", "-std=c++17 --std=c++14", "-std=c++20 --std=c++20"),
+        ("torch<2.13", "-std=c++14", "-std=c++17"),
+        ("torch<2.13", "-std=c++17", None),
+        ("torch", "-std=c++20 if new else -std=c++17", None),
+        ("torch", "# -std=c++17", None),
+        ("numpy", "-std=c++11", None),
+    ],
+)
+def test_the_standard_is_raised_to_what_torch_needs(tmp_path, requirement, flags, edited):
+    files = {"pyproject.toml": f"build-system.requires = ['{requirement}']", "setup.py": flags, "k.cu": ""}
+    hooks = first_cell(tmp_path, files).settings.before_build
+    assert bool(hooks) == bool(edited)
+    subprocess.run("".join(hooks).format(package="."), shell=True, cwd=tmp_path, check=True)
+    assert (tmp_path / "setup.py").read_text() == (edited or flags)
 
 
 def test_hip_alone_builds_with_the_installed_rocm(tmp_path):
