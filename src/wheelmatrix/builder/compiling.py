@@ -50,14 +50,10 @@ def _attempt(job: Job, setup: Setup, jobs: int, log: JobLog) -> Compiled:
         if not outcome.ok:
             error = failures.explain(job, setup.source, outcome, log.path, start, commands)
             # A project that skips its extension makes a pure wheel, and only the repair then fails.
-            if compiled_for_gpu or not job.archs or not _made_pure_wheel(outcome.output):
+            if compiled_for_gpu or not job.archs or not failures.made_pure_wheel(outcome.output):
                 raise error
         if job.archs and not compiled_for_gpu:
             raise failures.no_device_compile(job, setup.source, outcome.output)
         if len(wheels) != 1:
             raise JobError("unknown", f"the repair made {len(wheels)} wheels", "make its command write one")
         return results.save(key, repair.finish(wheels[0], job.first, setup, commands), wheels[0].parent)
-
-
-def _made_pure_wheel(output: str) -> bool:
-    return "does not look like a platform wheel" in output or "a pure Python wheel was generated" in output

@@ -50,6 +50,13 @@ def explain(
     with log.open("rb") as file:
         file.seek(start)
         found = findings.diagnose(file, job.first.toolkit if job.archs else None)
+    if made_pure_wheel(result.output) and all(finding.kind == rules.UNKNOWN for finding in found):
+        return JobError(
+            "pure-wheel",
+            "the build made a pure Python wheel, with no compiled code",
+            "turn the project's extension on in `env` or `cmake`; if it has none here, remove this entry, "
+            "and make that wheel with `python -m build`",
+        )
     if not found:
         if result.code in (-9, 137):
             return JobError(OUT_OF_MEMORY, "the build was killed", rules.fix_for(OUT_OF_MEMORY))
@@ -69,6 +76,11 @@ def explain(
     elif kind == "unknown" and job.archs and not records and _survey(source).waits_for_gpu:
         fix += f" If it is that setup.py sees no GPU, set {_PRETEND_GPU}."
     return JobError(kind, first.cause, fix, guilty, first.context)
+
+
+def made_pure_wheel(output: str) -> bool:
+    """Whether auditwheel or cibuildwheel refused the wheel for holding no compiled code."""
+    return "does not look like a platform wheel" in output or "a pure Python wheel was generated" in output
 
 
 def no_device_compile(job: Job, source: Snapshot, output: str) -> JobError:

@@ -215,6 +215,18 @@ def test_a_cpu_cell_that_wants_a_toolkit_is_told_that_it_has_none(tmp_path):
     assert "This is a CPU cell" in project.build(code=1).stderr
 
 
+@pytest.mark.parametrize("engine", ["local", "docker"])
+def test_a_pure_wheel_is_named_as_such(tmp_path, engine):
+    if engine != "local":
+        need_engine(engine)
+    project = Project(tmp_path, {"setup.py": "import setuptools\nsetuptools.setup(py_modules=[])\n"})
+    project.matrix(CPU, CUDA, engine=engine).build(code=1)
+    assert sorted(failure["kind"] for failure in project.manifest["failed"]) == [
+        "no-gpu-at-build",
+        "pure-wheel",
+    ]
+
+
 def test_the_public_functions(tmp_path):
     project = Project(tmp_path, {"k.cu": KERNEL}).matrix(CUDA)
     assert [cell.label for cell in api.plan(project.folder / "matrix.yaml").cells] == ["cu128"]
