@@ -14,6 +14,10 @@ _MISSING_FILE = re.compile(
     rf"""fatal error: ['"]?{_FILE}(?:: No such file|['"] file not found)|cannot open source file "{_FILE}"|"""
     rf"""'{_FILE}', needed by .* missing and no known rule|No rule to make target '{_FILE}', needed by"""
 )
+_MISSING_MODULE = re.compile(r"""No module named ['"]?(\w{1,200})""")
+_FAILED_DOWNLOAD = re.compile(
+    r"Each download failed|Failed to clone repository|Could(?: not|n't) resolve host|<urlopen error"
+)
 _NVIDIA = re.compile(r"(?:(sm|compute|lto)_?)?(\d+)\.?(\d[af]?)")
 
 
@@ -38,6 +42,16 @@ def explain(hit: Hit, archs: Sequence[str], toolkit: Toolkit | None) -> tuple[st
             f"If {''.join(missing.groups(''))} is a library's, add its package to `conda`, or install it in "
             "`before-all`. If it is the project's, see that its submodule is checked out, that git does not "
             "ignore it, and that the sdist ships it."
+        )
+    elif kind.name == UNKNOWN and (module := _MISSING_MODULE.search(hit.excerpt.text)):
+        fix = (
+            f"Add the package that has {module[1]} to `build-requires` if the build imports it, or to "
+            "`requires` if the wheel does."
+        )
+    elif kind.name == UNKNOWN and _FAILED_DOWNLOAD.search(hit.excerpt.text):
+        fix = (
+            "The build downloads something, and could not. Check its address and the proxy, or give the "
+            "build a copy: CMake takes one from FETCHCONTENT_SOURCE_DIR_<NAME>, set in `cmake`."
         )
     return cause, ". ".join([*filter(None, facts), fix])
 

@@ -197,6 +197,27 @@ def test_a_missing_file_is_no_mistake_in_the_source(line):
     assert findings_in(line + "\n")[0].fix.startswith("If CL/cl.h is a library's")
 
 
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        ("ModuleNotFoundError: No module named 'yaml.cyaml'", "has yaml to `build-requires`"),
+        ("CMake Error at get.cmake:163 (message):\n  Each download failed!", "The build downloads"),
+        (
+            "fatal: unable to access 'https://git.test/a': Could not resolve host: git.test",
+            "The build downloads",
+        ),
+        (
+            "urllib.error.URLError: <urlopen error [Errno -2] Name or service not known>",
+            "The build downloads",
+        ),
+    ],
+)
+def test_common_errors_of_no_kind_still_get_a_fix(log, words):
+    (finding,) = findings_in(log + "\n")
+    assert finding.kind == "unknown"
+    assert words in finding.fix
+
+
 def test_an_error_that_the_build_went_on_from_is_not_its_cause():
     log = "ERROR:setup:no GPU here\n-- Configuring done (5.0s)\nCMake Error: Cannot find source file: a.cu\n"
     assert [finding.line for finding in findings_in(log)] == [3]
