@@ -67,5 +67,5 @@ def build(
         offline=offline,
     )
     manifest = run.build(plan(file), asked, request.Progress())
-    page.write_beside(manifest, asked.output)
+    page.write_beside(asked.output)
     return manifest

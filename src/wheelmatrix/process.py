@@ -150,9 +150,12 @@ def owner() -> str:
 
 def is_dead(name: str) -> bool:
     """Whether the process that ``owner`` named is known to be gone."""
-    space, _, rest = name.partition(".")
-    pid, _, started = rest.partition(".")
-    return space == _space() and pid.isdigit() and _started(int(pid)) != started
+    return _runs(name) is False
+
+
+def is_alive(name: str) -> bool:
+    """Whether the process that ``owner`` named is known to run."""
+    return _runs(name) is True
 
 
 def reap_orphans() -> None:
@@ -237,6 +240,13 @@ def _find(matches: Callable[[str], bool], session: int | None) -> set[int]:
             if (tag and matches(tag)) or (os.getsid(pid) == session and _started(pid)):
                 found.add(pid)
     return found
+
+
+def _runs(name: str) -> bool | None:
+    """None for a process of another machine or namespace, which cannot be seen from here."""
+    space, _, rest = name.partition(".")
+    pid, _, started = rest.partition(".")
+    return _started(int(pid)) == started if space == _space() and pid.isdigit() else None
 
 
 def _started(pid: int) -> str:

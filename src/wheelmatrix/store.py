@@ -40,7 +40,7 @@ def file_digest(path: Path) -> str:
 def atomic(path: Path) -> Iterator[Path]:
     """A temporary name beside ``path``, which takes its place if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{os.getpid()}-{threading.get_ident():x}-{path.name[:150]}{PARTIAL}")
+    temporary = path.with_name(f".{process.owner()}~{threading.get_ident():x}-{path.name[:100]}{PARTIAL}")
     try:
         yield temporary
         with temporary.open("rb") as file:
@@ -48,6 +48,13 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def sweep(folder: Path) -> None:
+    """Delete what killed runs left half written in a folder, and spare what is being written now."""
+    for path in folder.glob(f".*{PARTIAL}"):
+        if not process.is_alive(path.name[1:].partition("~")[0]):
+            remove(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def write(path: Path, data: bytes | str) -> None:
@@ -80,6 +87,11 @@ def locked(path: Path, waiting: Callable[[], object] = lambda: None) -> Iterator
         yield
     finally:
         lock.release()
+
+
+def give_up() -> None:
+    """A ``waiting`` for a lock that is wanted only if it is free."""
+    raise BlockingIOError
 
 
 def folder_locked(

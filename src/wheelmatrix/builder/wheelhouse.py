@@ -59,8 +59,7 @@ class Wheelhouse:
                 if results.are_unchanged({str(self.folder / name): written.sha256}):
                     (self.folder / name).unlink()
                 del self._written[name]
-        for leftover in self.folder.glob(f".*{store.PARTIAL}"):
-            store.remove(leftover) if leftover.is_dir() else leftover.unlink()
+        store.sweep(self.folder)
         self._save()
 
     def add(self, wheel: Path, record: WheelRecord, inputs: dict[str, str]) -> None:

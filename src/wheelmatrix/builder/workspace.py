@@ -36,12 +36,8 @@ def scratch_root() -> Path:
 def remove_abandoned() -> None:
     """Delete the working folders of runs that were killed."""
     for work in scratch_root().glob("*/"):
-        with contextlib.suppress(OSError), store.locked(work.with_suffix(".lock"), _give_up):
+        with contextlib.suppress(OSError), store.locked(work.with_suffix(".lock"), store.give_up):
             store.remove(work)
-
-
-def _give_up() -> None:
-    raise BlockingIOError
 
 
 @contextlib.contextmanager

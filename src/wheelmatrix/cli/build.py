@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     baseline = diff.load(args.baseline) if args.baseline else None
     with Display() as display:
         manifest = builder.build(plan, request, display)
-    page.write_beside(manifest, request.output)
+    page.write_beside(request.output)
 
     output.json(manifest) if args.json else report.wheels(manifest)
     report.remarks(manifest)

@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     manifest = merge.merge_folders(args.inputs, args.output)
-    page.write_beside(manifest, args.output)
+    page.write_beside(args.output)
     if args.json:
         output.json(manifest)
     else:

@@ -80,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
             results[wheel.record.file] = evidence = wheelhouse.test(wheel, request, log)
             failing += wheelhouse.failing(wheel.record, evidence, args.require)
     manifest = files.read(folder)
-    page.write_beside(manifest, folder)
+    page.write_beside(folder)
     if args.junit:
         store.write(args.junit, junit.render(results, failing))
     if args.json:

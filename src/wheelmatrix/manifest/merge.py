@@ -1,6 +1,5 @@
 """Joining the shards of one build, and the evidence that several machines gathered on its wheels."""
 
-import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -22,21 +21,24 @@ def merge_folders(places: Sequence[Path], target: Path) -> Manifest:
 
     What ``target`` already holds is one more input, so that nothing there is lost.
     """
-    with store.folder_locked(target) if target.is_dir() else contextlib.nullcontext():
-        return _merge_into(places, target)
+    # The lock makes the folder, which a conflict must not do.
+    early = None if target.is_dir() else _prepare(places, target)
+    with store.folder_locked(target):
+        merged, copies = early if early and not (target / files.NAME).exists() else _prepare(places, target)
+        for name, source in copies.items():
+            if source.resolve() != (target / name).resolve():
+                store.copy(source, target / name)
+        files.write(merged, target)
+    return merged
 
 
-def _merge_into(places: Sequence[Path], target: Path) -> Manifest:
+def _prepare(places: Sequence[Path], target: Path) -> tuple[Manifest, dict[str, Path]]:
+    """The joined manifest, and where each file that it names lies now."""
     paths = [*map(files.locate, places), *(path for path in [target / files.NAME] if path.exists())]
     inputs = {path: files.read(path) for path in {path.resolve(): path for path in paths}.values()}
     merged = merge({str(path): manifest for path, manifest in inputs.items()})
     folders = list({folder.resolve(): folder for folder in (target, *(p.parent for p in inputs))}.values())
-    copies = {wheel.file: _find_wheel(wheel, folders) for wheel in merged.wheels} | _find_logs(inputs)
-    for name, source in copies.items():
-        if source.resolve() != (target / name).resolve():
-            store.copy(source, target / name)
-    files.write(merged, target)
-    return merged
+    return merged, {wheel.file: _find_wheel(wheel, folders) for wheel in merged.wheels} | _find_logs(inputs)
 
 
 def merge(inputs: Mapping[str, Manifest]) -> Manifest:

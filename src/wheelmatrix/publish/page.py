@@ -4,6 +4,7 @@ Its script filters and looks up. The verdicts come from the manifest, and the or
 """
 
 import base64
+import contextlib
 import functools
 import hashlib
 import pkgutil
@@ -17,7 +18,7 @@ from packaging.version import Version
 
 from wheelmatrix import store, text
 from wheelmatrix.gpu import archs, compat, devices, drivers
-from wheelmatrix.manifest import choose, records, tags
+from wheelmatrix.manifest import choose, files, records, tags
 from wheelmatrix.manifest.model import LEVELS, Manifest, WheelRecord
 from wheelmatrix.matrix import torch
 from wheelmatrix.publish import grid, releases
@@ -55,16 +56,23 @@ class _Variant(NamedTuple):
     wheels: list[WheelRecord]
 
 
-def write_beside(manifest: Manifest, folder: Path) -> None:
-    """Write the page of a wheelhouse, unless somebody else's page is there."""
-    if (folder / NAME).exists() and b'content="wheelmatrix"' not in (folder / NAME).read_bytes():
-        return
+def write_beside(folder: Path) -> None:
+    """Write the page of a wheelhouse, unless somebody else's page is there.
+
+    A command that holds the folder is not waited for: it writes a newer page when it is done.
+    """
+    with contextlib.suppress(BlockingIOError), store.folder_locked(folder, store.give_up):
+        if not (folder / NAME).exists() or b'content="wheelmatrix"' in (folder / NAME).read_bytes():
+            store.write(folder / NAME, render(_built(files.read(folder))))
+
+
+def _built(manifest: Manifest) -> list[Section]:
     links = {tags.name_of(wheel.file): quote(wheel.file) for wheel in manifest.wheels}
     sections = [
         Section(project, version, own, {wheel.file: links[tags.name_of(wheel.file)] for wheel in own.wheels})
         for project, version, own in releases.split(manifest)
     ]
-    store.write(folder / NAME, render(sections or [Section("No wheels", "", manifest, {})]))
+    return sections or [Section("No wheels", "", manifest, {})]
 
 
 def published(project: str, release: Release, manifest: Manifest, root: str) -> Section:

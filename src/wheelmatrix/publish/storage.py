@@ -81,8 +81,7 @@ class Folder:
 
     def _staged(self, key: str) -> AbstractContextManager[Path]:
         path = self._root / key
-        for left_by_a_killed_run in path.parent.glob(f".*{store.PARTIAL}"):
-            left_by_a_killed_run.unlink()
+        store.sweep(path.parent)
         return store.atomic(path)
 
 

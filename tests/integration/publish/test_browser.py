@@ -149,7 +149,7 @@ def test_from_a_paste_to_an_import_by_keyboard_alone(visit, site, venv, tool):
 
 def test_the_page_beside_a_build_installs_from_its_folder(visit, tmp_path, venv):
     house = w.wheelhouse(tmp_path / "l'été 1", naming="suffix")
-    pages.write_beside(files.read(house), house)
+    pages.write_beside(house)
     page = visit((house / "index.html").as_uri())
     ask(page, "MI250X")
     done = venv.shell(page.inner_text("#command"))

@@ -52,7 +52,7 @@ def test_only_an_arm_wheel_is_offered_for_a_jetson(house):
 
 
 def test_the_page_beside_a_build_links_to_its_wheels_and_nothing_else(house):
-    page.write_beside(files.read(w.wheelhouse(house)), house)
+    page.write_beside(w.wheelhouse(house))
     w.check_links(w.snapshot(house))
     links = re.findall(r'(?:href|src)="([^"]*)"', (house / page.NAME).read_text())
     assert sorted(link.replace("%2B", "+") for link in links) == [
@@ -62,7 +62,6 @@ def test_the_page_beside_a_build_links_to_its_wheels_and_nothing_else(house):
 
 
 def test_a_build_that_made_nothing_still_has_a_page(house):
-    page.write_beside(
-        Manifest(failed=(Failure(cell="cpu-cp312-x86_64", kind="compile", cause="<no>"),)), house
-    )
+    files.write(Manifest(failed=(Failure(cell="cpu-cp312-x86_64", kind="compile", cause="<no>"),)), house)
+    page.write_beside(house)
     assert re.search("cpu-cp312-x86_64.*failed.*&lt;no&gt;", (house / page.NAME).read_text())
