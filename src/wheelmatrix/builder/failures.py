@@ -1,12 +1,12 @@
 """Why a job failed, which archs are guilty, and what the failures of a matrix share."""
 
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from wheelmatrix import process
 from wheelmatrix.builder.records import Record
 from wheelmatrix.diagnose import findings, rules
+from wheelmatrix.diagnose.advice import MISSING_MODULE
 from wheelmatrix.errors import FailedError
 from wheelmatrix.gpu import archs
 from wheelmatrix.matrix import survey
@@ -91,7 +91,7 @@ def no_device_compile(job: Job, source: Snapshot, output: str) -> JobError:
     switches += [f"`cmake: {{{name}: ON}}`" for name in project.cmake if name not in settings.cmake]
     switches += [_PRETEND_GPU] * project.waits_for_gpu
     advice = " and ".join(switches) or "the project's switch for that, often FORCE_CUDA or NAME_FORCE_BUILD"
-    if modules := sorted(set(re.findall(r"No module named '(\w+)", output))):
+    if modules := sorted(set(MISSING_MODULE.findall(output))):
         advice += f"; the build also failed to import {', '.join(modules)}, which `build-requires` can add"
     return JobError(
         "no-gpu-at-build",

@@ -79,12 +79,11 @@ def run(args: argparse.Namespace) -> int:
             output.note(f"[{number}/{len(wheels)}] {wheel.record.file}")
             results[wheel.record.file] = evidence = wheelhouse.test(wheel, request, log)
             failing += wheelhouse.failing(wheel.record, evidence, args.require)
-    manifest = files.read(folder)
     page.write_beside(folder)
     if args.junit:
         store.write(args.junit, junit.render(results, failing))
     if args.json:
-        output.json(manifest)
+        output.json(files.read(folder))
     else:
         _show(results, request.levels)
     _explain(results, failing)

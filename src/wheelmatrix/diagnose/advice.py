@@ -8,13 +8,13 @@ from wheelmatrix.diagnose.scan import TOOLKIT_ROLES, Hit
 from wheelmatrix.gpu import parts, toolkit_facts
 from wheelmatrix.gpu.toolkit import Toolkit
 
+MISSING_MODULE = re.compile(r"No module named '(\w+)")
 _GROUP = re.compile(r"\{(\w+)\}")
 _FILE = r"([\w./+-]{1,200})"
 _MISSING_FILE = re.compile(
     rf"""fatal error: ['"]?{_FILE}(?:: No such file|['"] file not found)|cannot open source file "{_FILE}"|"""
     rf"""'{_FILE}', needed by .* missing and no known rule|No rule to make target '{_FILE}', needed by"""
 )
-_MISSING_MODULE = re.compile(r"""No module named ['"]?(\w{1,200})""")
 _FAILED_DOWNLOAD = re.compile(
     r"Each download failed|Failed to clone repository|Could(?: not|n't) resolve host|<urlopen error"
 )
@@ -43,7 +43,7 @@ def explain(hit: Hit, archs: Sequence[str], toolkit: Toolkit | None) -> tuple[st
             "`before-all`. If it is the project's, see that its submodule is checked out, that git does not "
             "ignore it, and that the sdist ships it."
         )
-    elif kind.name == UNKNOWN and (module := _MISSING_MODULE.search(hit.excerpt.text)):
+    elif kind.name == UNKNOWN and (module := MISSING_MODULE.search(hit.excerpt.text)):
         fix = (
             f"Add the package that has {module[1]} to `build-requires` if the build imports it, or to "
             "`requires` if the wheel does."
