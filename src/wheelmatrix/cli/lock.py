@@ -1,6 +1,7 @@
 """``wheelmatrix lock``."""
 
 import argparse
+from collections.abc import Hashable, Iterable
 
 from wheelmatrix.builder import locking
 from wheelmatrix.cli import options, output
@@ -22,9 +23,9 @@ def run(args: argparse.Namespace) -> int:
         output.json(lock)
         return 0
     counts = {
-        "conda package": len({package for packages in lock.conda.values() for package in packages}),
-        "Python package": len({pin for pins in lock.requirements.values() for pin in pins}),
-        "Debian package": len({package for packages in lock.debian.values() for package in packages}),
+        "conda package": _count_distinct(lock.conda.values()),
+        "Python package": _count_distinct(lock.requirements.values()),
+        "Debian package": _count_distinct(lock.debian.values()),
         "image": len(lock.images),
         "sdist": len(lock.sdists),
         "commit": len(lock.commits),
@@ -32,3 +33,7 @@ def run(args: argparse.Namespace) -> int:
     pinned = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
     output.result(f"{lockfile.path_for(plan.file)} pins {pinned}")
     return 0
+
+
+def _count_distinct(groups: Iterable[Iterable[Hashable]]) -> int:
+    return len(set().union(*groups))

@@ -10,7 +10,7 @@ from wheelmatrix.cli import options, output
 from wheelmatrix.errors import InputError
 from wheelmatrix.generate import pipelines
 from wheelmatrix.matrix import planner, torch
-from wheelmatrix.matrix.cells import Cell, Plan
+from wheelmatrix.matrix.cells import Cell, Job, Plan
 from wheelmatrix.text import hide_logins, plural
 
 
@@ -74,14 +74,15 @@ def _as_json(plan: Plan) -> dict[str, object]:
     return {
         "digest": plan.digest,
         "cells": [_cell(cell) for cell in plan.cells],
-        "jobs": [
-            {"id": job.id, "archs": job.archs, "cells": [cell.id for cell in job.cells], "reason": job.reason}
-            for job in plan.jobs
-        ],
+        "jobs": [_job(job) for job in plan.jobs],
         "compiles_saved": len(plan.cells) - len(plan.jobs),
         "supports": plan.supports,
         "warnings": plan.warnings,
     }
+
+
+def _job(job: Job) -> dict[str, object]:
+    return {"id": job.id, "archs": job.archs, "cells": [cell.id for cell in job.cells], "reason": job.reason}
 
 
 def _cell(cell: Cell) -> dict[str, object]:

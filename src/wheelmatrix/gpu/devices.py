@@ -226,9 +226,10 @@ def _by_parts(parts: list[str]) -> tuple[Gpu, ...]:
 
     everything = tuple(gpu for gpus in named for gpu in gpus)
     # A chip's name settles which of two cards of one name this is.
-    agreed = tuple(
-        gpu for gpu in everything if all(any(other.arch == gpu.arch for other in gpus) for gpus in named)
-    )
+    common_archs = {gpu.arch for gpu in everything}
+    for gpus in named:
+        common_archs &= {gpu.arch for gpu in gpus}
+    agreed = tuple(gpu for gpu in everything if gpu.arch in common_archs)
     return agreed or everything
 
 

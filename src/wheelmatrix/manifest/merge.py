@@ -38,12 +38,16 @@ def merge(inputs: Mapping[str, Manifest]) -> Manifest:
 
     # A cell takes the first of these states that any input gives it: built, failed, skipped, pending.
     settled = built_cells(wheels) | {failure.cell for failure in failed}
-    skipped = _one_per_cell((absence for manifest in manifests for absence in manifest.skipped), settled)
+    skipped_anywhere: list[Absence] = []
+    for manifest in manifests:
+        skipped_anywhere += manifest.skipped
+    skipped = _one_per_cell(skipped_anywhere, settled)
     settled |= {absence.cell for absence in skipped}
     awaited = {cell.id for cell in cells}
     for manifest in manifests:
         awaited.update(absence.cell for absence in manifest.pending)
-    pending = _one_per_cell((Absence(cell=cell, reason="in no merged shard") for cell in awaited), settled)
+    absent = [Absence(cell=cell, reason="in no merged shard") for cell in awaited]
+    pending = _one_per_cell(absent, settled)
 
     return Manifest(
         plan=plan,

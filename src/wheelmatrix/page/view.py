@@ -76,6 +76,7 @@ def of_release(section: Section) -> ReleaseView:
     for_gpus = [wheels for wheels in offered if is_for_gpu(wheels[0])]
     rows = grid.rows(for_gpus) if for_gpus else []
     toolkits = dict.fromkeys(toolkit_title(wheels[0]) for wheels in offered)
+    platforms = {card.platform for card in cards.values()}
     return ReleaseView(
         project=section.project,
         version=section.version,
@@ -85,7 +86,7 @@ def of_release(section: Section) -> ReleaseView:
         commands=one_command.for_release(section),
         cards=list(cards.values()),
         columns=[cards[variant_key(wheels[0])] for wheels in for_gpus],
-        has_several_platforms=len({card.platform for card in cards.values()}) > 1,
+        has_several_platforms=len(platforms) > 1,
         rows=[row for row in rows if row.is_served],
         unserved=[row for row in rows if not row.is_served],
         not_built=_not_built(section),
