@@ -3,9 +3,9 @@ package: llama-cpp-python==0.3.38
 python: 3.12
 
 builds:
-  - cuda: 13.0
+  - cuda: 12.8
     archs: [sm_90]
-    libraries: [cublas]
+    libraries: [cublas, nvml]
 
 cmake:
   GGML_CUDA: ON

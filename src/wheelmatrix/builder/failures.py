@@ -8,7 +8,13 @@ from typing import assert_never
 from wheelmatrix import process, text
 from wheelmatrix.builder.command_log import Record
 from wheelmatrix.builder.inputs.setups import Setup
-from wheelmatrix.builder.remedies import cpu_flags, missing_packages, static_libraries
+from wheelmatrix.builder.remedies import (
+    cpu_flags,
+    missing_packages,
+    older_versions,
+    project_scripts,
+    static_libraries,
+)
 from wheelmatrix.builder.workspace import workspace
 from wheelmatrix.cache import store
 from wheelmatrix.diagnose import findings, rules
@@ -17,7 +23,6 @@ from wheelmatrix.diagnose.findings import Finding
 from wheelmatrix.errors import FailedError
 from wheelmatrix.gpu import archs
 from wheelmatrix.matrix.cells import Job
-from wheelmatrix.project import survey
 from wheelmatrix.project.snapshot import Snapshot
 
 OUT_OF_MEMORY = "out-of-memory"
@@ -26,6 +31,8 @@ _WRONG_ARCH = "source-needs-other-arch"
 _NO_TOOLKIT = "toolkit-not-found"
 _NO_PROGRAM = "build-tool-missing"
 _NO_LIBRARY = "dependency-missing"
+_API_REMOVED = "toolkit-api-removed"
+_KINDS_WITHOUT_A_GPU = (rules.UNKNOWN, "no-gpu-at-build", "gpu-unavailable")
 _VAGUE_KINDS = (rules.UNKNOWN, rules.SOURCE_ERROR)
 _MISSING_KINDS = (_NO_TOOLKIT, _NO_PROGRAM, _NO_LIBRARY)
 _KINDS_ABOUT_ARCHS = (_WRONG_ARCH, "arch-unsupported-by-toolkit")
@@ -35,7 +42,6 @@ _LAST_LINES = 40
 # A compiler deletes its temporary files when it fails, so a disk that was full has some room again.
 _NEARLY_FULL_BYTES = 2 << 30
 _FULL_BYTES = 1 << 20
-_PRETEND_GPU = f"`before-build: {survey.PRETEND_GPU}`"
 
 
 class JobError(FailedError):
@@ -69,12 +75,16 @@ def explain(
     first = found[0] if found else _from_exit_code(result.code)
 
     # The first of these that recognises the failure knows more than the log alone can say.
-    return (
+    error = (
         _full_tmpdir(first)
         or _missing_package(job, setup, first, found, result.output)
         or _lost_cpu_flag(job, first, commands, result.output)
         or _as_diagnosed(job, setup.source, first, commands)
     )
+    if turn_off := project_scripts.failed_hook(result.output):
+        fix = turn_off if error.kind == rules.UNKNOWN else f"{error.fix} {turn_off}"
+        return JobError(error.kind, error.cause, fix, error.guilty, error.context)
+    return error
 
 
 def made_pure_wheel(output: str) -> bool:
@@ -84,7 +94,7 @@ def made_pure_wheel(output: str) -> bool:
 
 def no_device_compile(job: Job, source: Snapshot, output: str) -> JobError:
     """The failure of a GPU job that built a wheel without calling the GPU compiler."""
-    switches = _unset_gpu_switches(job, source)
+    switches = project_scripts.unset_switches(job, project_scripts.read(source))
     advice = " and ".join(switches) or "the project's switch for that, often FORCE_CUDA or NAME_FORCE_BUILD"
     if modules := sorted(set(MISSING_MODULE.findall(output))):
         advice += f"; the build also failed to import {', '.join(modules)}, which `build-requires` can add"
@@ -181,8 +191,13 @@ def _as_diagnosed(job: Job, source: Snapshot, first: Finding, commands: Sequence
         kind, fix = _WRONG_ARCH, rules.fix_for(_WRONG_ARCH)
     elif kind == _NO_TOOLKIT and (job.toolkit.kind == "cpu" or fix == rules.fix_for(kind)):
         fix = _where_the_toolkit_is(job)
-    elif kind == rules.UNKNOWN and job.archs and not commands and _survey(source).waits_for_gpu:
-        fix += f" If it is that setup.py sees no GPU, set {_PRETEND_GPU}."
+        if lines := project_scripts.move_toolkit(job, project_scripts.read(source)):
+            fix += f" If it looks in /usr/local/cuda, set {' and '.join(lines)}."
+    elif kind == _API_REMOVED:
+        fix = f"{fix} {older_versions.advice(first, job)}".strip()
+    elif kind in _KINDS_WITHOUT_A_GPU and job.archs and not any(command.device for command in commands):
+        if lines := project_scripts.pretend_gpu(job, project_scripts.read(source)):
+            fix += f" If it is that setup.py sees no GPU, set {' and '.join(lines)}."
     elif kind in _VAGUE_KINDS and (replacement := cpu_flags.replacement_in_failed(commands)):
         fix += f" The shim {replacement} in that command; if the source relies on it, raise `cpu-level`."
     return JobError(kind, first.cause, fix, guilty, first.context)
@@ -203,25 +218,6 @@ def _guilty_archs(kind: str, commands: Sequence[Record]) -> set[str]:
     for replay in telling:
         guilty.update(arch for arch, failed in replay.items() if failed)
     return guilty
-
-
-def _unset_gpu_switches(job: Job, source: Snapshot) -> list[str]:
-    """The lines of a matrix that would turn the project's GPU code on, but for those that it has."""
-    project = _survey(source)
-    switches = []
-    for name, value in project.env.items():
-        if name not in job.settings.env:
-            switches.append(f"`env: {{{name}: {value}}}`")
-    for name, value in project.cmake_switches(job.toolkit.kind).items():
-        if name not in job.settings.cmake:
-            switches.append(f"`cmake: {{{name}: {value}}}`")
-    if project.waits_for_gpu and survey.PRETEND_GPU not in job.settings.before_build:
-        switches.append(_PRETEND_GPU)
-    return switches
-
-
-def _survey(source: Snapshot) -> survey.Survey:
-    return survey.survey(source.project.folder, source.files_from)
 
 
 def _where_the_toolkit_is(job: Job) -> str:

@@ -94,7 +94,7 @@ def _admit(wheel: Path, cell: Cell, built: Built, build: BuildContext, log: JobL
     notes = compiled.notes
     warning = dependencies.torch_warning(contents.requires, cell)
     if warning:
-        notes = (*notes, warning)
+        notes = (*notes, f"warning: {warning}")
         if not cell.torch:  # For a torch that the matrix names, the plan has said it.
             build.progress.note(f"warning: {cell.id}: {warning}")
     provenance = staleness.provenance([staleness.Cut(cell, built.job)], build.setups, compiled.inputs)

@@ -32,7 +32,8 @@ def remarks(manifest: Manifest) -> None:
     subjects_by_remark = defaultdict(list)
     for record in manifest.wheels:
         for note in record.notes:
-            subjects_by_remark[f"the shim {note}"].append(record.label)
+            remark = note if note.startswith("warning: ") else f"the shim {note}"
+            subjects_by_remark[remark].append(record.label)
         for item in record.evidence:
             if item.level == "import" and item.status == "not-run":
                 subjects_by_remark[f"import was not run: {item.reason}"].append(record.cell)

@@ -13,7 +13,7 @@ from wheelmatrix.gpu import toolkit_facts
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.matrix import torch
 from wheelmatrix.matrix.reading.axes import KNOWN_PYTHONS
-from wheelmatrix.project.survey import PRETEND_GPU, Survey, release_setup
+from wheelmatrix.project.survey import Survey, move_toolkit, release_setup
 from wheelmatrix.project.survey.release_setup import ReleaseSetup
 
 NOXFILE = '''\
@@ -25,6 +25,7 @@ wheelmatrix.add_nox_sessions()
 '''
 
 _DEFAULT_ROCM = Toolkit("rocm", 6, 4)
+_OLDEST_CAPABILITY = (8, 0)
 _COMMENT_COLUMN = 36
 _PLAIN_IN_YAML = re.compile(r"[\w.][\w./-]*", re.ASCII)
 
@@ -138,6 +139,11 @@ def _variables(project: Survey, versions: Versions, release: ReleaseSetup) -> li
             lines.append(f"  {name}: {json.dumps(value)}")
     if release.only_installs_cuda:
         lines.append(_line('  CIBW_BEFORE_ALL: ""', "its own hook only installs CUDA, which the build has"))
+    if release.only_installs_torch and versions.torch:
+        lines.append(_line('  CIBW_BEFORE_BUILD: ""', "its own hook installs torch, which the build has"))
+    if release.environment_without_compilers is not None:
+        environment = json.dumps(release.environment_without_compilers)
+        lines.append(_line(f"  CIBW_ENVIRONMENT: {environment}", "its own, less the compilers of its image"))
     if not lines:
         return []
     lines += [f'#  {name}: "1"' for name in project.more_switches]
@@ -158,7 +164,7 @@ def _hooks(project: Survey, versions: Versions) -> list[str]:
 
     edits = _edits_of_setup(project, versions)
     if edits:
-        lines.append(_line("before-build:", "this edits the build's copy of setup.py"))
+        lines.append(_line("before-build:", "this edits the build's copy of the source"))
         for reason, command in edits.items():
             lines += [f"  # {reason}", f"  - {command}"]
     return lines
@@ -168,10 +174,12 @@ def _edits_of_setup(project: Survey, versions: Versions) -> dict[str, str]:
     """The commands without which setup.py cannot build, each under its reason."""
     edits = {}
     if project.waits_for_gpu and versions.toolkit.kind != "cpu":
-        edits["it wants to see a GPU"] = PRETEND_GPU
-    if project.fixed_toolkit_path and versions.toolkit.kind == "cuda":
-        command = 'sed -i "s|/usr/local/cuda[-.0-9]*|$CUDA_HOME|g" {package}/setup.py'
-        edits["it looks for CUDA in /usr/local/cuda alone"] = command
+        reason = "it wants to see a GPU"
+        if project.asks_for_the_arch:
+            reason += "; this one is of the oldest arch above"
+        edits[reason] = project.pretend_gpu(_OLDEST_CAPABILITY)
+    if project.scripts_with_fixed_toolkit and versions.toolkit.kind == "cuda":
+        edits["it looks for CUDA in /usr/local/cuda alone"] = move_toolkit(project.scripts_with_fixed_toolkit)
     if versions.torch and project.cxx_standard:
         needed = torch.cxx_standard(versions.torch)
         if project.cxx_standard < needed:
@@ -193,7 +201,8 @@ def _gpu_settings(project: Survey, versions: Versions) -> list[str]:
         lines.append(_line(f"  {name}: {json.dumps(value)}", "its default needs a library that is not there"))
     if libraries:
         lines.append(_line(f"libraries: {_list(libraries)}", "the project includes or links them"))
-    if project.fixed_archs and versions.toolkit.kind == "cuda" and not project.runtime_kernels:
+    names_archs = project.fixed_archs or (project.waits_for_gpu and project.asks_for_the_arch)
+    if names_archs and versions.toolkit.kind == "cuda" and not project.runtime_kernels:
         lines.append(_line("arch-flags: replace", "the build scripts name archs of their own"))
     return lines
 

@@ -8,6 +8,9 @@ import msgspec
 
 from wheelmatrix.gpu.toolkit import Kind
 
+ALWAYS_INSTALLED = frozenset({"cccl", "cub", "cudart", "driver", "thrust"})
+"""The libraries that come with nvcc."""
+
 
 class Library(msgspec.Struct, frozen=True):
     """One row of the table, whose head explains the fields. A list of packages has spaces between them."""
@@ -39,6 +42,16 @@ def unknown(names: Iterable[str]) -> list[str]:
     """Those of these names that no toolkit's library in the table has."""
     wanted = {name.lower() for name in names}
     return sorted(wanted - of("cuda").keys() - of("rocm").keys())
+
+
+def optional_conda_packages() -> set[str]:
+    """The conda packages of CUDA's libraries, but for those that every toolchain has."""
+    names = set()
+    for name, library in of("cuda").items():
+        if name not in ALWAYS_INSTALLED:
+            # libcublas-dev has the headers, and depends on libcublas.
+            names |= {library.conda, library.conda.removesuffix("-dev")}
+    return names
 
 
 @functools.cache

@@ -72,7 +72,11 @@ class Toolchain(Protocol):
 
     @property
     def identity(self) -> str:
-        """A text that changes whenever the compilers do."""
+        """A text that changes whenever the compilers or their libraries do."""
+
+    @property
+    def compiler_identity(self) -> str:
+        """The same, but it may ignore ``libraries:``, since an object's key covers the headers it read."""
 
     @property
     def compilers(self) -> Compilers: ...

@@ -209,6 +209,29 @@ def test_the_advice_for_a_setup_script_that_waits_for_a_gpu_works(tmp_path):
     assert check in (project.folder / "setup.py").read_text()
 
 
+def test_the_advice_for_a_hook_of_the_project_that_fails_works(tmp_path):
+    project = Project(tmp_path, {"a.cpp": HOST})
+    settings = '[tool.cibuildwheel]\nbefore-all = "another-distributions-installer gcc"\n'
+    project.write({"pyproject.toml": (project.folder / "pyproject.toml").read_text() + settings})
+    assert 'env: {CIBW_BEFORE_ALL: ""}' in project.matrix(CPU).build(code=1).stderr
+
+    # The matrix's own hook is not blamed on the project.
+    project.matrix(CPU, env={"CIBW_BEFORE_ALL": ""}, before_all="false")
+    assert "CIBW_BEFORE_ALL" not in project.build(code=1).stderr
+    project.matrix(CPU, env={"CIBW_BEFORE_ALL": ""}).build()
+
+
+def test_gcc_finds_the_toolkit_without_being_told(tmp_path):
+    source = (
+        '#include <cuda_runtime.h>\nextern "C" int answer() { int n; cudaRuntimeGetVersion(&n); return n; }'
+    )
+    project = Project(tmp_path, {"a.cpp": source})
+    script = (project.folder / "setup.py").read_text()
+    project.write({"setup.py": script.replace('language="c++"', 'language="c++", libraries=["cudart"]')})
+    project.matrix({"cuda": "12.8", "kernels": "runtime"}).build()
+    assert statuses(project.manifest["wheels"][0])["import"] == "passed"
+
+
 def test_a_cpu_cell_that_wants_a_toolkit_is_told_that_it_has_none(tmp_path):
     project = Project(tmp_path, {"a.cpp": "#include <cuda.h>\n"}).matrix(CPU)
     assert "This is a CPU cell" in project.build(code=1).stderr

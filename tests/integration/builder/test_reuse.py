@@ -125,6 +125,18 @@ def test_another_toolchain_compiles_again(tmp_path):
         assert project.answer() == int(version[:2])
 
 
+def test_a_further_library_compiles_again_only_what_can_see_it(tmp_path):
+    asks = "#if __has_include(<nvml.h>)\n#define ANSWER 2\n#else\n#define ANSWER 1\n#endif\n"
+    files = {"k.cu": asks + KERNEL.replace("42", "ANSWER"), "other.cu": "__global__ void other() {}"}
+    project = Project(tmp_path, files)
+    project.matrix(CUDA, libraries=["profiler"]).build()
+    assert project.answer() == 1
+
+    project.matrix(CUDA, libraries=["profiler", "nvml"]).build()
+    assert project.answer() == 2
+    assert "objects: 1 compiled, 2 from the cache" in project.log()
+
+
 def test_an_edit_outside_the_source_is_noticed(tmp_path):
     header = tmp_path / "outside.h"
     project = Project(tmp_path, {"a.cpp": f'#include "{header}"\n' + HOST.replace("42", "VALUE")}).matrix(CPU)

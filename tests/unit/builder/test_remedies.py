@@ -1,9 +1,11 @@
+import io
 from types import SimpleNamespace
 
 import pytest
 
 from wheelmatrix.builder.command_log import Record
-from wheelmatrix.builder.remedies import cpu_flags, missing_packages, static_libraries
+from wheelmatrix.builder.remedies import cpu_flags, missing_packages, older_versions, static_libraries
+from wheelmatrix.diagnose import findings
 from wheelmatrix.matrix import planner
 
 CUDA = "cuda: 12.8, archs: [sm_80]"
@@ -61,6 +63,36 @@ def test_the_line_to_add(cell_of, entry, log, line):
 )
 def test_no_line_is_made_up(cell_of, log):
     assert missing_packages.find(log, cell_of(CUDA)) == []
+
+
+NO_MAX = 'a.cu(1): error: namespace "cub" has no member "Max"'
+OLD_DISPATCH = (
+    'a.cu(1): error: no suitable conversion function from "const at::DeprecatedTypeProperties" to '
+    '"c10::ScalarType" exists'
+)
+
+
+@pytest.mark.parametrize(
+    ("entry", "log", "lines"),
+    [
+        ("cuda: 13.0", NO_MAX, "`cuda: [12.8]`"),
+        ("cuda: 13.0, torch: 2.14", NO_MAX, "`torch: [2.10]` and `cuda: [12.8]`"),
+        ("cuda: 13.0, torch: 2.14", OLD_DISPATCH, "`torch: [2.5]` and `cuda: [12.4]`"),
+        (
+            "cuda: 13.0, torch: 2.14",
+            "a.h:4:2: error: #error You need C++20 to compile PyTorch",
+            "`torch: [2.12]`",
+        ),
+        ("cuda: 12.8", NO_MAX, ""),
+        ("cuda: 13.0, torch: 2.14", 'a.cu(1): error: namespace "at" has no member "gone"', ""),
+        ("cuda: 13.0", "a.h:1:1: error: 'uint32_t' does not name a type", ""),
+    ],
+)
+def test_the_versions_that_still_have_what_was_removed(cell_of, entry, log, lines):
+    (finding,) = findings.diagnose(io.BytesIO(log.encode()), in_matrix=True)
+    assert finding.kind == "toolkit-api-removed"
+    said = older_versions.advice(finding, cell_of(f"{entry}, archs: [sm_80]"))
+    assert said == (f"To build it as it is, set {lines}." if lines else "")
 
 
 def test_a_line_that_is_there_is_not_given_again(cell_of):

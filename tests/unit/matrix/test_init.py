@@ -1,4 +1,6 @@
+import os
 import subprocess
+import sys
 
 import pytest
 from support.checkouts import write
@@ -54,6 +56,7 @@ def test_the_projects_torch_decides_the_toolkit(tmp_path, requirement, torch, to
     [
         ('os.environ.get("X_BUILD_LEGACY_CUDA") != "yes"', {"X_BUILD_LEGACY_CUDA": "yes"}),
         ('os.getenv("BUILD_CUDA_EXTENSIONS", "") != ""', {"BUILD_CUDA_EXTENSIONS": "1"}),
+        ('os.getenv("NOVA_BUILD_EXT")', {"NOVA_BUILD_EXT": "1"}),
         ('os.getenv("NOVA_WITH_CUDA")', {"NOVA_WITH_CUDA": "1"}),
         ('os.getenv("BUILD_NO_CUDA", "0") == "1"', {}),
         ('os.getenv("X_SKIP_BUILD_CUDA") == "TRUE"', {}),
@@ -91,12 +94,45 @@ def test_the_toolkits_parts_are_found_by_their_headers(tmp_path):
         ("assert torch.cuda.is_available()", True),
         ("# assert torch.cuda.is_available()", False),
         ("gpu = torch.cuda.is_available() or os.getenv('FORCE_CUDA')", False),
-        ("if torch.cuda.is_available():\n    arch = torch.cuda.get_device_capability()", False),
     ],
 )
 def test_a_setup_script_that_waits_for_a_gpu_is_told_that_there_is_one(tmp_path, lines, is_edited):
     cell = first_cell(tmp_path, {"setup.py": f"import torch\n{lines}\n", "k.cu": ""})
     assert cell.settings.before_build == (PRETEND_GPU,) * is_edited
+
+
+def run_hooks(cell, folder):
+    for hook in cell.settings.before_build:
+        command = hook.replace("{package}", ".")
+        subprocess.run(command, shell=True, cwd=folder, check=True, env={**os.environ, "CUDA_HOME": "/job"})
+
+
+def test_a_helper_script_that_asks_for_the_gpus_arch_is_given_the_oldest(tmp_path):
+    helper = (
+        "assert torch.cuda.is_available() and torch.cuda.device_count() and torch.cuda.get_device_name(0)\n"
+        "print(torch.cuda.get_device_capability(torch.cuda.current_device()))\n"
+        "print(torch.cuda.get_device_properties(0).major)\n"
+    )
+    files = {"setup.py": "import torch\nimport build_helper", "build_helper.py": helper, "k.cu": ""}
+    cell = first_cell(tmp_path, files)
+    assert (cell.archs[0], cell.settings.arch_flags) == ("sm_80", "replace")
+    run_hooks(cell, tmp_path)
+    printed = subprocess.check_output([sys.executable, "build_helper.py"], cwd=tmp_path, text=True)
+    assert printed == "(8, 0)\n8\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "edited"),
+    [
+        ("CMakeLists.txt", "set(CMAKE_CUDA_COMPILER /usr/local/cuda-12.1/bin/nvcc)", "/job/bin/nvcc"),
+        ("src/Makefile", "NVCC := /usr/local/cuda/bin/nvcc", "/job/bin/nvcc"),
+        ("Makefile", "CUDA_HOME ?= /usr/local/cuda", "/usr/local/cuda"),
+        ("a $(b)/Makefile", "NVCC := /usr/local/cuda/bin/nvcc", "/usr/local/cuda"),
+    ],
+)
+def test_a_fixed_path_of_nvcc_is_replaced_in_any_build_script(tmp_path, name, line, edited):
+    run_hooks(first_cell(tmp_path, {"setup.py": "import skbuild", name: line, "k.cu": ""}), tmp_path)
+    assert edited in (tmp_path / name).read_text()
 
 
 @pytest.mark.parametrize(
@@ -253,6 +289,26 @@ def test_the_projects_cibuildwheel_settings_are_followed(tmp_path):
     plan = planned(tmp_path, starter.write(survey(tmp_path)))
     assert [cell.id for cell in plan.cells] == ["cu124-cp310-x86_64", "cu124-cp311-x86_64"]
     assert (plan.cells[0].settings.env, plan.warnings) == ({"CIBW_BEFORE_ALL": ""}, ())
+
+
+def test_settings_that_only_set_up_compilers_and_torch_are_turned_off(tmp_path):
+    pyproject = """
+        build-system.requires = ["torch"]
+        [tool.cibuildwheel]
+        before-all = ["yum install -y gcc-toolset-13", "if true; then yum install -y cuda-toolkit; fi"]
+        before-build = "pip install ninja && pip install torch==$TORCH --index-url $INDEX"
+        environment = {CC = "/opt/rh/bin/gcc", MODE = "fast"}
+    """
+    env = first_cell(tmp_path, {"pyproject.toml": pyproject, "k.cu": ""}).settings.env
+    assert env == {"CIBW_BEFORE_ALL": "", "CIBW_BEFORE_BUILD": "", "CIBW_ENVIRONMENT": 'MODE="fast"'}
+
+
+@pytest.mark.parametrize(
+    "hook", ["pip install torch && python generate.py", "pip install torch-tools", "pip install torch; make"]
+)
+def test_a_hook_that_does_more_than_install_torch_stays(tmp_path, hook):
+    pyproject = f'build-system.requires = ["torch"]\ntool.cibuildwheel.before-build = "{hook}"'
+    assert first_cell(tmp_path, {"pyproject.toml": pyproject, "k.cu": ""}).settings.env == {}
 
 
 @pytest.mark.parametrize(

@@ -106,11 +106,22 @@ def _flags(layout: Layout, cell: Target, setup: Setup, torch_site: Path | None) 
     host += search.last_headers
 
     gcc = [*host, *common, *(f"-Wl,{option}" for option in search.last_libraries)]
+    if cell.toolkit.kind == "cuda":
+        gcc = _with_cuda_folders(gcc, layout.toolkit(cell.toolkit))
     nvcc = [*_each_after("-Xcompiler", host), *common, *_each_after("-Xlinker", search.last_libraries)]
     hipcc = [*common, march, *of_toolchain.hip]
     rocm_paths = [setup.toolchain.seen(flag, layout.home) for flag in setup.toolchain.compilers.clang_flags]
     clang = [*hipcc, *rocm_paths, "-Wno-unused-command-line-argument"]
     return {"cc": gcc, "c++": gcc, "nvcc": nvcc, "hipcc": hipcc, "clang": clang}
+
+
+def _with_cuda_folders(flags: list[str], toolkit: str) -> list[str]:
+    """With Debian's and conda's CUDA, gcc finds the toolkit unasked, and some projects rely on that.
+
+    These come after the project's own folders, and before those of torch's wheels.
+    """
+    libraries = [f"-Wl,-L{toolkit}/lib64", f"-Wl,-L{toolkit}/lib64/stubs"]
+    return [f"-idirafter{toolkit}/include", *libraries, *flags]
 
 
 def _each_after(option: str, flags: list[str]) -> list[str]:

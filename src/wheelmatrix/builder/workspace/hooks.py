@@ -25,16 +25,18 @@ def has_any(job: Job, setup: Setup) -> bool:
 def before_all(layout: Layout, job: Job, setup: Setup) -> str:
     """The command that starts a job."""
     commands = search_paths.image_commands(layout, job, setup)
+    of_project = len(commands) if setup.project.before_all else None
     commands += _hooks(layout, job, setup, setup.project.before_all, job.settings.before_all)
-    return _in_order(layout, "before-all", commands)
+    return _in_order(layout, "before-all", commands, of_project)
 
 
 def before_build(layout: Layout, job: Job, setup: Setup, config_settings: Mapping[str, Sequence[str]]) -> str:
     """The command that runs next, and leaves the Python environment complete."""
     commands = _install_deferred_requirements(layout)
+    of_project = len(commands) if setup.project.before_build else None
     commands += _hooks(layout, job, setup, setup.project.before_build, job.settings.before_build)
     commands.append(_install_late_requirements(layout, setup, config_settings))
-    return _in_order(layout, "before-build", commands)
+    return _in_order(layout, "before-build", commands, of_project)
 
 
 def _hooks(layout: Layout, job: Job, setup: Setup, of_project: str, of_matrix: Sequence[str]) -> list[str]:
@@ -74,13 +76,17 @@ def _package(layout: Layout, setup: Setup) -> str:
     return str(PurePosixPath(layout.project, setup.source.package))
 
 
-def _in_order(layout: Layout, stage: str, commands: Sequence[str]) -> str:
-    """Write each command to a file, and return the one that runs them all."""
+def _in_order(layout: Layout, stage: str, commands: Sequence[str], of_project: int | None) -> str:
+    """Write each command to a file, and return the one that runs them all.
+
+    ``of_project`` is the index of the project's own hook. Its file is named so, for a failure's report.
+    """
     if not commands:
         return ""
     scripts = []
-    for number, command in enumerate(commands, 1):
-        name = f"hooks/{stage}-{number}.sh"
+    for index, command in enumerate(commands):
+        suffix = "of-project" if index == of_project else index + 1
+        name = f"hooks/{stage}-{suffix}.sh"
         layout.write(name, f"{command}\n")
         scripts.append(f"{layout.home}/{name}")
     return shlex.join(["sh", f"{layout.programs}/run_hooks.sh", *scripts])

@@ -84,7 +84,7 @@ def install(
         python_aliases=_python_aliases(job, setup, home, python_home),
         ccache=f"{home}/tools/bin/ccache",
         ccache_env=ccache_environment(root, objects_dir(), _remote_cache(setup)),
-        cache_salt=store.digest(setup.toolchain.identity, _code_digest()),
+        cache_salt=store.digest(setup.toolchain.compiler_identity, _code_digest()),
         device_code_folder=str(objects_dir() / "device-code") if reuses_device_code(job) else "",
     )
     write(folder, config, _ROLES["cpu"] | _ROLES[job.toolkit.kind])

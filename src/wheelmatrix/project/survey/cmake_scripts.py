@@ -50,14 +50,14 @@ class CMakeScripts:
     """All the CMake scripts of a project, taken as one."""
 
     def __init__(self, files: Iterable[Path]) -> None:
-        texts = []
+        self.texts: dict[Path, str] = {}
         self._commands: list[Command] = []
         for path in files:
             if path.name == "CMakeLists.txt" or path.suffix == ".cmake":
                 script = _STRING_OR_COMMENT.sub(lambda found: found["string"] or "", reader.read_text(path))
-                texts.append(script)
+                self.texts[path] = script
                 self._commands += _commands(script, len(path.parents))
-        self.text = "\n".join(texts)
+        self.text = "\n".join(self.texts.values())
         self._options = _options(self._commands)
 
     @property

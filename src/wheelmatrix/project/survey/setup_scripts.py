@@ -5,9 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from wheelmatrix.project import reader
-
-PRETEND_GPU = "sed -i 's/torch.cuda.is_available()/True/g' {package}/setup.py"
-"""The hook for a project that ``waits_for_gpu``. It edits only the job's copy."""
+from wheelmatrix.project.survey import script_edits
 
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _IMPORT = re.compile(r"^[ \t]*(?:from|import)[ \t]+(\.*\w[\w.]*)", re.MULTILINE)
@@ -26,13 +24,13 @@ _SWITCH = re.compile(
     r"(\w+_)?(FORCE_(CUDA|BUILD|GPU)|(WITH|USE|ENABLE|COMPILE|BUILD(_[A-Z0-9]+)?)_(CUDA|GPU)|CUDA(?=_EXT))"
     r"(_EXT|_EXTENSIONS?|_OPS|_KERNELS)?"
 )
-_SWITCH_FOR_ALL_OPS = re.compile(r"(\w+_)?BUILD_(OPS|KERNELS)")
+_SWITCH_FOR_ALL_OPS = re.compile(r"(\w+_)?BUILD_(OPS|KERNELS|EXT|EXTENSIONS?)")
 _BACKEND_CHOICE = re.compile(r"\w+_(ACCELERATOR|TARGET_DEVICE|BUILD_BACKEND|GPU_BACKEND)")
 # A class that builds one op may hold the name of its switch.
 _SWITCH_FOR_ONE_OP = re.compile(r"""^\s*\w*VAR\w*\s*=\s*["'](\w+_BUILD_[A-Z0-9_]+)["']""", re.MULTILINE)
 _OFF = {"", "0", "false", "no", "off"}
 
-_GPU_QUESTION = re.compile(r"^[^#\n]*\btorch\.cuda\.(\w+)\(", re.MULTILINE)
+_GPU_QUESTION = re.compile(r"\btorch\.cuda\.(\w+)\(")
 _CXX_STANDARD = re.compile(r"-std=c\+\+([12]\d)")
 _LINKED = re.compile(r"""(?:["']|-l)((?:cu|nv|np)[A-Za-z]+)(?=["'\s])""")
 _COMPILES_CUDA = re.compile(r"CUDAExtension|\.cu[\"']")
@@ -76,16 +74,17 @@ class SetupScripts:
     def has_own_archs(self) -> bool:
         return re.search(r"arch[= ](compute|sm)_[\d{%]", self.text) is not None
 
-    @property
-    def asks_only_whether_there_is_a_gpu(self) -> bool:
-        """If it asks torch more, such as the GPU's arch, no edit as simple as ``PRETEND_GPU`` will do."""
-        return set(_GPU_QUESTION.findall(self.setup)) == {"is_available"}
+    def gpu_questions(self) -> dict[Path, set[str]]:
+        """For each script that asks torch about the GPU, the functions of ``torch.cuda`` that it calls."""
+        questions = {}
+        for path, script in self._scripts.items():
+            asked = script_edits.QUESTIONS.intersection(_GPU_QUESTION.findall(script))
+            if asked:
+                questions[path] = set(asked)
+        return questions
 
-    @property
-    def has_fixed_toolkit_path(self) -> bool:
-        """Whether setup.py looks for CUDA only where NVIDIA's installer puts it."""
-        has_another_way = re.search(r"CUDA_?(HOME|PATH)|CUDAExtension", self.text) is not None
-        return "/usr/local/cuda" in self.setup and not has_another_way
+    def texts(self) -> dict[Path, str]:
+        return dict(self._scripts)
 
     @property
     def cxx_standard(self) -> int | None:

@@ -1,5 +1,6 @@
 """Putting together what the parts of a project show."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,7 +16,7 @@ from wheelmatrix.gpu import libraries, parts
 from wheelmatrix.gpu.toolkit import Kind
 from wheelmatrix.project import reader
 from wheelmatrix.project.reader import Project
-from wheelmatrix.project.survey import native_sources, package_folders
+from wheelmatrix.project.survey import native_sources, package_folders, script_edits
 from wheelmatrix.project.survey.cmake_scripts import CMakeScripts
 from wheelmatrix.project.survey.native_sources import NativeSources
 from wheelmatrix.project.survey.setup_scripts import SetupScripts
@@ -32,6 +33,11 @@ _INSTALLS_TARGETS = re.compile(r"\binstall\s*\(\s*TARGETS", re.IGNORECASE)
 _MAKES_PTX = re.compile(r"[\s\"']--?ptx\b|CUDA_PTX_COMPILATION|cuda_compile_ptx")
 _TOOLKIT_IN_A_FILE_NAME = re.compile(r"OUTPUT_NAME[^\n]*(?i:cuda)_?\$\{\w*VERSION")
 _LOADS_A_LIBRARY = re.compile(r"\b(CDLL|cdll|LoadLibrary|dlopen)\b")
+_FIXED_NVCC = re.compile(
+    r"(?:CUDA_COMPILER|NVCC)\s*:?=?\s*[\"']?/usr/local/cuda[-.\d]*/bin/nvcc", re.IGNORECASE
+)
+_FINDS_TOOLKIT = re.compile(r"CUDA_?(HOME|PATH)|CUDAExtension")
+_PLAIN_PATH = re.compile(r"[\w./-]+", re.ASCII)
 _MAX_MODULES_SEARCHED = 500
 
 
@@ -66,10 +72,15 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
     rocm_cmake: dict[str, str]
     portable_cmake: dict[str, str]
     """The CMake options that let it do without libraries that a toolchain lacks."""
-    waits_for_gpu: bool
-    """Whether setup.py has no switch, and asks torch only whether there is a GPU."""
+    gpu_questions: frozenset[str]
+    """The functions of ``torch.cuda`` that its build calls."""
+    scripts_asking_for_gpu: tuple[str, ...]
+    """Like the other lists of scripts, as paths from the package's folder."""
+    scripts_naming_toolkit: tuple[str, ...]
+    """Those that hold the path /usr/local/cuda."""
+    scripts_with_fixed_toolkit: tuple[str, ...]
+    """Those of them that would use it, whatever the build's variables say."""
     fixed_archs: bool
-    fixed_toolkit_path: bool
     cxx_standard: int | None
 
     library_first: bool
@@ -79,6 +90,19 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
     """Whether it has native code, and none that uses Python's C API."""
     stable_torch: bool
     names_library_by_toolkit: bool
+
+    @property
+    def waits_for_gpu(self) -> bool:
+        """Whether its build asks torch for a GPU, and has no switch that does without."""
+        return bool(self.gpu_questions) and not self.env
+
+    @property
+    def asks_for_the_arch(self) -> bool:
+        return not self.gpu_questions.isdisjoint(script_edits.QUESTIONS_ABOUT_THE_ARCH)
+
+    def pretend_gpu(self, capability: tuple[int, int]) -> str:
+        """The hook that gives its build the answers of a GPU of this compute capability."""
+        return script_edits.pretend_gpu(self.gpu_questions, self.scripts_asking_for_gpu, capability)
 
     def cmake_switches(self, kind: Kind) -> dict[str, str]:
         return {"cuda": self.cmake, "rocm": self.rocm_cmake, "cpu": {}}[kind]
@@ -94,8 +118,12 @@ class _Evidence(NamedTuple):
     native: NativeSources
     cmake: CMakeScripts
     scripts: SetupScripts
-    build_text: str
+    build_scripts: dict[Path, str]
     """All of its build scripts, of every kind."""
+
+    @property
+    def build_text(self) -> str:
+        return "\n".join(self.build_scripts.values())
 
 
 def survey(folder: Path, root: Path | None = None) -> Survey:
@@ -118,6 +146,9 @@ def survey(folder: Path, root: Path | None = None) -> Survey:
 
     imports_torch = _USES_TORCH.search(scripts.text + cmake.text) is not None
     undeclared = scripts.imported_packages() - _specifiers(project.declared_requires).keys()
+    questions = scripts.gpu_questions()
+    naming_toolkit = [path for path, text in evidence.build_scripts.items() if "/usr/local/cuda" in text]
+    with_fixed_toolkit = [path for path in naming_toolkit if _has_fixed_toolkit(path, evidence)]
     return Survey(
         project=project,
         root=root,
@@ -137,9 +168,11 @@ def survey(folder: Path, root: Path | None = None) -> Survey:
         cmake=cmake_switches,
         rocm_cmake=cmake.switches("rocm"),
         portable_cmake=cmake.for_our_toolchains(cmake_switches),
-        waits_for_gpu=not env and scripts.asks_only_whether_there_is_a_gpu,
+        gpu_questions=frozenset().union(*questions.values()),
+        scripts_asking_for_gpu=_from_package(package, questions),
+        scripts_naming_toolkit=_from_package(package, naming_toolkit),
+        scripts_with_fixed_toolkit=_from_package(package, with_fixed_toolkit),
         fixed_archs=scripts.has_own_archs or cmake.has_own_archs,
-        fixed_toolkit_path=scripts.has_fixed_toolkit_path,
         cxx_standard=scripts.cxx_standard,
         library_first=needs_cmake_first and (root != package or "add_library" in cmake.text),
         installs_library=_INSTALLS_TARGETS.search(cmake.text) is not None,
@@ -153,9 +186,22 @@ def _gather(root: Path, package: Path) -> _Evidence:
     files = list(package_folders.files(root))
     cmake = CMakeScripts(files)
     scripts = SetupScripts(package, files)
-    other_scripts = [reader.read_text(path) for path in files if _OTHER_SCRIPT.fullmatch(path.name)]
-    build_text = "\n".join([scripts.text, cmake.text, *other_scripts])
-    return _Evidence(files, native_sources.read(files), cmake, scripts, build_text)
+    other_scripts = {path: reader.read_text(path) for path in files if _OTHER_SCRIPT.fullmatch(path.name)}
+    build_scripts = scripts.texts() | cmake.texts | other_scripts
+    return _Evidence(files, native_sources.read(files), cmake, scripts, build_scripts)
+
+
+def _from_package(package: Path, scripts: Iterable[Path]) -> tuple[str, ...]:
+    """The paths go into a hook, so one that a shell or YAML would read as more than a name is left out."""
+    paths = sorted(os.path.relpath(script, package) for script in scripts)
+    return tuple(path for path in paths if _PLAIN_PATH.fullmatch(path))
+
+
+def _has_fixed_toolkit(script: Path, evidence: _Evidence) -> bool:
+    text = evidence.build_scripts[script]
+    if _FIXED_NVCC.search(text):
+        return True
+    return script.name == "setup.py" and not _FINDS_TOOLKIT.search(evidence.scripts.text)
 
 
 def _has_kernels(evidence: _Evidence) -> bool:

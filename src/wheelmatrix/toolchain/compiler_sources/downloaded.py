@@ -5,6 +5,8 @@ from pathlib import Path
 
 import msgspec
 
+from wheelmatrix.cache import store
+from wheelmatrix.gpu import libraries
 from wheelmatrix.matrix.cells import Target
 from wheelmatrix.process import Once
 from wheelmatrix.project.reader import Project
@@ -14,6 +16,7 @@ from wheelmatrix.toolchain.compiler_sources import prefix as prefixes
 from wheelmatrix.toolchain.compiler_sources.prefix import Addition, Contents, PrefixToolchain
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.protocol import Compilers, Place, RunsIn, Toolchain
+from wheelmatrix.version import __version__
 
 ChooseContents = Callable[[Target, Project, Pins], Contents]
 
@@ -25,6 +28,14 @@ class _Exact(msgspec.Struct, frozen=True, kw_only=True):
     old_runtime: tuple[conda.Package, ...]
     additions: tuple[Addition, ...]
     contents: Contents
+
+
+def _compiler_identity(exact: _Exact) -> str:
+    """Leaves out CUDA's optional libraries, so that adding a missing one does not compile all files again."""
+    optional = libraries.optional_conda_packages()
+    packages = [package for package in exact.packages if package.parts[0] not in optional]
+    additions = [addition.digest for addition in exact.additions]
+    return store.digest(packages, exact.old_runtime, additions, __version__)
 
 
 class DownloadSource:
@@ -55,6 +66,7 @@ class DownloadSource:
         return PrefixToolchain(
             source=self._name,
             prefix=prefix,
+            compiler_identity=_compiler_identity(exact),
             toolkit=cell.toolkit,
             compilers=compilers,
             packages=tuple(packages),

@@ -73,6 +73,7 @@ class PrefixToolchain(msgspec.Struct, frozen=True, kw_only=True):
 
     source: str
     prefix: Path
+    compiler_identity: str
     toolkit: Toolkit
     compilers: Compilers
     packages: tuple[str, ...]

@@ -20,6 +20,10 @@ class PreinstalledToolchain(msgspec.Struct, frozen=True, kw_only=True):
     policy: str
 
     @property
+    def compiler_identity(self) -> str:
+        return self.identity
+
+    @property
     def packages(self) -> tuple[str, ...]:
         return ()
 

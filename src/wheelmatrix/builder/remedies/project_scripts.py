@@ -1,0 +1,71 @@
+"""The lines that make a project's own scripts compile GPU code on a machine that has no GPU."""
+
+import re
+
+from wheelmatrix.gpu import archs
+from wheelmatrix.matrix.cells import Job
+from wheelmatrix.project import survey
+from wheelmatrix.project.snapshot import Snapshot
+
+# run_hooks.sh prints this.
+_FAILED_HOOK_OF_PROJECT = re.compile(r"^wheelmatrix: (before-\w+)-of-project\.sh failed", re.MULTILINE)
+_ANY_CAPABILITY = (8, 0)
+
+
+def read(source: Snapshot) -> survey.Survey:
+    return survey.survey(source.project.folder, source.files_from)
+
+
+def unset_switches(job: Job, project: survey.Survey) -> list[str]:
+    """The lines of a matrix that would turn the project's GPU code on, but for those that it has."""
+    lines = []
+    for name, value in project.env.items():
+        if name not in job.settings.env:
+            lines.append(f"`env: {{{name}: {value}}}`")
+    for name, value in project.cmake_switches(job.toolkit.kind).items():
+        if name not in job.settings.cmake:
+            lines.append(f"`cmake: {{{name}: {value}}}`")
+    return lines or pretend_gpu(job, project) or move_toolkit(job, project)
+
+
+def pretend_gpu(job: Job, project: survey.Survey) -> list[str]:
+    """The lines that answer a script's questions about the GPU. Empty if it has none, or has its answers."""
+    is_answered = any("torch.cuda." in hook for hook in job.settings.before_build)
+    if not project.gpu_questions or is_answered:
+        return []
+    lines = [_before_build(project.pretend_gpu(_lowest_capability(job)), job)]
+    if project.asks_for_the_arch and job.settings.arch_flags != "replace":
+        lines.append("`arch-flags: replace`")
+    return lines
+
+
+def move_toolkit(job: Job, project: survey.Survey) -> list[str]:
+    """The line for scripts that name /usr/local/cuda. Empty if none does, or the matrix has it."""
+    is_moved = any("/usr/local/cuda" in hook for hook in job.settings.before_build)
+    if job.toolkit.kind != "cuda" or not project.scripts_naming_toolkit or is_moved:
+        return []
+    return [_before_build(survey.move_toolkit(project.scripts_naming_toolkit), job)]
+
+
+def failed_hook(output: str) -> str:
+    """What to do if a hook of the project's cibuildwheel settings failed; else empty."""
+    failed = _FAILED_HOOK_OF_PROJECT.search(output)
+    if not failed:
+        return ""
+    variable = "CIBW_" + failed[1].upper().replace("-", "_")
+    return (
+        f"This is in the `{failed[1]}` of the project's cibuildwheel settings. If it only installs what the "
+        f'job has already, such as compilers, CUDA or torch, turn it off with `env: {{{variable}: ""}}`.'
+    )
+
+
+def _before_build(hook: str, job: Job) -> str:
+    joins = " (in the list that is there)" if job.settings.before_build else ""
+    return f"`before-build: {hook}`{joins}"
+
+
+def _lowest_capability(job: Job) -> tuple[int, int]:
+    """Code that a script chooses for the oldest GPU runs on the others too."""
+    parsed = [archs.parse(name) for name in job.archs]
+    capabilities = [divmod(arch.number, 10) for arch in parsed if isinstance(arch, archs.NvidiaArch)]
+    return min(capabilities, default=_ANY_CAPABILITY)
