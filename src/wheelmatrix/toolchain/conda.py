@@ -137,6 +137,8 @@ def _wait(work: Coroutine[object, object, _T]) -> _T:
     """Run one of rattler's coroutines, and give it up when the run is interrupted."""
     import asyncio
 
+    from wheelmatrix.toolchain.event_loop import JoiningLoop
+
     async def watch() -> _T:
         task = asyncio.ensure_future(work)
         while not task.done():
@@ -144,7 +146,8 @@ def _wait(work: Coroutine[object, object, _T]) -> _T:
             process.check_stopped()
         return task.result()
 
-    return asyncio.run(watch())
+    with asyncio.Runner(loop_factory=JoiningLoop) as runner:
+        return runner.run(watch())
 
 
 def _package(record: "rattler.RepoDataRecord") -> Package:

@@ -36,6 +36,7 @@ def advice(log, cell, installs_packages=True):
         (CUDA, "make[1]: nasm: No such file or directory", "conda: [nasm]"),
         (CUDA, "a.c:1:10: fatal error: libaio.h: No such file or directory", "conda: [libaio]"),
         (CUDA, "a.cc:1:10: fatal error: boost/any.hpp: No such file", "conda: [libboost-devel]"),
+        (CUDA, "a.cc:1:10: fatal error: numpy/arrayobject.h: No such file", "build-requires: [numpy]"),
         (CUDA, "ld: cannot find -lz: No such file or directory", "conda: [zlib]"),
         (CUDA, "  Could NOT find PkgConfig (missing: PKG_CONFIG_EXECUTABLE)", "conda: [pkg-config]"),
         (CUDA, "  Could NOT find NCCL (missing: NCCL_INCLUDE_DIR NCCL_LIBRARY)", "libraries: [nccl]"),

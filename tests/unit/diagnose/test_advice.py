@@ -41,7 +41,8 @@ def test_a_missing_module_is_explained_by_where_it_was_imported():
     message = "ModuleNotFoundError: No module named 'torch'"
     isolated = f'  File "/tmp/pip-build-env-a/overlay/setuptools/build_meta.py", line 3\n{message}'
     assert "isolated environment" in advice(isolated)
-    assert "`build-requires`" in advice(isolated, in_matrix=True)
+    assert "`torch: [" in advice(isolated, in_matrix=True)
+    assert "`build-requires: [future]`" in advice(isolated.replace("torch", "future"), in_matrix=True)
     assert "isolat" not in advice(message)
 
 

@@ -1,3 +1,4 @@
+import asyncio
 import functools
 import hashlib
 import http.server
@@ -5,11 +6,13 @@ import io
 import json
 import tarfile
 import threading
+import time
 
 import pytest
 
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.toolchain import conda
+from wheelmatrix.toolchain.event_loop import JoiningLoop
 
 
 def package_file():
@@ -41,3 +44,20 @@ def test_a_download_cut_short_installs_nothing_and_the_next_try_works(tmp_path, 
             assert (conda.install("tool", [package]) / "bin/tool").read_text() == "whole"
         finally:
             server.shutdown()
+
+
+def test_the_loop_outlasts_a_thread_that_is_still_handing_over_its_result(monkeypatch):
+    order = []
+    has_begun = threading.Event()
+
+    def slowly(*args, **options):
+        has_begun.set()
+        time.sleep(0.1)
+        order.append("handed over")
+
+    monkeypatch.setattr(asyncio.SelectorEventLoop, "call_soon_threadsafe", slowly)
+    loop = JoiningLoop()
+    threading.Thread(target=loop.call_soon_threadsafe, args=[print]).start()
+    has_begun.wait()
+    loop.close()
+    assert order == ["handed over"]

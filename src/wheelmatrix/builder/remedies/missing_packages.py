@@ -1,4 +1,4 @@
-"""The ``conda:`` or ``libraries:`` line that gives a build the program or library that it missed."""
+"""The line of a matrix that gives a build the program or library that it missed."""
 
 import functools
 import re
@@ -40,7 +40,7 @@ class Missing(NamedTuple):
 
     name: str
     key: str
-    """The setting that provides it, ``libraries`` or ``conda``."""
+    """The setting that provides it, ``libraries``, ``conda`` or ``build-requires``."""
     packages: tuple[str, ...]
     """What to list under that key."""
     is_program: bool = False
@@ -56,6 +56,8 @@ def find(log: str, cell: Target) -> list[Missing]:
     for name in _matches(_MISSING_LIBRARY, log):
         if library := _toolkit_library(name, cell):
             found.append(Missing(name, "libraries", (library,)))
+        elif packages := table["python"].get(_library_stem(name)):
+            found.append(Missing(name, "build-requires", tuple(packages.split())))
         elif packages := table["libraries"].get(_library_stem(name)):
             found.append(Missing(name, "conda", tuple(packages.split())))
     return found
@@ -66,7 +68,8 @@ def advice(missing: Sequence[Missing], cell: Target, *, installs_packages: bool)
     settings = cell.settings
     listed = {
         "libraries": {name.lower() for name in settings.libraries},
-        "conda": {re.split(r"[\s<>=!~\[]", spec)[0].lower() for spec in settings.conda},
+        "conda": _names_in(settings.conda),
+        "build-requires": _names_in(settings.build_requires),
     }
     names = ", ".join(dict.fromkeys(item.name for item in missing))
 
@@ -83,13 +86,17 @@ def advice(missing: Sequence[Missing], cell: Target, *, installs_packages: bool)
             f"The matrix has the package of {names} already, so the project looks for it in a fixed place or "
             "in another form; `wheelmatrix build --shell CELL` shows what is there."
         )
-    if installs_packages:
+    if installs_packages or all(item.key == "build-requires" for item in missing):
         return f"Add {' and '.join(lines)} to the matrix."
     where = "in the image, or in `before-all`" if settings.toolchain == "image" else "on this machine"
     return (
         f"The compilers here are not wheelmatrix's own, so install the package that has {names} {where}. "
         f"Or set `toolchain: conda`, and add {' and '.join(lines)} to the matrix."
     )
+
+
+def _names_in(specs: Iterable[str]) -> set[str]:
+    return {re.split(r"[\s<>=!~\[]", spec)[0].lower() for spec in specs}
 
 
 def _matches(patterns: Iterable[str], log: str) -> list[str]:
