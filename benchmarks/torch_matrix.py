@@ -2,13 +2,10 @@
 
 wheelmatrix runs against a loop of cibuildwheel with ccache, on docker, in the same image and with the same
 compilers and cores. Compiler caches start cold. Everything is installed before the clock starts.
-For a smaller run: --torch 2.11 2.14.1 --python 3.12 --archs 80 90 --types 1
 """
 
-import argparse
-import json
 import os
-import shutil
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -25,37 +22,7 @@ from wheelmatrix.gpu import spellings
 from wheelmatrix.matrix import planner
 from wheelmatrix.toolchain import conda, pythons
 
-TYPES = ["int", "long", "float", "double"]
-# The sorter project, with what a torch extension has: its kernels include torch's headers.
-TORCH_INCLUDE = "#include <c10/cuda/CUDAMathCompat.h>\n#include <ATen/cuda/PhiloxCudaState.h>\n"
-FIND_TORCH = """import importlib.util
-TORCH = os.environ.get("TORCH_FOLDER") or os.path.dirname(importlib.util.find_spec("torch").origin)
-"""
-
-
-def write_project(folder, args):
-    shutil.copytree(build_speed.PROJECT, folder)
-    types = TYPES[: args.types]
-
-    def edit(name, before, after):
-        text = (folder / name).read_text()
-        assert before in text, before
-        (folder / name).write_text(text.replace(before, after, 1))
-
-    edit("sort.cu", "#include <cstdio>", TORCH_INCLUDE + "#include <cstdio>")
-    edit("setup.py", 'TYPES = ("int", "long", "float", "double")', f"{FIND_TORCH}TYPES = {types}")
-    edit("setup.py", 'flags = ["-O3", ', 'flags = ["-O3", "-std=c++20", f"-I{TORCH}/include", ')
-    for missing in TYPES[args.types :]:
-        edit(
-            "module.c",
-            "typedef const char *Check",
-            f"#define check_{missing} check_int\ntypedef const char *Check",
-        )
-
-    arch_sets = {f"set{number}": archs.split(",") for number, archs in enumerate(args.archs)}
-    build = {"cuda": "13.0", "torch": args.torch, "arch-sets": list(arch_sets)}
-    matrix = {"python": args.python, "engine": "docker", "arch-sets": arch_sets, "builds": [build]}
-    (folder / "matrix.yaml").write_text(json.dumps(matrix))
+PROJECT = Path(__file__).resolve().parent / "attention"
 
 
 def prepare(folder, plan):
@@ -79,11 +46,11 @@ def prepare(folder, plan):
     return prepared
 
 
-def cibuildwheel(folder, cell, setup, torch_site):
-    """Build one wheel. Every torch is mounted at one path, so that ccache shares what it can."""
+def cibuildwheel(folder, cell, setup, torch_site, site_inside):
+    """Build one wheel, with torch mounted at ``site_inside``."""
     compilers, tools = setup.toolchain.compilers, workspace.tools(setup)
     mounts = {path: path for path in (*setup.toolchain.mounts.values(), tools)}
-    mounts |= {folder / "python": "/opt/python", folder / "ccache": "/ccache", torch_site: "/site"}
+    mounts |= {folder / "python": "/opt/python", folder / "ccache": "/ccache", torch_site: site_inside}
     volumes = " ".join(f"--volume={outside}:{inside}" for outside, inside in mounts.items())
     variables = {
         "PATH": f"$PATH:{tools}/bin",
@@ -93,7 +60,7 @@ def cibuildwheel(folder, cell, setup, torch_site):
         "LDCXXSHARED": f"{compilers.cxx} -shared",
         "NVCC": f"{tools}/bin/ccache {compilers.device} -ccbin {compilers.cxx}",
         "CUDA_HOME": Path(compilers.library_dir).parent,
-        "TORCH_FOLDER": "/site/torch",
+        "TORCH_FOLDER": f"{site_inside}/torch",
         "TORCH_CUDA_ARCH_LIST": spellings.spell(cell.archs, "torch"),
         "MAX_JOBS": slots.capacity(),
         "CCACHE_DIR": "/ccache",
@@ -107,21 +74,31 @@ def cibuildwheel(folder, cell, setup, torch_site):
         "CIBW_REPAIR_WHEEL_COMMAND": "python -m auditwheel repair -w {dest_dir} {wheel}",
     }
     argv = [sys.executable, "-m", "cibuildwheel", "--output-dir", tempfile.mkdtemp(dir=folder)]
-    return build_speed.timed(*argv, cwd=folder / "project", env={**os.environ, **options})
+    return build_speed.timed(*argv, cwd=PROJECT, env={**os.environ, **options})
+
+
+def loops(folder, prepared):
+    """The seconds of the usual loop, and of one that gives each torch the same path for every Python.
+
+    The first Python's builds are the same in both, and so run once.
+    """
+    first_python = prepared[0][0].python
+    usual = tuned = 0
+    for job, setup, site in prepared:
+        for cell in job.cells:
+            seconds = cibuildwheel(folder, cell, setup, site, site_path(cell.python))
+            usual += seconds
+            if cell.python != first_python:
+                seconds = cibuildwheel(folder, cell, setup, site, site_path(first_python))
+            tuned += seconds
+    return usual, tuned
+
+
+def site_path(python):
+    return f"/venv/lib/python{python}/site-packages"
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument(
-        "--torch", nargs="+", default=["2.11", "2.13", "2.14.1"], help="PyPI's, for CUDA 13.0"
-    )
-    parser.add_argument("--python", nargs="+", default=["3.11", "3.12", "3.13"])
-    parser.add_argument("--archs", nargs="+", default=["80,86", "90"], help="each is an arch set")
-    parser.add_argument("--types", type=int, default=4, choices=range(1, 5), help="how many kernel files")
-    args = parser.parse_args()
-
     downloads = store.cache_dir() / "downloads"
     downloads.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=downloads.parent) as name:
@@ -129,22 +106,20 @@ def main():
         (folder / "cache").mkdir()
         (folder / "cache/downloads").symlink_to(downloads)
         os.environ["WHEELMATRIX_CACHE_DIR"] = str(folder / "cache")
-        write_project(folder / "project", args)
-        plan = planner.plan(folder / "project")
+        plan = planner.plan(PROJECT)
         prepared = prepare(folder, plan)
+        prepared.sort(key=lambda entry: entry[0].python_version)
+        print("everything is installed", flush=True)
 
-        command = ["-m", "wheelmatrix", "build", "-f", folder / "project", "-o", folder / "wheelhouse"]
+        command = ["-m", "wheelmatrix", "build", "-f", PROJECT, "-o", folder / "wheelhouse"]
         ours = build_speed.timed(sys.executable, *command)
         assert len(list(folder.glob("wheelhouse/*.whl"))) == len(plan.cells)
-        reusing = sum("reused device code" in log.read_text() for log in folder.glob("wheelhouse/logs/*.log"))
-        print(
-            f"wheelmatrix: {len(plan.cells)} wheels in {ours:.0f} s; {reusing} jobs reused device code",
-            flush=True,
-        )
-        peer = sum(
-            cibuildwheel(folder, cell, setup, site) for job, setup, site in prepared for cell in job.cells
-        )
-    print(f"the loop with ccache: {peer:.0f} s; ours is {peer / ours:.2f}x faster (target: 3x)")
+        print(f"wheelmatrix: {len(plan.cells)} wheels in {ours:.0f} s", flush=True)
+        for log in sorted(folder.glob("wheelhouse/logs/*.log")):
+            print(" ", log.stem, *re.findall("objects: .*", log.read_text()), flush=True)
+        usual, tuned = loops(folder, prepared)
+    print(f"the loop with ccache: {usual:.0f} s; ours is {usual / ours:.2f}x faster (target: 3x)")
+    print(f"with one path of torch for all Pythons: {tuned:.0f} s; ours is {tuned / ours:.2f}x faster")
 
 
 if __name__ == "__main__":
