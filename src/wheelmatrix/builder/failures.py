@@ -71,7 +71,7 @@ def explain(
         toolkit = job.toolkit if job.toolkit.kind != "cpu" else None
         found = findings.diagnose(file, toolkit, in_matrix=True)
     if made_pure_wheel(result.output) and all(finding.kind == rules.UNKNOWN for finding in found):
-        return _pure_wheel()
+        return _pure_wheel(commands)
     first = found[0] if found else _from_exit_code(result.code)
 
     # The first of these that recognises the failure knows more than the log alone can say.
@@ -106,7 +106,13 @@ def no_device_compile(job: Job, source: Snapshot, output: str) -> JobError:
     )
 
 
-def _pure_wheel() -> JobError:
+def _pure_wheel(commands: Sequence[Record]) -> JobError:
+    if any(command.device for command in commands):
+        return JobError(
+            "pure-wheel",
+            "the build compiled GPU code, and left it out of the wheel",
+            "have the project install its library: with CMake, by `install(TARGETS ... DESTINATION PACKAGE)`",
+        )
     return JobError(
         "pure-wheel",
         "the build made a pure Python wheel, with no compiled code",

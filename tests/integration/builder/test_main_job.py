@@ -232,6 +232,12 @@ def test_gcc_finds_the_toolkit_without_being_told(tmp_path):
     assert statuses(project.manifest["wheels"][0])["import"] == "passed"
 
 
+def test_a_project_that_links_libpython_gets_a_wheel_that_does_not_need_it(tmp_path):
+    project = Project(tmp_path, {"k.cu": KERNEL}, libraries=["cudart_static", "python3.12"])
+    project.matrix(CUDA, python=["3.12"]).build()
+    assert b"libpython" not in extension(project.wheels[0]).read_bytes()
+
+
 def test_a_cpu_cell_that_wants_a_toolkit_is_told_that_it_has_none(tmp_path):
     project = Project(tmp_path, {"a.cpp": "#include <cuda.h>\n"}).matrix(CPU)
     assert "This is a CPU cell" in project.build(code=1).stderr

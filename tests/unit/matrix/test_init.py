@@ -207,6 +207,12 @@ SCIKIT_BUILD = {"pyproject.toml": "build-system.requires = ['scikit-build-core']
         ('option(X_ENABLE_CUDA "Use the GPU (needs nvcc)" OFF)', {"X_ENABLE_CUDA": "ON"}),
         ('OPTION(\n  my_lib_WITH_CUDA # the GPU\n  "a \\"b\\""\n  FALSE)', {"my_lib_WITH_CUDA": "ON"}),
         ('cmake_dependent_option(BUILD_CUDA "" OFF "NOT APPLE" OFF)', {"BUILD_CUDA": "ON"}),
+        ('option(X_WITH_GPU "" OFF)\nenable_language(CUDA)', {"X_WITH_GPU": "ON"}),
+        ('option(USE_GPU "" OFF)\noption(USE_CUDA "" OFF)\nenable_language(CUDA)', {"USE_CUDA": "ON"}),
+        (
+            'set(WITH_CUDA AUTO CACHE STRING "")\nset_property(CACHE WITH_CUDA PROPERTY STRINGS AUTO ON OFF)',
+            {"WITH_CUDA": "ON"},
+        ),
         ('set(X_CUDA_SUPPORT OFF CACHE BOOL "")', {"X_CUDA_SUPPORT": "ON"}),
         ('set(COMPUTE_BACKEND "cpu" CACHE STRING "One of cpu, cuda, hip")', {"COMPUTE_BACKEND": "cuda"}),
         (

@@ -20,6 +20,7 @@ from wheelmatrix.versions import PythonVersion
 PREFIX_PLACEHOLDER = re.compile(r"(?<!\$)\{prefix\}")
 
 _LOCAL_PKG_CONFIG = ("/usr/local/lib/pkgconfig", "/usr/local/lib64/pkgconfig", "/usr/local/share/pkgconfig")
+_EMPTY_LIBRARIES = "empty-libraries"
 _EMPTY_ARCHIVE = "!<arch>\n"
 
 
@@ -53,6 +54,9 @@ def install(layout: Layout, cell: Target, setup: Setup) -> None:
     if setup.toolchain.has_sysroot and setup.engine.image:
         layout.link("image", "/usr")
 
+    # An extension module needs none of libpython's symbols when it is linked, and may not depend on it.
+    layout.write(_empty_libpython(cell.python_version), _EMPTY_ARCHIVE)
+
     lines = _python_for_cmake(layout, cell.python_version)
     lines += [f'include("{file}")' for file in setup.toolchain.cmake_files(layout.home)]
     if _hides_usr(setup):
@@ -68,8 +72,9 @@ def compiler_flags(layout: Layout, cell: Target, setup: Setup) -> CompilerFlags:
     first = [f"-L{folder}" for folder in prefix_library_folders(layout, cell)]
     if uses_prefix(cell):
         first += ["-isystem", f"{layout.prefix}/include"]
+    for_libpython = f"-L{layout.home}/{_EMPTY_LIBRARIES}"
     if not setup.toolchain.has_sysroot:
-        return CompilerFlags(first, [], [])
+        return CompilerFlags(first, [], [for_libpython])
 
     # The link is there only in a container. The flags are the same without, so that engines share objects.
     usr = f"{layout.home}/image"
@@ -85,7 +90,7 @@ def compiler_flags(layout: Layout, cell: Target, setup: Setup) -> CompilerFlags:
         first=first,
         last_headers=[f"-idirafter{folder}" for folder in headers],
         # The linker looks for what those libraries need in the sysroot alone, and must not mind.
-        last_libraries=[*(f"-L{folder}" for folder in libraries), "--allow-shlib-undefined"],
+        last_libraries=[for_libpython, *(f"-L{folder}" for folder in libraries), "--allow-shlib-undefined"],
     )
 
 
@@ -153,13 +158,15 @@ def _multiarch(cell: Target) -> str:
     return f"{cell.platform}-linux-gnu"
 
 
+def _empty_libpython(python: PythonVersion) -> str:
+    return f"{_EMPTY_LIBRARIES}/libpython{python}.a"
+
+
 def _python_for_cmake(layout: Layout, python: PythonVersion) -> list[str]:
     """The answers for the old ``find_package(PythonLibs)``, which cannot see into a virtual environment."""
     library = f"python/lib/libpython{python}.so"
     if not (layout.folder / library).exists():
-        # An extension module needs none of its symbols when it is linked.
-        library = f"libpython{python}.a"
-        layout.write(library, _EMPTY_ARCHIVE)
+        library = _empty_libpython(python)
     return [
         f'set(PYTHON_INCLUDE_DIR "{layout.home}/python/include/python{python}" CACHE PATH "")',
         f'set(PYTHON_LIBRARY "{layout.home}/{library}" CACHE FILEPATH "")',

@@ -70,12 +70,19 @@ class CMakeScripts:
 
     def switches(self, vendor: Vendor) -> dict[str, str]:
         """The values that turn a vendor's GPU code on, for the options that leave it off by default."""
-        words = _WORDS_FOR[vendor]
+        vendor_words = _WORDS_FOR[vendor]
+        # Beside an option for CUDA, one for "GPU" is for something else, such as OpenCL.
+        has_own_option = any(_turns_on(name, vendor_words) for name in self._options)
+        means_cuda = vendor == "cuda" and self.compiles_cuda and not has_own_option
+        words = ("GPU",) if means_cuda else vendor_words
         switches = {}
         for name, option in self._options.items():
-            if option.choices:
-                wanted = [choice for choice in option.choices if choice.upper() in words]
-                if wanted and _chooses_a_backend(name) and option.default.upper() not in words:
+            if "ON" in option.choices and _turns_on(name, words):
+                if option.default.upper() in (*_OFF, "AUTO"):
+                    switches[name] = "ON"
+            elif option.choices:
+                wanted = [choice for choice in option.choices if choice.upper() in vendor_words]
+                if wanted and _chooses_a_backend(name) and option.default.upper() not in vendor_words:
                     switches[name] = self._as_compared(name, wanted[0])
             elif option.default.upper() in _OFF and _turns_on(name, words):
                 switches[name] = "ON"
