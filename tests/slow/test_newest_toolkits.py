@@ -1,23 +1,8 @@
 """The releases of CUDA that come only as wheels, and the newest torch."""
 
 import pytest
-from support.projects import KERNEL, MODULE, Project, extension, statuses, unpacked
+from support.projects import KERNEL, TORCH_FILES, Project, extension, statuses, unpacked
 
-TORCH_SETUP = """
-from setuptools import setup
-from torch.utils.cpp_extension import BuildExtension, CUDAExtension
-
-extension = CUDAExtension("tiny", ["module.cpp", "k.cu"])
-setup(ext_modules=[extension], py_modules=[], cmdclass={"build_ext": BuildExtension})
-"""
-TORCH_KERNEL = """
-#include <c10/cuda/CUDAStream.h>
-__global__ void kernel() {}
-extern "C" int answer() {
-    kernel<<<1, 1, 0, c10::cuda::getCurrentCUDAStream()>>>();
-    return 42;
-}
-"""
 CALLS_THE_DRIVER_AND_NVRTC = """
 #include <cuda.h>
 #include <nvrtc.h>
@@ -49,8 +34,7 @@ def test_the_driver_and_a_library_can_be_linked(tmp_path):
     ("torch", "cuda", "platform"), [("2.16", "13.2", "x86_64"), ("2.11", "13.0", "aarch64")]
 )
 def test_a_torch_extension(tmp_path, torch, cuda, platform):
-    module = MODULE.replace("int answer(", 'extern "C" int answer(')
-    project = Project(tmp_path, {"k.cu": TORCH_KERNEL, "module.cpp": module, "setup.py": TORCH_SETUP})
+    project = Project(tmp_path, TORCH_FILES)
     build = {"cuda": cuda, "archs": ["sm_90"], "torch": torch, "platform": platform}
     project.matrix(build, smoke={"timeout": "20m"}).build()
     (record,) = project.manifest["wheels"]

@@ -3,7 +3,7 @@
 import pytest
 from support.engines import need_engine, need_rocm
 from support.machines import Machines
-from support.projects import CUDA, PYPROJECT, ROCM, Project
+from support.projects import CUDA, PYPROJECT, ROCM, TORCH_FILES, Project
 
 CMAKE_PYPROJECT = PYPROJECT.replace('"setuptools"', '"scikit-build-core"').replace(
     "setuptools.build_meta", "scikit_build_core.build"
@@ -82,4 +82,17 @@ def test_shares_of_a_cmake_build_with_a_generator_and_separable_kernels(tmp_path
     from_shares = machines.build("--precompiled", tmp_path / "the shares")
     assert "objects: 0 compiled, 5 from the cache" in project.log()
     assert project.answer() == 42
+    assert from_shares == machines.build()
+
+
+def test_shares_of_the_ninja_build_that_torch_writes(tmp_path):
+    build = {"cuda": "13.0", "archs": ["sm_90"], "torch": "2.11"}
+    project = Project(tmp_path, TORCH_FILES).matrix(build, build_requires=["ninja"])
+    machines = Machines(project, tmp_path)
+    done = [machines.precompile(number, 2)[1]["done"] for number in (1, 2)]
+    assert [text for each in done for text in each.values()] == ["1 of 2 objects"] * 2
+
+    from_shares = machines.build("--precompiled", tmp_path / "the shares")
+    assert "[2/2]" in project.log()  # ninja's count
+    assert "objects: 0 compiled, 2 from the cache" in project.log()
     assert from_shares == machines.build()

@@ -81,6 +81,26 @@ __global__ void kernel(int *out) { *out = 1; }
 extern "C" int answer() { return 42; }
 """
 HOST = 'extern "C" int answer() { return 42; }\n'
+TORCH_SETUP = """
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+
+extension = CUDAExtension("tiny", ["module.cpp", "k.cu"])
+setup(ext_modules=[extension], py_modules=[], cmdclass={"build_ext": BuildExtension})
+"""
+TORCH_KERNEL = """
+#include <c10/cuda/CUDAStream.h>
+__global__ void kernel() {}
+extern "C" int answer() {
+    kernel<<<1, 1, 0, c10::cuda::getCurrentCUDAStream()>>>();
+    return 42;
+}
+"""
+TORCH_FILES = {
+    "setup.py": TORCH_SETUP,
+    "k.cu": TORCH_KERNEL,
+    "module.cpp": MODULE.replace("int answer(", 'extern "C" int answer('),
+}
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 CUDA = {"cuda": "12.8", "archs": ["sm_80"]}
 ROCM = {"rocm": "5.2", "archs": ["gfx906"], "toolchain": "system"}
