@@ -283,6 +283,18 @@ def test_a_package_in_a_subfolder_of_a_cpp_project(tmp_path, where, package, sou
     assert "-DCMAKE_INSTALL_PREFIX={prefix} $CMAKE_ARGS" in settings.before_all[0]
 
 
+@pytest.mark.parametrize(
+    ("declared", "components", "added"),
+    [("", "Development NumPy", ("numpy",)), (", 'numpy'", "NumPy", ()), ("", "Development", ())],
+)
+def test_numpy_for_cmake(tmp_path, declared, components, added):
+    files = {
+        "pyproject.toml": f"build-system.requires = ['scikit-build-core'{declared}]",
+        "CMakeLists.txt": f"project(a CUDA)\nfind_package(Python3 COMPONENTS {components})",
+    }
+    assert first_cell(tmp_path, files).settings.build_requires == added
+
+
 def test_the_projects_cibuildwheel_settings_are_followed(tmp_path):
     pyproject = """
         [tool.cibuildwheel]

@@ -29,6 +29,9 @@ _MISSING_LIBRARY = (
     rf"(?:package configuration file provided by\s+{_QUOTE}|By not providing {_QUOTE}Find)([\w-]+)",
     r"links to(?: target)?:?\s+\"?(?:CUDA|roc|hip)::(\w+)",
     r"CUDA_(\w+)_LIBRARY \(ADVANCED\)",
+    # CMake names each variable that holds NOTFOUND, and then says where it is used.
+    r"(?<![^\W_])([^\W_]+)_(?:INCLUDE_DIRS?|LIBRARY)\b.*\n\s*(?:used as include directory|linked by target)",
+    r"(?:Python\d?::|missing: Python\d?_)(NumPy)",
     rf"(?:No package|Package|Dependency) {_QUOTE}([\w+.-]+){_QUOTE}(?: found|,.* not found| not found)",
 )
 # The ends of names that say no more than their beginnings: aclocal-1.16, boost_system.

@@ -118,6 +118,13 @@ class CMakeScripts:
                 names.add(command.arguments[0])
         return names
 
+    def python_packages(self, chosen: Mapping[str, str]) -> set[str]:
+        """What CMake looks for in the build's Python, with these options."""
+        for command in self._reached(chosen):
+            if command.name == "find_package" and "NumPy" in command.arguments:
+                return {"numpy"}
+        return set()
+
     def _reached(self, chosen: Mapping[str, str]) -> list[Command]:
         """The commands, but for those that stand under an option that stays off."""
         values = {name: option.default for name, option in self._options.items()} | dict(chosen)

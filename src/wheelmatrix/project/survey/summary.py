@@ -145,7 +145,8 @@ def survey(folder: Path, root: Path | None = None) -> Survey:
     env = scripts.switches()
 
     imports_torch = _USES_TORCH.search(scripts.text + cmake.text) is not None
-    undeclared = scripts.imported_packages() - _specifiers(project.declared_requires).keys()
+    used_packages = scripts.imported_packages() | cmake.python_packages(cmake_switches)
+    undeclared = used_packages - _specifiers(project.declared_requires).keys()
     questions = scripts.gpu_questions()
     naming_toolkit = [path for path, text in evidence.build_scripts.items() if "/usr/local/cuda" in text]
     with_fixed_toolkit = [path for path in naming_toolkit if _has_fixed_toolkit(path, evidence)]
