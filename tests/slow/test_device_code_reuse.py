@@ -3,12 +3,12 @@
 import pytest
 from support.kernels import HEADER, INVISIBLE, MORE_VISIBLE, SOURCE, VISIBLE, compile_with
 
-from wheelmatrix.builder.workspace import shim_config
+from wheelmatrix.matrix.cells import TOOLKITS_TESTED_FOR_REUSE
 
 CHANGES = VISIBLE | MORE_VISIBLE
 
 
-@pytest.fixture(scope="module", params=shim_config.TOOLKITS_TESTED_FOR_REUSE)
+@pytest.fixture(scope="module", params=TOOLKITS_TESTED_FOR_REUSE)
 def version(request):
     return request.param.removeprefix("cuda-")
 

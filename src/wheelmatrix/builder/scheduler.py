@@ -19,9 +19,9 @@ from wheelmatrix.builder import combining, finishing, sharing, slots
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.job import Built, Task, compile_or_reuse
 from wheelmatrix.builder.logs import JobLog
-from wheelmatrix.builder.workspace import shim_config, workspace
+from wheelmatrix.builder.workspace import workspace
 from wheelmatrix.manifest.model import WheelRecord
-from wheelmatrix.matrix import compile_times, redaction
+from wheelmatrix.matrix import redaction, shards
 from wheelmatrix.matrix.cells import Cell, Job, Plan
 
 
@@ -98,9 +98,7 @@ def _lines(families: Iterable[list[Task]]) -> list[list[list[Task]]]:
     """The families, grouped where a later one can reuse the device code of the first."""
     lines = defaultdict(list)
     for family in families:
-        job = family[0].job
-        differs_only_in_torch = compile_times.kind_of(job)
-        lines[differs_only_in_torch if shim_config.reuses_device_code(job) else job.family].append(family)
+        lines[shards.line_of(family[0].job)].append(family)
     return list(lines.values())
 
 

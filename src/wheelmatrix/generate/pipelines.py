@@ -23,6 +23,8 @@ _GITLAB_PRELUDE = Path(__file__).with_name("gitlab_prelude.sh")
 # GitLab caches only what lies in the checkout.
 _GITLAB_CACHE = ".wheelmatrix-cache"
 _TIMED_OUT = 124
+# What a torch that reuses device code costs, beside the first.
+_FURTHER_TORCH = 0.4
 
 
 class Shard(NamedTuple):
@@ -49,7 +51,10 @@ def split(plan: Plan, runners: int | None) -> list[Shard]:
         raise InputError(f"{most} is too few shards for this matrix", f"pass --shards {platforms} or more")
 
     times = compile_times.for_matrix(plan.file)
-    total = min(most, len(shards.families(plan.jobs)))
+    total = min(most, shards.most_with_work(plan.jobs))
+    if runners is not None and runners > total:
+        # Shares keep every runner busy, so all torches can meet on one, and compile their device code once.
+        total = shards.one_for_each_line(plan.jobs)
     jobs_by_shard = shards.assign(plan.jobs, total, times)
     spare_runners = 0 if runners is None else min(runners, shards.MAX_SHARDS) - total
     share_counts = _share_counts(jobs_by_shard, spare_runners, times)
@@ -162,11 +167,13 @@ def _share_counts(
     if not spare_runners:
         return counts
 
-    # With runners to spare, each shard is one family: jobs that differ only in Python, and compile once.
+    # With runners to spare, each shard is one line, whose families compile the same files.
     recorded = [times.of(jobs[0]) for jobs in jobs_by_shard]
-    work: list[float] = [shards.cost(jobs) for jobs in jobs_by_shard]
-    if all(recorded):
-        work = [sum(seconds.values()) for seconds in recorded]
+    work = []
+    for jobs, seconds in zip(jobs_by_shard, recorded, strict=True):
+        first, *further = shards.families(jobs)
+        first_work = sum(seconds.values()) if all(recorded) else shards.cost(first)
+        work.append(first_work * (1 + _FURTHER_TORCH * len(further)))
 
     for _ in range(spare_runners):
         # A file is not divided, so a shard of known files cannot use more runners than it has files.

@@ -164,6 +164,40 @@ def test_the_github_matrix_keeps_to_its_limit_and_gives_each_shard_its_platform(
         pipelines.github(plan, 1, {}, [])
 
 
+TORCHES = "torch: [2.9, 2.10, 2.11]\npython: [3.11, 3.12]\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "runners", "torches_and_shares"),
+    [
+        ("builds: {cuda: 13.0, archs: 80}", 16, [(3, 16)]),
+        ("builds: {cuda: [12.8, 13.0], archs: 80}", 16, [(3, 8)] * 2),
+        ("builds: [{cuda: 13.0, archs: 80}, {cuda: 12.8, archs: 80, torch: 2.9}]", 14, [(3, 9), (1, 5)]),
+        ("builds: {cuda: 13.0, archs: 80}", 3, [(1, 0)] * 3),
+        ("builds: {cuda: 13.0, archs: 80}", None, [(1, 0)] * 3),
+        ("builds: {cuda: 12.6, archs: 80}", 6, [(1, 2)] * 3),
+        ("builds: {cuda: 13.0, archs: 80}\nreuse-device-code: false", 6, [(1, 2)] * 3),
+    ],
+)
+def test_spare_runners_keep_together_the_torches_that_share_device_code(
+    tmp_path, text, runners, torches_and_shares
+):
+    plan = planned(tmp_path, TORCHES + text)
+    found = []
+    for shard in pipelines.split(plan, runners):
+        jobs = shards.assign(plan.jobs, shard.total)[shard.number - 1]
+        assert len({job.toolkit for job in jobs}) == 1
+        found.append((len({job.torch for job in jobs}), len(shard.shares)))
+    assert found == torches_and_shares
+
+
+@pytest.mark.parametrize(("runners", "shares"), [(None, 0), (2, 2), (5, 5)])
+def test_the_toolkits_of_a_combined_wheel_are_one_shard(tmp_path, runners, shares):
+    plan = planned(tmp_path, "combine: toolkits\nbuilds: {cuda: [12.8, 13.0], archs: 80}")
+    (shard,) = pipelines.split(plan, runners)
+    assert (str(shard), len(shard.shares)) == ("1/1", shares)
+
+
 def test_the_gitlab_pipeline_has_no_idle_job_and_quotes_the_path(tmp_path):
     plan = planned(tmp_path, "builds: {cpu: true, cpu-level: [v1, v2], python: [3.11, 3.12]}")
     pipeline = yaml.safe_load(yaml.safe_dump(pipelines.gitlab(plan, "my dir/m.yaml", None, {}, ["gpu"])))

@@ -28,8 +28,6 @@ _ROLES = {
     "cuda": {"cuda/bin/nvcc": "nvcc"},
     "rocm": {"rocm/bin/hipcc": "hipcc", "rocm/llvm/bin/clang++": "clang"},
 }
-TOOLKITS_TESTED_FOR_REUSE = ("cuda-12.8", "cuda-13.0")
-"""Reusing device code rests on a file that nvcc does not document. The slow tests check it for these."""
 _FIRST_CUDA_WITH_THREADS = (11, 2)
 _FIRST_GCC_WITH_FILE_PREFIX_MAP = 8
 _FIRST_GCC_WITH_CPU_LEVELS = 11
@@ -85,7 +83,7 @@ def install(
         ccache=f"{home}/tools/bin/ccache",
         ccache_env=ccache_environment(root, objects_dir(), _remote_cache(setup)),
         cache_salt=store.digest(setup.toolchain.compiler_identity, _code_digest()),
-        device_code_folder=str(objects_dir() / "device-code") if reuses_device_code(job) else "",
+        device_code_folder=str(objects_dir() / "device-code") if job.reuses_device_code else "",
     )
     write(folder, config, _ROLES["cpu"] | _ROLES[job.toolkit.kind])
 
@@ -148,11 +146,6 @@ def ccache_environment(root: str, objects: Path, remote: str) -> dict[str, str]:
         "CCACHE_NOINODECACHE": "1",
         "CCACHE_UMASK": "000",
     }
-
-
-def reuses_device_code(job: Job) -> bool:
-    """Whether a job keeps its PTX and cubins for other jobs, and looks for theirs."""
-    return job.settings.reuse_device_code and str(job.toolkit) in TOOLKITS_TESTED_FOR_REUSE
 
 
 def _shared_folders() -> list[str]:
