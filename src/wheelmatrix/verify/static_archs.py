@@ -25,7 +25,7 @@ def faults(cell: Cell, compiled: Sequence[GpuLibrary], copied: Sequence[GpuLibra
             yield (
                 f"the wheel holds no GPU code, though {_listed(cell.archs)} was requested; the project may "
                 "build for the CPU when it sees no GPU, so set its FORCE_CUDA or like switch under `env`. "
-                "If it is meant to hold none, as with NVRTC or PTX as text, set `kernels: runtime`"
+                "If it uses NVRTC, or embeds PTX or a fatbin as plain data, set `kernels: runtime`"
             )
         return
 
