@@ -10,6 +10,8 @@ from wheelmatrix.verify.smoke_options import Options
 NOT_FOUND = re.compile(r"(?P<library>[^\s:/(]+): cannot open shared object file")
 """The dynamic loader's message for a library that it cannot find."""
 
+# torch loads the driver itself, so a package that uses the GPU as it is imported fails in torch's words.
+_TORCH_HAS_NO_DRIVER = "RuntimeError: Found no NVIDIA driver on your system"
 _SHARED_LIBRARY = re.compile(r"\.so(\.[^/]*)?$")
 
 
@@ -44,6 +46,9 @@ def is_system_library(name: str, options: Options) -> bool:
 
 def missing_system_library(what: str, error: str, options: Options) -> MissingSystemLibrary | None:
     """The error to raise if ``what`` failed for want of a library that the machine is meant to provide."""
+    if _TORCH_HAS_NO_DRIVER in error:
+        cause = f"{what} needs the NVIDIA driver, which this machine lacks"
+        return MissingSystemLibrary(cause, "run `smoke` on one that has it")
     not_found = NOT_FOUND.search(error)
     if not_found is None or not is_system_library(not_found["library"], options):
         return None

@@ -114,6 +114,11 @@ def test_a_missing_driver_is_not_run_but_hides_no_fault(tmp_path):
     expect(native_wheel(tmp_path, library, files={"z.py": "1/0"}), "import", "failed", "ZeroDivisionError")
 
 
+def test_a_package_for_which_torch_finds_no_driver_is_not_run(tmp_path):
+    init = "raise RuntimeError('Found no NVIDIA driver on your system. Please check that you have one')"
+    expect(python_wheel(tmp_path, init), "import", "not-run", "needs the NVIDIA driver")
+
+
 def test_a_missing_cuda_runtime_is_the_wheels_fault_unless_it_is_the_systems(tmp_path):
     wheel = native_wheel(tmp_path, needing(tmp_path, "libcudart.so.99")[0])
     expect(wheel, "import", "failed", "libcudart.so.99", runtime="pip")
