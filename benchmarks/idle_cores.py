@@ -22,7 +22,7 @@ def main():
             folder, files={"sort.cu": SOURCE.read_text()}, **shims.cuda("13.0", ["sm_80", "sm_90"])
         )
         before, start = os.times(), time.perf_counter()
-        job.run("MAX_JOBS=2 nvcc -O3 -c sort.cu -o sort.o")
+        job.run("MAX_JOBS=2 nvcc -O3 -DELEMENT=int -c sort.cu -o sort.o")
         after, wall = os.times(), time.perf_counter() - start
     used = after.children_user + after.children_system - before.children_user - before.children_system
     print(f"{wall:.1f} s for {used:.1f} s of processor time: {wall / used:.0%} (target: under 65%)")
