@@ -21,7 +21,7 @@ ROLES = ("cc", "c++", "nvcc", "hipcc", "clang")
 
 def config(**changes):
     plain = Config(
-        root="/work",
+        root="/job",
         home="/home",
         shared_folders=[],
         compilers={role: f"/real/{role}" for role in ROLES},

@@ -157,7 +157,7 @@ def test_a_projects_files_of_the_same_names_are_source(package, files):
         ({"demo/__init__.py": "", "demo/sample.log": ""}, "demo/sample.log"),
         ({"MANIFEST.in": "include vendor/*.whl", "vendor/dep.whl": ""}, "vendor/dep.whl"),
         ({"MANIFEST.in": "graft dist", "dist/app.js": ""}, "dist/app.js"),
-        ({"setup.py": "glob('../shared/*.cu')", "../shared/k.cu": ""}, "../shared"),
+        ({"setup.py": "glob('../common/*.cu')", "../common/k.cu": ""}, "../common"),
         ({"setup.py": "Path(__file__).parent.parent / 'VERSION'", "../VERSION": ""}, "../VERSION"),
         ({"setup.py": "rmtree('dist')", "dist/a-1.tar.gz": "", "make.log": ""}, None),
     ],

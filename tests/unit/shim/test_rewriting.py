@@ -59,11 +59,11 @@ def test_keep_and_probes_are_left_alone():
 @pytest.mark.parametrize(
     ("flags", "env", "expected"),
     [
-        ("-I/work/include -Iinclude -isystem /cache/site", {}, True),
+        ("-I/job/include -Iinclude -isystem /cache/site", {}, True),
         ("-I/usr/include/eigen3", {}, False),
-        ("-isystem=/workshop", {}, False),
+        ("-isystem=/jobs", {}, False),
         ("-Xcompiler=-O2,-idirafter/opt/include", {}, False),
-        ("", {"CPLUS_INCLUDE_PATH": "/work/include:/opt/include"}, False),
+        ("", {"CPLUS_INCLUDE_PATH": "/job/include:/opt/include"}, False),
         ("", {"WHEELMATRIX_CXX": "g++"}, False),
     ],
 )
@@ -156,5 +156,5 @@ def test_the_seed_depends_on_the_source_and_its_macros_but_not_on_the_jobs_folde
         return flag
 
     line = "-c {root}/project/a.cu -DN=1"
-    assert seed("/work", line) == seed("", line)
+    assert seed("/job", line) == seed("", line)
     assert len({seed("", line), seed("", line.replace("a.cu", "b.cu")), seed("", line + "0")}) == 3
