@@ -24,13 +24,20 @@ _ATTRIBUTE = re.compile(rb"__attribute__\(\((?:[^()]|\([^()]*\))*\)\)|/\*.*?\*/"
 _INNERMOST_BRACES = re.compile(rb"\{[^{}]*\}")
 # These match a declaration without its attributes, and with "@" in place of its braces.
 _TYPE = re.compile(rb"(?:struct|union|enum) +(\w+) *@? *;")
-_TYPEDEF = re.compile(rb"typedef [\w *]*?(\w+)(?:\[\d*\])* *;|typedef [\w *]*\(\*?(\w+)\)\([^;@]*\) *;")
+_TYPEDEF = re.compile(
+    rb"typedef [\w *]*?(\w+)(?:\[\d*\])* *;"  # typedef int name[4];
+    rb"|typedef [\w *]*\((?:\*(?:const )?)*(\w+)\)\([^;@]*\) *;"  # typedef int (*const *name)(int);
+    rb"|typedef [\w *]*[ *](_Z\w+)\(\w[\w *,]*\) *;"  # typedef int name(int);
+)
 _PROTOTYPE = re.compile(rb"(?:__device_builtin__ )?___device__\([\w ]+\)[\w *]*?(\w+)\([^;@=]*\) *;")
 _STATIC_FUNCTION = re.compile(rb"___device__\(static [\w ]+\)[\w *]*?(\w+)\([^;=]*\) *")
 # The value of __func__, for a function that may itself be unused.
 _FUNCTION_NAME_TEXT = re.compile(rb'static [\w ]*const char (__T\d+)\[\d+\](?: = "(?:[^"\\]|\\.)*")?;')
 _NESTED_TYPE = re.compile(rb"(?:struct|union|enum) +(\w+) *\{")
+_ENUM_BODY = re.compile(rb"\benum\b[^{;]*(\{[^;]*)")
 _ENUMERATOR = re.compile(rb"[{,]\s*(\w+)")
+# A tag with no body, which says nothing about its type.
+_FORWARD_DECLARATION = re.compile(rb"(?:struct|union) \w+;")
 # A second name for a type, and no more. Only mangled names and those of <stdint.h> are taken for one,
 # since no member or variable has such a name.
 _ALIAS = re.compile(rb"typedef ([\w ]+) (_Z\w+|_*u?int\d+_t);")
@@ -53,6 +60,8 @@ def digest(text: bytes) -> str | None:
     by_name: dict[bytes, list[bytes]] = defaultdict(list)
     aliases = {}
     for declaration in declarations:
+        if _FORWARD_DECLARATION.fullmatch(declaration):
+            continue
         if alias := _ALIAS.fullmatch(declaration):
             aliases[alias[2]] = alias[1]
         elif names := _names_if_optional(declaration):
@@ -88,10 +97,27 @@ def _declarations(text: bytes) -> Iterator[bytes]:
         if depth < 0:
             raise ValueError("a brace closes nothing")
         if depth == 0 and code.rstrip().endswith((b";", b"}")):
-            yield packing + b"\n".join(lines).strip()
+            yield from _one_by_one(packing + b"\n".join(lines).strip())
             lines = []
     if lines:
         raise ValueError("the last declaration does not end")
+
+
+def _one_by_one(text: bytes) -> Iterator[bytes]:
+    """The front end writes its own types in a row, after a forward declaration. Other text stays whole."""
+    start = 0
+    if _FORWARD_DECLARATION.match(text) and not re.search(rb"[\"'#/]", text):
+        depth = 0
+        for mark in re.finditer(rb"[{};]", text):
+            if mark[0] == b"{":
+                depth += 1
+            elif mark[0] == b"}":
+                depth -= 1
+            elif depth == 0:
+                yield text[start : mark.end()].strip()
+                start = mark.end()
+    if rest := text[start:].strip():
+        yield rest
 
 
 def _names_if_optional(declaration: bytes) -> list[bytes]:
@@ -113,8 +139,8 @@ def _names_if_optional(declaration: bytes) -> list[bytes]:
         return []
     names = {name for name in found.groups() if name}
     names.update(_NESTED_TYPE.findall(plain))
-    if b"enum " in plain:
-        names.update(_ENUMERATOR.findall(plain))
+    for body in _ENUM_BODY.findall(plain):
+        names.update(_ENUMERATOR.findall(body))
     return list(names)
 
 

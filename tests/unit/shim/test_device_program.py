@@ -14,6 +14,15 @@ struct Pair {
 struct Inner first;
 _ZSt4byte second;};
 typedef int (*Callback)(int);
+typedef long (*const *_Z5Table)(struct Spare *);
+typedef short _Z7Handler(struct Spare *, char);
+typedef long (**_Z9UsedTable)(float);
+typedef short _Z11UsedHandler(double);
+struct Spare { int s;};
+struct WithEnum { void *w; enum Mode m;};
+struct Holder { char c; enum { first = 1,
+held = 2} e;};
+struct Late; struct InRow { int r;}; struct UsedInRow { struct { int u;} n;}; struct Spare;
 struct Unused { int z;};
 ___device__(extern  __no_sc__) __attribute__((__pure__)) int external(int);
 static  __device__  __var_used__ int counter = 3;
@@ -29,8 +38,8 @@ printf("__T1 };");
 return __cuda_local_var_10_5_non_const_a - f(external(_ZN4Mode4fastE));
 }
 __global__ __var_used__ void kernel(
-struct Pair p){
-live(0);
+struct Pair p, struct UsedInRow q, _Z9UsedTable t, _Z11UsedHandler *h){
+live(held);
 }
 """
 
@@ -44,6 +53,10 @@ def digest(before="", after=""):
     ("before", "after"),
     [
         ("int z;", "long z;"),
+        ("int s;", "long s;"),
+        ("void *w;", "void **w;"),
+        ("int r;", "long r;"),
+        ("struct Late;", "struct Late; struct Later;"),
         ('"dead"', '"gone"'),
         ("__T7[u->z]", "0"),
         ('# 7 "outside.h"', '# 70 "other.h"'),
@@ -59,6 +72,12 @@ def test_what_no_kernel_reaches_does_not_count(before, after):
     ("before", "after"),
     [
         ("int x;", "long x;"),
+        ("int u;", "long u;"),
+        ("held = 2", "held = 3"),
+        ("UsedTable)(float)", "UsedTable)(double)"),
+        ("UsedHandler(double)", "UsedHandler(float)"),
+        ("struct Late;", "struct Late; int in_the_row;"),
+        ("} n;}; struct Spare;", "} n;}; void at_the_end() {}"),
         ("unsigned char", "char"),
         ("fastE = 1", "fastE = 2"),
         ("(*Callback)(int)", "(*Callback)(long)"),
