@@ -167,13 +167,10 @@ def _share_counts(
     if not spare_runners:
         return counts
 
-    # With runners to spare, each shard is one line, whose families compile the same files.
+    # With runners to spare, each shard is one line or one combined wheel, whose jobs compile the same files.
     recorded = [times.of(jobs[0]) for jobs in jobs_by_shard]
-    work = []
-    for jobs, seconds in zip(jobs_by_shard, recorded, strict=True):
-        first, *further = shards.families(jobs)
-        first_work = sum(seconds.values()) if all(recorded) else shards.cost(first)
-        work.append(first_work * (1 + _FURTHER_TORCH * len(further)))
+    is_all_recorded = all(times.of(job) for jobs in jobs_by_shard for job in jobs)
+    work = [_work(jobs, times if is_all_recorded else None) for jobs in jobs_by_shard]
 
     for _ in range(spare_runners):
         # A file is not divided, so a shard of known files cannot use more runners than it has files.
@@ -185,6 +182,18 @@ def _share_counts(
         busiest = max(can_use_more, key=lambda index: work[index] / counts[index])
         counts[busiest] += 1
     return counts
+
+
+def _work(jobs: Sequence[Job], times: CompileTimes | None) -> float:
+    """What a shard costs: in recorded seconds, or else by estimate."""
+    total = 0.0
+    lines_begun = set()
+    for family in shards.families(jobs):
+        cost = sum(times.of(family[0]).values()) if times else shards.cost(family)
+        line = shards.line_of(family[0])
+        total += cost * _FURTHER_TORCH if line in lines_begun else cost
+        lines_begun.add(line)
+    return total
 
 
 def _gitlab_job(

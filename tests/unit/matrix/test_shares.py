@@ -1,6 +1,7 @@
 """How the pipelines use more runners than there are jobs."""
 
 import pytest
+from support.matrices import planned
 
 from wheelmatrix.generate import pipelines
 from wheelmatrix.matrix import compile_times, planner
@@ -47,3 +48,12 @@ def test_a_gitlab_build_gets_its_own_shares_and_the_whole_history(plan):
 
 def test_slurm_gets_a_line_for_each_task(plan):
     assert pipelines.slurm(plan, 3) == "precompile 1/2 1/2\nprecompile 1/2 2/2\nbuild 1/2\nbuild 2/2"
+
+
+def test_each_toolkit_of_a_combined_wheel_weighs_in_full(tmp_path):
+    builds = "[{cuda: [12.8, 12.9, 13.0], archs: 80, combine: toolkits}, {rocm: 6.4, archs: gfx90a}]"
+    plan = planned(tmp_path, f"python: 3.12\nbuilds: {builds}")
+    files = {f"{number}.cu": 100.0 for number in range(20)}
+    seconds = {compile_times.kind_of(job): files for job in plan.jobs}
+    compile_times.write(compile_times.CompileTimes(seconds=seconds), compile_times.path_for(plan.file))
+    assert [len(shard.shares) for shard in pipelines.split(plan, 16)] == [12, 4]
