@@ -48,8 +48,6 @@ def for_torch(cell: Target, pins: Pins) -> tuple[str, ...]:
 
 def install_torch(cell: Target, exact: Sequence[str], pins: Pins) -> Path:
     """The cached folder of torch, which must have been built for the cell's major version of its toolkit."""
-    # `torch==2.13.0` would also take a 2.13.0+cpu that lies in a folder of find-links, and fail on its hash.
-    exact = [line.replace("torch==", "torch===", 1) if line.startswith("torch==") else line for line in exact]
     site = _install(f"torch-{cell.torch}", cell, exact, pins, index=torch.index_of(cell))
     built_for = _toolkit_of_torch(site)
     wanted = f"{cell.toolkit.kind}-{cell.toolkit.major}."

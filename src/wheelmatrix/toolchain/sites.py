@@ -22,6 +22,7 @@ DEFERRED = ".deferred.txt"
 
 _LISTING = ".listing.json"
 _HASH = re.compile(r"\s+--hash=\S+")
+_HASHED_PIN = re.compile(r"^([\w.-]+)==(?=\d.*--hash=)")
 _PROJECT_NAME = re.compile(r"[\w.-]*")
 _FAILED_BUILD = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)")
 # An override with a marker that is never true is uv's way to leave a package out.
@@ -82,7 +83,8 @@ class _Uv(msgspec.Struct, frozen=True):
 
     def install(self, requirements: Sequence[str], folder: Path, options: Sequence[str]) -> process.Result:
         with tempfile.NamedTemporaryFile("w", suffix=".txt") as listing:
-            listing.write("\n".join(requirements))
+            # `==2.13.0` would also take a 2.13.0+cpu from a folder of find-links, and fail on its hash.
+            listing.write("\n".join(_HASHED_PIN.sub(r"\1===", line) for line in requirements))
             listing.flush()
             return self.run(["install", "--no-deps", *options, f"--target={folder}", "-r", listing.name])
 
