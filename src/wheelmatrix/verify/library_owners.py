@@ -46,7 +46,8 @@ def is_system_library(name: str, options: Options) -> bool:
 
 def missing_system_library(what: str, error: str, options: Options) -> MissingSystemLibrary | None:
     """The error to raise if ``what`` failed for want of a library that the machine is meant to provide."""
-    if _TORCH_HAS_NO_DRIVER in error:
+    may_need_driver = options.toolkit is None or options.toolkit.kind == "cuda"
+    if may_need_driver and _TORCH_HAS_NO_DRIVER in error:
         cause = f"{what} needs the NVIDIA driver, which this machine lacks"
         return MissingSystemLibrary(cause, "run `smoke` on one that has it")
     not_found = NOT_FOUND.search(error)

@@ -8,6 +8,7 @@ from support.wheels import fatbin
 from support.wheels import wheel as bare_wheel
 
 from wheelmatrix.cache import store
+from wheelmatrix.gpu.toolkit import Toolkit
 
 pytestmark = pytest.mark.usefixtures("index")
 
@@ -114,9 +115,11 @@ def test_a_missing_driver_is_not_run_but_hides_no_fault(tmp_path):
     expect(native_wheel(tmp_path, library, files={"z.py": "1/0"}), "import", "failed", "ZeroDivisionError")
 
 
-def test_a_package_for_which_torch_finds_no_driver_is_not_run(tmp_path):
+def test_a_package_for_which_torch_finds_no_driver_is_not_run_unless_it_is_for_cpus(tmp_path):
     init = "raise RuntimeError('Found no NVIDIA driver on your system. Please check that you have one')"
-    expect(python_wheel(tmp_path, init), "import", "not-run", "needs the NVIDIA driver")
+    wheel = python_wheel(tmp_path, init)
+    expect(wheel, "import", "not-run", "needs the NVIDIA driver", toolkit=Toolkit("cuda", 13, 0))
+    expect(wheel, "import", "failed", "Found no NVIDIA driver", toolkit=Toolkit("cpu"))
 
 
 def test_a_missing_cuda_runtime_is_the_wheels_fault_unless_it_is_the_systems(tmp_path):
