@@ -20,6 +20,8 @@ PROJECTS = [
     "gsplat",
     "llama-cpp-python",
 ]
+# These are imported only on a machine that has a driver.
+LINKED_AGAINST_THE_DRIVER = ("pycuda", "llama-cpp-python")
 
 
 @pytest.mark.parametrize(
@@ -33,6 +35,5 @@ def test_each_wheel_has_exactly_the_requested_archs(tmp_path, project, engine):
     assert len(manifest["wheels"]) == len(manifest["cells"])
     for record in manifest["wheels"]:
         assert vendor_archs(out / record["file"]) == set(record["requested"])
-        # pycuda links against the driver, and so is imported only on a machine that has one.
-        lacks_driver = project == "pycuda" and not ctypes.util.find_library("cuda")
+        lacks_driver = project in LINKED_AGAINST_THE_DRIVER and not ctypes.util.find_library("cuda")
         assert statuses(record)["import"] == ("not-run" if lacks_driver else "passed")
