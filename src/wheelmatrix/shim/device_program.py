@@ -23,14 +23,15 @@ _IDLE_LINES = {b"", b"#if !defined(__CUDABE__)", b"#endif", b'__asm__(".align 2"
 _ATTRIBUTE = re.compile(rb"__attribute__\(\((?:[^()]|\([^()]*\))*\)\)|/\*.*?\*/")
 _INNERMOST_BRACES = re.compile(rb"\{[^{}]*\}")
 # These match a declaration without its attributes, and with "@" in place of its braces.
+# The word boundary before a name keeps the time linear: a mangled name can have thousands of letters.
 _TYPE = re.compile(rb"(?:struct|union|enum) +(\w+) *@? *;")
 _TYPEDEF = re.compile(
-    rb"typedef [\w *]*?(\w+)(?:\[\d*\])* *;"  # typedef int name[4];
+    rb"typedef [\w *]*?\b(\w+)(?:\[\d*\])* *;"  # typedef int name[4];
     rb"|typedef [\w *]*\((?:\*(?:const )?)*(\w+)\)\([^;@]*\) *;"  # typedef int (*const *name)(int);
     rb"|typedef [\w *]*[ *](_Z\w+)\(\w[\w *,]*\) *;"  # typedef int name(int);
 )
-_PROTOTYPE = re.compile(rb"(?:__device_builtin__ )?___device__\([\w ]+\)[\w *]*?(\w+)\([^;@=]*\) *;")
-_STATIC_FUNCTION = re.compile(rb"___device__\(static [\w ]+\)[\w *]*?(\w+)\([^;=]*\) *")
+_PROTOTYPE = re.compile(rb"(?:__device_builtin__ )?___device__\([\w ]+\)[\w *]*?\b(\w+)\([^;@=]*\) *;")
+_STATIC_FUNCTION = re.compile(rb"___device__\(static [\w ]+\)[\w *]*?\b(\w+)\([^;=]*\) *")
 # The value of __func__, for a function that may itself be unused.
 _FUNCTION_NAME_TEXT = re.compile(rb'static [\w ]*const char (__T\d+)\[\d+\](?: = "(?:[^"\\]|\\.)*")?;')
 _NESTED_TYPE = re.compile(rb"(?:struct|union|enum) +(\w+) *\{")
@@ -38,9 +39,11 @@ _ENUM_BODY = re.compile(rb"\benum\b[^{;]*(\{[^;]*)")
 _ENUMERATOR = re.compile(rb"[{,]\s*(\w+)")
 # A tag with no body, which says nothing about its type.
 _FORWARD_DECLARATION = re.compile(rb"(?:struct|union) \w+;")
-# A second name for a type, and no more. Only mangled names and those of <stdint.h> are taken for one,
-# since no member or variable has such a name.
-_ALIAS = re.compile(rb"typedef ([\w ]+) (_Z\w+|_*u?int\d+_t);")
+# A second name for a type, and no more. A template's text uses whichever name first instantiated it.
+# Only mangled names and the C library's integer types count, since no member or variable has such a name.
+_ALIAS = re.compile(
+    rb"typedef ([\w ]+) (_Z\w+|_*(?:u?int(?:(?:_least|_fast)?\d+|ptr|max)|s?size|ptrdiff)_t);"
+)
 # The front end numbers these by line, or by a count of everything that it has seen.
 _GENERATED_NAME = re.compile(rb"(__cuda_local_var_\d+_\d+_(?:\w*__T\d+$)?|__\d+_\d+_|__[TCE]\d+$)")
 _GENERATED_NAME_ANYWHERE = re.compile(rb"__(?:cuda_local_var_\d+_\d+_|[TCE]\d+\b)|\b__\d+_\d+_")

@@ -24,10 +24,10 @@ _UNFIT_FLAGS = (
 )
 _PROGRAM_OPTION = "--gen_device_file_name"
 _FOLDER_OPTIONS = ("-I", "-isystem", "-idirafter", "-iquote")
-# Trying for reuse costs a run of the front end, whose time goes by the size of the preprocessed source. It
-# can save the back end and ptxas, whose time goes by the size of the PTX. Below these, it does not pay.
+# Reuse saves the back end and ptxas, whose time goes by the size of the PTX. It costs reading the source and
+# the program, and after a miss a second run of the front end. Below these sizes, it does not pay.
 _SMALLEST_PTX = 64 << 10
-_SMALLEST_PTX_PER_SOURCE = 1 / 20
+_SMALLEST_PTX_PER_SOURCE = 1 / 100
 
 
 class Step(NamedTuple):

@@ -97,6 +97,22 @@ def test_all_else_counts(before, after):
     assert digest(before, after) not in (digest(), None)
 
 
+@pytest.mark.parametrize("name", ["size_t", "uintptr_t", "__uintmax_t", "uint_fast64_t"])
+def test_an_integer_type_counts_by_what_it_stands_for(name):
+    def with_cast(meaning, spelling):
+        return digest("live(held);\n}", f"live(({spelling})held);\n}}\ntypedef {meaning} {name};")
+
+    assert with_cast("unsigned long", name) == with_cast("unsigned long", "unsigned long")
+    assert with_cast("unsigned", name) != with_cast("unsigned long", name)
+
+
+def test_members_that_are_named_like_types_stay_apart():
+    def reading(member):
+        return digest("live(held);\n}", f"live(q.{member});\n}}\ntypedef int x_t;\ntypedef int h_t;")
+
+    assert reading("x_t") != reading("h_t")
+
+
 @pytest.mark.parametrize("text", ["", PROGRAM[:-3], "};\n" + PROGRAM])
 def test_a_program_that_is_cut_short_has_no_digest(text):
     assert device_program.digest(text.encode()) is None
