@@ -1,5 +1,6 @@
 """Turning the command that a project gave into the one that runs."""
 
+import itertools
 import os
 import re
 
@@ -19,6 +20,7 @@ def rewrite(command: Command) -> None:
             _with_long_threads_option(arg, is_value) for arg, is_value in arguments.scan(command.args)
         ]
     command.args = [_for_any_cpu(command, _for_any_python(command, arg)) for arg in command.args]
+    _find_include_folders(command)
     _spell_out_output(command)
     if command.is_query:
         return
@@ -83,6 +85,29 @@ def _for_any_cpu(command: Command, arg: str) -> str:
             # It stays, since a project may choose between versions of a function at run time.
             command.notes.append(f"left {flag}, which is above the CPU level")
     return arg
+
+
+def _find_include_folders(command: Command) -> None:
+    """Keep a setup.py's relative ``include_dirs`` working when torch compiles with ninja.
+
+    Without ninja, the compiler runs beside setup.py. With it, which every torch job has, it runs in
+    build/temp.PLATFORM, and torch leaves those folders as they are.
+    """
+    package, _, _ = os.getcwd().rpartition("/build/temp.")
+    if not package or not os.path.isfile("build.ninja") or not os.path.isfile(f"{package}/setup.py"):
+        return
+    args = []
+    for previous, arg in itertools.pairwise(["", *command.args]):
+        args.append(arg)
+        names_a_folder = previous == "-I" or (arg.startswith("-I") and arg != "-I")
+        folder = arg.removeprefix("-I")
+        if not names_a_folder or os.path.isabs(folder):
+            continue
+        beside_setup = os.path.normpath(f"{package}/{folder}")
+        if beside_setup.startswith(f"{command.config.root}/") and os.path.isdir(beside_setup):
+            # The given one stays, for a project that knows where ninja runs.
+            args.append(f"-I{beside_setup}")
+    command.args = args
 
 
 def _spell_out_output(command: Command) -> None:
