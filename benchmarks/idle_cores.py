@@ -1,6 +1,8 @@
-"""One Thrust file with two archs on two cores: its wall time against its processor time.
+"""One file with two archs on two cores: its wall time against its processor time.
 
-The machine must be otherwise idle.
+Only the archs can run side by side, so the result depends on how much of a file's time its host code takes.
+One file here is mostly kernels, and the other, of Thrust, has much host code. The peer is nvcc by itself with
+``--threads 2``. The machine must be otherwise idle.
 """
 
 import os
@@ -9,23 +11,40 @@ import tempfile
 import time
 from pathlib import Path
 
+from device_reuse import two_torches
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support import shims
 
-SOURCE = Path(__file__).with_name("sorter") / "sort.cu"
+HERE = Path(__file__).parent
+TOOLKIT = shims.cuda("13.0", ["sm_80", "sm_90"])
+PLAIN_NVCC = (
+    f"{TOOLKIT['compilers']['nvcc']} -ccbin {TOOLKIT['compilers']['c++']} --threads 2 "
+    "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90"
+)
+
+
+def measure(job, command):
+    before, start = os.times(), time.perf_counter()
+    job.run(command)
+    after, wall = os.times(), time.perf_counter() - start
+    used = after.children_user + after.children_system - before.children_user - before.children_system
+    return f"{wall:.1f} s for {used:.1f} s of processor time: {wall / used:.0%}"
+
+
+def compare(source, flags):
+    with tempfile.TemporaryDirectory() as folder:
+        job = shims.Job(folder, files={source.name: source.read_text()}, **TOOLKIT)
+        arguments = f"-O3 {flags} -c {source.name} -o file.o"
+        print(f"{source.name}: {measure(job, f'MAX_JOBS=2 nvcc {arguments}')} (target: under 65%)")
+        print(f"  nvcc --threads 2: {measure(job, f'{PLAIN_NVCC} {arguments}')}", flush=True)
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        job = shims.Job(
-            folder, files={"sort.cu": SOURCE.read_text()}, **shims.cuda("13.0", ["sm_80", "sm_90"])
-        )
-        before, start = os.times(), time.perf_counter()
-        job.run("MAX_JOBS=2 nvcc -O3 -DELEMENT=int -c sort.cu -o sort.o")
-        after, wall = os.times(), time.perf_counter() - start
-    used = after.children_user + after.children_system - before.children_user - before.children_system
-    print(f"{wall:.1f} s for {used:.1f} s of processor time: {wall / used:.0%} (target: under 65%)")
+    torch, _ = two_torches()
+    compare(HERE / "attention/attention.cu", f"-std=c++20 -DHEAD_SIZE=128 -I{torch}/torch/include")
+    compare(HERE / "sorter/sort.cu", "-DELEMENT=int")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.remedies import (
     cpu_flags,
     missing_packages,
+    missing_torch,
     older_versions,
     project_scripts,
     static_libraries,
@@ -77,6 +78,7 @@ def explain(
     # The first of these that recognises the failure knows more than the log alone can say.
     error = (
         _full_tmpdir(first)
+        or _missing_torch(job, first)
         or _missing_package(job, setup, first, found, result.output)
         or _lost_cpu_flag(job, first, commands, result.output)
         or _as_diagnosed(job, setup.source, first, commands)
@@ -146,6 +148,14 @@ def _full_tmpdir(first: Finding) -> JobError | None:
         "free some space there, or set TMPDIR to a folder on a larger disk",
         context=first.context,
     )
+
+
+def _missing_torch(job: Job, first: Finding) -> JobError | None:
+    fix = missing_torch.advice(first, job)
+    if not fix:
+        return None
+    kind = _NO_LIBRARY if first.kind in _VAGUE_KINDS else first.kind
+    return JobError(kind, "The build needs torch, and the matrix names none.", fix, context=first.context)
 
 
 def _missing_package(

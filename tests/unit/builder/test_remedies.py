@@ -4,7 +4,13 @@ from types import SimpleNamespace
 import pytest
 
 from wheelmatrix.builder.command_log import Record
-from wheelmatrix.builder.remedies import cpu_flags, missing_packages, older_versions, static_libraries
+from wheelmatrix.builder.remedies import (
+    cpu_flags,
+    missing_packages,
+    missing_torch,
+    older_versions,
+    static_libraries,
+)
 from wheelmatrix.diagnose import findings
 from wheelmatrix.matrix import planner
 
@@ -97,6 +103,25 @@ def test_the_versions_that_still_have_what_was_removed(cell_of, entry, log, line
     assert finding.kind == "toolkit-api-removed"
     said = older_versions.advice(finding, cell_of(f"{entry}, archs: [sm_80]"))
     assert said == (f"To build it as it is, set {lines}." if lines else "")
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        'CMake Error at CMakeLists.txt:18 (find_package):\n  By not providing "FindTorch.cmake"',
+        "a.cpp:1:10: fatal error: torch/extension.h: No such file or directory",
+        "ModuleNotFoundError: No module named 'torch'",
+    ],
+)
+def test_the_torch_line_for_a_build_that_lacks_torch(cell_of, log):
+    (finding,) = findings.diagnose(io.BytesIO(log.encode()), in_matrix=True)
+    assert missing_torch.advice(finding, cell_of(CUDA)) == "Add `torch: [2.10]` to the matrix."
+    assert missing_torch.advice(finding, cell_of(f"{CUDA}, torch: 2.9")) == ""
+
+
+def test_another_missing_module_is_not_taken_for_torch(cell_of):
+    (finding,) = findings.diagnose(io.BytesIO(b"ModuleNotFoundError: No module named 'torchvision'"))
+    assert missing_torch.advice(finding, cell_of(CUDA)) == ""
 
 
 def test_a_line_that_is_there_is_not_given_again(cell_of):

@@ -229,6 +229,11 @@ def test_cmake_switches_in_every_form(tmp_path, lists, options):
     assert first_cell(tmp_path, SCIKIT_BUILD | {"CMakeLists.txt": lists}).settings.cmake == options
 
 
+@pytest.mark.parametrize("line", ["find_package(Torch REQUIRED)", "FIND_PACKAGE( Torch REQUIRED )"])
+def test_torch_that_only_cmake_asks_for(tmp_path, line):
+    assert first_cell(tmp_path, SCIKIT_BUILD | {"CMakeLists.txt": f"project(a CUDA)\n{line}"}).torch
+
+
 def test_a_large_library_is_named_only_if_the_chosen_options_require_it(tmp_path):
     lists = """
         option(USE_CUDA "" OFF)

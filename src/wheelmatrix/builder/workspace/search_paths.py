@@ -102,6 +102,10 @@ def variables(layout: Layout, cell: Target, setup: Setup) -> dict[str, str]:
     if "CMAKE_PREFIX_PATH" in found and cell.toolkit.kind != "cpu":
         # CMake looks for programs there before it tries PATH, and would find the real nvcc.
         found["CMAKE_PREFIX_PATH"] = f"{layout.toolkit(cell.toolkit)}:{found['CMAKE_PREFIX_PATH']}"
+    if cell.torch:
+        # scikit-build-core shows CMake only the environment's own packages, and torch lies apart from those.
+        prefixes = [found.get("CMAKE_PREFIX_PATH"), f"{layout.home}/torch/torch/share/cmake"]
+        found["CMAKE_PREFIX_PATH"] = ":".join(filter(None, prefixes))
     if _hides_usr(setup):
         found.setdefault("PKG_CONFIG_LIBDIR", ":".join(_LOCAL_PKG_CONFIG))
     elif "PKG_CONFIG_PATH" in found:

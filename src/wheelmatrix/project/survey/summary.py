@@ -24,7 +24,7 @@ from wheelmatrix.project.survey.setup_scripts import SetupScripts
 # Large libraries that sources mostly include only if they were found. A build that needs one says so.
 _ON_REQUEST = {"cudnn", "cufile", "cupti", "cusparselt", "cutensor", "nccl", "miopen", "rccl"}
 _FINDS_CUDA = re.compile(r"find_package\s*\(\s*CUDA|['\"]cuda['\"]", re.IGNORECASE)
-_USES_TORCH = re.compile(r"\b(?:import|from) +torch\b|find_package\s*\(\s*Torch\b")
+_USES_TORCH = re.compile(r"\b(?:import|from) +torch\b|(?i:find_package)\s*\(\s*Torch\b")
 # A name in capitals, such as CMAKE_BUILD_PARALLEL_LEVEL, is read by scripts that never call CMake too.
 _CALLS_CMAKE = re.compile(r"cmake|CMake|scikit[-_]build|skbuild")
 _OTHER_SCRIPT = re.compile(r"meson\.build|[Mm]akefile|.*\.mk|build\.rs")
