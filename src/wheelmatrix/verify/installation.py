@@ -29,6 +29,7 @@ _DISK_FULL = "os error 28"
 _MACHINE_FAULT = re.compile(
     r"os error \d+|network (was disabled|connectivity)|could not be queried|offline", re.IGNORECASE
 )
+_UV_PROGRESS = ("Using ", "Resolved ", "Downloading ", "Downloaded ", "Building ", "Built ", "warning: ")
 _DATA_MEMBER = re.compile(r"[^/]+\.data/(?P<scheme>\w+)/(?P<path>.*)")
 # The user's variables that would make uv choose another Python, or install in another way.
 _OVERRIDDEN = (
@@ -203,6 +204,10 @@ def _install_requirements(requirements: list[Requirement], sandbox: Sandbox, whe
     message = " ".join(result.output.split())
     if "No solution found" in message and not _MACHINE_FAULT.search(message):
         raise FailedError(cause, "correct the wheel's requirements, or name their index in UV_INDEX")
+    if "Failed to build" in message:
+        raise UnavailableError(
+            cause, "build a wheel of that dependency, and name its folder in UV_FIND_LINKS"
+        )
     raise UnavailableError(
         cause, "give this machine a network, or install them and pass --system-site-packages"
     )
@@ -247,6 +252,6 @@ def _complaint(result: process.Result, sandbox: Sandbox) -> str:
     parts = []
     for line in sandbox.options.hide(result.output).splitlines():
         words = line.strip(" ×╰├─▶│")  # noqa: RUF001
-        if words and not words.startswith(("Using ", "Resolved ", "warning: ")):
+        if words and not words.startswith(_UV_PROGRESS):
             parts.append(words)
     return " ".join(parts)[:_LONGEST_COMPLAINT]

@@ -1,3 +1,4 @@
+import shutil
 import socket
 import sysconfig
 import zipfile
@@ -82,6 +83,16 @@ def test_dependencies_are_installed_but_not_those_of_extras(tmp_path, index):
     requires = ["helper", "absent; extra == 'test'", "absent; python_version < '3'"]
     expect(python_wheel(tmp_path, "import helper", requires=requires), "import", "passed")
     expect(python_wheel(tmp_path, requires=["helper>9"]), "import", "failed", "helper>9")
+
+
+def test_a_dependency_that_does_not_build_here_is_not_run(tmp_path, index):
+    source = tmp_path / "helper-1.0"
+    source.mkdir()
+    (source / "PKG-INFO").write_text("Metadata-Version: 2.2\nName: helper\nVersion: 1.0\n")
+    (source / "pyproject.toml").write_text("build-system = {requires = [], build-backend = 'absent'}")
+    shutil.make_archive(index / source.name, "gztar", tmp_path, source.name)
+    wheel = python_wheel(tmp_path, requires=["helper"])
+    expect(wheel, "import", "not-run", "cannot install helper: error: Failed to build", "UV_FIND_LINKS")
 
 
 def test_no_network_is_not_run(tmp_path, monkeypatch):
