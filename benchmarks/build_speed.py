@@ -42,7 +42,7 @@ def prepare(folder):
         ready, version = setups.get(job), job.python
         with workspace.prepared(job, ready, 1):
             runtime, base = ready.engine.build_image()
-            images.ready(runtime, images.Image(base, ready.image), job.python_version)
+            images.ready(runtime, images.Image(base, ready.engine.image), job.python_version)
         ready.engine.clean_room("2.28")
         home = folder / "python" / f"{pythons.tag(version)}-{pythons.tag(version)}"
         conda.install_at(home, conda.solve(pythons.specs(version)), runs_at=f"/opt/python/{home.name}")
@@ -53,8 +53,9 @@ def prepare(folder):
 
 
 def cibuildwheel(folder, ready, archs, versions, *, ccache=False):
-    prefix, tools, compilers = ready.toolchain.prefix, workspace.tools(ready), ready.toolchain.compilers
-    mounts = {prefix: prefix, tools: tools, folder / "python": "/opt/python", folder / "ccache": "/ccache"}
+    tools, compilers = workspace.tools(ready), ready.toolchain.compilers
+    mounts = {path: path for path in (*ready.toolchain.mounts.values(), tools)}
+    mounts |= {folder / "python": "/opt/python", folder / "ccache": "/ccache"}
     volumes = " ".join(f"--volume={outside}:{inside}" for outside, inside in mounts.items())
     launcher = f"{tools}/bin/ccache " if ccache else ""
     variables = {
