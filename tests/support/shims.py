@@ -24,6 +24,7 @@ def config(**changes):
         root="/job",
         home="/home",
         shared_folders=[],
+        toolchain_folders=[],
         compilers={role: f"/real/{role}" for role in ROLES},
         flags={role: [] for role in ROLES},
         nvcc_takes_seed=False,

@@ -40,7 +40,7 @@ def main(config_file: str) -> int:
     argv += _take_cores(config, order)
 
     started = time.time_ns()
-    code, reused = _compile(config, store, argv, env, scratch)
+    code = _compile(config, store, argv, env, scratch)
     times = os.times()
     seconds = round(times.children_user + times.children_system, 2)
 
@@ -48,9 +48,11 @@ def main(config_file: str) -> int:
     if code == 0:
         if order.role == "nvcc":
             objects.erase_process_id(order.output)
-        findings = header_search.examine(
-            config, search, preprocessor.prerequisites(file_io.read(order.depfile))
-        )
+        files_read = preprocessor.prerequisites(file_io.read(order.depfile))
+        if store and device_store.reads_outside_headers(config, files_read):
+            device_store.keep(store, argv, env, scratch)
+        reused = device_store.was_ptx_reused(scratch)
+        findings = header_search.examine(config, search, files_read)
         paths = findings.paths
         # A file that appeared during the compile may or may not have been seen. No digest matches "unsure".
         surroundings = "unsure" if findings.changed_since(config, started) else findings.digest(config)
@@ -63,19 +65,14 @@ def main(config_file: str) -> int:
 
 def _compile(
     config: Config, store: device_store.Store | None, argv: list[str], env: dict[str, str], scratch: str
-) -> tuple[int, bool]:
-    """Returns the exit code, and whether device code was reused."""
-    if store is None:
-        return programs.run(argv, env), False
-    if store.names() and device_tools.compile_with_reuse(config, store, argv, env, scratch):
-        code = 0
-    else:
+) -> int:
+    """Compile, with stored device code if there is any. Returns the exit code."""
+    if store and store.names():
+        if device_tools.compile_with_reuse(config, store, argv, env, scratch):
+            return 0
         # After a failure with our tools in place, plain nvcc says whose fault it is.
         device_store.forget_reuse(scratch)
-        code = programs.run(argv, env)
-    if code == 0:
-        device_store.keep(store, argv, env, scratch)
-    return code, device_store.was_ptx_reused(scratch)
+    return programs.run(argv, env)
 
 
 def _take_cores(config: Config, order: Order) -> list[str]:

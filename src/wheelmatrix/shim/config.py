@@ -8,6 +8,9 @@ from wheelmatrix.shim import patched_tools
 Role = Literal["cc", "c++", "nvcc", "hipcc", "clang"]
 """The compiler that the shim was called as. ``clang`` is ROCm's, which CMake calls in place of hipcc."""
 
+SCRATCH_PREFIX = "scratch-"
+"""Each running command has a folder among the job's records, whose name begins with this."""
+
 
 class Config(NamedTuple):
     """All paths are as the build sees them."""
@@ -18,6 +21,8 @@ class Config(NamedTuple):
     """The folder under ``root`` that holds the shim, its records and the links to the toolchain."""
     shared_folders: list[str]
     """The toolchains and packages that jobs share. They never change, and the job's key names them."""
+    toolchain_folders: list[str]
+    """Those that hold the compilers and their headers, under each name that leads there."""
 
     compilers: dict[str, str]
     """The real program for each role."""

@@ -8,9 +8,11 @@ import fcntl
 import os
 import time
 
-from wheelmatrix.shim.config import Config
+from wheelmatrix.shim.config import SCRATCH_PREFIX, Config
 
 _POLL_SECONDS = 0.05
+# Between one compiler's end and the next one's start, a core only seems idle.
+_IDLE_POLLS = 6
 
 
 def take(config: Config, wanted: int) -> int:
@@ -22,12 +24,25 @@ def take(config: Config, wanted: int) -> int:
     while not _take_one(config, total):
         time.sleep(_POLL_SECONDS)
     held = 1
-    if min(wanted, total) > 1:
-        # A build system starts its compilers together. Each gets the time to take a core of its own.
-        time.sleep(2 * _POLL_SECONDS)
-        while held < wanted and _take_one(config, total):
-            held += 1
+    unclaimed = _left_by_others(config, wanted, total)
+    while held < unclaimed and _take_one(config, total):
+        held += 1
     return held
+
+
+def _left_by_others(config: Config, wanted: int, total: int) -> int:
+    """How many cores, up to ``wanted``, remain when each other command has one, or will soon take one.
+
+    Two files finish sooner side by side than in turn on two cores, since host code is compiled on one.
+    """
+    left = min(wanted, total)
+    for _ in range(_IDLE_POLLS):
+        if left <= 1:
+            break
+        time.sleep(_POLL_SECONDS)
+        commands = sum(name.startswith(SCRATCH_PREFIX) for name in os.listdir(config.records))
+        left = min(left, total - (commands - 1))
+    return left
 
 
 def _take_one(config: Config, total: int) -> bool:

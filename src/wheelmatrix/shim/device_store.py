@@ -67,7 +67,7 @@ class Store:
         preprocessed = preprocessor.Preprocessed(True, file_io.read(cicc.input(".ii")))
         own_files = []
         for path in map(os.path.abspath, preprocessed.files_read):
-            if places.is_own(self._config, path) and not places.is_installed(self._config, path):
+            if places.is_source(self._config, path):
                 own_files.append(file_io.digest(file_io.read(path)))
         key = [self._options(cicc), sorted(own_files), annotations.digest(preprocessed.text)]
         return file_io.digest(repr(key))
@@ -140,6 +140,17 @@ def store_for(config: Config, argv: list[str], source: str) -> Store | None:
     options = [arg for arg in options if not arg.startswith(_FOLDER_OPTIONS) and arg != "-Xcompiler"]
     key = [config.cache_salt, config.without_root(repr(options)), file_io.digest(file_io.read(source))]
     return Store(config, f"{config.device_code_folder}/{file_io.digest(repr(key))}")
+
+
+def reads_outside_headers(config: Config, files_read: list[str]) -> bool:
+    """Whether a compile read a header, such as torch's, that may differ under the same source and toolkit.
+
+    If not, the object cache answers whenever the store could.
+    """
+    for path in map(os.path.abspath, files_read):
+        if not places.is_of_toolchain(config, path) and not places.is_source(config, path):
+            return True
+    return False
 
 
 def keep(store: Store, argv: list[str], env: dict[str, str], scratch: str) -> None:

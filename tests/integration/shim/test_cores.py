@@ -5,6 +5,7 @@ from support import shims
 
 # Stands in for nvcc, since only a compile that lasts can show which cores are held meanwhile.
 NVCC = """#!/bin/sh
+case "$*" in *--slow-start*-E*) sleep 0.8;; esac
 case "$*" in *-E*) printf 'search starts here:\\nEnd of search list.\\n' >&2; exit;; esac
 while [ $# -gt 0 ]; do
     case "$1" in --threads=*) threads=${1#*=};; -o) out=$2;; -MF) list=$2;; *.cu) source=$1;; esac
@@ -39,6 +40,11 @@ def test_a_file_alone_takes_a_core_for_each_arch(job, cores, flags, threads):
     job.run(f"MAX_JOBS={cores} nvcc {flags} -c a.cu; MAX_JOBS=5 nvcc -t6 -c a.cu")
     assert events(job) == [("start", threads), ("end", threads)]
     assert [record.cache for record in job.records] == ["miss", "hit"]
+
+
+def test_a_file_leaves_a_core_to_one_that_is_still_starting(job):
+    job.run("export MAX_JOBS=2; nvcc --slow-start -c b.cu & sleep 0.1; nvcc -c a.cu & wait")
+    assert events(job)[0] == ("start", 1)
 
 
 def test_files_side_by_side_never_use_more_than_the_jobs_cores(job):

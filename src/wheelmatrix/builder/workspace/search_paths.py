@@ -18,6 +18,8 @@ from wheelmatrix.matrix.cells import Target
 from wheelmatrix.versions import PythonVersion
 
 PREFIX_PLACEHOLDER = re.compile(r"(?<!\$)\{prefix\}")
+OLDER_GLIBC = "older-glibc"
+"""The folder of a job's home whose headers hide those of an image's newer C library."""
 
 _LOCAL_PKG_CONFIG = ("/usr/local/lib/pkgconfig", "/usr/local/lib64/pkgconfig", "/usr/local/share/pkgconfig")
 _EMPTY_LIBRARIES = "empty-libraries"
@@ -80,7 +82,7 @@ def compiler_flags(layout: Layout, cell: Target, setup: Setup) -> CompilerFlags:
     usr = f"{layout.home}/image"
     multiarch = _multiarch(cell)
     headers = [
-        f"{layout.home}/older-glibc",
+        f"{layout.home}/{OLDER_GLIBC}",
         f"{usr}/local/include",
         f"{usr}/include/{multiarch}",
         f"{usr}/include",
@@ -133,7 +135,7 @@ def image_commands(layout: Layout, cell: Target, setup: Setup) -> list[str]:
         return []
     commands = []
     if setup.toolchain.has_sysroot:
-        commands.append([f"{layout.programs}/hide_newer_glibc.sh", f"{layout.home}/older-glibc"])
+        commands.append([f"{layout.programs}/hide_newer_glibc.sh", f"{layout.home}/{OLDER_GLIBC}"])
     if standard := _standard_toolkit_path(cell):
         images_own = "" if setup.toolchain.mounts else setup.toolchain.compilers.home
         script = f"{layout.programs}/standard_toolkit_path.sh"
