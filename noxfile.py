@@ -19,7 +19,9 @@ nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
-BENCHMARKS = sorted(path.stem for path in Path("benchmarks").glob("*.py") if path.stem != "gpu_agreement")
+# One needs a GPU, and the other only serves other benchmarks.
+NOT_RUN_BY_DEFAULT = {"gpu_agreement", "peer"}
+BENCHMARKS = sorted({path.stem for path in Path("benchmarks").glob("*.py")} - NOT_RUN_BY_DEFAULT)
 
 wheelmatrix.add_nox_sessions(build_args=["--skip-unavailable"], install=["-e", "."])
 

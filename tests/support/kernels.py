@@ -64,3 +64,19 @@ def compile_with(parent, name, header, version="13.0", flags="", source=SOURCE, 
     job.run(f"MAX_JOBS=2 nvcc -std=c++20 {flags} -I{parent}/shared -c k.cu -o k.o")
     (record,) = job.records
     return (job.project / "k.o").read_bytes(), record.reused_device_code
+
+
+def compile_on(parent, cores, version, flags=""):
+    """The kernel's object for two archs, from an empty cache. nvcc must have used several cores if given."""
+    folder = parent / f"on-{cores}"
+    folder.mkdir()
+    toolkit = shims.cuda(version, ["sm_80", "sm_90", "compute_90"])
+    spy = parent / "nvcc"
+    spy.write_text(f'#!/bin/sh\necho "$*" > last-call\nexec {toolkit["compilers"]["nvcc"]} "$@"\n')
+    spy.chmod(0o755)
+    toolkit["compilers"]["nvcc"] = str(spy)
+
+    job = shims.Job(folder, files={"k.cu": SOURCE, "outside.h": HEADER}, **toolkit)
+    job.run(f"MAX_JOBS={cores} nvcc {flags} -I. -c k.cu -o k.o")
+    assert ("--threads=" in (job.project / "last-call").read_text()) == (cores > 1)
+    return (job.project / "k.o").read_bytes()

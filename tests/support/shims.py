@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from packaging.version import Version
+
 from support.compilers import cuda_prefix
 from support.tools import need
 from wheelmatrix.builder import command_log
@@ -61,7 +63,8 @@ def cuda(version="12.8", archs=("sm_80",)):
     prefix = cuda_prefix(version)
     host = str(prefix / "bin/x86_64-conda-linux-gnu-g++")
     compilers = {"cc": host.replace("g++", "gcc"), "c++": host, "nvcc": str(prefix / "bin/nvcc")}
-    return {"compilers": compilers, "archs": list(archs), "nvcc_takes_seed": version != "12.8"}
+    takes_seed = Version(version) >= Version("12.9")
+    return {"compilers": compilers, "archs": list(archs), "nvcc_takes_seed": takes_seed}
 
 
 def hip(archs=("gfx906",)):

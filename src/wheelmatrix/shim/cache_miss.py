@@ -37,10 +37,10 @@ def main(config_file: str) -> int:
     argv += _flags_for_any_folder(config, order, argv)
     if order.role == "nvcc":
         argv += _flags_for_plain_temporary_names(config, argv, scratch)
-    argv += _take_cores(config, order)
+    cores.take(config.records)
 
     started = time.time_ns()
-    code = _compile(config, store, argv, env, scratch)
+    code = _compile(config, order, store, argv, env, scratch)
     times = os.times()
     seconds = round(times.children_user + times.children_system, 2)
 
@@ -64,24 +64,27 @@ def main(config_file: str) -> int:
 
 
 def _compile(
-    config: Config, store: device_store.Store | None, argv: list[str], env: dict[str, str], scratch: str
+    config: Config,
+    order: Order,
+    store: device_store.Store | None,
+    argv: list[str],
+    env: dict[str, str],
+    scratch: str,
 ) -> int:
-    """Compile, with stored device code if there is any. Returns the exit code."""
-    if store and store.names():
-        if device_tools.compile_with_reuse(config, store, argv, env, scratch):
+    """Compile, with stored device code and with idle cores if there are any. Returns the exit code."""
+    threads = 1
+    if order.threads not in ("", "1"):
+        argv = [*argv, f"--threads={order.threads}"]
+    elif order.role == "nvcc" and config.nvcc_takes_threads:
+        threads = min(order.archs, cores.total())
+
+    folder = store.folder if store and store.names() else ""
+    if folder or threads > 1:
+        if device_tools.compile_in_steps(config, argv, env, scratch, threads=threads, store_folder=folder):
             return 0
         # After a failure with our tools in place, plain nvcc says whose fault it is.
         device_store.forget_reuse(scratch)
     return programs.run(argv, env)
-
-
-def _take_cores(config: Config, order: Order) -> list[str]:
-    """Wait for a core. Returns the flags that put idle ones to work on the file's other archs."""
-    can_use_more = order.role == "nvcc" and config.nvcc_takes_threads
-    held = cores.take(config, order.archs if can_use_more else 1)
-    if order.threads not in ("", "1"):
-        return [f"--threads={order.threads}"]
-    return [f"--threads={held}"] if held > 1 else []
 
 
 def _flags_for_any_folder(config: Config, order: Order, argv: list[str]) -> list[str]:

@@ -8,9 +8,6 @@ from wheelmatrix.shim import patched_tools
 Role = Literal["cc", "c++", "nvcc", "hipcc", "clang"]
 """The compiler that the shim was called as. ``clang`` is ROCm's, which CMake calls in place of hipcc."""
 
-SCRATCH_PREFIX = "scratch-"
-"""Each running command has a folder among the job's records, whose name begins with this."""
-
 
 class Config(NamedTuple):
     """All paths are as the build sees them."""

@@ -1,57 +1,66 @@
-"""Counting a job's running compilers, so that a file with several archs can use the cores that are idle.
+"""Sharing a job's cores between its compilers, so that idle ones can go to a file's other archs.
 
 A job may run ``MAX_JOBS`` compilers at once, which is what its share of the cores and the memory allows.
-Each core is a lock file. A lock is held until this process ends, however it ends.
+Each core is a lock file, and a lock is held until its process ends, however it ends. A compile holds one
+core throughout. The steps for its archs take turns on that one, or borrow another for the length of a step.
 """
 
 import fcntl
 import os
 import time
 
-from wheelmatrix.shim.config import SCRATCH_PREFIX, Config
+SCRATCH_PREFIX = "scratch-"
+"""Each running command has a folder among the job's records, whose name begins with this."""
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.02
 # Between one compiler's end and the next one's start, a core only seems idle.
-_IDLE_POLLS = 6
+_POLLS_BEFORE_BORROWING = 10
 
 
-def take(config: Config, wanted: int) -> int:
-    """Wait for one core, then take idle ones up to ``wanted`` in all. Returns how many are held."""
+def total() -> int:
+    """How many cores the job has. It is 0 if nothing says."""
     setting = os.environ.get("MAX_JOBS", "")
-    total = int(setting) if setting.isdecimal() else 0
-    if total == 0:
-        return 1
-    while not _take_one(config, total):
+    return int(setting) if setting.isdecimal() else 0
+
+
+def take(records: str) -> None:
+    """Wait for one of the job's cores."""
+    while total() and _lock_any_core(records) is None:
         time.sleep(_POLL_SECONDS)
-    held = 1
-    unclaimed = _left_by_others(config, wanted, total)
-    while held < unclaimed and _take_one(config, total):
-        held += 1
-    return held
 
 
-def _left_by_others(config: Config, wanted: int, total: int) -> int:
-    """How many cores, up to ``wanted``, remain when each other command has one, or will soon take one.
+def take_for_step(scratch: str) -> int:
+    """Wait for the core of the compile that has this scratch folder, or for one that no command wants.
 
-    Two files finish sooner side by side than in turn on two cores, since host code is compiled on one.
+    Returns the file descriptor that holds it.
     """
-    left = min(wanted, total)
-    for _ in range(_IDLE_POLLS):
-        if left <= 1:
-            break
+    records = os.path.dirname(scratch)
+    idle_polls = 0
+    while True:
+        lock = _lock(f"{scratch}/own-core.lock")
+        if lock is None and idle_polls > _POLLS_BEFORE_BORROWING:
+            lock = _lock_any_core(records)
+        if lock is not None:
+            return lock
+
         time.sleep(_POLL_SECONDS)
-        commands = sum(name.startswith(SCRATCH_PREFIX) for name in os.listdir(config.records))
-        left = min(left, total - (commands - 1))
-    return left
+        commands = sum(name.startswith(SCRATCH_PREFIX) for name in os.listdir(records))
+        idle_polls = idle_polls + 1 if commands < total() else 0
 
 
-def _take_one(config: Config, total: int) -> bool:
-    for number in range(total):
-        lock = os.open(f"{config.records}/core-{number}.lock", os.O_RDWR | os.O_CREAT, 0o644)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(lock)
-        else:
-            return True
-    return False
+def _lock_any_core(records: str) -> int | None:
+    for number in range(total()):
+        lock = _lock(f"{records}/core-{number}.lock")
+        if lock is not None:
+            return lock
+    return None
+
+
+def _lock(path: str) -> int | None:
+    lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        return None
+    return lock

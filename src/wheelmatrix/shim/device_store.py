@@ -2,18 +2,17 @@
 
 nvcc compiles a file for each arch in two slow steps: cicc makes PTX, and ptxas makes a cubin of that. After
 a compile, ``keep`` stores what they made. If the same source is later compiled with the same flags, nvcc is
-pointed at ``device_tools``, which stands in front of both steps and looks here first.
+pointed at ``device_step``, which stands in front of both steps and calls ``reuse`` first.
 """
 
 import contextlib
 import os
-import re
 import zlib
-from typing import NamedTuple
 
 from wheelmatrix.shim import annotations, arguments, device_program, file_io, places, preprocessor, programs
 from wheelmatrix.shim.command import DEPFILE_OPTIONS, OUTPUT_OPTIONS
 from wheelmatrix.shim.config import Config
+from wheelmatrix.shim.nvcc_steps import DryRun, Step
 
 # With these, the code depends on more than the program, or the steps make more than one file.
 _UNFIT_FLAGS = (
@@ -28,25 +27,6 @@ _FOLDER_OPTIONS = ("-I", "-isystem", "-idirafter", "-iquote")
 # the program, and after a miss a second run of the front end. Below these sizes, it does not pay.
 _SMALLEST_PTX = 64 << 10
 _SMALLEST_PTX_PER_SOURCE = 1 / 100
-
-
-class Step(NamedTuple):
-    """One call of cicc or ptxas."""
-
-    args: list[str]
-    scratch: str
-    """The folder of nvcc's intermediate files."""
-
-    @property
-    def output(self) -> str:
-        return self.value("-o")
-
-    def value(self, option: str) -> str:
-        return self.args[self.args.index(option) + 1]
-
-    def input(self, suffix: str) -> str:
-        (path,) = (arg for arg in self.args if arg.endswith(suffix) and arg != self.output)
-        return path
 
 
 class Store:
@@ -162,11 +142,22 @@ def keep(store: Store, argv: list[str], env: dict[str, str], scratch: str) -> No
     for tool, step in DryRun(argv, env, scratch).steps:
         if tool == "cicc" and _keep_ptx(store, step):
             kept_ptx.add(step.output)
-        elif tool == "ptxas" and step.input(".ptx") in kept_ptx and not os.path.exists(reuse_mark(step)):
+        elif tool == "ptxas" and step.input(".ptx") in kept_ptx and not os.path.exists(_reuse_mark(step)):
             store.put(store.cubin_name(step), step.output)
 
 
-def reuse_mark(step: Step) -> str:
+def reuse(store: Store, tool: str, program: str, step: Step) -> bool:
+    """Write a step's output from the store, if it is there. ``program`` is the real cicc or ptxas."""
+    if tool == "cicc":
+        was_found = _reuse_ptx(store, program, step)
+    else:
+        was_found = store.fetch(store.cubin_name(step), step.output)
+    if was_found:
+        file_io.write(_reuse_mark(step), b"")
+    return was_found
+
+
+def _reuse_mark(step: Step) -> str:
     """An empty file that says that a step's output came from the store."""
     return f"{step.output}.reused"
 
@@ -181,8 +172,20 @@ def forget_reuse(scratch: str) -> None:
             os.unlink(f"{scratch}/{name}")
 
 
+def _reuse_ptx(store: Store, cicc: str, step: Step) -> bool:
+    source_key = store.source_key(step)
+    if not any(name.startswith(source_key) for name in store.names()):
+        return False
+    # The front end alone writes the program, and the stubs through which the host code calls its kernels.
+    front_end = programs.capture([cicc, "--device-syntax-only", *step.args], dict(os.environ))
+    if front_end.code != 0 or not store.fetch_ptx(step, source_key):
+        return False
+    front_end.show()
+    return True
+
+
 def _keep_ptx(store: Store, cicc: Step) -> bool:
-    if os.path.exists(reuse_mark(cicc)):
+    if os.path.exists(_reuse_mark(cicc)):
         return True
     ptx = file_io.read(cicc.output)
     if len(ptx) < max(_SMALLEST_PTX, _SMALLEST_PTX_PER_SOURCE * os.path.getsize(cicc.input(".ii"))):
@@ -191,20 +194,3 @@ def _keep_ptx(store: Store, cicc: Step) -> bool:
         return False
     store.put_ptx(cicc)
     return True
-
-
-class DryRun:
-    """What nvcc says that it would do."""
-
-    def __init__(self, argv: list[str], env: dict[str, str], scratch: str) -> None:
-        self.variables: dict[str, str] = {}
-        """Those that nvcc sets from its profile, such as the folder of cicc."""
-        self.steps: list[tuple[str, Step]] = []
-        """Each program's name, and its call."""
-        report = programs.dry_run(argv, env, is_nvcc=True)
-        for line in re.findall(r"^#\$ (.+)", report, re.MULTILINE):
-            if assignment := re.fullmatch(r"(\w+)=(.*)", line):
-                self.variables[assignment[1]] = assignment[2]
-            else:
-                program, *args = arguments.words(line)
-                self.steps.append((os.path.basename(program), Step(args, scratch)))

@@ -11,6 +11,7 @@ import signal
 import sys
 
 from wheelmatrix.shim import (
+    cores,
     header_search,
     object_cache,
     objects,
@@ -22,7 +23,7 @@ from wheelmatrix.shim import (
     toolkit_root,
 )
 from wheelmatrix.shim.command import DRY_RUN_FLAGS, PREPROCESS_FLAGS, Command
-from wheelmatrix.shim.config import SCRATCH_PREFIX, Role, load
+from wheelmatrix.shim.config import Role, load
 from wheelmatrix.shim.linking import Link
 from wheelmatrix.shim.recording import Recording
 
@@ -45,7 +46,7 @@ def main(config_file: str, role: Role) -> int:
     if command.is_query or command.is_identification or command.has(DRY_RUN_FLAGS):
         os.execvpe(command.compiler[0], command.argv, command.env)
 
-    scratch = f"{command.config.records}/{SCRATCH_PREFIX}{os.getpid()}"
+    scratch = f"{command.config.records}/{cores.SCRATCH_PREFIX}{os.getpid()}"
     os.mkdir(scratch)
     try:
         recording = Recording(command)

@@ -104,7 +104,7 @@ def write(folder: Path, config: Config, roles: dict[str, str]) -> None:
         _write_launcher(folder / name, config.home, "entry_point", role)
     _write_launcher(folder / "shim/cache-miss", config.home, "cache_miss")
     for tool in ("cicc", "ptxas"):
-        _write_launcher(folder / "shim/device-tools" / tool, config.home, "device_tools", tool)
+        _write_launcher(folder / "shim/device-tools" / tool, config.home, "device_step", tool)
 
 
 def change(folder: Path, **settings: Any) -> None:
