@@ -2,6 +2,8 @@
 
 from support import shims
 
+from wheelmatrix.cache import store
+
 HEADER = """
 struct Pair { int first; short second; };
 constexpr float scale = 10.0000105f;
@@ -68,15 +70,15 @@ def compile_with(parent, name, header, version="13.0", flags="", source=SOURCE, 
 
 def compile_on(parent, cores, version, flags=""):
     """The kernel's object for two archs, from an empty cache. nvcc must have used several cores if given."""
-    folder = parent / f"on-{cores}"
-    folder.mkdir()
+    store.remove(parent / "objects")
     toolkit = shims.cuda(version, ["sm_80", "sm_90", "compute_90"])
     spy = parent / "nvcc"
     spy.write_text(f'#!/bin/sh\necho "$*" > last-call\nexec {toolkit["compilers"]["nvcc"]} "$@"\n')
     spy.chmod(0o755)
     toolkit["compilers"]["nvcc"] = str(spy)
 
-    job = shims.Job(folder, files={"k.cu": SOURCE, "outside.h": HEADER}, **toolkit)
+    job = shims.Job(parent, files={"k.cu": SOURCE, "outside.h": HEADER}, **toolkit)
+    job.run("touch --date=@0 k.cu outside.h")  # A line table holds the time of each source.
     job.run(f"MAX_JOBS={cores} nvcc {flags} -I. -c k.cu -o k.o")
     assert ("--threads=" in (job.project / "last-call").read_text()) == (cores > 1)
     return (job.project / "k.o").read_bytes()

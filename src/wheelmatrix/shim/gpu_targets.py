@@ -45,6 +45,11 @@ def asked_for(command: Command) -> list[DeviceTarget]:
     return list(dict.fromkeys(targets))
 
 
+def makes_lto_ir(command: Command) -> bool:
+    """Whether an nvcc command leaves code for link-time optimisation."""
+    return command.has(_LTO_FLAGS) or any(target.arch.startswith("lto_") for target in asked_for(command))
+
+
 def with_targets(command: Command, targets: list[DeviceTarget]) -> list[str]:
     """The command's arguments, with these targets in place of its own."""
     if command.role == "nvcc":
@@ -60,8 +65,7 @@ def choose(command: Command) -> list[DeviceTarget]:
     """The targets that a device command should have. An empty list leaves the command as it is."""
     config = command.config
     asked = asked_for(command)
-    uses_lto = command.has(_LTO_FLAGS) or any(target.arch.startswith("lto_") for target in asked)
-    if config.arch_flags == "keep" or not config.archs or uses_lto:
+    if config.arch_flags == "keep" or not config.archs or makes_lto_ir(command):
         return []
 
     of_the_job = [DeviceTarget(arch, virtual_arch(arch)) for arch in config.archs]

@@ -185,5 +185,7 @@ def is_self_contained(command: Command) -> bool:
 
 def _names_its_folder(command: Command) -> bool:
     """Whether the object will hold the path of the job's folder, whatever ``cache_miss`` does about it."""
+    if not command.config.maps_file_prefix:
+        return True
     has_device_line_table = command.has({"-G", "--device-debug", "-lineinfo", "--generate-line-info"})
-    return not command.config.maps_file_prefix or (command.role == "nvcc" and has_device_line_table)
+    return command.role == "nvcc" and (has_device_line_table or gpu_targets.makes_lto_ir(command))
