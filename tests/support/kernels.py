@@ -1,7 +1,6 @@
 """A kernel that is heavy enough for its code to be reused, and ways to change the header that it includes."""
 
 from support import shims
-
 from wheelmatrix.cache import store
 
 HEADER = """

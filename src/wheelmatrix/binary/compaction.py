@@ -86,6 +86,7 @@ def _update_symbols(editor: Editor, plan: Plan) -> None:
     moves = {move.address: move for move in plan.containers}
     last = plan.containers[-1]
     evicted = plan.evicted
+    evicted_sections = _sections_in(file, evicted) if evicted else set()
 
     for table in file.sections:
         if table.type not in (elf.SHT_SYMTAB, elf.SHT_DYNSYM):
@@ -97,17 +98,16 @@ def _update_symbols(editor: Editor, plan: Plan) -> None:
             elif symbol.section == plan.section_index:
                 # A label for a debugger, whose bytes may be gone.
                 changed = symbol._replace(value=min(symbol.value, last.new_address + last.size), size=0)
-            elif evicted and _is_in(file, symbol.section, evicted):
+            elif evicted and symbol.section in evicted_sections:
                 changed = symbol._replace(value=symbol.value + evicted.new_address - evicted.address)
             else:
                 continue
             editor.write(table.offset + number * file.layout.symbol.size, file.layout.symbol.pack(*changed))
 
 
-def _is_in(file: Elf, section_index: int, move: Move) -> bool:
-    return section_index < len(file.sections) and overlaps(
-        file.sections[section_index], move.offset, move.size
-    )
+def _sections_in(file: Elf, move: Move) -> set[int]:
+    """The indexes of the sections that a move takes along."""
+    return {index for index, section in enumerate(file.sections) if overlaps(section, move.offset, move.size)}
 
 
 def _evict(editor: Editor, move: Move) -> None:

@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
     report.failed(plan, manifest, args.output, display.contexts, _rerun_command(args))
     _report_promises(promises)
     report.total(manifest, args.output)
-    if manifest.wheels:
+    if manifest.wheels and github.summary_file():
         github.summarize(table.render(manifest))
     return 1 if manifest.failed or promises.broken else 0
 

@@ -29,9 +29,14 @@ def annotate(title: str, message: str) -> None:
         output.command(f"::error title={name}::{_escaped(message)}")
 
 
+def summary_file() -> str:
+    """Where the summary on the run's page is written, or an empty string."""
+    return os.environ.get("GITHUB_STEP_SUMMARY", "")
+
+
 def summarize(markdown: str) -> None:
     """Add to the summary on the run's page."""
-    path = os.environ.get("GITHUB_STEP_SUMMARY")
+    path = summary_file()
     if path:
         with Path(path).open("a", encoding="utf-8") as file:
             file.write(text.redact(markdown) + "\n")

@@ -97,10 +97,10 @@ def _signal_until_gone(is_wanted: Callable[[int], bool], number: signal.Signals)
 def _find(is_wanted: Callable[[int], bool]) -> set[int]:
     """The wanted ones among this user's other processes."""
     found = set()
-    for entry in Path("/proc").glob("[0-9]*"):
-        pid = int(entry.name)
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        pid = int(name)
         with contextlib.suppress(OSError):  # A process may end between any two looks at it.
-            is_ours = entry.stat().st_uid == os.getuid()
+            is_ours = os.stat(f"/proc/{pid}").st_uid == os.getuid()
             if is_ours and pid != os.getpid() and is_wanted(pid):
                 found.add(pid)
     return found
@@ -108,7 +108,9 @@ def _find(is_wanted: Callable[[int], bool]) -> set[int]:
 
 def _tag_of(pid: int) -> str:
     prefix = f"{TAG_VARIABLE}=".encode()
-    for variable in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+    with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+        environment = file.read()
+    for variable in environment.split(b"\0"):
         if variable.startswith(prefix):
             return variable.removeprefix(prefix).decode(errors="replace")
     return ""

@@ -155,10 +155,19 @@ class _Disk:
         self.unlisted: set[str] = set()
         self.absent: set[str] = set()
         self._listings: dict[str, set[str] | None] = {}
+        self._has_seen_precompiled = False
 
     def look_for_header(self, folder: str, name: str) -> None:
         if path := self._find(folder, name):
             self.found.add(path)
+        if self._has_seen_precompiled:
+            self._look_for_precompiled(folder, name)
+
+    def look_for_embedded_file(self, folder: str, name: str) -> None:
+        if path := self._find(folder, name):
+            self.unlisted.add(path)
+
+    def _look_for_precompiled(self, folder: str, name: str) -> None:
         # gcc takes NAME.gch in place of NAME. It is a precompiled header, or a folder of them.
         parent, last = os.path.split(os.path.join(folder, name))
         if f"{last}.gch" in (self._listings.get(parent) or ()):
@@ -168,10 +177,6 @@ class _Disk:
                 self.unlisted.add(precompiled)
             else:
                 self.unlisted.update(f"{precompiled}/{variant}" for variant in variants)
-
-    def look_for_embedded_file(self, folder: str, name: str) -> None:
-        if path := self._find(folder, name):
-            self.unlisted.add(path)
 
     def _find(self, folder: str, name: str) -> str | None:
         path = "/" if name.startswith("/") else folder.rstrip("/") or "/"
@@ -191,9 +196,12 @@ class _Disk:
     def _listing(self, folder: str) -> set[str] | None:
         if folder not in self._listings:
             try:
-                self._listings[folder] = set(os.listdir(folder))
+                names = os.listdir(folder)
             except (OSError, ValueError):
                 self._listings[folder] = None
+            else:
+                self._listings[folder] = set(names)
+                self._has_seen_precompiled |= any(name.endswith(".gch") for name in names)
         return self._listings[folder]
 
 

@@ -140,10 +140,10 @@ def _pip_settings() -> dict[str, str]:
         if parser.has_section(section):
             for key, value in parser[section].items():
                 settings[key.replace("_", "-")] = value
-    for name, value in os.environ.items():
+    for name in os.environ:
         if name.startswith("PIP_"):
             key = name.removeprefix("PIP_").lower().replace("_", "-")
-            settings[key] = value
+            settings[key] = os.environ[name]
     return settings
 
 

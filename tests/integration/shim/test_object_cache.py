@@ -132,3 +132,11 @@ def test_an_object_depends_neither_on_the_jobs_folder_nor_on_its_cores(tmp_path,
         job.run(f"CPATH=$PWD/include MAX_JOBS={cores} {compiler} -g -c $PWD/src/a.cu -o a.o")
         objects.append((job.project / "a.o").read_bytes())
     assert objects[0] == objects[1]
+
+
+@pytest.mark.parametrize(("flags", "outcome"), [("", "hit"), ("-lineinfo", "miss"), ("-dc -dlto", "miss")])
+def test_gpu_code_that_names_its_folder_is_not_given_to_a_job_in_another(tmp_path, flags, outcome):
+    for name in ("one", "another"):
+        job = shims.Job(tmp_path, name, {"k.cu": "__global__ void kernel() {}\n"}, **shims.cuda("13.0"))
+        job.run(f"nvcc {flags} -c k.cu")
+    assert [record.cache for record in job.records] == [outcome]
