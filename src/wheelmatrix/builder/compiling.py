@@ -16,7 +16,7 @@ from wheelmatrix.builder.precompiling import shares
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.results import Result
 from wheelmatrix.builder.slots import Slots
-from wheelmatrix.builder.workspace import repair, workspace
+from wheelmatrix.builder.workspace import cache_indexes, repair, workspace
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.matrix import compile_times
 from wheelmatrix.matrix.cells import Job
@@ -73,7 +73,10 @@ def _attempt(job: Job, setup: Setup, folders: shares.Shares, log: JobLog, compil
         log.note(f"{job.id} on {setup.engine.name} with {setup.toolchain.compilers.about}")
         log.note(f"archs: {' '.join(job.archs) or 'none'}; MAX_JOBS={compilers}")
         log_start = log.path.stat().st_size
-        with shares.attached(folders, recipe, setup.engine) as with_shares:
+        with (
+            cache_indexes.attached(cache_indexes.folder_of(job), recipe.work, setup.engine.root(recipe.work)),
+            shares.attached(folders, recipe, setup.engine) as with_shares,
+        ):
             outcome = setup.engine.build(with_shares, log)
 
         records_folder = recipe.work / HOME / "records"

@@ -188,6 +188,14 @@ def test_the_report_gives_the_line_for_a_missing_library(tmp_path):
     assert project.manifest["failed"][0]["fix"] == "Add `libraries: [nccl]` to the matrix."
 
 
+def test_the_report_gives_the_line_for_a_missing_torch(tmp_path):
+    project = Project(tmp_path, {"a.cpp": "#include <torch/extension.h>\n" + HOST}).matrix(CPU)
+    project.build(code=1)
+    (failure,) = project.manifest["failed"]
+    assert failure["cause"] == "The build needs torch, and the matrix names none."
+    assert failure["fix"].startswith("Add `torch: [2.")
+
+
 def test_the_report_says_when_the_shim_took_away_the_projects_avx(tmp_path):
     source = "#include <immintrin.h>\nvoid add(__m256i *a) { *a = _mm256_add_epi32(*a, *a); }\n" + HOST
     project = Project(tmp_path, {"a.cpp": source}, host_flags=["-march=native"]).matrix(CPU)

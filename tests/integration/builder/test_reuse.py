@@ -8,6 +8,7 @@ import pytest
 from support import servers
 from support.compilers import cuda_prefix, nvcc
 from support.engines import need_engine, need_rocm
+from support.machines import Machines
 from support.projects import (
     CPU,
     CUDA,
@@ -263,3 +264,19 @@ def test_builders_with_other_caches_agree_to_the_byte_and_share_objects_through_
     assert min(sizes()[part] for part in ("toolchains", "objects", "jobs")) > 0
     wheelmatrix("cache", "prune", "jobs", "toolchains", env=env)
     assert (sizes()["jobs"], sizes()["toolchains"]) == (0, 0)
+
+
+def test_objects_are_found_after_another_job_has_overwritten_the_caches_indexes(tmp_path):
+    project = Project(tmp_path, {"a.cpp": HOST}).matrix(CPU)
+    env = Machines(project, tmp_path).fresh()
+    project.build(env=env)
+    objects = tmp_path / "cache/objects/ccache"
+    copies = [entry.read_bytes() for entry in objects.glob("indexes/*/*/*/*")]
+    indexes = [entry for entry in objects.glob("?/?/*") if entry.read_bytes() in copies]
+    assert len(indexes) == 2
+    for index in indexes:
+        index.unlink()
+
+    project.write({"notes.txt": "a change that no object sees"})
+    project.build(env=env)
+    assert "objects: 0 compiled, 2 from the cache" in project.log()

@@ -1,8 +1,12 @@
 """Trying to fool the object cache. Each job is a fresh folder, as it is in a build."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from support import shims
 from support.engines import need_rocm
+
+from wheelmatrix.builder.workspace import cache_indexes
 
 MAIN = 'int printf(const char *, ...);\nint main(void) { printf("%d", VALUE); }\n'
 ONE, TWO = "#define VALUE 1\n", "#define VALUE 2\n"
@@ -81,6 +85,31 @@ def test_a_header_that_appears_during_the_compile_is_noticed(tmp_path):
     script = "chmod +x slow-cc; export WHEELMATRIX_CC=./slow-cc; " + BUILD.format(flags="")
     assert value_and_cache(tmp_path, files, script) == (1, "miss")
     assert value_and_cache(tmp_path, files | {"gen/v.h": TWO}, script) == (2, "miss")
+
+
+def test_jobs_that_compile_one_file_at_the_same_time_both_keep_their_objects(tmp_path):
+    started = tmp_path / "started"
+    started.mkdir()
+    wait_for_both = f'touch {started}/$$; until [ "$(ls {started} | wc -l)" -ge 2 ]; do sleep 0.05; done'
+    compiler = f'#!/bin/sh\ncase "$*" in *-MD*) {wait_for_both};; esac\nexec /usr/bin/gcc "$@"\n'
+    script = "chmod +x slow-cc; export WHEELMATRIX_CC=./slow-cc; " + BUILD.format(flags="")
+
+    def build(family, header, python):
+        files = {"src/a.c": '#include "v.h"\n' + MAIN, "gen/v.h": header, "slow-cc": compiler}
+        job = shims.Job(tmp_path, family, files)
+        with cache_indexes.attached(tmp_path / "indexes" / family / python, job.root, str(job.root)):
+            value = int(job.run(script))
+        return value, *(record.cache for record in job.records if record.cache)
+
+    def build_both(python):
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(build, ["one", "two"], [ONE, TWO], [python] * 2))
+
+    assert build_both("3.11") == [(1, "miss"), (2, "miss")]
+    assert build_both("3.12") == [(1, "hit"), (2, "hit")]
+    assert build("one", "#define VALUE 3\n", "3.11") == (3, "miss")
+    kept = list(tmp_path.glob("indexes/*/3.11/*/*"))
+    assert len(kept) == 2, "an index for each family, and no second copy of an object"
 
 
 def test_the_project_gets_its_depfile_and_its_warnings_and_nothing_of_ours(tmp_path):
