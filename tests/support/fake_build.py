@@ -22,7 +22,7 @@ from wheelmatrix.builder.engines import Engines
 from wheelmatrix.builder.precompiling import shares
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request
-from wheelmatrix.builder.workspace import auditwheel, workspace
+from wheelmatrix.builder.workspace import auditwheel, cache_indexes, workspace
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.manifest.model import Evidence
 from wheelmatrix.page import page
@@ -210,6 +210,7 @@ class FakeBuild:
             (process, "reap_orphans", lambda: None),
             (auditwheel, "paths_read", lambda *_: {}),
             (verifying, "imported", imported),
+            (cache_indexes, "attached", lambda *_: contextlib.nullcontext()),
             (shares, "attached", lambda _, recipe, __: contextlib.nullcontext(recipe)),
             (os, "fsync", lambda _: None),
             (page, "write_beside", lambda _: None),
