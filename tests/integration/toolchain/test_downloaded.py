@@ -3,6 +3,7 @@
 import json
 import re
 
+from packaging.version import Version
 from support import arm
 from support.engines import need_rocm
 from support.projects import HOST, KERNEL, Project, extension, statuses, vendor_archs
@@ -75,7 +76,9 @@ def test_cuda_13_5_comes_from_nvidias_wheels_of_one_release(tmp_path):
     assert (record["archs"], record["provenance"]["toolchain"]) == (["sm_107"], "pip")
     assert statuses(record)["import"] == "passed"
     versions = dict(line.split("==") for line in record["provenance"]["packages"] if "==" in line)
-    assert versions["nvidia-cuda-nvcc"] == versions["nvidia-nvvm"] == versions["nvidia-cuda-crt"]
+    # NVIDIA may publish one part of a release again, as 13.5.79.post1.
+    parts = ("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-crt")
+    assert len({Version(versions[name]).release for name in parts}) == 1
     assert versions["nvidia-cuda-runtime"].startswith("13.5.")
     (wheels,) = [pins for key, pins in lock["requirements"].items() if "cuda-toolkit" in key]
     assert all("--hash=sha256:" in pin for pin in wheels)
