@@ -15,6 +15,14 @@ def test_cuda_11_8(tmp_path):
     assert {statuses(record)["import"] for record in project.manifest["wheels"]} == {"passed"}
 
 
+def test_idle_cores_do_not_change_a_wheel_of_cuda_11_8(tmp_path):
+    image = debian_image("bookworm", "cuda:11.8", "nvidia-cuda-toolkit")
+    project = Project(tmp_path, {"k.cu": KERNEL})
+    build = {"cuda": "11.8", "archs": ["sm_70", "sm_80"], "image": image, "engine": "docker"}
+    on_one_core = project.matrix(build, jobs=1).wheel_from_scratch("one")
+    assert project.matrix(build, jobs=2).wheel_from_scratch("two") == on_one_core
+
+
 def test_rocm_6_4_with_compressed_bundles_and_generic_targets(tmp_path):
     image = bootstrapped_image("forky", "rocm:6.4", ["g++", "make", "hipcc", "libamdhip64-dev"])
     sets = {"cdna": ["gfx942"], "rdna": ["gfx11-generic", "gfx1201"]}

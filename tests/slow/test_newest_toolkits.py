@@ -19,6 +19,13 @@ def test_a_release_that_conda_forge_lacks(tmp_path, version):
     assert (record["archs"], statuses(record)["import"]) == (["sm_90"], "passed")
 
 
+def test_idle_cores_do_not_change_the_wheel(tmp_path):
+    project = Project(tmp_path, {"k.cu": KERNEL})
+    build = {"cuda": "13.5", "archs": ["sm_80", "sm_90"]}
+    on_one_core = project.matrix(build, jobs=1).wheel_from_scratch("one")
+    assert project.matrix(build, jobs=2).wheel_from_scratch("two") == on_one_core
+
+
 def test_the_driver_and_a_library_can_be_linked(tmp_path):
     files = {"k.cu": KERNEL + CALLS_THE_DRIVER_AND_NVRTC}
     project = Project(tmp_path, files, libraries=("cudart_static", "cuda", "nvrtc"))
