@@ -1,6 +1,7 @@
 """Toolkits from Debian images that have no Python."""
 
 from support.engines import bootstrapped_image, debian_image
+from support.machines import Machines
 from support.projects import KERNEL, Project, extension, statuses, vendor_archs
 
 
@@ -19,8 +20,12 @@ def test_idle_cores_do_not_change_a_wheel_of_cuda_11_8(tmp_path):
     image = debian_image("bookworm", "cuda:11.8", "nvidia-cuda-toolkit")
     project = Project(tmp_path, {"k.cu": KERNEL})
     build = {"cuda": "11.8", "archs": ["sm_70", "sm_80"], "image": image, "engine": "docker"}
-    on_one_core = project.matrix(build, jobs=1).wheel_from_scratch("one")
-    assert project.matrix(build, jobs=2).wheel_from_scratch("two") == on_one_core
+    machines = Machines(project, tmp_path, in_containers=True)
+
+    project.matrix(build, jobs=1)
+    (on_one_core,) = machines.build()
+    project.matrix(build, jobs=2)
+    assert machines.build() == [on_one_core]
 
 
 def test_rocm_6_4_with_compressed_bundles_and_generic_targets(tmp_path):

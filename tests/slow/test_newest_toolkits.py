@@ -1,6 +1,7 @@
 """The releases of CUDA that come only as wheels, and the newest torch."""
 
 import pytest
+from support.machines import Machines
 from support.projects import KERNEL, TORCH_FILES, Project, extension, statuses, unpacked
 
 CALLS_THE_DRIVER_AND_NVRTC = """
@@ -22,8 +23,12 @@ def test_a_release_that_conda_forge_lacks(tmp_path, version):
 def test_idle_cores_do_not_change_the_wheel(tmp_path):
     project = Project(tmp_path, {"k.cu": KERNEL})
     build = {"cuda": "13.5", "archs": ["sm_80", "sm_90"]}
-    on_one_core = project.matrix(build, jobs=1).wheel_from_scratch("one")
-    assert project.matrix(build, jobs=2).wheel_from_scratch("two") == on_one_core
+    machines = Machines(project, tmp_path)
+
+    project.matrix(build, jobs=1)
+    (on_one_core,) = machines.build()
+    project.matrix(build, jobs=2)
+    assert machines.build() == [on_one_core]
 
 
 def test_the_driver_and_a_library_can_be_linked(tmp_path):

@@ -146,13 +146,6 @@ class Project:
     def log(self, pattern="*"):
         return "".join(path.read_text() for path in sorted(self.output.glob(f"logs/{pattern}.log")))
 
-    def wheel_from_scratch(self, name):
-        """The bytes of the one wheel, from a builder of this name that has compiled nothing yet."""
-        self.output = self.folder.with_name(f"wheels-{name}")
-        self.build(env=empty_cache(self.folder.with_name(f"cache-{name}")))
-        (wheel,) = self.wheels
-        return wheel.read_bytes()
-
     def answer(self):
         """What the wheel for this Python says."""
         (wheel,) = self.wheels
