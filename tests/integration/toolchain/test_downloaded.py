@@ -3,7 +3,6 @@
 import json
 import re
 
-from packaging.version import Version
 from support import arm
 from support.engines import need_rocm
 from support.projects import HOST, KERNEL, Project, extension, statuses, vendor_archs
@@ -78,7 +77,7 @@ def test_cuda_13_5_comes_from_nvidias_wheels_of_one_release(tmp_path):
     versions = dict(line.split("==") for line in record["provenance"]["packages"] if "==" in line)
     # NVIDIA may publish one part of a release again, as 13.5.79.post1.
     parts = ("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-crt")
-    assert len({Version(versions[name]).release for name in parts}) == 1
+    assert len({versions[name].partition(".post")[0] for name in parts}) == 1
     assert versions["nvidia-cuda-runtime"].startswith("13.5.")
     (wheels,) = [pins for key, pins in lock["requirements"].items() if "cuda-toolkit" in key]
     assert all("--hash=sha256:" in pin for pin in wheels)
