@@ -11,7 +11,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from device_reuse import two_torches
+from wheelmatrix.builder import request
+from wheelmatrix.builder.inputs.setups import Setups
+from wheelmatrix.builder.progress import Progress
+from wheelmatrix.matrix import planner
+from wheelmatrix.toolchain import requirements
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -41,8 +45,16 @@ def compare(source, flags):
         print(f"  nvcc --threads 2: {measure(job, f'{PLAIN_NVCC} {arguments}')}", flush=True)
 
 
+def oldest_torch():
+    """The folder of the oldest torch of benchmarks/attention."""
+    plan = planner.plan(HERE / "attention")
+    setups = Setups(plan, request.Request(output=HERE / "attention/wheelhouse", engine="local"), Progress())
+    job = next(job for job in plan.jobs if job.python == "3.12")
+    return requirements.install_torch(job, setups.get(job).torch, setups.pins)
+
+
 def main():
-    torch, _ = two_torches()
+    torch = oldest_torch()
     compare(HERE / "attention/attention.cu", f"-std=c++20 -DHEAD_SIZE=128 -I{torch}/torch/include")
     compare(HERE / "sorter/sort.cu", "-DELEMENT=int")
 

@@ -13,5 +13,5 @@ arch-flags: replace
 env:
   FLASH_ATTENTION_FORCE_BUILD: "TRUE" # or it downloads a wheel
 before-build:
-  # The newer torches need C++20. All get it, since GPU code is reused only under the same flags.
+  # The newer torches need C++20.
   - sed -i 's/-std=c++17/-std=c++20/g' {package}/setup.py

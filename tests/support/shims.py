@@ -26,7 +26,6 @@ def config(**changes):
         root="/job",
         home="/home",
         shared_folders=[],
-        toolchain_folders=[],
         compilers={role: f"/real/{role}" for role in ROLES},
         flags={role: [] for role in ROLES},
         nvcc_takes_seed=False,
@@ -40,7 +39,6 @@ def config(**changes):
         ccache="ccache",
         ccache_env={},
         cache_salt="",
-        device_code_folder="",
     )
     return plain._replace(**changes)
 

@@ -12,7 +12,6 @@ import msgspec
 
 from wheelmatrix.shim import recording, stand_ins
 
-REUSE_NOTE = "reused device code from a compile with other outside headers and the same kernels"
 # The lines of ccache's statistics that give no reason why an object was left out of the cache.
 _USUAL_STATISTICS = re.compile(
     r"# |(direct_|preprocessed_)?cache_|(local|remote)_storage_|compile_failed|recache"
@@ -43,8 +42,6 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """Whether its object came from the object cache. None if it did not go through the cache."""
     seconds: float = 0
     """The processor time that compiling its object took, here or when it went into the cache."""
-    reused_device_code: bool = False
-    """Whether its object holds PTX or cubins that were compiled with other outside headers."""
     fingerprint: str = ""
     """For a link: the digest of the GPU code in its output."""
     fails: dict[str, bool] = {}
@@ -85,8 +82,6 @@ def notes(records: Iterable[Record]) -> tuple[str, ...]:
     found: set[str] = set()
     for record in records:
         found.update(record.notes)
-        if record.reused_device_code:
-            found.add(REUSE_NOTE)
     return tuple(sorted(found))
 
 
@@ -103,8 +98,6 @@ def cache_use(folder: Path) -> str:
     records = read(folder)
     outcomes = Counter(record.cache for record in records)
     summary = f"{outcomes['miss']} compiled, {outcomes['hit']} from the cache"
-    if reusing := sum(record.reused_device_code and record.cache == "miss" for record in records):
-        summary += f"; {reusing} reused device code"
     statistics = Counter(_lines(folder / "cache.log"))
     reasons = [
         f"{count} not kept: {line}" for line, count in statistics.items() if not _USUAL_STATISTICS.match(line)

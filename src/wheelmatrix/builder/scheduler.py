@@ -3,8 +3,6 @@
 Families run side by side. Within a family the oldest Python goes first. The others find its objects in
 the cache, and in containers they run side by side too. A job's wheels are cut and tested while the next
 compiles.
-
-Of CUDA families that differ only in torch, one goes first, since the others can reuse its device code.
 """
 
 import contextlib
@@ -21,7 +19,7 @@ from wheelmatrix.builder.job import Built, Task, compile_or_reuse
 from wheelmatrix.builder.logs import JobLog
 from wheelmatrix.builder.workspace import workspace
 from wheelmatrix.manifest.model import WheelRecord
-from wheelmatrix.matrix import redaction, shards
+from wheelmatrix.matrix import redaction
 from wheelmatrix.matrix.cells import Cell, Job, Plan
 
 
@@ -29,11 +27,11 @@ def run(tasks: Iterable[Task], plan: Plan, build: BuildContext) -> None:
     """Run the tasks."""
     capacity = slots.capacity()
     for wave in _waves(tasks):
-        lines = _lines(_families(wave))
-        shared_slots = slots.Slots(capacity, claimants=len(lines))
+        families = _families(wave)
+        shared_slots = slots.Slots(capacity, claimants=len(families))
         with process.ThreadPool(capacity) as finishers:
             scheduler = _Scheduler(build, plan, shared_slots, finishers)
-            runs = [functools.partial(scheduler.run_line, line) for line in lines]
+            runs = [functools.partial(scheduler.run_family, family) for family in families]
             side_by_side(runs, capacity, build.stop_switch)
         scheduler.combine_parts()
 
@@ -94,14 +92,6 @@ def _families(tasks: Iterable[Task]) -> list[list[Task]]:
     return sorted(by_family.values(), key=lambda family: len(family[0].job.archs), reverse=True)
 
 
-def _lines(families: Iterable[list[Task]]) -> list[list[list[Task]]]:
-    """The families, grouped where a later one can reuse the device code of the first."""
-    lines = defaultdict(list)
-    for family in families:
-        lines[shards.line_of(family[0].job)].append(family)
-    return list(lines.values())
-
-
 class _Compiled(NamedTuple):
     """A job whose compile is over."""
 
@@ -125,16 +115,7 @@ class _Scheduler:
         self._slots = shared_slots
         self._finishers = finishers
 
-    def run_line(self, families: Sequence[Sequence[Task]]) -> None:
-        """Run the first family alone, so that its device code is there, and then the others side by side."""
-        first, *later = families
-        self._run_family(first)
-        self._slots.join(len(later))
-        runs = [functools.partial(self._run_family, family) for family in later]
-        if runs:
-            side_by_side(runs, slots.capacity(), self._build.stop_switch)
-
-    def _run_family(self, family: Sequence[Task]) -> None:
+    def run_family(self, family: Sequence[Task]) -> None:
         """Compile the oldest Python alone, and then the others, side by side if they can be."""
         can_overlap = workspace.has_own_folder(self._build.setups.get(family[0].job))
         in_turn = family[:1] if can_overlap else family

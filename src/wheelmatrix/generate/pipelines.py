@@ -23,8 +23,6 @@ _GITLAB_PRELUDE = Path(__file__).with_name("gitlab_prelude.sh")
 # GitLab caches only what lies in the checkout.
 _GITLAB_CACHE = ".wheelmatrix-cache"
 _TIMED_OUT = 124
-# What a torch that reuses device code costs, beside the first.
-_FURTHER_TORCH = 0.4
 
 
 class Shard(NamedTuple):
@@ -52,9 +50,6 @@ def split(plan: Plan, runners: int | None) -> list[Shard]:
 
     times = compile_times.for_matrix(plan.file)
     total = min(most, shards.most_with_work(plan.jobs))
-    if runners is not None and runners > total:
-        # Shares keep every runner busy, so all torches can meet on one, and compile their device code once.
-        total = shards.one_for_each_line(plan.jobs)
     jobs_by_shard = shards.assign(plan.jobs, total, times)
     spare_runners = 0 if runners is None else min(runners, shards.MAX_SHARDS) - total
     share_counts = _share_counts(jobs_by_shard, spare_runners, times)
@@ -167,7 +162,7 @@ def _share_counts(
     if not spare_runners:
         return counts
 
-    # With runners to spare, each shard is one line or one combined wheel, whose jobs compile the same files.
+    # With runners to spare, each shard is one family or combined wheel, whose jobs compile the same files.
     recorded = [times.of(jobs[0]) for jobs in jobs_by_shard]
     is_all_recorded = all(times.of(job) for jobs in jobs_by_shard for job in jobs)
     work = [_work(jobs, times if is_all_recorded else None) for jobs in jobs_by_shard]
@@ -186,14 +181,10 @@ def _share_counts(
 
 def _work(jobs: Sequence[Job], times: CompileTimes | None) -> float:
     """What a shard costs: in recorded seconds, or else by estimate."""
-    total = 0.0
-    lines_begun = set()
-    for family in shards.families(jobs):
-        cost = sum(times.of(family[0]).values()) if times else shards.cost(family)
-        line = shards.line_of(family[0])
-        total += cost * _FURTHER_TORCH if line in lines_begun else cost
-        lines_begun.add(line)
-    return total
+    families = shards.families(jobs)
+    if times:
+        return sum(sum(times.of(family[0]).values()) for family in families)
+    return sum(shards.cost(family) for family in families)
 
 
 def _gitlab_job(

@@ -10,9 +10,6 @@ from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.matrix.settings import CpuLevel, Settings
 from wheelmatrix.versions import Platform, PythonVersion
 
-TOOLKITS_TESTED_FOR_REUSE = ("cuda-12.8", "cuda-13.0")
-"""Reusing device code rests on a file that nvcc does not document. The slow tests check it for these."""
-
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True):
     """What sets a wheel apart from the others for the same Python and platform."""
@@ -120,11 +117,6 @@ class Job(Target, frozen=True, kw_only=True):
     cells: tuple[Cell, ...]
     reason: str = ""
     """Why these cells do not share a job with their siblings."""
-
-    @property
-    def reuses_device_code(self) -> bool:
-        """Whether it keeps its PTX and cubins for other jobs, and looks for theirs."""
-        return self.settings.reuse_device_code and str(self.toolkit) in TOOLKITS_TESTED_FOR_REUSE
 
     def with_cells(self, cells: Sequence[Cell]) -> "Job":
         """The same compile, for only some of its cells."""

@@ -181,10 +181,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         bool,
         Key(
             values.BOOLEAN,
-            "Whether a CUDA file's GPU code serves another torch or Python, if its kernels are the same.",
-            "`true`",
+            "Has no effect: a CUDA file is compiled again whenever a header that it reads differs.",
+            "`false`",
         ),
-    ] = True
+    ] = False
     jobs: Annotated[
         int | None, Key(values.COUNT, "Compiler processes for one job.", "by cores and memory")
     ] = None

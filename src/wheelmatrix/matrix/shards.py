@@ -3,12 +3,12 @@
 import heapq
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from wheelmatrix.errors import InputError
 from wheelmatrix.matrix.cells import Job
-from wheelmatrix.matrix.compile_times import CompileTimes, kind_of
+from wheelmatrix.matrix.compile_times import CompileTimes
 
 MAX_SHARDS = 10_000
 COUNT_VARIABLE = "WHEELMATRIX_SHARDS"
@@ -68,25 +68,14 @@ def families(jobs: Iterable[Job]) -> list[list[Job]]:
     return sorted(groups.values(), key=cost, reverse=True)
 
 
-def line_of(job: Job) -> str:
-    """A name for a *line*: the families that differ only in torch, and can reuse the first's device code."""
-    return kind_of(job) if job.reuses_device_code else job.family
-
-
 def most_with_work(jobs: Iterable[Job]) -> int:
     """The greatest number of shards that leaves none empty."""
     return len({_wheel_or_family(job) for job in jobs})
 
 
-def one_for_each_line(jobs: Iterable[Job]) -> int:
-    """The number of shards with which each holds one whole line."""
-    return len({_wheel_or_line(job) for job in jobs})
-
-
 def assign(jobs: Sequence[Job], count: int, times: CompileTimes | None = None) -> list[tuple[Job, ...]]:
     """The jobs of each shard. Given a shard for each platform, no shard holds two. Some may be empty."""
-    stay_together = _wheel_or_line if count == one_for_each_line(jobs) else _wheel_or_family
-    weighed = _join(_weigh(families(jobs), times or CompileTimes()), stay_together)
+    weighed = _join(_weigh(families(jobs), times or CompileTimes()))
     by_platform = defaultdict(list)
     for family in weighed:
         by_platform[family.jobs[0].platform].append(family)
@@ -120,15 +109,11 @@ def _wheel_or_family(job: Job) -> object:
     return job.family
 
 
-def _wheel_or_line(job: Job) -> object:
-    return _wheel_or_family(job) if job.combination else line_of(job)
-
-
-def _join(weighed: Sequence[_Family], key_of: Callable[[Job], object]) -> list[_Family]:
-    """Make one of the families that have the same key."""
+def _join(weighed: Sequence[_Family]) -> list[_Family]:
+    """Make one of the families that must stay together."""
     joined: dict[object, _Family] = {}
     for family in weighed:
-        key = key_of(family.jobs[0])
+        key = _wheel_or_family(family.jobs[0])
         so_far = joined.get(key, _Family([], 0))
         joined[key] = _Family(so_far.jobs + family.jobs, so_far.cost + family.cost)
     return sorted(joined.values(), key=lambda family: family.cost, reverse=True)

@@ -12,7 +12,6 @@ import time
 from wheelmatrix.shim import (
     arguments,
     cores,
-    device_store,
     device_tools,
     file_io,
     header_search,
@@ -33,14 +32,13 @@ def main(config_file: str) -> int:
     order = Order(*file_io.read_json(f"{scratch}/order.json"))
     search = header_search.Search(*order.search)
     argv = sys.argv[1:]
-    store = device_store.store_for(config, argv, order.source) if order.role == "nvcc" else None
     argv += _flags_for_any_folder(config, order, argv)
     if order.role == "nvcc":
         argv += _flags_for_plain_temporary_names(config, argv, scratch)
     cores.take(config.records)
 
     started = time.time_ns()
-    code = _compile(config, order, store, argv, env, scratch)
+    code = _compile(config, order, argv, env, scratch)
     times = os.times()
     seconds = round(times.children_user + times.children_system, 2)
 
@@ -49,41 +47,24 @@ def main(config_file: str) -> int:
         if order.role == "nvcc":
             objects.erase_process_id(order.output)
         files_read = preprocessor.prerequisites(file_io.read(order.depfile))
-        if store and device_store.reads_outside_headers(config, files_read):
-            device_store.keep(store, argv, env, scratch)
-        reused = device_store.was_ptx_reused(scratch)
         findings = header_search.examine(config, search, files_read)
         paths = findings.paths
         # A file that appeared during the compile may or may not have been seen. No digest matches "unsure".
         surroundings = "unsure" if findings.changed_since(config, started) else findings.digest(config)
-        sys.stdout.buffer.write(
-            STAMP_PREFIX + json.dumps(Stamp(surroundings, seconds, reused)).encode() + b"\n"
-        )
+        sys.stdout.buffer.write(STAMP_PREFIX + json.dumps(Stamp(surroundings, seconds)).encode() + b"\n")
     file_io.write_json(f"{scratch}/compiled.json", {"code": code, "paths": list(paths)})
     return 0 if code == 0 else 1
 
 
-def _compile(
-    config: Config,
-    order: Order,
-    store: device_store.Store | None,
-    argv: list[str],
-    env: dict[str, str],
-    scratch: str,
-) -> int:
-    """Compile, with stored device code and with idle cores if there are any. Returns the exit code."""
-    threads = 1
+def _compile(config: Config, order: Order, argv: list[str], env: dict[str, str], scratch: str) -> int:
+    """Compile, with idle cores if there are any. Returns the exit code."""
     if order.threads not in ("", "1"):
         argv = [*argv, f"--threads={order.threads}"]
     elif order.role == "nvcc" and config.nvcc_takes_threads:
         threads = min(order.archs, cores.total())
-
-    folder = store.folder if store and store.names() else ""
-    if folder or threads > 1:
-        if device_tools.compile_in_steps(config, argv, env, scratch, threads=threads, store_folder=folder):
-            return 0
         # After a failure with our tools in place, plain nvcc says whose fault it is.
-        device_store.forget_reuse(scratch)
+        if threads > 1 and device_tools.compile_in_steps(config, argv, env, scratch, threads):
+            return 0
     return programs.run(argv, env)
 
 

@@ -18,8 +18,6 @@ class Config(NamedTuple):
     """The folder under ``root`` that holds the shim, its records and the links to the toolchain."""
     shared_folders: list[str]
     """The toolchains and packages that jobs share. They never change, and the job's key names them."""
-    toolchain_folders: list[str]
-    """Those that hold the compilers and their headers, under each name that leads there."""
 
     compilers: dict[str, str]
     """The real program for each role."""
@@ -46,8 +44,6 @@ class Config(NamedTuple):
     ccache_env: dict[str, str]
     cache_salt: str
     """Part of every object's key. It stands for the toolchain and for the shim's own code."""
-    device_code_folder: str
-    """Where PTX and cubins are kept for reuse. Empty if the job reuses none."""
 
     share: list[str] | None = None
     """When precompiling: the names of the compiles to do. All others get a placeholder."""

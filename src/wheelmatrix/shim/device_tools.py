@@ -4,20 +4,22 @@ nvcc stays in charge of the compile. It finds its tools through variables that i
 profile. With ``--dont-use-profile`` it takes them from its environment, and there they lead to us.
 """
 
+import re
 import shutil
 
-from wheelmatrix.shim import device_step, nvcc_steps, programs
+from wheelmatrix.shim import device_step, programs
 from wheelmatrix.shim.config import Config
 
 
 def compile_in_steps(
-    config: Config, argv: list[str], env: dict[str, str], scratch: str, *, threads: int, store_folder: str
+    config: Config, argv: list[str], env: dict[str, str], scratch: str, threads: int
 ) -> bool:
     """Run nvcc with our tools in place. Returns whether that worked; if not, nothing was printed.
 
-    Up to ``threads`` archs run side by side, whenever cores are idle. ``store_folder`` may be empty.
+    Up to ``threads`` archs run side by side, whenever cores are idle.
     """
-    variables = nvcc_steps.DryRun(argv, env, scratch).variables
+    dry_run = programs.dry_run(argv, env, is_nvcc=True)
+    variables = dict(re.findall(r"^#\$ (\w+)=(.*)", dry_run, re.MULTILINE))
     if not {"PATH", "NVVMIR_LIBRARY_DIR"} <= variables.keys():
         return False
 
@@ -34,13 +36,9 @@ def compile_in_steps(
         device_step.REAL_PROGRAM_VARIABLES["cicc"]: cicc,
         device_step.REAL_PROGRAM_VARIABLES["ptxas"]: ptxas,
         device_step.SCRATCH_VARIABLE: scratch,
-        device_step.SHARES_CORES_VARIABLE: "yes" if threads > 1 else "",
-        device_step.STORE_VARIABLE: store_folder,
     }
     flags = ["--dont-use-profile", "--libdevice-directory", variables["NVVMIR_LIBRARY_DIR"]]
-    if threads > 1:
-        flags.append(f"--threads={threads}")
-    output = programs.capture([*argv, *flags], env | variables | ours)
+    output = programs.capture([*argv, *flags, f"--threads={threads}"], env | variables | ours)
     if output.code == 0:
         output.show()
     return output.code == 0

@@ -44,7 +44,6 @@ class Stamp(NamedTuple):
     """The digest of what ``header_search`` found."""
     seconds: float = 0
     """The processor time that the compile took."""
-    reused_device_code: bool = False
 
 
 class _Attempt(NamedTuple):
@@ -56,11 +55,9 @@ class _Attempt(NamedTuple):
     surroundings: str
     """The digest of what ``header_search`` finds now."""
 
-    def is_usable(self, config: Config) -> bool:
+    def is_usable(self) -> bool:
         if self.was_compiled or self.output.code != 0:
             return True
-        if self.stamp.reused_device_code and not config.device_code_folder:
-            return False
         return self.stamp.surroundings == self.surroundings
 
 
@@ -102,18 +99,17 @@ def compile_object(command: Command, recording: Recording, scratch: str) -> int 
     file_io.write_json(f"{scratch}/order.json", order)
 
     attempt = _run_ccache(command, order, key, scratch)
-    if not attempt.is_usable(command.config):
+    if not attempt.is_usable():
         # The objects for these surroundings get a key of their own, so that both kinds stay in the cache.
         key.append(attempt.surroundings)
         attempt = _run_ccache(command, order, key, scratch)
-    if not attempt.is_usable(command.config):
+    if not attempt.is_usable():
         attempt = _run_ccache(command, order, key, scratch, recompile=True)
 
     attempt.output.show()
     recording.depends_on(attempt.paths)
     recording.fields["cache"] = "miss" if attempt.was_compiled else "hit"
     recording.fields["seconds"] = attempt.stamp.seconds
-    recording.fields["reused_device_code"] = attempt.stamp.reused_device_code
     return attempt.output.code
 
 

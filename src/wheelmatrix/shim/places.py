@@ -23,16 +23,6 @@ def is_installed(config: Config, path: str) -> bool:
     return is_copy or is_shared(config, path)
 
 
-def is_of_toolchain(config: Config, path: str) -> bool:
-    """Whether an absolute path leads to a file that came with the compilers."""
-    return _is_within(path, config.toolchain_folders)
-
-
-def is_source(config: Config, path: str) -> bool:
-    """Whether an absolute path leads to a file of the project, or to one that its build has made."""
-    return is_own(config, path) and not is_installed(config, path)
-
-
 def is_own(config: Config, path: str) -> bool:
     """Whether an absolute path lies in the job's folder, whatever it links to."""
     if config.root:

@@ -1,41 +1,51 @@
-"""Device code is reused under other outside headers, unless a kernel can see the difference."""
+"""A change of an outside header reaches the GPU code, even where only an attribute or a NaN shows it."""
 
 import pytest
 from support import shims
-from support.compilers import cuda_prefix
-from support.kernels import HEADER, INVISIBLE, SOURCE, VISIBLE, compile_with
+
+HEADER = """
+constexpr int cluster = 4, registers = 32, blocks = 2, threads = 64;
+#define NOT_A_NUMBER __builtin_nanf("1")
+"""
+SOURCE = """
+#include <outside.h>
+__global__ void __cluster_dims__(cluster, 1, 1) clustered(int *out) { *out = 1; }
+__global__ void __launch_bounds__(64, 1, blocks) bounded(float *out) { *out = NOT_A_NUMBER; }
+__global__ void __block_size__((threads, 1, 1)) sized(int *out) { *out = 2; }
+__global__ void __maxnreg__(registers) limited() {
+#pragma unroll
+    for (int i = 0; i < 2500; i++) asm volatile("// as much PTX as a real kernel has");
+}
+"""
+# The text of the header before and after, and what the PTX must then hold.
+CHANGES = [
+    ("cluster = 4", "cluster = 2", b".reqnctapercluster 2,"),
+    ("registers = 32", "registers = 40", b".maxnreg 40"),
+    ("blocks = 2", "blocks = 3", b".maxclusterrank 3"),
+    ("threads = 64", "threads = 96", b".reqntid 96,"),
+    ('nanf("1")', 'nanf("2")', b"%d" % 0x7FC00002),
+    ("NUMBER __builtin", "NUMBER -__builtin", b"%d" % (0xFFC00001 - 2**32)),
+]
+
+
+def compiled(machine, header):
+    files = {"k.cu": SOURCE, machine / "shared/outside.h": header}
+    job = shims.Job(machine, files=files, **shims.cuda("13.0", ["compute_90"]))
+    job.run(f"nvcc --no-compress -I{machine}/shared -c k.cu -o k.o")
+    return (job.project / "k.o").read_bytes()
 
 
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory):
-    """A folder whose caches hold one compile of the kernel."""
-    folder = tmp_path_factory.mktemp("machine")
-    assert not compile_with(folder, "first", HEADER)[1]
-    return folder
+    return tmp_path_factory.mktemp("machine")
 
 
-def test_reused_code_gives_the_object_of_a_real_compile(machine):
-    reused, was_reused = compile_with(machine, "second", INVISIBLE + HEADER)
-    assert was_reused
-    # With the setting off, not even the object cache hands that object out.
-    assert compile_with(machine, "third", INVISIBLE + HEADER, device_code_folder="") == (reused, False)
+@pytest.fixture(scope="module")
+def first_object(machine):
+    return compiled(machine, HEADER)
 
 
-@pytest.mark.parametrize("change", VISIBLE)
-def test_what_a_kernel_can_see_is_a_miss(machine, change):
-    assert not compile_with(machine, "changed", HEADER.replace(*VISIBLE[change]))[1]
-
-
-@pytest.mark.parametrize(("header_lies_in", "is_kept"), [("job/project", False), ("shared", True)])
-def test_code_is_kept_only_if_a_header_may_differ_next_time(tmp_path, header_lies_in, is_kept):
-    kept = tmp_path / "device-code"
-    files = {"k.cu": SOURCE, tmp_path / header_lies_in / "outside.h": HEADER}
-    toolchain_folders = [str(cuda_prefix("13.0"))]
-    settings = {**shims.cuda("13.0"), "toolchain_folders": toolchain_folders, "device_code_folder": str(kept)}
-    job = shims.Job(tmp_path, files=files, **settings)
-    job.run(f"nvcc -I{tmp_path / header_lies_in} -c k.cu")
-    assert kept.exists() == is_kept
-
-
-def test_another_source_is_a_miss(machine):
-    assert not compile_with(machine, "edited", HEADER, source=SOURCE + "// a comment\n")[1]
+@pytest.mark.parametrize(("old", "new", "ptx"), CHANGES, ids=[new for _, new, _ in CHANGES])
+def test_a_changed_constant_gives_a_new_kernel(machine, first_object, old, new, ptx):
+    assert ptx not in first_object
+    assert ptx in compiled(machine, HEADER.replace(old, new))

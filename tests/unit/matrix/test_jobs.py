@@ -170,18 +170,14 @@ TORCHES = "torch: [2.9, 2.10, 2.11]\npython: [3.11, 3.12]\n"
 @pytest.mark.parametrize(
     ("text", "runners", "torches_and_shares"),
     [
-        ("builds: {cuda: 13.0, archs: 80}", 16, [(3, 16)]),
-        ("builds: {cuda: [12.8, 13.0], archs: 80}", 16, [(3, 8)] * 2),
-        ("builds: [{cuda: 13.0, archs: 80}, {cuda: 12.8, archs: 80, torch: 2.9}]", 14, [(3, 9), (1, 5)]),
+        ("builds: {cuda: 13.0, archs: 80}", 15, [(1, 5)] * 3),
+        ("builds: {cuda: [12.8, 13.0], archs: 80}", 12, [(1, 2)] * 6),
         ("builds: {cuda: 13.0, archs: 80}", 3, [(1, 0)] * 3),
         ("builds: {cuda: 13.0, archs: 80}", None, [(1, 0)] * 3),
-        ("builds: {cuda: 12.6, archs: 80}", 6, [(1, 2)] * 3),
-        ("builds: {cuda: 13.0, archs: 80}\nreuse-device-code: false", 6, [(1, 2)] * 3),
+        ("builds: {cuda: 13.0, archs: 80}\nreuse-device-code: true", 6, [(1, 2)] * 3),
     ],
 )
-def test_spare_runners_keep_together_the_torches_that_share_device_code(
-    tmp_path, text, runners, torches_and_shares
-):
+def test_each_torch_is_a_shard_and_spare_runners_share_it(tmp_path, text, runners, torches_and_shares):
     plan = planned(tmp_path, TORCHES + text)
     found = []
     for shard in pipelines.split(plan, runners):

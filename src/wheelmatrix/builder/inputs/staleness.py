@@ -32,7 +32,7 @@ where the value is long or may be secret."""
 
 # These settings say how hard to try or what else to make, and cannot change a wheel.
 # What `engine` chose is a part of its own, and what `slice` decided is in the job's archs.
-_SETTINGS_THAT_NEVER_COUNT = frozenset({"sdist", "jobs", "timeout", "engine", "slice"})
+_SETTINGS_THAT_NEVER_COUNT = frozenset({"sdist", "jobs", "timeout", "engine", "slice", "reuse_device_code"})
 # These apply after the compile, so a change of one cuts the wheels again and compiles nothing.
 _PACKAGING_SETTINGS = frozenset(
     {

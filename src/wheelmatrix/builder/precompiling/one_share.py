@@ -41,7 +41,6 @@ def run(
     assert request.precompile
     number, count = request.precompile
     times = compile_times.for_matrix(plan.file)
-    # Jobs run one after another and with every core, so that a job finds the device code of the last torch.
     all_slots = slots.Slots(slots.capacity(), claimants=1)
     report = Precompiled(share=f"{number}/{count}")
 

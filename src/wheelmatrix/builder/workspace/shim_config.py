@@ -9,7 +9,6 @@ from typing import Any
 
 from wheelmatrix import shim
 from wheelmatrix.builder.inputs.setups import Setup
-from wheelmatrix.builder.workspace import search_paths
 from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.matrix.cells import Job, Target
@@ -71,7 +70,6 @@ def install(
         root=root,
         home=home,
         shared_folders=_shared_folders(),
-        toolchain_folders=_toolchain_folders(job, setup, home),
         compilers=programs,
         flags=flags,
         nvcc_takes_seed=compilers.seeded,
@@ -85,7 +83,6 @@ def install(
         ccache=f"{home}/tools/bin/ccache",
         ccache_env=ccache_environment(root, objects_dir(), _remote_cache(setup)),
         cache_salt=store.digest(setup.toolchain.compiler_identity, _code_digest()),
-        device_code_folder=str(objects_dir() / "device-code") if job.reuses_device_code else "",
     )
     write(folder, config, _ROLES["cpu"] | _ROLES[job.toolkit.kind])
 
@@ -154,12 +151,6 @@ def _shared_folders() -> list[str]:
     """The cache, and the toolchains in it, which may be a link to another disk."""
     cache = store.cache_dir()
     return [str(cache), str((cache / "toolchains").resolve())]
-
-
-def _toolchain_folders(job: Job, setup: Setup, home: str) -> list[str]:
-    mounts = setup.toolchain.mounts
-    in_home = [*mounts, job.toolkit.kind, search_paths.OLDER_GLIBC]
-    return [*(f"{home}/{name}" for name in in_home), *map(str, mounts.values())]
 
 
 def _remote_cache(setup: Setup) -> str:
