@@ -11,6 +11,7 @@ from wheelmatrix.builder import cutting, finishing
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.failures import JobError
 from wheelmatrix.builder.inputs import outside, staleness
+from wheelmatrix.builder.inputs.setups import Needs
 from wheelmatrix.builder.job import Built
 from wheelmatrix.builder.logs import JobLog
 from wheelmatrix.gpu import archs
@@ -87,13 +88,15 @@ def _admit(
         finishing.raise_if_failed(imports)
 
     job_of = {cell.id: part.job for part in parts for cell in part.job.cells}
-    read_outside = outside.joined(part.result.compiled.inputs for part in parts)
+    observation = outside.joined(part.result.compiled.observation for part in parts)
+    # If one part asked git, the whole depends on the repository.
+    needs = Needs.of_earlier(max(part.result.compiled.checkout for part in parts))
     cuts = [staleness.Cut(cell, job_of[cell.id]) for cell in cells]
     notes = sorted({note for part in parts for note in part.result.compiled.notes})
     record = replace(
-        record, notes=tuple(notes), provenance=staleness.provenance(cuts, build.setups, read_outside)
+        record, notes=tuple(notes), provenance=staleness.provenance(cuts, build.setups, observation, needs)
     )
-    build.wheelhouse.add(wheel, evidence.add(record, [*results, *imports]), read_outside)
+    build.wheelhouse.add(wheel, evidence.add(record, [*results, *imports]), observation)
 
 
 def _describe(

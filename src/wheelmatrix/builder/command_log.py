@@ -24,16 +24,12 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     argv: tuple[str, ...]
     cwd: str
     code: int
-    started: int
-    """In nanoseconds, as the times of files are."""
     device: bool = False
     """Whether it compiled a source for a GPU."""
     is_probe: bool = False
     """Whether it only tried out the compiler, or only preprocessed. Its failure need not be the build's."""
     notes: tuple[str, ...] = ()
     """What the shim changed or noticed."""
-    outside: tuple[str, ...] = ()
-    """The paths that it read or looked for, beyond the job's folder and what jobs share."""
     unit: str = ""
     """For the compile of one source: its name, which is the same on every machine."""
     is_placeholder: bool = False
@@ -63,18 +59,6 @@ def read(folder: Path) -> list[Record]:
         with contextlib.suppress(json.JSONDecodeError):
             records.append(msgspec.convert(json.loads(line), Record))
     return records
-
-
-def outside_paths(records: Iterable[Record]) -> dict[Path, int]:
-    """The paths outside the source that a job depended on, each with the time of the first look at it.
-
-    A path may be a file, a folder or absent. It is named as the build saw it.
-    """
-    first_looks: dict[str, int] = {}
-    for record in sorted(records, key=lambda record: record.started):
-        for path in record.outside:
-            first_looks.setdefault(path, record.started)
-    return {Path(path): started for path, started in first_looks.items()}
 
 
 def notes(records: Iterable[Record]) -> tuple[str, ...]:

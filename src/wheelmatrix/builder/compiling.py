@@ -16,7 +16,7 @@ from wheelmatrix.builder.precompiling import shares
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.results import Result
 from wheelmatrix.builder.slots import Slots
-from wheelmatrix.builder.workspace import cache_indexes, repair, workspace
+from wheelmatrix.builder.workspace import cache_indexes, observer, repair, workspace
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.matrix import compile_times
 from wheelmatrix.matrix.cells import Job
@@ -26,7 +26,11 @@ _T = TypeVar("_T")
 
 def run(job: Job, build: BuildContext, slots: Slots, log: JobLog) -> Result:
     """Compile a job, and keep the result."""
-    attempt = functools.partial(_attempt, job, build.setups.get(job), build.shares, log)
+
+    def attempt(compilers: int) -> Result:
+        with_setup = functools.partial(_attempt, job, build.shares, log, compilers)
+        return observer.until_satisfied(job, build.setups, log, with_setup)
+
     return within_memory(job, slots, log, build.progress, attempt)
 
 
@@ -62,11 +66,10 @@ def save_times(job: Job, commands: Sequence[command_log.Record], log: JobLog) ->
         compile_times.write(times, log.path.with_suffix(compile_times.SUFFIX))
 
 
-def _attempt(job: Job, setup: Setup, folders: shares.Shares, log: JobLog, compilers: int) -> Result:
-    inputs = staleness.of_job(job, setup)
+def _attempt(job: Job, folders: shares.Shares, log: JobLog, compilers: int, setup: Setup) -> Result:
     with workspace.prepared(job, setup, compilers) as recipe:
         # Another build may have made it while this one waited for the folder.
-        finished = results.load(inputs)
+        finished = results.load(job, setup)
         if finished:
             return finished
 
@@ -77,7 +80,7 @@ def _attempt(job: Job, setup: Setup, folders: shares.Shares, log: JobLog, compil
             cache_indexes.attached(cache_indexes.folder_of(job), recipe.work, setup.engine.root(recipe.work)),
             shares.attached(folders, recipe, setup.engine) as with_shares,
         ):
-            outcome = setup.engine.build(with_shares, log)
+            outcome, observation = observer.run(setup.engine.build, with_shares, job, setup, log)
 
         records_folder = recipe.work / HOME / "records"
         commands = command_log.read(records_folder)
@@ -90,9 +93,9 @@ def _attempt(job: Job, setup: Setup, folders: shares.Shares, log: JobLog, compil
         if len(wheels) != 1:
             raise JobError("unknown", f"the repair made {len(wheels)} wheels", "make its command write one")
         (wheel,) = wheels
-        compiled = repair.finish(wheel, job, setup, recipe, commands)
+        compiled = repair.finish(wheel, job, setup, commands, observation)
         changes.remember_files(setup.source)
-        return results.save(inputs, compiled, wheel.parent)
+        return results.save(staleness.of_job(job, setup), compiled, wheel.parent)
 
 
 def _log_commands(commands: Sequence[command_log.Record], log: JobLog) -> None:

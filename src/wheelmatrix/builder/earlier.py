@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from wheelmatrix.builder import results, sharing, verifying
 from wheelmatrix.builder.inputs import changes, outside, staleness
-from wheelmatrix.builder.inputs.setups import Setups
+from wheelmatrix.builder.inputs.setups import Needs, Setups
 from wheelmatrix.builder.inputs.staleness import Cut
 from wheelmatrix.builder.wheelhouse import EarlierWheel, Wheelhouse
 from wheelmatrix.errors import WheelmatrixError
@@ -55,14 +55,16 @@ class EarlierBuild:
                 return "rebuilding: it failed last time"
             return "building: it has no wheel yet"
 
-        made, job_key = earlier
-        setup = self._setups.get(job)
+        wheel, made, job_key = earlier
+        setup = self._setups.get(job, Needs.of_earlier(made.checkout))
         result = results.describe(job_key)
-        if result is None:
-            changed = "the source" if made.source != setup.source.digest else "an input"
+        observation = result.compiled.observation if result else wheel.observation
+        phrases = outside.changes(observation, job, setup.pins) if observation else []
+        if result:
+            phrases = changes.between(result.inputs, staleness.of_job(job, setup), setup.source) + phrases
+        elif not phrases:
+            changed = "the source" if made.source != setup.source.release else "an input"
             return f"rebuilding: {changed} changed, or a wheel is missing"
-        phrases = changes.between(result.inputs, staleness.of_job(job, setup), setup.source)
-        phrases += [f"{path} changed" for path in outside.changed(result.compiled.inputs)]
         if phrases:
             return f"rebuilding: {changes.summary(phrases)}"
         return "packaging again: a wheel is missing or out of date, and its job is not"
@@ -72,16 +74,16 @@ class EarlierBuild:
         made = wheel.record.provenance
         if cell is None or made is None or not self._wheelhouse.is_intact(wheel.record):
             return False
-        read_outside = _outside_paths(wheel, made)
+        observation = _observation(wheel, made)
         cells = self._plan.cells_of_wheel(cell)
         try:
             if cell.id not in self._chosen_jobs:
-                return staleness.is_of_this_release(made, cells, self._setups, read_outside)
+                return staleness.is_of_this_release(made, cells, self._setups, observation)
             # With --only, a job has fewer archs than planned. A wheel of either will do.
             as_planned = [Cut(each, self._planned_jobs[each.job]) for each in cells]
             as_chosen = [Cut(each, self._chosen_jobs[each.id]) for each in cells]
             return any(
-                staleness.is_current(made, cuts, self._setups, read_outside)
+                staleness.is_current(made, cuts, self._setups, observation)
                 for cuts in (as_planned, as_chosen)
             )
         except WheelmatrixError:  # The source of a cell that is not being built may be out of reach.
@@ -130,29 +132,23 @@ class EarlierBuild:
         except WheelmatrixError:
             return ""
 
-    def _earlier_compile(self, job: Job) -> tuple[Provenance, str] | None:
-        """The provenance and job key of an earlier wheel: of a cell that is to be built, or of a sibling."""
+    def _earlier_compile(self, job: Job) -> tuple[EarlierWheel, Provenance, str] | None:
+        """An earlier wheel with its job's key: of a cell that is to be built, or of a sibling."""
         for cell in (*job.cells, *self._planned_jobs[job.id].cells):
             for wheel in self._wheelhouse.earlier:
                 made = wheel.record.provenance
                 if made and (cell.id in made.jobs or cell.id == wheel.record.cell) and self._is_ours(wheel):
-                    return made, made.jobs.get(cell.id, "")
+                    return wheel, made, made.jobs.get(cell.id, "")
         return None
 
 
-def _outside_paths(wheel: EarlierWheel, made: Provenance) -> Collection[str] | None:
-    """What a wheel's jobs read outside the source. For one that `merge` brought, only the cache knows."""
-    if not made.outside:
-        return ()
-    if wheel.read_outside:
-        return wheel.read_outside
-    paths: set[str] = set()
-    for key in made.jobs.values():
-        result = results.describe(key)
-        if result is None:
-            return None
-        paths.update(result.compiled.inputs)
-    return paths
+def _observation(wheel: EarlierWheel, made: Provenance) -> outside.Observation | None:
+    """What a wheel's jobs took from outside. For one that `merge` brought, only the cache may know."""
+    in_cache = (results.describe(key) for key in made.jobs.values())
+    found = wheel.observation or outside.joined(result.compiled.observation for result in in_cache if result)
+    if found.key == made.outside:
+        return found
+    return None if made.outside else outside.Observation()
 
 
 def _was_imported(record: WheelRecord, cell: Cell) -> bool:

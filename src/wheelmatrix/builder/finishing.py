@@ -11,6 +11,7 @@ from wheelmatrix.builder import cutting, dependencies, slots, verifying
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.failures import JobError
 from wheelmatrix.builder.inputs import staleness
+from wheelmatrix.builder.inputs.setups import Needs
 from wheelmatrix.builder.job import Built
 from wheelmatrix.builder.logs import JobLog
 from wheelmatrix.diagnose import findings, rules
@@ -97,9 +98,12 @@ def _admit(wheel: Path, cell: Cell, built: Built, build: BuildContext, log: JobL
         notes = (*notes, f"warning: {warning}")
         if not cell.torch:  # For a torch that the matrix names, the plan has said it.
             build.progress.note(f"warning: {cell.id}: {warning}")
-    provenance = staleness.provenance([staleness.Cut(cell, built.job)], build.setups, compiled.inputs)
+    cuts = [staleness.Cut(cell, built.job)]
+    provenance = staleness.provenance(
+        cuts, build.setups, compiled.observation, Needs.of_earlier(compiled.checkout)
+    )
     record = replace(record, notes=notes, provenance=provenance)
-    build.wheelhouse.add(wheel, evidence.add(record, results), compiled.inputs)
+    build.wheelhouse.add(wheel, evidence.add(record, results), compiled.observation)
 
 
 def _diagnosed(failed: Evidence) -> JobError:

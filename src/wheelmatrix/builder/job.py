@@ -5,7 +5,6 @@ from typing import NamedTuple
 from wheelmatrix.builder import compiling, results
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.failures import JobError
-from wheelmatrix.builder.inputs import staleness
 from wheelmatrix.builder.logs import JobLog
 from wheelmatrix.builder.results import Result
 from wheelmatrix.builder.slots import Slots
@@ -57,9 +56,9 @@ def _reuse(job: Job, planned: Job, build: BuildContext, log: JobLog) -> Built | 
 
     No other compile will do, however many archs it has. Only the planner knows which slices are safe.
     """
-    setup = build.setups.get(job)
+    setup = build.setups.get(job, build.setups.expected_needs(job))
     for candidate in (planned.with_cells(job.cells), job):
-        result = results.load(staleness.of_job(candidate, setup))
+        result = results.load(candidate, setup)
         if result:
             log.note("reused a finished compile from the cache")
             return Built(candidate, result)

@@ -15,10 +15,12 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     """One wheel. Its entry is written before the wheel is, so a killed build leaves no unknown file."""
 
     sha256: str
-    inputs: outside.Fingerprints = {}
-    """What its job read outside the source."""
+    observation: outside.Observation | None = None
+    """What its job took from outside the source, if that is known here."""
     matrix: str = ""
     """The matrix file that it was built from, relative to the wheelhouse."""
+    key: str = ""
+    """For an sdist: the key of the job that made it. A wheel's is in the manifest."""
     set_aside: WheelRecord | None = None
     """Its record, while the manifest describes another package."""
 

@@ -1,5 +1,7 @@
 """Pinning everything that a plan's builds would choose."""
 
+import contextlib
+
 from wheelmatrix.builder.inputs import sources
 from wheelmatrix.engine import containers, images
 from wheelmatrix.matrix.cells import Job, Plan
@@ -44,6 +46,9 @@ def _pin_job(job: Job, source: Snapshot, pins: Pins) -> None:
     toolchains = Toolchains(pins, use_machine=False)
     toolchains.pin(job, source.project)
     tools.packages(pins, git=bool(source.git))
+    tools.packages(pins, git=bool(source.git) or source.can_get_repository)
+    with contextlib.suppress(NoSolutionError):  # A job can run without it.
+        tools.strace(pins)
     tools.auditwheel(pins)
     pythons.pin(job.python_version, pins, job.platform)
     pythons.pin(job.python_version, pins)  # A cross build installs packages with this one.

@@ -1,15 +1,20 @@
 """The sdists that ``sdist: true`` adds to a release, one for each package."""
 
+import functools
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from wheelmatrix.builder import ledger
 from wheelmatrix.builder.context import BuildContext
-from wheelmatrix.builder.inputs.setups import Setup
+from wheelmatrix.builder.inputs import outside, staleness
+from wheelmatrix.builder.inputs.outside import Observation
+from wheelmatrix.builder.inputs.setups import Setup, Setups
 from wheelmatrix.builder.logs import JobLog
-from wheelmatrix.builder.workspace import workspace
+from wheelmatrix.builder.workspace import observer, workspace
 from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.errors import FailedError
@@ -19,51 +24,84 @@ from wheelmatrix.matrix.cells import Job
 from wheelmatrix.project import sdist_writing
 
 
+class _Made(NamedTuple):
+    sdist: Path
+    metadata: sdist_writing.Metadata
+    key: str
+    observation: Observation
+
+
 def add_missing(jobs: Sequence[Job], build: BuildContext) -> None:
-    """Give the wheelhouse the sdist of each package that these jobs build, where it is wanted and absent."""
+    """Give the wheelhouse a current sdist of each package that these jobs build, where one is wanted."""
+    first_jobs: dict[str, Job] = {}
     for job in jobs:
-        package = job.settings.package
-        if not job.settings.sdist or build.wheelhouse.has_sdist(package):
-            continue
-        with build.wheelhouse.staging(f"sdist-{job.id}") as staging:
-            sdist, metadata = _make(job, build, staging)
-            record = SdistRecord(
-                file=sdist.name,
-                name=metadata.name,
-                version=metadata.version,
-                sha256=store.file_digest(sdist),
-                size=sdist.stat().st_size,
-                package=package,
-                requires_python=metadata.requires_python,
+        if job.settings.sdist:
+            # To make an sdist is another job than to make a wheel, and may have other needs.
+            first_jobs.setdefault(job.settings.package, replace(job, family=f"sdist-{job.family}"))
+
+    for package, job in first_jobs.items():
+        if entry := build.wheelhouse.sdist_entry(package):
+            if _is_current(entry, job, build.setups):
+                continue
+            build.wheelhouse.remove_sdist(package)
+        _add(job, build)
+
+
+def _is_current(entry: ledger.Entry, job: Job, setups: Setups) -> bool:
+    setup = setups.get(job, setups.expected_needs(job))
+    if entry.observation is None or entry.key != staleness.of_job(job, setup).key:
+        return False
+    return not outside.changes(entry.observation, job, setup.pins)
+
+
+def _add(job: Job, build: BuildContext) -> None:
+    log = JobLog(build.wheelhouse.folder, f"sdist-{job.id}", redaction.secrets_of(job.settings))
+    with build.wheelhouse.staging(f"sdist-{job.id}") as staging:
+        made = _copy_unchanged(job, build.setups.get(job), staging)
+        if made is None:
+            log.clear()
+            made = observer.until_satisfied(
+                job, build.setups, log, functools.partial(_make, job, log, staging)
             )
-            build.wheelhouse.add_sdist(sdist, record)
-        build.progress.note(f"made {record.file}")
+        record = SdistRecord(
+            file=made.sdist.name,
+            name=made.metadata.name,
+            version=made.metadata.version,
+            sha256=store.file_digest(made.sdist),
+            size=made.sdist.stat().st_size,
+            package=job.settings.package,
+            requires_python=made.metadata.requires_python,
+        )
+        build.wheelhouse.add_sdist(made.sdist, record, made.key, made.observation)
+    build.progress.note(f"made {record.file}")
 
 
-def _make(job: Job, build: BuildContext, folder: Path) -> tuple[Path, sdist_writing.Metadata]:
-    setup = build.setups.get(job)
+def _copy_unchanged(job: Job, setup: Setup, folder: Path) -> _Made | None:
+    """A package that came as an sdist keeps its bytes if it can, since others may know their hash."""
     source = setup.source
     pkg_info = source.root / "PKG-INFO"
-    is_unchanged = not (job.settings.patches or source.version)
-    if source.archive and is_unchanged and pkg_info.is_file():
-        # The package came as an sdist, whose hash others may know already.
-        copy = Path(shutil.copyfile(source.archive, folder / source.archive.name))
-        return copy, sdist_writing.metadata_of(pkg_info.read_bytes())
+    if not source.archive or job.settings.patches or source.version or not pkg_info.is_file():
+        return None
+    copy = Path(shutil.copyfile(source.archive, folder / source.archive.name))
+    metadata = sdist_writing.metadata_of(pkg_info.read_bytes())
+    return _Made(copy, metadata, staleness.of_job(job, setup).key, Observation())
 
-    log = JobLog(build.wheelhouse.folder, f"sdist-{job.id}", redaction.secrets_of(job.settings))
-    log.clear()
+
+def _make(job: Job, log: JobLog, folder: Path, setup: Setup) -> _Made:
     # It is made where the job would run, since a setup.py may import torch and look for the toolkit.
-    with workspace.prepared(*_without_hooks(job, setup), jobs=1) as recipe:
-        outcome = setup.engine.build_sdist(recipe, log)
+    key = staleness.of_job(job, setup).key
+    job, setup = _without_hooks(job, setup)
+    with workspace.prepared(job, setup, jobs=1) as recipe:
+        outcome, observation = observer.run(setup.engine.build_sdist, recipe, job, setup, log)
         made = list((recipe.work / HOME / "sdist").glob("*.tar.gz"))
         if not outcome.ok or len(made) != 1:
             raise FailedError("the project's sdist could not be built", f"read {log.path}")
 
         version = sdist_writing.read_metadata(made[0]).version
-        if source.version:
-            version = version_template.apply(source.version, version)
+        if setup.source.version:
+            version = version_template.apply(setup.source.version, version)
         sdist = sdist_writing.rewrite(made[0], version, folder)
-    return sdist, sdist_writing.read_metadata(sdist)
+    return _Made(sdist, sdist_writing.read_metadata(sdist), key, observation)
 
 
 def _without_hooks(job: Job, setup: Setup) -> tuple[Job, Setup]:

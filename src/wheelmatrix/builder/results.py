@@ -6,9 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from wheelmatrix.builder.inputs import outside
+from wheelmatrix.builder.inputs import outside, staleness
+from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.inputs.staleness import Inputs
 from wheelmatrix.cache import store
+from wheelmatrix.matrix.cells import Job
 
 _DESCRIPTION = "result.json"
 
@@ -23,8 +25,9 @@ class Compiled(msgspec.Struct, frozen=True, kw_only=True):
     """The GPU libraries that the job compiled."""
     requires: tuple[str, ...]
     notes: tuple[str, ...]
-    inputs: outside.Fingerprints
-    """What it read outside the source and the toolchain."""
+    observation: outside.Observation
+    checkout: str
+    """The digest of git's checkout, if the build got that."""
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,12 +52,15 @@ def describe(key: str) -> Result | None:
     return None
 
 
-def load(inputs: Inputs) -> Result | None:
-    """The result of these inputs, if it is whole and the outside files that it read are unchanged."""
+def load(job: Job, setup: Setup) -> Result | None:
+    """The job's result, if it is whole and all that it took from outside is unchanged."""
+    inputs = staleness.of_job(job, setup)
     if not store.mark_used(_entry(inputs.key)):
         return None
     result = describe(inputs.key)
-    if result is None or result.inputs != inputs or outside.changed(result.compiled.inputs):
+    if result is None or result.inputs != inputs:
+        return None
+    if outside.changes(result.compiled.observation, job, setup.pins):
         return None
     for name, digest in result.digests.items():
         if not store.has_digest(result.path(name), digest):

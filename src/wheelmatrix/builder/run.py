@@ -16,7 +16,7 @@ from wheelmatrix.builder import (
 )
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.earlier import EarlierBuild
-from wheelmatrix.builder.inputs.setups import Setups
+from wheelmatrix.builder.inputs.setups import Needs, Setups
 from wheelmatrix.builder.job import Task
 from wheelmatrix.builder.precompiling import one_share, shares
 from wheelmatrix.builder.progress import Progress
@@ -81,7 +81,7 @@ def shell(plan: Plan, request: Request, progress: Progress) -> int:
         raise InputError(f"{request.only[0]} names {len(cells)} cells", f"name one, such as {example}")
     (job,) = jobs
     with _session(progress):
-        setup = Setups(plan, request, progress).get(job)
+        setup = Setups(plan, request, progress).get(job, Needs.without_observation("it is a shell"))
         with workspace.prepared(job, setup, job.settings.jobs or slots.capacity()) as recipe:
             progress.note(
                 f"a copy of the source for {job.id}; `python -m build -wnx` builds it, and exit discards it"
@@ -121,7 +121,7 @@ def _take_stock(
     runnable = _runnable(chosen, skipped)
     earlier = EarlierBuild(plan, runnable, build.setups, build.wheelhouse)
     wheels = earlier.sort()
-    sources = {job.settings.package: build.setups.source(job).digest for job in chosen}
+    sources = {job.settings.package: build.setups.source(job).release for job in chosen}
     for record in wheels.current:
         if record.provenance:
             sources[record.provenance.package] = record.provenance.source

@@ -164,7 +164,11 @@ class _Scheduler:
         log.note(task.reason)
         build.progress.note(f"{job.id}: {task.reason}")
         task = task._replace(job=job.with_cells(unserved))
-        return _Compiled(job, log, compile_or_reuse(task, build, self._slots, log), had_wheels=False)
+        built = compile_or_reuse(task, build, self._slots, log)
+        doubt = built.result.compiled.observation.doubt if built else ""
+        if doubt and doubt not in task.reason:
+            build.progress.note(f"{job.id} will run again at every build: {doubt}")
+        return _Compiled(job, log, built, had_wheels=False)
 
     def _compile_and_leave(self, task: Task) -> _Compiled:
         try:

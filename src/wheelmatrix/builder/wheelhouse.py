@@ -27,7 +27,7 @@ class EarlierWheel(msgspec.Struct, frozen=True):
     """A wheel that a build or a merge had put here before this build began."""
 
     record: WheelRecord
-    read_outside: outside.Fingerprints
+    observation: outside.Observation | None
     of_this_matrix: bool | None
     """None if that is not known, as for a wheel that `merge` brought."""
 
@@ -99,7 +99,7 @@ class Wheelhouse:
         store.sweep(self.folder)
         self._save()
 
-    def add(self, wheel: Path, record: WheelRecord, read_outside: outside.Fingerprints) -> None:
+    def add(self, wheel: Path, record: WheelRecord, observation: outside.Observation) -> None:
         """Move in a verified wheel from ``staging``."""
         target = self.folder / record.file
         with self._guard:
@@ -115,16 +115,25 @@ class Wheelhouse:
                     f"{target} is in the way, and wheelmatrix did not write it as it is",
                     "move it, and run again",
                 )
-            self._ledger[record.file] = ledger.Entry(record.sha256, read_outside, self._matrix)
+            self._ledger[record.file] = ledger.Entry(record.sha256, observation, self._matrix)
             self._save()
             wheel.replace(target)
             self._wheels[record.file] = self._with_earlier_evidence(record)
             self._save()
 
-    def has_sdist(self, package: str) -> bool:
-        return text.hide_logins(package) in self._sdists
+    def sdist_entry(self, package: str) -> ledger.Entry | None:
+        """What is known of the package's sdist, if there is one."""
+        record = self._sdists.get(text.hide_logins(package))
+        return self._ledger[record.file] if record else None
 
-    def add_sdist(self, sdist: Path, record: SdistRecord) -> None:
+    def remove_sdist(self, package: str) -> None:
+        with self._guard:
+            record = self._sdists.pop(text.hide_logins(package))
+            self._save()
+            self._remove(record.file)
+            self._save()
+
+    def add_sdist(self, sdist: Path, record: SdistRecord, key: str, observation: outside.Observation) -> None:
         """Move in an sdist from ``staging``."""
         target = self.folder / record.file
         with self._guard:
@@ -133,7 +142,7 @@ class Wheelhouse:
                     f"{target} is in the way, and wheelmatrix did not write it as it is",
                     "move it, and run again",
                 )
-            self._ledger[record.file] = ledger.Entry(record.sha256, matrix=self._matrix)
+            self._ledger[record.file] = ledger.Entry(record.sha256, observation, self._matrix, key)
             self._save()
             sdist.replace(target)
             self._sdists[text.hide_logins(record.package)] = record
@@ -235,7 +244,7 @@ class Wheelhouse:
                 # `merge` brought it. It is ours all the same, though no build noted it.
                 entry = self._ledger[name] = ledger.Entry(record.sha256)
             of_this_matrix = entry.matrix == self._matrix if entry.matrix else None
-            wheels.append(EarlierWheel(record, entry.inputs, of_this_matrix))
+            wheels.append(EarlierWheel(record, entry.observation, of_this_matrix))
         return wheels
 
     def _with_earlier_evidence(self, record: WheelRecord) -> WheelRecord:

@@ -12,9 +12,19 @@ from msgspec.structs import replace
 from wheelmatrix import process
 from wheelmatrix.engine import images, steps
 from wheelmatrix.engine.containers import ContainerRuntime
-from wheelmatrix.engine.protocol import BUILD_FLAGS, HOME, ContainerImage, Log, Mount, Recipe, SharedAccess
+from wheelmatrix.engine.protocol import (
+    BUILD_FLAGS,
+    HOME,
+    LAUNCHER,
+    ContainerImage,
+    Log,
+    Mount,
+    Recipe,
+    SharedAccess,
+)
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.project.cibuildwheel_settings import Tests
+from wheelmatrix.toolchain import indexes
 from wheelmatrix.versions import PythonVersion
 
 # A build's variables enter the container with this in front of their names. Under their own names
@@ -58,13 +68,12 @@ class ContainerEngine:
     def inherited_variables(self) -> dict[str, str]:
         return {}
 
-    def host_paths(self, paths: Iterable[Path], recipe: Recipe) -> list[Path]:
-        def is_mounted(path: Path) -> bool:
-            return any(path.is_relative_to(mount.path) for mount in recipe.mounts)
+    def host_paths(self, paths: Iterable[str], recipe: Recipe) -> list[str]:
+        mounted = [*indexes.local_paths(), *(mount.path for mount in recipe.mounts)]
+        prefixes = tuple(f"{path}/" for path in mounted)
+        return [path for path in paths if f"{path}/".startswith(prefixes)]
 
-        return [path for path in paths if is_mounted(path)]
-
-    def shared_access(self, work: Path) -> SharedAccess:
+    def shared_access(self, work: Path, *, runs_commands: bool) -> SharedAccess:
         return SharedAccess.READ_ONLY
 
     def run_in_image(self, argv: process.Argv) -> process.Result:
@@ -106,7 +115,7 @@ class ContainerEngine:
                 f"CIBW_MANYLINUX_{os.uname().machine.upper()}_IMAGE": image,
                 "TMPDIR": str(recipe.work / "tmp"),
             }
-            return process.run(argv, cwd=recipe.work / "project", env=env, timeout=recipe.timeout, log=log)
+            return _run(argv, recipe, env, log)
 
     def build_sdist(self, recipe: Recipe, log: Log) -> process.Result:
         # cibuildwheel makes wheels only.
@@ -115,10 +124,10 @@ class ContainerEngine:
         carried = _carried_variables(recipe)
 
         with self._container_flags(recipe, [Mount(recipe.work, writable=True)]) as flags:
-            flags.append(f"--volume={recipe.work / 'project'}:/project")
+            flags += _project_volume(recipe)
             flags += [f"--env={name}" for name in carried]
             argv = [self.name, "run", *flags, image, *command]
-            return process.run(argv, env=os.environ | carried, timeout=recipe.timeout, log=log)
+            return _run(argv, recipe, os.environ | carried, log)
 
     def shell(self, recipe: Recipe) -> int:
         command = steps.install(_with_unpacking(recipe), self.root(recipe.work), "shell")
@@ -126,7 +135,7 @@ class ContainerEngine:
         carried = _carried_variables(recipe)
 
         with self._container_flags(recipe, [Mount(recipe.work, writable=True)]) as flags:
-            flags += [f"--volume={recipe.work / 'project'}:/project", "--interactive"]
+            flags += [*_project_volume(recipe), "--interactive"]
             if sys.stdin.isatty():
                 flags.append("--tty")
             flags += [f"--env={name}" for name in carried]
@@ -136,12 +145,31 @@ class ContainerEngine:
     def _container_flags(self, recipe: Recipe, more: Sequence[Mount] = ()) -> Iterator[list[str]]:
         """The flags of a job's container. When the block ends it is removed, and its files reclaimed."""
         shared = [Mount(path) for path in recipe.shared]
+        mounts = [mount for mount in recipe.mounts if mount.path.exists()]
+        own_flags = [f"--volume={recipe.work / HOME}:/{HOME}", f"--entrypoint=/{LAUNCHER}"]
+        if (recipe.work / "project").is_symlink():
+            # The launcher makes the container's /checkout from this, and its /project from the link.
+            own_flags.append(f"--volume={recipe.work / 'checkout'}:/{HOME}/checkout:ro")
+            (recipe.work / HOME / "project").symlink_to((recipe.work / "project").readlink())
         try:
-            with self._runtime.tracked([*shared, *recipe.mounts, *more]) as flags:
-                yield [*flags, f"--volume={recipe.work / HOME}:/{HOME}"]
+            with self._runtime.tracked([*shared, *mounts, *more]) as flags:
+                yield [*flags, *own_flags]
         finally:
             written = [mount.path for mount in recipe.mounts if mount.writable]
             self.reclaim(recipe.work, *written)
+
+
+def _run(argv: process.Argv, recipe: Recipe, env: dict[str, str], log: Log) -> process.Result:
+    project = recipe.work / "project"
+    return process.run(
+        argv, cwd=project, env=env, timeout=recipe.timeout, log=log, stop_file=recipe.stop_file
+    )
+
+
+def _project_volume(recipe: Recipe) -> list[str]:
+    """The flag that gives a container the project, unless the launcher does."""
+    project = recipe.work / "project"
+    return [] if project.is_symlink() else [f"--volume={project}:/project"]
 
 
 def _environment_without_cibuildwheel_settings() -> dict[str, str]:

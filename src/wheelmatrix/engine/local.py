@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wheelmatrix import process
 from wheelmatrix.engine import steps
-from wheelmatrix.engine.protocol import HOME, Log, Recipe, SharedAccess
+from wheelmatrix.engine.protocol import HOME, LAUNCHER, Log, Recipe, SharedAccess
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.toolchain import sites
 from wheelmatrix.versions import PythonVersion
@@ -39,14 +39,15 @@ class LocalEngine:
         inherited.setdefault("PATH", os.defpath)
         return inherited
 
-    def host_paths(self, paths: Iterable[Path], recipe: Recipe) -> list[Path]:
+    def host_paths(self, paths: Iterable[str], recipe: Recipe) -> list[str]:
         return list(paths)
 
-    def shared_access(self, work: Path) -> SharedAccess:
-        if os.geteuid() != 0:
-            # A user could have overlays in a user namespace, but a hook's sudo would not work there.
-            return SharedAccess.READ_ONLY
-        return SharedAccess.COPY_ON_WRITE if _can_overlay(work.parent) else SharedAccess.WRITABLE
+    def shared_access(self, work: Path, *, runs_commands: bool) -> SharedAccess:
+        is_root = os.geteuid() == 0
+        # An ordinary user's overlays take a user namespace, in which a hook's sudo or ssh would not work.
+        if (is_root or not runs_commands) and _can_overlay(work.parent):
+            return SharedAccess.COPY_ON_WRITE
+        return SharedAccess.WRITABLE if is_root else SharedAccess.BY_PERMISSION
 
     def run_in_image(self, argv: process.Argv) -> process.Result:
         raise UnavailableError("`toolchain: image` needs docker or podman, and the engine is local")
@@ -68,7 +69,8 @@ class LocalEngine:
 
     def _run(self, recipe: Recipe, command: list[str], log: Log) -> process.Result:
         env = self.inherited_variables() | recipe.variables
-        return process.run(self._isolated(recipe, command), env=env, timeout=recipe.timeout, log=log)
+        argv = self._isolated(recipe, command)
+        return process.run(argv, env=env, timeout=recipe.timeout, log=log, stop_file=recipe.stop_file)
 
     def shell(self, recipe: Recipe) -> int:
         command = steps.install(recipe, self.root(recipe.work), "shell")
@@ -77,14 +79,19 @@ class LocalEngine:
         return process.interact(self._isolated(recipe, command), env=env)
 
     def _isolated(self, recipe: Recipe, command: list[str]) -> list[str]:
-        if self.shared_access(recipe.work) is SharedAccess.COPY_ON_WRITE:
+        command = [f"{recipe.work}/{LAUNCHER}", *command]
+        if recipe.shared_access is SharedAccess.COPY_ON_WRITE:
             return _with_overlays(recipe.shared, recipe.work / "overlays", command)
         return command
 
 
 def _with_overlays(paths: Iterable[Path], layers: Path, command: list[str]) -> list[str]:
     overlay = ["/bin/sh", str(_OVERLAY_SCRIPT), str(layers), *map(str, paths)]
-    return ["unshare", "--mount", *overlay, "--", *command]
+    if os.geteuid() == 0:
+        return ["unshare", "--mount", *overlay, "--", *command]
+    # The user mounts as the root of one user namespace, and is the user again in a second.
+    as_the_user = ["unshare", f"--map-user={os.geteuid()}", f"--map-group={os.getegid()}"]
+    return ["unshare", "--map-root-user", "--mount", *overlay, "--", *as_the_user, *command]
 
 
 @functools.cache

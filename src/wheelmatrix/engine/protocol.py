@@ -19,6 +19,9 @@ Log = Callable[[str], object]
 HOME = "wheelmatrix"
 """The folder, beside the project's, that holds everything that wheelmatrix gives a build."""
 
+LAUNCHER = f"{HOME}/programs/launch.sh"
+"""The script through which an engine starts a job. It takes the command as its arguments."""
+
 BUILD_FLAGS = ("--no-isolation", "--skip-dependency-check")
 """For ``python -m build``. The build requirements are resolved and installed beforehand."""
 
@@ -29,7 +32,9 @@ class SharedAccess(enum.Enum):
     COPY_ON_WRITE = enum.auto()
     """They succeed, and no other job sees them."""
     READ_ONLY = enum.auto()
-    """They fail, at least for a file that has no write permission."""
+    """They fail."""
+    BY_PERMISSION = enum.auto()
+    """They change what other jobs see, unless the file has no write permission."""
     WRITABLE = enum.auto()
     """They change what other jobs see."""
 
@@ -52,7 +57,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     """How to make one repaired wheel. Commands are shell text, with cibuildwheel's placeholders."""
 
     work: Path
-    """The job's folder. It holds ``project``, ``tmp`` and ``HOME``, and the wheel is written to ``out``."""
+    """The job's folder. It holds ``project``, ``tmp`` and ``HOME``, and the wheel is written to ``out``.
+
+    If the build gets a checkout of which the project is only a part, ``project`` links into ``checkout``.
+    """
     package: str
     """The package's folder, relative to ``project``."""
     identifier: str
@@ -69,8 +77,12 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     shared: tuple[Path, ...]
     """The installations that other jobs use too. The build reads them, and must not change them."""
     mounts: tuple[Mount, ...]
-    """What else it needs of this machine."""
+    """What else it needs of this machine. A container gets those that exist."""
+    shared_access: SharedAccess
+    """As the engine gave it for this job."""
     timeout: float | None
+    stop_file: Path | None = None
+    """The job is ended as soon as this file exists."""
 
 
 class Engine(Protocol):
@@ -96,11 +108,14 @@ class Engine(Protocol):
     def inherited_variables(self) -> dict[str, str]:
         """The other variables of this machine that every build gets, such as ``PATH``."""
 
-    def host_paths(self, paths: Iterable[Path], recipe: Recipe) -> list[Path]:
+    def host_paths(self, paths: Iterable[str], recipe: Recipe) -> list[str]:
         """Of the paths that a build used, those that name this machine's files and not an image's."""
 
-    def shared_access(self, work: Path) -> SharedAccess:
-        """How well a build in ``work`` is kept from changing the paths in ``Recipe.shared``."""
+    def shared_access(self, work: Path, *, runs_commands: bool) -> SharedAccess:
+        """How well a build in ``work`` is kept from changing the paths in ``Recipe.shared``.
+
+        ``runs_commands`` says that it has hooks, or is known to need a user's usual rights.
+        """
 
     def run_in_image(self, argv: process.Argv) -> process.Result:
         """Run a short command in the image that builds run in, with its two output streams apart."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from wheelmatrix.errors import InputError
 from wheelmatrix.manifest import evidence
-from wheelmatrix.manifest.model import Absence, Failure, Manifest, SdistRecord, WheelRecord
+from wheelmatrix.manifest.model import Absence, Failure, Manifest, Provenance, SdistRecord, WheelRecord
 
 T = TypeVar("T")
 Unbuilt = TypeVar("Unbuilt", bound=Absence | Failure)
@@ -29,6 +29,7 @@ def merge(inputs: Mapping[str, Manifest]) -> Manifest:
     plans = {origin: manifest.plan for origin, manifest in inputs.items() if not _only_adds(manifest)}
     plan = _agreed("the plan", plans, _SAME_COMMIT)
     sources = _agreed_sources({origin: manifest.sources for origin, manifest in inputs.items()}, _SAME_COMMIT)
+    _require_one_checkout(inputs)
     _require_one_file_per_name(inputs, _ONE_FILE)
     _require_one_wheel_per_cell(inputs)
 
@@ -147,23 +148,45 @@ def _require_published_source(published: Manifest, new: Manifest) -> None:
     joining = [wheel for wheel in new.wheels if wheel.file not in published_files]
     before = _sources_of(published.wheels, published)
     now = _sources_of(joining, new)
-    _agreed_sources({"the published release": before, "this one": now}, _NEW_VERSION)
-
+    pairs = [(old, made) for old in before for made in now]
+    for old, made in pairs:
+        if old.package == made.package and not old.has_source_of(made):
+            raise _other_source(f"the source of {old.package!r}", old, made)
     # A moved matrix file calls the same package by another path.
-    if before and now and set(before.values()).isdisjoint(now.values()):
-        digests = {"the published release": min(before.values()), "this one": min(now.values())}
-        _agreed("the source", digests, _NEW_VERSION)
+    if pairs and not any(old.has_source_of(made) for old, made in pairs):
+        raise _other_source("the source", *pairs[0])
 
 
-def _sources_of(wheels: Iterable[WheelRecord], manifest: Manifest) -> dict[str, str]:
-    """The source digest of each package from which these wheels of the manifest were built."""
-    sources = {}
+def _other_source(subject: str, published: Provenance, new: Provenance) -> InputError:
+    digests = (published.source, new.source)
+    if published.source == new.source:
+        subject = f"the commit of {subject}"
+        digests = (published.checkout, new.checkout)
+    cause = f"{subject} differs between the published release ({digests[0]}) and this one ({digests[1]})"
+    return InputError(cause, _NEW_VERSION)
+
+
+def _sources_of(wheels: Iterable[WheelRecord], manifest: Manifest) -> list[Provenance]:
+    """One provenance for each source from which these wheels of the manifest were built."""
+    found = []
     for wheel in wheels:
         if wheel.provenance and wheel.provenance.source:
-            sources[wheel.provenance.package] = wheel.provenance.source
+            found.append(wheel.provenance)
         elif wheel.cell:
-            sources.update(manifest.sources)
-    return sources
+            found += [
+                Provenance(package=package, source=digest) for package, digest in manifest.sources.items()
+            ]
+    return list({(made.package, made.source, made.checkout): made for made in found}.values())
+
+
+def _require_one_checkout(inputs: Mapping[str, Manifest]) -> None:
+    """The same files may be those of two commits, which a build that asks git can tell apart."""
+    checkouts: dict[str, dict[str, str]] = defaultdict(dict)
+    for origin, manifest in inputs.items():
+        for made in _sources_of(manifest.wheels, manifest):
+            if made.checkout:
+                checkouts[origin][made.package] = made.checkout
+    _agreed_sources(checkouts, _SAME_COMMIT)
 
 
 def _require_one_file_per_name(inputs: Mapping[str, Manifest], fix: str) -> None:

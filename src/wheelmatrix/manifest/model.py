@@ -50,7 +50,11 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     package: str = ""
     """The matrix file's ``package``."""
     source: str = ""
-    """The digest of the source snapshot."""
+    """The digest of the source, as ``SCHEME:DIGEST``. Schemes 1 and 2 gave the digest alone."""
+    former_sources: tuple[str, ...] = ()
+    """The digests that the older schemes give the same source."""
+    checkout: str = ""
+    """The digest of git's checkout and its commits, if the build got the repository."""
     engine: str = ""
     toolchain: str = ""
     """``conda``, ``image`` or ``system``."""
@@ -66,8 +70,14 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     jobs: dict[str, str] = {}
     """For each cell that it was built for: the key of the compile that it was cut from."""
     outside: str = ""
-    """The digest of what those compiles read outside the source and the toolchain; empty if nothing."""
+    """The digest of what those compiles took from outside the source and the toolchain; empty if nothing."""
     wheelmatrix: str = ""
+
+    def has_source_of(self, other: "Provenance") -> bool:
+        """Whether two wheels were built from one source, whichever versions of wheelmatrix built them."""
+        if self.checkout and other.checkout and self.checkout != other.checkout:
+            return False
+        return self.source in (other.source, *other.former_sources) or other.source in self.former_sources
 
 
 class WheelRecord(msgspec.Struct, frozen=True, kw_only=True):

@@ -80,7 +80,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = ()
     git_history: Annotated[
         bool | None,
-        Key(values.BOOLEAN, "Whether the build gets the git repository.", "if its scripts call git"),
+        Key(values.BOOLEAN, "Whether the build gets the git repository.", "if it asks for it"),
     ] = None
     patches: Annotated[
         tuple[str, ...], Key(many(values.PATH), "Patch files to apply to the build's copy, in order.")

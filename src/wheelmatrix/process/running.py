@@ -48,12 +48,13 @@ def run(
     log: Callable[[str], object] | None = None,
     split: bool = False,
     whole_output: bool = False,
+    stop_file: Path | None = None,
 ) -> Result:
     """Run a command to its end, and end whatever it left running.
 
     stderr joins stdout in ``output``, unless ``split``. ``log`` gets the output as it comes, in whole
     lines and without secrets. ``env`` replaces this process's environment. Of a very long output only the
-    end is returned, unless ``whole_output``.
+    end is returned, unless ``whole_output``. The command is ended as soon as ``stop_file`` exists.
     """
     check_stopped()
     if env is None:
@@ -77,7 +78,7 @@ def run(
     errors = _Pipe(redacted_log)
     with child:
         try:
-            ended_in_time = _read_until_exit(child, output, errors, timeout)
+            ended_in_time = _read_until_exit(child, output, errors, timeout, stop_file)
         finally:
             owners.end_tree(tag, session=child.pid)
             child.kill()
@@ -161,7 +162,11 @@ class _Pipe:
 
 
 def _read_until_exit(
-    child: subprocess.Popen[bytes], output: _Pipe, errors: _Pipe, timeout: float | None
+    child: subprocess.Popen[bytes],
+    output: _Pipe,
+    errors: _Pipe,
+    timeout: float | None,
+    stop_file: Path | None,
 ) -> bool:
     """Read the child's pipes until it ends. Returns false if time ran out first.
 
@@ -178,6 +183,8 @@ def _read_until_exit(
             has_ended = child.poll() is not None
             if deadline is not None and time.monotonic() > deadline:
                 return has_ended
+            if stop_file and not has_ended and stop_file.exists():
+                return True
             if has_ended:
                 wait = 0.0
             elif selector.get_map():

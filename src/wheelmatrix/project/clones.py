@@ -1,6 +1,7 @@
 """Packages that come from a git repository: ``git+URL@REV``, in pip's spelling."""
 
 import base64
+import contextlib
 import os
 import re
 import urllib.parse
@@ -88,7 +89,8 @@ def check_out(source: GitSource, commit: str, base: Path, *, offline: bool) -> P
         status = git.run(entry / "source", "status", "--porcelain", "--ignored")
         return (entry / "source/.git").is_dir() and status.ok and not status.output
 
-    name = f"git-{store.digest(remote.key, commit)[:24]}"
+    # A commit may gain a tag, and with that another version.
+    name = f"git-{store.digest(remote.key, commit, remote.tags(offline=offline))[:24]}"
     return store.cached_folder("sources", name, fill, is_intact) / "source"
 
 
@@ -135,6 +137,15 @@ class _Remote:
             if ref in commit_by_ref:
                 return commit_by_ref[ref]
         return ""
+
+    def tags(self, *, offline: bool) -> str:
+        """A digest of the repository's tags. If it is out of reach, of those that it had last time."""
+        last_answer = store.cache_dir() / "sources" / f"tags-{self.key}"
+        if self.is_local or not offline:
+            with contextlib.suppress(UnavailableError):
+                listed = self._run(self._base, "ls-remote", "--tags", self._url)
+                store.write(last_answer, store.digest(os.fsencode(listed)))
+        return last_answer.read_text() if last_answer.is_file() else ""
 
     def clone(self, commit: str, folder: Path) -> None:
         # A version needs all commits and tags, but only one commit's files. The rest is most of the size.

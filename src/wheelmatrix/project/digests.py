@@ -12,14 +12,14 @@ import os
 import stat
 import struct
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
 from wheelmatrix.cache import store
 from wheelmatrix.errors import InputError
-from wheelmatrix.project import history, listing, litter
+from wheelmatrix.project import listing, litter
 
 LINK = "->"
 """Starts the entry of a symbolic link, before its target."""
@@ -30,10 +30,9 @@ EMPTY_FOLDER = "folder"
 # The coarsest clock of a common file system ticks every two seconds.
 _SETTLING_NANOSECONDS = 2_000_000_000
 _STAMP = struct.Struct("QQIqq")
-_SEARCHED_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 16
 # What reading a file showed is remembered as one letter before its entry.
-_PLAIN, _ASKS_GIT, _OUR_REPORT = "p", "g", "r"
+_PLAIN, _OUR_REPORT = "p", "r"
 
 
 class Digests(msgspec.Struct):
@@ -41,8 +40,8 @@ class Digests(msgspec.Struct):
 
     entries: dict[str, str] = {}
     """By name, in order."""
-    asks_git: bool = False
-    """Whether one of them is a script that may ask git about the checkout."""
+    times: dict[str, int] = {}
+    """When each file was modified, in nanoseconds."""
 
 
 def of_files(root: Path, names: Iterable[str]) -> Digests:
@@ -58,6 +57,12 @@ def of_files(root: Path, names: Iterable[str]) -> Digests:
             raise InputError(f"cannot read {root / name}: {error.strerror}", fix) from None
     reader.remember()
     return reader.digests
+
+
+def of_tree(entries: Mapping[str, str], package: str, commits: Sequence[object] = ()) -> str:
+    """One digest for all files. Releases are known by it, so it must stay as it is."""
+    lines = "".join(f"{name}\0{entry}\0" for name, entry in entries.items())
+    return store.digest(hashlib.sha256(os.fsencode(lines)).hexdigest(), os.fsencode(package), commits)
 
 
 class _Reader:
@@ -97,23 +102,18 @@ class _Reader:
             self._to_remember[stamp] = memo
 
         kind, entry = memo[0], memo[1:]
-        if kind == _ASKS_GIT:
-            self.digests.asks_git = True
         if kind != _OUR_REPORT:
             self.digests.entries[name] = entry
+            self.digests.times[name] = status.st_mtime_ns
 
     def _read(self, name: str, status: os.stat_result) -> str:
         with open(self._prefix + name, "rb") as file:  # noqa: PTH123 (a Path costs more than a small file)
-            start = file.read(min(status.st_size, _SEARCHED_BYTES))
+            start = file.read(min(status.st_size, _BLOCK_BYTES))
             sha256 = hashlib.sha256(start)
             while block := file.read(_BLOCK_BYTES):
                 sha256.update(block)
 
-        kind = _PLAIN
-        if litter.is_junit_report(start):
-            kind = _OUR_REPORT
-        elif history.is_asked_by(name, start):
-            kind = _ASKS_GIT
+        kind = _OUR_REPORT if litter.is_junit_report(start) else _PLAIN
         suffix = EXECUTABLE if status.st_mode & stat.S_IXUSR else ""
         return kind + sha256.hexdigest() + suffix
 
@@ -137,7 +137,7 @@ class _Reader:
 
 def _memory_file(root: Path) -> Path:
     # What is remembered depends on how files are judged, so other code starts afresh.
-    code = [store.file_digest(Path(module)) for module in (__file__, history.__file__, litter.__file__)]
+    code = [store.file_digest(Path(module)) for module in (__file__, litter.__file__)]
     key = store.digest(os.fsencode(root), code)
     return store.cache_dir() / "sources" / f"digests-{key[:24]}.msgpack"
 

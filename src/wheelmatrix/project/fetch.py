@@ -1,5 +1,6 @@
 """Downloading and unpacking sdists. A downloaded one is known by its pin, ``FILE#SHA256``."""
 
+import calendar
 import hashlib
 import os
 import sys
@@ -106,7 +107,11 @@ def _extract_zip(archive: Path, folder: Path) -> None:
         members = zipped.infolist()
         size = sum(member.file_size for member in members)
         _check_limits(archive, len(members), size)
-        zipped.extractall(folder)
+        for member in members:
+            # zipfile gives a file the present time, and the order of the times matters to make.
+            year, month, *rest = member.date_time
+            seconds = calendar.timegm((year, min(max(month, 1), 12), *rest))
+            os.utime(zipped.extract(member, folder), (seconds, seconds))
 
 
 def _extract_tar(archive: Path, folder: Path) -> None:

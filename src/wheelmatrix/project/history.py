@@ -7,7 +7,6 @@ and hooks stay behind: they may hold logins.
 
 import hashlib
 import os
-import re
 import shutil
 from collections.abc import Collection
 from pathlib import Path
@@ -17,27 +16,6 @@ import msgspec
 from wheelmatrix.errors import FailedError
 from wheelmatrix.project import git
 
-_SETTINGS_FILES = ("pyproject.toml", "setup.cfg", "hatch.toml")
-_SCRIPT = re.compile(
-    r"(\.(py|sh|bash|cmake|mk|bzl|pl)(\.in)?|CMakeLists\.txt|[Mm]akefile(\.\w+)?|meson\.build|build\.rs"
-    r"|configure(\.ac)?)$"
-)
-_NOT_PART_OF_A_BUILD = re.compile(r"(^|/)(\.git(hub|lab)|\.ci|docs?|tests?|examples?|benchmarks?)/")
-_VERSION_TOOLS = (
-    rb"setuptools[-_]scm|use_scm_version|hatch-vcs|versioneer|versioningit|dunamai|dynamic-versioning"
-    rb"|git-versioning|vcs[-_]versioning|miniver|katversion|\bpbr\b|source\s*=\s*[\"'](scm|vcs)"
-)
-_GIT_COMMAND = (
-    rb"\bgit\W{1,9}(-[\w-]|(describe|rev-parse|rev-list|log|show|tag|status|diff|branch|ls-files|ls-tree"
-    rb"|symbolic-ref|name-rev|for-each-ref|shortlog|cat-file|archive|submodule)\b)"
-)
-_GIT_BY_OTHER_MEANS = (
-    rb"[\"']git[\"']|[\"'/]\.git[\"'/\s)]|\$[({]?GIT\b|GIT_EXECUTABLE|find_package\s*\(\s*Git\b|\bvcs_tag\b"
-    rb"|\b(import|from) (git|pygit2|dulwich)\b"
-)
-# Settings name `.git` among the folders that linters skip, which asks for nothing.
-_ASKED_IN_SETTINGS = re.compile(rb"|".join([_VERSION_TOOLS, _GIT_COMMAND]))
-_ASKED_IN_A_SCRIPT = re.compile(rb"|".join([_VERSION_TOOLS, _GIT_COMMAND, _GIT_BY_OTHER_MEANS]))
 _NAMES_IN_ONE_COMMAND = 500
 
 
@@ -71,22 +49,6 @@ class History(msgspec.Struct, frozen=True, kw_only=True):
             "list of branches": _digest(branches),
             "depth": _digest([self.shallow]),
         }
-
-
-def is_asked_by(name: str, content: bytes) -> bool:
-    """Whether a file of the source may make the build ask git. In doubt it does: that only costs time."""
-    if name.rpartition("/")[2] in _SETTINGS_FILES:
-        pattern = _ASKED_IN_SETTINGS
-    elif _SCRIPT.search(name) or content.startswith(b"#!"):
-        pattern = _ASKED_IN_A_SCRIPT
-    else:
-        return False
-    return not _NOT_PART_OF_A_BUILD.search(name) and pattern.search(content) is not None
-
-
-def is_asked_by_command(command: str) -> bool:
-    """Whether a hook, or a variable's value, may ask git."""
-    return _ASKED_IN_A_SCRIPT.search(os.fsencode(command)) is not None
 
 
 def read(work_tree: Path, not_source: Collection[str] = ()) -> History:

@@ -22,6 +22,8 @@ class Listing(msgspec.Struct):
     submodules: list[str] = []
     missing_submodules: list[str] = []
     """Those that are not checked out."""
+    committed: dict[str, str] = {}
+    """The tracked files that are not modified, each with the folder of its repository."""
     is_checkout: bool = False
     """Whether git tracks any file here."""
 
@@ -72,6 +74,9 @@ class _Walker:
             tracked = [f"{folder}/{name}" for name in tracked]
         self._tracked_as_files.update(tracked)
         self._tracked |= with_parents(tracked)
+        self.listing.committed |= dict.fromkeys(tracked, folder)
+        for name in git.names(path, "ls-files", "--modified"):
+            self.listing.committed.pop(_join(folder, name), None)
 
         untracked = []
         for name in git.names(path, "ls-files", "--others", "--exclude-standard"):

@@ -21,13 +21,8 @@ def digest_of(patch: Path) -> str:
     return store.file_digest(patch)
 
 
-def added_lines(patch: Path) -> list[str]:
-    lines = reader.read_text(patch).splitlines()
-    return [line for line in lines if line.startswith("+")]
-
-
 def apply(source: Snapshot, patches: Sequence[Path]) -> Snapshot:
-    """The source with these patches applied in order. Its ``digest`` is left to the caller."""
+    """The source with these patches applied in order."""
     if not git.is_installed():
         raise UnavailableError("`patches` needs git", "install git")
 
@@ -37,12 +32,22 @@ def apply(source: Snapshot, patches: Sequence[Path]) -> Snapshot:
             _apply(patch, source, entry)
         fetch.seal(entry)
 
-    key = store.digest(source.digest, [digest_of(patch) for patch in patches])
+    key = store.digest(source.digest, source.project_folder, [digest_of(patch) for patch in patches])
     patched = store.cached_folder("sources", f"patched-{key[:24]}", fill, fetch.is_sealed) / "source"
     files = digests.of_files(patched, listing.everything(patched)).entries
     # A patch may well change the build requirements.
     project = reader.read(patched / source.package)
-    return replace(source, files=files, files_from=patched, project=project)
+    # The patched files are the newest, and none of them is newer than another.
+    newest = max(source.ranks.values(), default=0) + 1
+    changed = [name for name, entry in files.items() if entry != source.files.get(name)]
+    return replace(
+        source,
+        files=files,
+        ranks=source.ranks | dict.fromkeys(changed, newest),
+        files_from=patched,
+        project=project,
+        digest=digests.of_tree(files, source.package),
+    )
 
 
 def _apply(patch: Path, source: Snapshot, entry: Path) -> None:
@@ -78,7 +83,7 @@ def _starting_points(source: Snapshot, content: bytes) -> Iterator[tuple[str, li
     prefix = git.answer(source.root, "rev-parse", "--show-prefix")
     if prefix and os.fsencode(f" b/{prefix}") in content:
         yield ".", [f"-p{prefix.count('/') + 1}"]
-    for folder in dict.fromkeys([".", source.package]):
+    for folder in dict.fromkeys([source.project_folder, source.package, "."]):
         # Paths with no a/ and b/ before them are from `diff -u` or `git diff --no-prefix`.
         has_git_prefixes = b"+++ b/" in content or b"--- a/" in content
         if not has_git_prefixes:

@@ -2,14 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Mapping
+import posixpath
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
 
-from wheelmatrix.cache import store
 from wheelmatrix.errors import FailedError, InputError
-from wheelmatrix.project import digests, fetch, git, history, listing, omissions, reader
+from wheelmatrix.project import digests, fetch, file_times, git, history, listing, omissions, reader
 from wheelmatrix.project.history import History
 from wheelmatrix.project.listing import Listing
 from wheelmatrix.project.reader import Project
@@ -23,20 +23,36 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     root: Path
     package: str
     """The package's folder, relative to ``root``."""
+    project_folder: str = "."
+    """The folder that is ``{project}`` to the build, relative to ``root``."""
     project: Project
     files: dict[str, str]
     """Each file's SHA-256, by its name under ``root``. ``digests`` says how links and modes are written."""
+    ranks: dict[str, int]
+    """The order of the files' times. See ``file_times``."""
     files_from: Path
     """Where those files are: ``root``, or a patched copy of it."""
     archive: Path | None = None
     """The sdist that ``root`` was unpacked from, if it was."""
     repositories: dict[str, History] = {}
     """The checkout and its submodules, by their folder. Empty for a build that does not ask git."""
+    submodules: tuple[str, ...] = ()
+    can_get_repository: bool = False
+    """Whether it lies in a checkout, and its build decides whether it gets that, by asking git."""
     digest: str
-    """Equal on all machines that have this source, whatever their branches are called."""
+    """Of the files alone."""
+    release: str = ""
+    """The same for all cells of a package, on all machines. See ``release_digests``."""
+    checkout: str = ""
+    """With ``repositories``: the digest of the files as they came, and of their commits."""
     version: str = ""
     """What replaces the project's version, with ``{version}`` standing for that. Empty if nothing does."""
     warnings: tuple[str, ...] = ()
+
+    @property
+    def package_in_project(self) -> str:
+        """The package's folder, relative to ``project_folder``."""
+        return posixpath.relpath(self.package, self.project_folder)
 
     @property
     def git(self) -> dict[str, str]:
@@ -55,13 +71,13 @@ def take(
     *,
     skip: Collection[Path] = (),
     extra_files: Collection[Path] = (),
-    with_history: bool | None = None,
+    with_history: bool = False,
 ) -> Snapshot:
     """The source of the package in a folder.
 
     ``root`` is a folder above it that the build needs too. The files and folders in ``skip`` are left out,
-    and those in ``extra_files`` are taken even if git ignores them. The build gets git's history
-    if ``with_history`` says so, or by default if one of its scripts may ask for it.
+    and those in ``extra_files`` are taken even if git ignores them. ``with_history`` gives the build git's
+    history, and makes the top of the checkout the root.
     """
     project = reader.read(package)
     root = root or package
@@ -69,10 +85,7 @@ def take(
         raise InputError(f"the package {package} is not inside the source {root}", "correct `source:`")
 
     found = _list(root, package, skip, extra_files)
-    read = digests.of_files(root, found.files)
     warnings = omissions.warnings(found, root, package)
-    if with_history is None:
-        with_history = read.asks_git
 
     repositories = {}
     if with_history and found.is_checkout:
@@ -82,20 +95,22 @@ def take(
             warnings = omissions.warnings(_within(found, root, top), top, package)
             root = top
             found = _list(root, package, skip, extra_files)
-            read = digests.of_files(root, found.files)
         repositories = _histories(root, found, skip)
     elif with_history:
         warnings += _history_out_of_reach(root)
 
+    read = digests.of_files(root, found.files)
     package_name = package.relative_to(root).as_posix()
     return Snapshot(
         root=root,
         package=package_name,
         project=project,
         files=read.entries,
+        ranks=file_times.ranks(read.times, found.committed),
         files_from=root,
+        submodules=tuple(found.submodules),
         repositories=repositories,
-        digest=_digest(read.entries, package_name, repositories),
+        digest=digests.of_tree(read.entries, package_name),
         warnings=tuple(warnings),
     )
 
@@ -103,16 +118,21 @@ def take(
 def of_sdist(archive: Path) -> Snapshot:
     """All of an sdist. Its author chose the files, so none is litter."""
     folder = fetch.unpack(archive)
-    files = digests.of_files(folder, listing.everything(folder)).entries
+    read = digests.of_files(folder, listing.everything(folder))
     return Snapshot(
         root=folder,
         package=".",
         project=reader.read(folder),
-        files=files,
+        files=read.entries,
+        ranks=file_times.ranks(read.times, {}),
         files_from=folder,
         archive=archive,
-        digest=_digest(files, ".", {}),
+        digest=digests.of_tree(read.entries, "."),
     )
+
+
+def lies_in_repository(root: Path) -> bool:
+    return any((folder / ".git").exists() for folder in (root, *root.parents))
 
 
 def copy(snapshot: Snapshot, target: Path) -> None:
@@ -135,6 +155,7 @@ def copy_files(snapshot: Snapshot, target: Path) -> None:
             path.mkdir(exist_ok=True)
         else:
             _copy_file(snapshot.files_from / name, path, entry)
+            file_times.set_rank(path, snapshot.ranks.get(name, 0))
 
 
 def _copy_file(original: Path, path: Path, entry: str) -> None:
@@ -193,16 +214,8 @@ def _histories(root: Path, found: Listing, skip: Collection[Path]) -> dict[str, 
 
 def _history_out_of_reach(root: Path) -> list[str]:
     """A warning, if the build will ask git in vain although its source lies in a repository."""
-    if not any((folder / ".git").exists() for folder in (root, *root.parents)):
+    if not lies_in_repository(root):
         return []
     if not git.is_installed():
         return ["the project asks git about its history, and the build gets none; install git"]
     return [f"the project asks git about its history, and the build gets none: git tracks no file in {root}"]
-
-
-def _digest(files: Mapping[str, str], package: str, repositories: Mapping[str, History]) -> str:
-    lines = "".join(f"{name}\0{entry}\0" for name, entry in files.items())
-    files_digest = hashlib.sha256(os.fsencode(lines)).hexdigest()
-    # Two CI machines may have fetched other branches and tags of one commit, and their shards must merge.
-    commits = [(repository.commit, repository.index) for repository in repositories.values()]
-    return store.digest(files_digest, os.fsencode(package), commits)

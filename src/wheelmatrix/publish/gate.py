@@ -1,7 +1,7 @@
 """The gate: every reason why a wheelhouse must not go out, found before anything is written."""
 
+import itertools
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from wheelmatrix.cache import store
 from wheelmatrix.errors import FailedError, InputError
 from wheelmatrix.fit.needs import is_for_gpu
 from wheelmatrix.manifest import evidence, merge, supports, tags
-from wheelmatrix.manifest.model import Level, Manifest, SdistRecord, Status, WheelRecord
+from wheelmatrix.manifest.model import Level, Manifest, Provenance, SdistRecord, Status, WheelRecord
 from wheelmatrix.publish.index import catalog
 
 NEW_VERSION = "a published file never changes: give the release a new version"
@@ -132,14 +132,14 @@ def _unbuilt_cells(manifest: Manifest) -> Iterator[str]:
 
 def _mixed_sources(manifest: Manifest) -> Iterator[str]:
     """A fault for each package whose wheels were not all built from one source snapshot."""
-    examples: dict[str, dict[str, str]] = defaultdict(dict)  # package → source digest → a wheel
+    examples: dict[tuple[str, str, str], tuple[str, Provenance]] = {}
     for wheel in manifest.wheels:
-        if wheel.provenance and wheel.provenance.source:
-            examples[wheel.provenance.package].setdefault(wheel.provenance.source, wheel.file)
-    for file_by_source in examples.values():
-        if len(file_by_source) > 1:
-            sides = [f"{file} ({source[:_SHOWN_DIGEST]})" for source, file in file_by_source.items()]
-            yield f"the source differs between {' and '.join(sides)}"
+        if (made := wheel.provenance) and made.source:
+            examples.setdefault((made.package, made.source, made.checkout), (wheel.file, made))
+    for (file, made), (other_file, other) in itertools.combinations(examples.values(), 2):
+        if made.package == other.package and not made.has_source_of(other):
+            digests = [(each.checkout or each.source)[:_SHOWN_DIGEST] for each in (made, other)]
+            yield f"the source differs between {file} ({digests[0]}) and {other_file} ({digests[1]})"
 
 
 def _damaged_files(records: Iterable[WheelRecord | SdistRecord], folder: Path) -> Iterator[str]:

@@ -72,8 +72,8 @@ def without_flags(args: list[str], flags: Collection[str]) -> list[str]:
     return [arg for arg, is_value in scan(args) if is_value or arg not in flags]
 
 
-def expand_response_files(args: list[str], files_read: list[str], depth: int = 0) -> list[str]:
-    """Put the contents of ``@FILE`` and nvcc's ``--options-file`` in place, and note the files' names."""
+def expand_response_files(args: list[str], depth: int = 0) -> list[str]:
+    """Put the contents of ``@FILE`` and nvcc's ``--options-file`` in place."""
     expanded = []
     remaining = iter(args)
     for arg in remaining:
@@ -88,12 +88,11 @@ def expand_response_files(args: list[str], files_read: list[str], depth: int = 0
             expanded.append(arg)
             continue
         for path in files:
-            files_read.append(path)
             is_readable = os.path.isfile(path) and os.path.getsize(path) < _LARGEST_RESPONSE_FILE
             if is_readable and depth < _DEEPEST_RESPONSE_FILE:
                 with open(path, "rb") as file:
                     contents = words(os.fsdecode(file.read()))
-                expanded += expand_response_files(contents, files_read, depth + 1)
+                expanded += expand_response_files(contents, depth + 1)
             else:
                 expanded.append(prefix + path)
     return expanded

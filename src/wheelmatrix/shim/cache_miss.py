@@ -42,17 +42,15 @@ def main(config_file: str) -> int:
     times = os.times()
     seconds = round(times.children_user + times.children_system, 2)
 
-    paths: set[str] = set()
     if code == 0:
         if order.role == "nvcc":
             objects.erase_process_id(order.output)
         files_read = preprocessor.prerequisites(file_io.read(order.depfile))
         findings = header_search.examine(config, search, files_read)
-        paths = findings.paths
-        # A file that appeared during the compile may or may not have been seen. No digest matches "unsure".
-        surroundings = "unsure" if findings.changed_since(config, started) else findings.digest(config)
+        # No digest matches "unsure", so such an object is never taken from the cache.
+        surroundings = "unsure" if findings.is_unsure(config, started) else findings.digest(config)
         sys.stdout.buffer.write(STAMP_PREFIX + json.dumps(Stamp(surroundings, seconds)).encode() + b"\n")
-    file_io.write_json(f"{scratch}/compiled.json", {"code": code, "paths": list(paths)})
+    file_io.write_json(f"{scratch}/compiled.json", {"code": code})
     return 0 if code == 0 else 1
 
 

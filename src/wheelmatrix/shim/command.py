@@ -25,8 +25,6 @@ DRY_RUN_FLAGS = {"-dryrun", "--dryrun", "-###"}
 
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".h++", ".H")
-_ASSEMBLY_SUFFIXES = (".S", ".s", ".sx")
-_LINKER_INPUT_SUFFIXES = (".o", ".a", ".so")
 # Parts of the paths in which CMake and Meson try out the compiler.
 _PROBE_MARKS = ("CompilerId", "CMakeScratch", "CMakeTmp", "meson-private", "__cmake_")
 # The sources from whose verbose output CMake learns what the compiler is.
@@ -43,8 +41,7 @@ class Command:
         self.role = role
         self.env = env
         self.compiler = self.real_compiler(role)
-        self.response_files: list[str] = []
-        self.args = arguments.expand_response_files(self._with_flags_from_env(args), self.response_files)
+        self.args = arguments.expand_response_files(self._with_flags_from_env(args))
         self.notes: list[str] = []
         """What was changed or noticed, for the user to read."""
 
@@ -60,14 +57,6 @@ class Command:
     def sources(self) -> list[str]:
         """The inputs in C, C++, CUDA or HIP."""
         return [path for path in self.inputs if path.endswith(_SOURCE_SUFFIXES)]
-
-    @property
-    def text_inputs(self) -> list[str]:
-        """The inputs that can include other files: sources, assembly, and headers to precompile."""
-        if self.languages:
-            return [path for path in self.inputs if path != "-" and not path.endswith(_LINKER_INPUT_SUFFIXES)]
-        suffixes = _SOURCE_SUFFIXES + _HEADER_SUFFIXES + _ASSEMBLY_SUFFIXES
-        return [path for path in self.inputs if path.endswith(suffixes)]
 
     @property
     def output(self) -> str:

@@ -1,7 +1,7 @@
 """The program that stands in front of every compiler.
 
-It gives a command the job's GPU archs and CPU level, sends it through the object cache, and records what
-it depended on. When a device command fails, it finds out for which archs.
+It gives a command the job's GPU archs and CPU level, sends it through the object cache, and records
+it. When a device command fails, it finds out for which archs.
 """
 
 import os
@@ -12,10 +12,8 @@ import sys
 
 from wheelmatrix.shim import (
     cores,
-    header_search,
     object_cache,
     objects,
-    preprocessor,
     programs,
     replay,
     rewriting,
@@ -24,7 +22,6 @@ from wheelmatrix.shim import (
 )
 from wheelmatrix.shim.command import DRY_RUN_FLAGS, PREPROCESS_FLAGS, Command
 from wheelmatrix.shim.config import Role, load
-from wheelmatrix.shim.linking import Link
 from wheelmatrix.shim.recording import Recording
 
 # These lead projects to the shim, and would mislead the real hipcc.
@@ -71,40 +68,22 @@ def _run(command: Command, recording: Recording, scratch: str) -> int:
     if command.is_cacheable and stand_ins.is_left_to_others(command):
         recording.fields["is_placeholder"] = True
         return stand_ins.write_object(command, scratch)
-    link = Link(command) if command.is_link else None
-    if link and (marks := stand_ins.marks_in_link(command, link)):
+    if command.is_link and (marks := stand_ins.marks_in_link(command)):
         recording.fields["is_placeholder"] = True
         return stand_ins.write_linked(command, marks, scratch)
 
     if command.is_cacheable:
         code = object_cache.compile_object(command, recording, scratch)
         if code is not None:
-            if code != 0:
-                # A project may try a header and do without it, so a failure has inputs too.
-                _record_headers(command, recording)
             return code
 
-    _record_headers(command, recording)
-    if link:
-        code, paths = link.run(scratch)
-        recording.depends_on(paths)
-    else:
-        code = programs.run(command.argv, command.env)
-
+    code = programs.run(command.argv, command.env)
     if code == 0 and not command.is_probe and os.path.isfile(command.output):
         if command.role == "nvcc":
             objects.erase_process_id(command.output)
-        if link:
+        if command.is_link:
             recording.fields["fingerprint"] = objects.fingerprint(command.output)
     return code
-
-
-def _record_headers(command: Command, recording: Recording) -> None:
-    """Preprocess each input once more, for a command that gives no list of headers by itself."""
-    for source in command.text_inputs:
-        search = object_cache.search_of(command, source) or header_search.Search([], [], [])
-        files_read = preprocessor.files_read(command, source)
-        recording.depends_on(header_search.examine(command.config, search, files_read).paths)
 
 
 def _explain_failure(command: Command, code: int, recording: Recording, scratch: str) -> None:

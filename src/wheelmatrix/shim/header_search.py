@@ -4,8 +4,11 @@ A compiler lists the headers that it opened, but not the places where it looked 
 a place hides a header, or changes the answer of ``__has_include``. So this module takes every name that
 the files could have asked for, and looks for it in every folder that the compiler searches. It ignores
 ``#if`` and the order of the folders. That finds too much, which at worst costs a compile.
+
+For an object from the cache, these looks also show the job's observer what the compiler would have read.
 """
 
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -20,7 +23,8 @@ _INCLUDE = re.compile(rb'include(?:_next)?[ \t(]*([<"])([^>"\n]+)[>"]')
 _INCLUDE_IN_CAPITALS = re.compile(rb'INCLUDE\w*[ \t]*\([ \t]*([<"])([^>"\n]+)[>"]')
 _INCLUDE_OF_MACRO = re.compile(rb"#[ \t]*include(?:_next)?[ \t]+[\w\\]")
 _HAS_INCLUDE_OF_MACRO = re.compile(rb"(?:__has_include(?:_next)?|_INCLUDE)[ \t]*\(\s*[\w\\]")
-_EMBEDDED = re.compile(rb'\.incbin\s*\\?"([^"\\\n]+)')
+# The assembler's .include and .incbin, before a name in quotes, an escape, or the end of a string.
+_ASSEMBLER_READS = re.compile(rb'\.(?:include|incbin|INCLUDE|INCBIN)[ \t]*["\\]')
 _DIRECTIVE = re.compile(rb"^[ \t]*#(?:.*\\\r?\n)*.*", re.MULTILINE)
 _LIKE_A_FILE_NAME = re.compile(rb'(?<=[<"])[\w./+-]+(?=\\?[>"])|[\w./+-]+\.[A-Za-z]\w*')
 
@@ -36,18 +40,12 @@ class Search(NamedTuple):
 
 
 class Findings(NamedTuple):
-    read: set[str]
-    """The files that the compiler says it read."""
     unread: set[str]
     """Other files that exist under a name that may have been asked for."""
     unlisted: set[str]
-    """Files that compilers read without saying so: precompiled headers, and those of ``.incbin``."""
-    absent: set[str]
-    """For each place that holds no such file, the first part of its path that is missing."""
-
-    @property
-    def paths(self) -> set[str]:
-        return self.read | self.unread | self.unlisted | self.absent
+    """Precompiled headers, which compilers read without saying so."""
+    assembler_reads: bool
+    """Whether the assembler may be told to read a file. Macros can name it, and no compiler lists it."""
 
     def digest(self, config: Config) -> str:
         """Changes whenever a compile that reads the same files could give another object."""
@@ -55,8 +53,11 @@ class Findings(NamedTuple):
         contents = sorted(file_io.digest(file_io.read(path)) for path in self.unlisted)
         return file_io.digest(repr([names, contents]))
 
-    def changed_since(self, config: Config, started: int) -> bool:
-        """Whether a file that the object cache does not watch is newer than this time, in nanoseconds."""
+    def is_unsure(self, config: Config, started: int) -> bool:
+        """Whether the digest may not stand for what a compile saw that started then, in nanoseconds."""
+        if self.assembler_reads:
+            return True
+        # A file that appeared during the compile may or may not have been seen.
         for path in self.unread | self.unlisted:
             try:
                 if not places.is_shared(config, path) and os.stat(path).st_ctime_ns >= started:
@@ -77,16 +78,13 @@ def examine(config: Config, search: Search, files_read: Iterable[str]) -> Findin
         questions.add_file(path)
     questions.add_computed_names(search.defines, read)
 
-    disk = _Disk()
+    disk = _Disk(config)
     for folder, name in questions.places():
         disk.look_for_header(folder, name)
-    for name in questions.embedded:
-        for folder in (cwd, *folders):
-            disk.look_for_embedded_file(folder, name)
 
     plain_read = {os.path.normpath(path) for path in read}
     unread = {path for path in disk.found - read if os.path.normpath(path) not in plain_read}
-    return Findings(read, unread, disk.unlisted, disk.absent)
+    return Findings(unread, disk.unlisted, questions.assembler_reads)
 
 
 class _Questions:
@@ -100,9 +98,10 @@ class _Questions:
         self._beside: set[tuple[str, str]] = set()
         self._own_texts: list[bytes] = []
         self._has_computed_names = False
-        self.embedded: set[str] = set()
+        self.assembler_reads = False
 
     def add_command_line(self, search: Search, cwd: str) -> None:
+        self.assembler_reads |= _ASSEMBLER_READS.search(os.fsencode(" ".join(search.defines))) is not None
         for name in search.forced:
             self._names.add(name)
             self._beside.add((cwd, name))
@@ -115,7 +114,7 @@ class _Questions:
             self._names.add(name)
             if opening == b'"':
                 self._beside.add((folder, name))
-        self.embedded.update(map(os.fsdecode, _EMBEDDED.findall(text)))
+        self.assembler_reads |= _ASSEMBLER_READS.search(text) is not None
 
         if places.is_installed(self._config, path):
             return
@@ -148,61 +147,57 @@ class _Questions:
 
 
 class _Disk:
-    """Looks for files, and remembers the outcome. It lists each folder once, to save system calls."""
+    """Looks for files, and remembers the outcome.
 
-    def __init__(self) -> None:
+    It lists each of the job's folders once, to save system calls. In any other it asks for each name, since
+    to the job's observer a listing would make every new file there a reason to build again.
+    """
+
+    def __init__(self, config: Config) -> None:
         self.found: set[str] = set()
         self.unlisted: set[str] = set()
-        self.absent: set[str] = set()
+        self._config = config
         self._listings: dict[str, set[str] | None] = {}
-        self._has_seen_precompiled = False
+        self._exists = functools.cache(os.path.lexists)
 
     def look_for_header(self, folder: str, name: str) -> None:
-        if path := self._find(folder, name):
+        *subfolders, last = name.split("/")
+        parent = "/" if name.startswith("/") else folder
+        for subfolder in filter(None, subfolders):
+            if not self._holds(parent, subfolder):
+                return
+            parent = os.path.join(parent, subfolder)
+        if self._holds(parent, last) and os.path.isfile(path := os.path.join(parent, last)):
             self.found.add(path)
-        if self._has_seen_precompiled:
-            self._look_for_precompiled(folder, name)
-
-    def look_for_embedded_file(self, folder: str, name: str) -> None:
-        if path := self._find(folder, name):
-            self.unlisted.add(path)
-
-    def _look_for_precompiled(self, folder: str, name: str) -> None:
         # gcc takes NAME.gch in place of NAME. It is a precompiled header, or a folder of them.
-        parent, last = os.path.split(os.path.join(folder, name))
-        if f"{last}.gch" in (self._listings.get(parent) or ()):
-            precompiled = f"{parent}/{last}.gch"
-            variants = self._listing(precompiled)
-            if variants is None:
-                self.unlisted.add(precompiled)
-            else:
-                self.unlisted.update(f"{precompiled}/{variant}" for variant in variants)
+        if self._holds(parent, f"{last}.gch"):
+            precompiled = os.path.join(parent, f"{last}.gch")
+            variants = [f"{precompiled}/{variant}" for variant in _names_in(precompiled)]
+            self.unlisted.update(variants or [precompiled])
 
-    def _find(self, folder: str, name: str) -> str | None:
-        path = "/" if name.startswith("/") else folder.rstrip("/") or "/"
-        for part in name.split("/"):
-            if not part:
-                continue
-            listing = self._listing(path)
-            if listing is None:
-                self.absent.add(path)
-                return None
-            path = f"{path}/{part}" if path != "/" else f"/{part}"
-            if part not in listing and part not in (".", ".."):
-                self.absent.add(path)
-                return None
-        return path if os.path.isfile(path) else None
+    def _holds(self, folder: str, name: str) -> bool:
+        if folder not in self._listings:
+            self._listings[folder] = self._listing(folder)
+        listing = self._listings[folder]
+        if listing is None:
+            return self._exists(os.path.join(folder, name))
+        return name in listing or name in (".", "..")
 
     def _listing(self, folder: str) -> set[str] | None:
-        if folder not in self._listings:
-            try:
-                names = os.listdir(folder)
-            except (OSError, ValueError):
-                self._listings[folder] = None
-            else:
-                self._listings[folder] = set(names)
-                self._has_seen_precompiled |= any(name.endswith(".gch") for name in names)
-        return self._listings[folder]
+        config = self._config
+        is_of_the_job = places.is_own(config, os.path.normpath(folder)) or places.is_shared(
+            config, f"{folder}/."
+        )
+        if is_of_the_job or not os.path.isdir(folder):
+            return _names_in(folder)
+        return None
+
+
+def _names_in(folder: str) -> set[str]:
+    try:
+        return set(os.listdir(folder))
+    except (OSError, ValueError):
+        return set()
 
 
 def _portable_name(config: Config, path: str) -> str:

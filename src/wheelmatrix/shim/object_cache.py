@@ -50,8 +50,6 @@ class _Attempt(NamedTuple):
     output: programs.Output
     stamp: Stamp
     was_compiled: bool
-    paths: set[str]
-    """Those that the compile read or looked at."""
     surroundings: str
     """The digest of what ``header_search`` finds now."""
 
@@ -87,7 +85,6 @@ def compile_object(command: Command, recording: Recording, scratch: str) -> int 
         if not preprocessed.succeeded or _HIP_DEVICE_PASS not in preprocessed.text:
             return None
         key.append(os.fsdecode(preprocessed.text))
-        recording.depends_on(header_search.examine(command.config, search, preprocessed.files_read).paths)
 
     depfile = project_depfile(command) or f"{scratch}/compile.d"
     arch_count = len({target.arch for target in gpu_targets.asked_for(command)})
@@ -107,7 +104,6 @@ def compile_object(command: Command, recording: Recording, scratch: str) -> int 
         attempt = _run_ccache(command, order, key, scratch, recompile=True)
 
     attempt.output.show()
-    recording.depends_on(attempt.paths)
     recording.fields["cache"] = "miss" if attempt.was_compiled else "hit"
     recording.fields["seconds"] = attempt.stamp.seconds
     return attempt.output.code
@@ -154,11 +150,11 @@ def _run_ccache(
     if report := file_io.read_json(f"{scratch}/compiled.json"):
         # ccache gives 255 for any signal, and the builder must know which it was.
         output = output._replace(code=report["code"] or output.code)
-        return _Attempt(output, stamp, True, set(report["paths"]), stamp.surroundings)
+        return _Attempt(output, stamp, True, stamp.surroundings)
     findings = header_search.examine(
         config, order.search, preprocessor.prerequisites(file_io.read(order.depfile))
     )
-    return _Attempt(output, stamp, False, findings.paths, findings.digest(config))
+    return _Attempt(output, stamp, False, findings.digest(config))
 
 
 def _with_relative_folder(arg: str, config: Config) -> str:

@@ -1,4 +1,4 @@
-"""Asking a compiler which files it reads, and which folders it searches."""
+"""Asking a compiler which folders it searches, and reading its lists of headers."""
 
 import os
 import re
@@ -26,32 +26,12 @@ class Preprocessed(NamedTuple):
     succeeded: bool
     text: bytes
 
-    @property
-    def files_read(self) -> list[str]:
-        """The files that the text's line markers name. After a failure, those read until then."""
-        names = dict.fromkeys(re.findall(rb'\n# \d+ "([^<].*)"', b"\n" + self.text))
-        # The name is written as a string of C, and the working directory ends in two slashes.
-        unescaped = [name.decode("unicode_escape").encode("latin-1") for name in names]
-        return [os.fsdecode(name) for name in unescaped if not name.endswith(b"//")]
-
 
 def preprocess(command: Command, source: str) -> Preprocessed:
     """Preprocess one input of a gcc or clang command. For HIP, the text holds every pass."""
     argv = [*command.compiler, *_options_only(command.args), "-E", source]
     output = programs.ask(argv, command.env)
     return Preprocessed(output.code == 0, output.stdout)
-
-
-def files_read(command: Command, source: str) -> list[str]:
-    """The files that compiling one of the command's inputs reads."""
-    if command.role != "nvcc":
-        return [source, *preprocess(command, source).files_read]
-    # nvcc's -E shows only one of its passes, and its -M covers them all.
-    options = _options_only(command.args)
-    if command.has({"-dc", "--device-c"}):
-        options.append("-rdc=true")
-    output = programs.ask([*command.compiler, *options, "-M", source], command.env)
-    return [source, *prerequisites(output.stdout)]
 
 
 def prerequisites(rule: bytes) -> list[str]:

@@ -71,13 +71,13 @@ def write_object(command: Command, scratch: str) -> int:
     return 0
 
 
-def marks_in_link(command: Command, link: Link) -> list[str]:
+def marks_in_link(command: Command) -> list[str]:
     """The marks for a link's output. With none, it is a real link."""
     config = command.config
     if config.share is None or not _writes_inside_the_job(command):
         return []
     marks = set()
-    for path in link.possible_inputs():
+    for path in Link(command).possible_inputs():
         if os.path.isfile(path) and not places.is_installed(config, os.path.abspath(path)):
             marks |= _marks_in_file(path)
     # Nothing is kept of a GPU library that one command compiles and links, so no share spends time on it.
@@ -104,7 +104,7 @@ def _is_library(command: Command) -> bool:
 
 def _writes_inside_the_job(command: Command) -> bool:
     """A file anywhere else would outlast the job, and a later build might take it for real."""
-    return not places.outside(command.config, [command.output or "a.out"])
+    return places.is_own(command.config, os.path.realpath(command.output or "a.out"))
 
 
 def _is_trial(command: Command) -> bool:

@@ -89,9 +89,8 @@ def install(
             adapt(prefix)
         store.write(prefix / _PROGRAM_SIZES, msgspec.json.encode(_program_sizes(prefix)))
 
-    key = store.digest(packages)
-    if adapt:
-        key = store.digest(packages, adapt_inputs, __version__)
+    # What an earlier release installed is not trusted: its builds could change it.
+    key = store.digest(packages, adapt_inputs, __version__)
     return store.cached_folder("toolchains", f"{name}-{key[:12]}", fill, _is_intact)
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -103,13 +103,13 @@ class Pins:
         """Whether the lock has an entry for exactly these specs."""
         return _conda_key(specs, platform) in self.lock.conda
 
-    def conda(self, specs: Sequence[str], platform: str) -> tuple[Package, ...]:
+    def conda(self, specs: Sequence[str], platform: str, *, optional: bool = False) -> tuple[Package, ...]:
         """The conda packages that meet these specs on a platform."""
 
         def solve() -> tuple[Package, ...]:
             return conda.solve(specs, platform, fresh=self._fresh, offline=self.offline)
 
-        return self._pin("conda", _conda_key(specs, platform), solve)
+        return self._pin("conda", _conda_key(specs, platform), solve, optional=optional)
 
     def debian(self, key: str, choose: Callable[[], tuple[DebianPackage, ...]]) -> tuple[DebianPackage, ...]:
         """Exact packages of Debian's."""
@@ -132,6 +132,10 @@ class Pins:
     def commit(self, git_source: str, resolve: Callable[[], str]) -> str:
         """The commit that a branch or a tag stands for."""
         return self._pin("commits", git_source, resolve)
+
+    def once(self, key: Hashable, look: Callable[[], _T]) -> _T:
+        """An answer that holds for this run, and that no lock file can pin."""
+        return self._once(("unpinned", key), look)
 
     def _pin(
         self,

@@ -5,7 +5,7 @@ import re
 import sys
 import tempfile
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -15,6 +15,7 @@ from wheelmatrix import process, text
 from wheelmatrix.cache import store
 from wheelmatrix.errors import InputError, UnavailableError
 from wheelmatrix.toolchain import conda, indexes, logins, pythons
+from wheelmatrix.version import __version__
 from wheelmatrix.versions import Platform
 
 DEFERRED = ".deferred.txt"
@@ -169,16 +170,20 @@ def install(
     *,
     index: str = "",
     defer: bool = False,
+    local: Mapping[str, str] = {},
     cross: Platform | None = None,
     offline: bool = False,
 ) -> Path:
     """The site that holds exactly these packages.
 
     With ``defer``, those that have no wheel and do not build on this machine are listed in ``DEFERRED``.
+    ``local`` has a digest for each package that comes from a folder or a file of this machine.
     With ``cross``, the wheels are for that platform, and ``python`` is still one of this machine's.
     """
     uv = _Uv(python, index, offline)
     options = ["--compile-bytecode"]
+    # uv takes a folder for unchanged while its pyproject.toml and setup.py are.
+    options += [f"--reinstall-package={project}" for project in local]
     if cross:
         options.append(f"--python-platform={uv_platform(cross)}")
 
@@ -200,7 +205,8 @@ def install(
     interpreter = python.parents[1].name
     if cross:
         interpreter += f" for {cross}"
-    key = store.digest([text.hide_logins(line) for line in requirements], interpreter)[:12]
+    pins = [text.hide_logins(line) for line in requirements]
+    key = store.digest([*pins, *local.values()], interpreter, __version__)[:12]
     return store.cached_folder("toolchains", f"{name}-{key}", fill, _is_intact)
 
 

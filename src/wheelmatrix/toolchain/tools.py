@@ -16,15 +16,27 @@ _AUDITWHEEL = ("auditwheel", "packaging", "pyelftools")
 def packages(pins: Pins, *, git: bool) -> tuple[conda.Package, ...]:
     """The exact tools. They run on this machine, whatever platform the wheel is for."""
     with_git = (*SPECS, "git")
-    # 0.1.0 saw git in fewer projects. A lock of its making still holds, with the machine's or image's git.
-    lock_lacks_git = pins.strict and not pins.locks_conda(with_git, pins.machine)
-    specs = with_git if git and not lock_lacks_git else SPECS
+    has_both_or_neither = pins.locks_conda(with_git, pins.machine) == pins.locks_conda(SPECS, pins.machine)
+    if not has_both_or_neither and (pins.strict or not git):
+        # An older lock file has only one of the two. Without ours, a build uses the machine's or image's git.
+        git = pins.locks_conda(with_git, pins.machine)
+    specs = with_git if git else SPECS
     return pins.conda(specs, pins.machine)
 
 
 def install(exact: Sequence[conda.Package], pins: Pins) -> Path:
     """The cached prefix of the tools that ``packages`` chose."""
     return conda.install("tools", exact, offline=pins.offline)
+
+
+def strace(pins: Pins) -> tuple[conda.Package, ...]:
+    """The exact tracer. It shapes no wheel, so a lock file without it holds."""
+    return pins.conda(("strace>=6.6",), pins.machine, optional=True)
+
+
+def install_strace(pins: Pins) -> Path:
+    """The cached prefix of the tracer."""
+    return conda.install("strace", strace(pins), offline=pins.offline)
 
 
 def auditwheel(pins: Pins) -> tuple[str, ...]:

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import msgspec
 
-from wheelmatrix.builder.inputs.staleness import Inputs, Part
+from wheelmatrix.builder.inputs.staleness import FILES, ORDER_OF_TIMES, Inputs, Part
 from wheelmatrix.cache import store
 from wheelmatrix.project.snapshot import Snapshot
 
-_SOURCE = "the source"
 _MOST_NAMED = 3
 
 
@@ -51,7 +50,7 @@ def _of_source(old: Part, new: Part, source: Snapshot) -> list[str]:
     if old == new:
         return []
     phrases = _of_part(old, new)
-    old_files = _remembered_files(old[_SOURCE].removeprefix("#"))
+    old_files = _remembered_files(old[FILES].removeprefix("#"))
     if old_files is None:
         return phrases
     new_files = _listing(source)
@@ -59,8 +58,10 @@ def _of_source(old: Part, new: Part, source: Snapshot) -> list[str]:
     for name in sorted(old_files.keys() | new_files.keys()):
         if old_files.get(name) != new_files.get(name):
             of_files.append(_phrase(os.fsdecode(name), name in old_files, name in new_files))
-    of_git = [phrase for phrase in phrases if not phrase.startswith(_SOURCE)]
-    return of_files + of_git or phrases
+    if not of_files:
+        return phrases
+    # An edit also moves its file in the order of times.
+    return of_files + [phrase for phrase in phrases if not phrase.startswith((FILES, ORDER_OF_TIMES))]
 
 
 def _of_part(old: Part, new: Part) -> list[str]:

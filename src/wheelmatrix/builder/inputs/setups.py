@@ -1,10 +1,13 @@
 """Making everything that a cell's compile depends on exact, before anything compiles."""
 
+import functools
 import os
 import re
 from pathlib import Path
+from typing import Literal, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from wheelmatrix import process
 from wheelmatrix.builder.engines import Engines
@@ -16,7 +19,7 @@ from wheelmatrix.engine.local import LocalEngine
 from wheelmatrix.engine.protocol import Engine
 from wheelmatrix.errors import InputError
 from wheelmatrix.matrix import redaction, settings
-from wheelmatrix.matrix.cells import Plan, Target
+from wheelmatrix.matrix.cells import Job, Plan, Target
 from wheelmatrix.project import cibuildwheel_settings
 from wheelmatrix.project.cibuildwheel_settings import ProjectSettings
 from wheelmatrix.project.snapshot import Snapshot
@@ -29,6 +32,30 @@ VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 """A variable that a value in ``env:`` refers to."""
 # In `env:`, these mean the values that the build has, not those of this machine.
 _OWN_VARIABLES = {"PATH", "CC", "CXX", "CUDA_HOME", "ROCM_PATH", "TMPDIR", "CMAKE_ARGS", "MAX_JOBS", "PWD"}
+
+
+class Needs(msgspec.Struct, frozen=True, kw_only=True):
+    """What a job is given only once it has been seen to need it."""
+
+    repository: Literal["no", "yes", "as last time"] = "no"
+    """Whether it gets git's repository."""
+    copies: bool = False
+    """Whether it gets the shared installations in a form that it may write to."""
+    unobserved: str = ""
+    """Why it must run without the tracer, if it must."""
+
+    @classmethod
+    def without_observation(cls, reason: str) -> Self:
+        """Nothing would show what such a job needs, so it gets everything."""
+        return cls(repository="yes", copies=True, unobserved=reason)
+
+    @classmethod
+    def of_earlier(cls, checkout: str) -> Self:
+        """What an earlier compile was given, as far as that is in its key."""
+        return cls(repository="yes" if checkout else "no")
+
+
+_NO_NEEDS = Needs()
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,12 +71,14 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     tools: tuple[Package, ...]
     python: Path
     requirements: tuple[str, ...]
+    local_requirements: dict[str, str]
     torch: tuple[str, ...]
     auditwheel: tuple[str, ...]
     library_path: tuple[Path, ...]
     """The folders of ``repair.library-path``."""
     variables: dict[str, str]
     """Those of this machine that the build asks for."""
+    needs: Needs = _NO_NEEDS
 
 
 class Setups:
@@ -65,12 +94,33 @@ class Setups:
         self.toolchains = Toolchains(self.pins, engine=request.engine)
         self.engines = Engines(request.engine, self.pins, self.toolchains, progress.note)
         self._base = plan.file.parent
+        self._note = progress.note
         self._once = process.Once()
         self._sources = sources.Sources(plan, self.pins, [request.output])
 
-    def source(self, target: Target) -> Snapshot:
+    def source(self, target: Target, needs: Needs = _NO_NEEDS) -> Snapshot:
         """The snapshot of a cell's package."""
-        return self._sources.of(target)
+        return self._sources.of(target, with_repository=needs.repository != "no")
+
+    def former_digests(self, target: Target, needs: Needs) -> tuple[str, ...]:
+        """The digests that earlier versions of wheelmatrix may have given a cell's source."""
+        return self._sources.former_digests(target, with_repository=needs.repository != "no")
+
+    def expected_needs(self, job: Job) -> Needs:
+        """A job whose family asked git last time gets the repository at once, and need not start twice."""
+        if self.source(job).can_get_repository and store.mark_used(self._asked_git_mark(job)):
+            return Needs(repository="as last time")
+        return Needs()
+
+    def remember_needs(self, job: Job, needs: Needs) -> None:
+        if needs.repository == "no":
+            store.remove(self._asked_git_mark(job))
+        else:
+            store.write(self._asked_git_mark(job), "")
+
+    def _asked_git_mark(self, job: Job) -> Path:
+        key = store.digest(os.fsencode(self._base), job.settings.package, job.family)
+        return store.cache_dir() / "jobs" / f"asked-git-{key[:24]}"
 
     def variables(self, target: Target) -> dict[str, str]:
         """The variables of this machine that the matrix names, or that the project has passed on."""
@@ -80,6 +130,10 @@ class Setups:
                 names.add(braced or bare)
         named = {name: os.environ[name] for name in sorted(names - _OWN_VARIABLES) if name in os.environ}
         return named | self._project_settings(target).variables
+
+    def local_requirements(self, target: Target) -> dict[str, str]:
+        """The digest of each build requirement that is a folder or a file of this machine."""
+        return requirements.local_contents(target, self.source(target).project, self.pins)
 
     def check(self, target: Target) -> None:
         """Raise what can be known to stand in a cell's way without installing its toolchain."""
@@ -91,11 +145,21 @@ class Setups:
         place = self.engines.engine(target) if needs_image else LocalEngine()
         self.toolchains.check(target, project, place)
 
-    def get(self, target: Target) -> Setup:
+    def get(self, target: Target, needs: Needs = _NO_NEEDS) -> Setup:
         """The setup of a cell or a job. The first call installs what it needs."""
         setup = self._once(("setup", _without_archs(target)), lambda: self._make(target))
         _check_archs(target, setup.toolchain)
-        return setup
+        source = self.source(target, needs)
+        if source is setup.source:
+            return replace(setup, needs=needs)
+
+        # A job without the tracer gets the repository unasked, and so does not miss it.
+        if not source.repositories and not needs.unobserved:
+            for warning in set(source.warnings) - set(setup.source.warnings):
+                self._once(warning, functools.partial(self._note, f"warning: {warning}"))
+        return replace(
+            setup, source=source, tools=tools.packages(self.pins, git=bool(source.git)), needs=needs
+        )
 
     def _make(self, target: Target) -> Setup:
         self.check(target)
@@ -112,6 +176,7 @@ class Setups:
             tools=tools.packages(self.pins, git=bool(source.git)),
             python=pythons.provide(target.python_version, self.pins, target.platform),
             requirements=requirements.for_build(target, source.project, self.pins),
+            local_requirements=self.local_requirements(target),
             torch=requirements.for_torch(target, self.pins),
             auditwheel=tools.auditwheel(self.pins),
             library_path=tuple(settings.resolve(self._base, folder) for folder in library_path),

@@ -1,7 +1,8 @@
 """The source of each cell: fetched, patched and snapshotted, once for all the cells that share it."""
 
+import functools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from wheelmatrix.errors import InputError, UnavailableError
 from wheelmatrix.matrix import compile_times, settings, version_template
 from wheelmatrix.matrix.cells import Plan, Target
 from wheelmatrix.matrix.settings import Settings
-from wheelmatrix.project import clones, fetch, git, history, patches, reader, snapshot
+from wheelmatrix.project import clones, fetch, git, patches, reader, release_digests, snapshot
 from wheelmatrix.project.reader import Project
 from wheelmatrix.project.snapshot import Snapshot
 from wheelmatrix.toolchain import indexes, lockfile, pythons, sites
@@ -39,36 +40,50 @@ class Sources:
         for job_settings in {id(job.settings): job.settings for job in plan.jobs}.values():
             self._settings_by_package.setdefault(job_settings.package, []).append(job_settings)
 
-    def of(self, target: Target) -> Snapshot:
-        """The snapshot that a cell is built from."""
+    def of(self, target: Target, *, with_repository: bool = False) -> Snapshot:
+        """The snapshot that a cell is built from. ``with_repository`` is for a build that asks git."""
         own = target.settings
-        key = (own.package, own.source, own.patches, own.version)
-        return self._once(("edited", *key), lambda: self._edited(target))
+        with_repository = with_repository and self._original(target).can_get_repository
+        key = ("edited", own.package, own.source, own.patches, own.version, with_repository)
+        return self._once(key, lambda: self._edited(target, with_repository))
 
-    def _edited(self, target: Target) -> Snapshot:
+    def former_digests(self, target: Target, *, with_repository: bool) -> tuple[str, ...]:
+        """The digests that earlier versions of wheelmatrix may have given a cell's source."""
+
+        def compute() -> tuple[str, ...]:
+            source = self._original(target)
+            edits = self._edits(own.package, source)
+            found = release_digests.former(source, edits)
+            # They counted the commits if a script might ask git. All of a larger checkout is slow to read.
+            if source.can_get_repository and (with_repository or (source.root / ".git").exists()):
+                found |= release_digests.former(self._original(target, with_repository=True), edits)
+            return tuple(sorted(found))
+
+        own = target.settings
+        return self._once(("former", own.package, own.source, with_repository), compute)
+
+    def _edited(self, target: Target, with_repository: bool) -> Snapshot:
         """The package as it came, with the cell's patches and version."""
         own = target.settings
-        original = self._once(("original", own.package, own.source), lambda: self._original(target))
-        source = original
+        plain = self._original(target)
+        source = self._original(target, with_repository=with_repository)
+        checkout = release_digests.of_checkout(source) if source.repositories else ""
         if own.patches:
-            source = patches.apply(original, [self._path(patch) for patch in own.patches])
-        return replace(
-            source, version=self._version(own, original), digest=self._release_digest(own.package, original)
-        )
+            source = patches.apply(source, [self._path(patch) for patch in own.patches])
+        release = release_digests.current(plain, self._edits(own.package, plain))
+        return replace(source, version=self._version(own, plain), release=release, checkout=checkout)
 
-    def _release_digest(self, package: str, original: Snapshot) -> str:
-        """One digest for all of a package's cells, since `merge` and `publish` refuse to mix two.
+    def _edits(self, package: str, original: Snapshot) -> set[str]:
+        """Every patch and version that the matrix gives a package.
 
-        An entry may have patches of its own, so it covers every patch and version that the matrix gives.
+        An entry may have patches of its own. But all cells need one digest, as `merge` refuses to mix two.
         """
         edits: set[str] = set()
         for each in self._settings_by_package[package]:
             edits.update(patches.digest_of(self._path(patch)) for patch in each.patches)
             if each.version:
                 edits.add(self._version(each, original))
-        if not edits:
-            return original.digest
-        return store.digest(original.digest, sorted(edits))
+        return edits
 
     def _version(self, own: Settings, source: Snapshot) -> str:
         if not own.version:
@@ -92,27 +107,36 @@ class Sources:
             )
         return commit
 
-    def _original(self, target: Target) -> Snapshot:
+    def _original(self, target: Target, *, with_repository: bool = False) -> Snapshot:
+        own = target.settings
+        key = ("original", own.package, own.source, with_repository)
+        return self._once(key, lambda: self._read(target, with_repository))
+
+    def _read(self, target: Target, with_repository: bool) -> Snapshot:
         """A package is a git URL, a folder, an sdist or a requirement."""
         own = target.settings
         git_source = clones.parse(own.package)
         if git_source:
-            checkout = self._check_out(git_source)
-            package = checkout / git_source.subdirectory
-            return snapshot.take(package, checkout, with_history=self._wants_history(own.package))
-
-        path = self._path(own.package)
-        if path.is_dir():
-            return snapshot.take(
-                path,
-                self._path(own.source) if own.source else None,
-                skip=self._not_source,
-                extra_files=self._extra_files(own.package),
-                with_history=self._wants_history(own.package),
+            root = self._once(("clone", own.package), lambda: self._check_out(git_source))
+            take = functools.partial(snapshot.take, root / git_source.subdirectory, root)
+        elif (path := self._path(own.package)).is_dir():
+            root = self._path(own.source) if own.source else path
+            extra_files = self._extra_files(own.package)
+            take = functools.partial(
+                snapshot.take, path, root, skip=self._not_source, extra_files=extra_files
             )
-        if not path.is_file():
-            path = _published_sdist(target, path, self._pins)
-        return snapshot.of_sdist(path)
+        else:
+            return snapshot.of_sdist(path if path.is_file() else _published_sdist(target, path, self._pins))
+
+        all_settings = self._settings_by_package[own.package]
+        stated = [each.git_history for each in all_settings if each.git_history is not None]
+        if stated:
+            return take(with_history=any(stated))
+        source = take(with_history=with_repository)
+        # Hooks may have run before the build asks git, so the repository must not move their folder.
+        project_folder = root.relative_to(source.root).as_posix()
+        is_in_repository = snapshot.lies_in_repository(root)
+        return replace(source, project_folder=project_folder, can_get_repository=is_in_repository)
 
     def _check_out(self, source: clones.GitSource) -> Path:
         offline = self._pins.offline
@@ -129,26 +153,6 @@ class Sources:
                 raise InputError(f"extra-files: nothing matches {pattern}", fix)
             paths += matches
         return paths
-
-    def _wants_history(self, package: str) -> bool | None:
-        """Whether the matrix asks for git's history. None leaves that to the project's files."""
-        all_settings = self._settings_by_package[package]
-        stated = [each.git_history for each in all_settings if each.git_history is not None]
-        if stated:
-            return any(stated)
-        for each in all_settings:
-            if any(history.is_asked_by_command(command) for command in self._commands(each)):
-                return True
-        return None
-
-    def _commands(self, own: Settings) -> Iterable[str]:
-        """What the matrix adds to a build and could call git."""
-        yield from own.before_all
-        yield from own.before_build
-        yield from own.env.values()
-        yield from own.build_requires  # such as setuptools-scm
-        for patch in own.patches:
-            yield from patches.added_lines(self._path(patch))
 
     def _path(self, written: str) -> Path:
         return settings.resolve(self._base, written)

@@ -16,7 +16,8 @@ import msgspec
 
 from wheelmatrix import text
 from wheelmatrix.builder.inputs import outside
-from wheelmatrix.builder.inputs.setups import Setup, Setups
+from wheelmatrix.builder.inputs.outside import Observation
+from wheelmatrix.builder.inputs.setups import Needs, Setup, Setups
 from wheelmatrix.cache import store
 from wheelmatrix.manifest.model import Provenance
 from wheelmatrix.matrix import redaction
@@ -29,6 +30,10 @@ from wheelmatrix.version import __version__
 Part = dict[str, str]
 """Named values, each written ``SHOWN#DIGEST``. ``SHOWN`` is for people, such as a version. It is empty
 where the value is long or may be secret."""
+
+FILES = "the source"
+ORDER_OF_TIMES = "the order of the files' times"
+"""These two name values of ``Inputs.source``."""
 
 # These settings say how hard to try or what else to make, and cannot change a wheel.
 # What `engine` chose is a part of its own, and what `slice` decided is in the job's archs.
@@ -54,7 +59,7 @@ _LIBRARIES_THAT_SHAPE_A_WHEEL = ("cibuildwheel", "isal", "lz4", "uv", "zstandard
 
 
 class Inputs(msgspec.Struct, frozen=True, kw_only=True):
-    """All that a job is built from, but for the files in ``outside``."""
+    """All that a job is built from, but for its ``outside.Observation``."""
 
     source: Part
     settings: Part
@@ -93,7 +98,8 @@ def of_job(job: Job, setup: Setup) -> Inputs:
         settings=settings,
         variables=_inherited(setup) | _hidden_values(setup.variables),
         archs=job.archs,
-        requirements=_pins((*setup.torch, *setup.requirements, *setup.auditwheel)),
+        requirements=_pins((*setup.torch, *setup.requirements, *setup.auditwheel))
+        | _contents(setup.local_requirements),
         python={"Python": _shown(job.python, setup.python.parents[1].name)},
         toolchain={
             "the toolchain": _shown(toolchain.compilers.about, toolchain.identity),
@@ -104,84 +110,88 @@ def of_job(job: Job, setup: Setup) -> Inputs:
     )
 
 
-def provenance(cuts: Sequence[Cut], setups: Setups, read_outside: outside.Fingerprints) -> Provenance:
+def provenance(cuts: Sequence[Cut], setups: Setups, observation: Observation, needs: Needs) -> Provenance:
     """What the manifest records of a wheel. Of a combined wheel's toolchains, it describes the first."""
     cells = [cut.cell for cut in cuts]
-    setup = setups.get(cells[0])
-    job_keys = _job_keys(cuts, setups)
+    setup = setups.get(cells[0], needs)
     return Provenance(
         package=cells[0].settings.package,
-        source=setup.source.digest,
+        source=setup.source.release,
+        former_sources=setups.former_digests(cells[0], needs),
+        checkout=setup.source.checkout,
         engine=setup.engine.name,
         toolchain=setup.toolchain.source,
         compiler=setup.toolchain.compilers.about,
         packages=setup.toolchain.packages,
         image=setup.engine.image,
         build_requires=sites.versions((*setup.requirements, *setup.torch)),
-        settings=_portable_key(cells, setups),
-        key=_wheel_key(cuts, setups),
-        jobs=job_keys,
-        outside=_outside_key(read_outside),
+        settings=_portable_key(cells, setups, needs),
+        key=_wheel_key(cuts, setups, needs),
+        jobs=_job_keys(cuts, setups, needs),
+        outside=observation.key,
         wheelmatrix=__version__,
     )
 
 
 def confirmed(made: Provenance, cells: Sequence[Cell], setups: Setups) -> Provenance:
     """That of a current wheel. It is of this release even if the lock file is newer than it is."""
-    return msgspec.structs.replace(made, settings=_portable_key(cells, setups))
+    return msgspec.structs.replace(
+        made, settings=_portable_key(cells, setups, Needs.of_earlier(made.checkout))
+    )
 
 
 def is_current(
-    made: Provenance, cuts: Sequence[Cut], setups: Setups, read_outside: Collection[str] | None
+    made: Provenance, cuts: Sequence[Cut], setups: Setups, observation: Observation | None
 ) -> bool:
     """Whether these cuts, if they were made now, would give this very wheel.
 
-    ``read_outside`` has the paths that the wheel's jobs read, and is None if they are not known.
+    ``observation`` is that of the wheel's jobs, and is None if it is not known.
     """
-    if made.key != _wheel_key(cuts, setups):
+    if observation is None or made.key != _wheel_key(cuts, setups, Needs.of_earlier(made.checkout)):
         return False
-    return made.outside == _outside_key(outside.present(read_outside or ()))
+    return not outside.changes(observation, cuts[0].job, setups.pins)
 
 
 def is_of_this_release(
-    made: Provenance, cells: Sequence[Cell], setups: Setups, read_outside: Collection[str] | None
+    made: Provenance, cells: Sequence[Cell], setups: Setups, observation: Observation | None
 ) -> bool:
     """Whether a wheel may stay although this run does not build its cells.
 
     Another engine or machine may have made it. So this asks only what is the same on all of them, and
-    resolves no toolchain. Outside files that are not known here are those of another machine.
+    resolves no toolchain. An observation that is not known here is that of another machine.
     """
-    if read_outside is not None and made.outside != _outside_key(outside.present(read_outside)):
+    if observation and outside.changed_files(observation):
         return False
-    return made.settings == _portable_key(cells, setups)
+    return made.settings == _portable_key(cells, setups, Needs.of_earlier(made.checkout))
 
 
-def _job_keys(cuts: Sequence[Cut], setups: Setups) -> dict[str, str]:
-    return {cell.id: of_job(job, setups.get(cell)).key for cell, job in cuts}
+def _job_keys(cuts: Sequence[Cut], setups: Setups, needs: Needs) -> dict[str, str]:
+    return {cell.id: of_job(job, setups.get(cell, needs)).key for cell, job in cuts}
 
 
-def _wheel_key(cuts: Sequence[Cut], setups: Setups) -> str:
-    return store.digest(_job_keys(cuts, setups), [_packaging(cut.cell) for cut in cuts])
+def _wheel_key(cuts: Sequence[Cut], setups: Setups, needs: Needs) -> str:
+    return store.digest(_job_keys(cuts, setups, needs), [_packaging(cut.cell, setups) for cut in cuts])
 
 
-def _portable_key(cells: Sequence[Cell], setups: Setups) -> str:
+def _portable_key(cells: Sequence[Cell], setups: Setups, needs: Needs) -> str:
     """The digest of what the matrix, its lock and its source say. The lock stands for all that it pins."""
     of_cells = []
     for cell in cells:
+        source = _source(setups.source(cell, needs)) | _contents(setups.local_requirements(cell))
         variables = _hidden_values(setups.variables(cell))
-        of_cells.append((_source(setups.source(cell)), _compile_settings(cell), _packaging(cell), variables))
+        of_cells.append((source, _compile_settings(cell), _packaging(cell, setups), variables))
     return store.digest(of_cells, setups.lock_digest, _own_code()["wheelmatrix"])
-
-
-def _outside_key(read_outside: outside.Fingerprints) -> str:
-    """One digest, as the paths themselves tell of the build machine and do not belong in a manifest."""
-    return store.digest(read_outside) if read_outside else ""
 
 
 def _source(source: Snapshot) -> Part:
     part = {f"git's {name}": _hidden(state) for name, state in source.git.items()}
-    part["the source"] = f"#{source.digest}"
+    part[FILES] = f"#{source.digest}"
+    part[ORDER_OF_TIMES] = _hidden(ascii(sorted(source.ranks.items())))
     return part
+
+
+def _contents(local_requirements: Mapping[str, str]) -> Part:
+    return {f"the source of {name}": _hidden(digest) for name, digest in local_requirements.items()}
 
 
 def _compile_settings(target: Target) -> Part:
@@ -194,9 +204,11 @@ def _compile_settings(target: Target) -> Part:
     return part
 
 
-def _packaging(cell: Cell) -> object:
-    """What makes a cell's wheel out of its job's compile."""
-    return cell.id, cell.variant, _settings(cell.settings, without=_SETTINGS_THAT_NEVER_COUNT)
+def _packaging(cell: Cell, setups: Setups) -> object:
+    """What makes a cell's wheel out of its job's compile, and says of which release it is."""
+    source = setups.source(cell)
+    settings = _settings(cell.settings, without=_SETTINGS_THAT_NEVER_COUNT)
+    return cell.id, cell.variant, settings, source.version, source.release
 
 
 def _settings(settings: Settings, *, without: Collection[str]) -> Part:

@@ -51,7 +51,7 @@ def run(
             process.check_stopped()
             log = JobLog(request.output, job.id, redaction.secrets_of(job.settings, setups.get(job).project))
             log.clear()
-            attempt = functools.partial(share.precompile, job, setups.get(job), log)
+            attempt = functools.partial(share.precompile, job, setups, log)
             try:
                 report.done[job.id] = compiling.within_memory(job, all_slots, log, progress, attempt)
             except WheelmatrixError as error:

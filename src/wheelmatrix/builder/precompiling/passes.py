@@ -5,6 +5,7 @@ compile, and writes a placeholder. The list is then divided, and the next pass c
 A pass usually ends in an error, when something meets a placeholder. That is expected, and harms nothing.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,11 +13,11 @@ from msgspec.structs import replace
 
 from wheelmatrix import process
 from wheelmatrix.builder import command_log, compiling, failures
-from wheelmatrix.builder.inputs.setups import Setup
+from wheelmatrix.builder.inputs.setups import Setup, Setups
 from wheelmatrix.builder.logs import JobLog
 from wheelmatrix.builder.precompiling import shares
 from wheelmatrix.builder.precompiling.split import Split, Unit
-from wheelmatrix.builder.workspace import shim_config, workspace
+from wheelmatrix.builder.workspace import observer, shim_config, workspace
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.matrix.cells import Job
 from wheelmatrix.shim import stand_ins
@@ -47,11 +48,12 @@ class FamilyShare:
         self._folders = folders
         self._tools: set[str] = set()
 
-    def precompile(self, job: Job, setup: Setup, log: JobLog, compilers: int) -> str:
+    def precompile(self, job: Job, setups: Setups, log: JobLog, compilers: int) -> str:
         """Compile this share of a job. Returns what was done, in words."""
         for _ in range(_MOST_PASSES):
             compiled = self._split.share(self._number) | self._tools
-            finished = self._run_pass(job, setup, log, compilers, compiled)
+            run_pass = functools.partial(self._run_pass, job, log, compilers, compiled)
+            finished = observer.until_satisfied(job, setups, log, run_pass)
             if finished.tools:
                 # The build stopped early, so its list is not whole yet.
                 log.note(f"the build runs what it compiles; every share compiles {sorted(finished.tools)}")
@@ -68,14 +70,14 @@ class FamilyShare:
         summary = f"{len(done)} of {plural(len(self._split), 'object')}"
         return f"{summary}, {from_cache} from the cache" if from_cache else summary
 
-    def _run_pass(self, job: Job, setup: Setup, log: JobLog, compilers: int, compiled: set[str]) -> _Pass:
+    def _run_pass(self, job: Job, log: JobLog, compilers: int, compiled: set[str], setup: Setup) -> _Pass:
         log.note(f"a pass of the build that compiles {plural(len(compiled), 'file')}; MAX_JOBS={compilers}")
         log_start = log.path.stat().st_size
         with workspace.prepared(job, setup, compilers) as recipe:
             shim_config.change(recipe.work / HOME, share=sorted(compiled))
             without_wheel = replace(recipe, repair=_NO_REPAIR, tests=None)
             with shares.attached(self._folders, without_wheel, setup.engine) as attached:
-                outcome = setup.engine.build(attached, log)
+                outcome, _ = observer.run(setup.engine.build, attached, job, setup, log)
             records_folder = recipe.work / HOME / "records"
             commands = command_log.read(records_folder)
             needed = command_log.needed_placeholders(records_folder)

@@ -68,12 +68,13 @@ def _install_late_requirements(
     # As a frontend passes them: a setting that is given once is no list.
     settings = {key: values[0] if len(values) == 1 else values for key, values in config_settings.items()}
     layout.write("config-settings.json", json.dumps(settings))
-    arguments = [_package(layout, setup), f"{layout.home}/config-settings.json", f"{layout.home}/uv"]
-    return shlex.join(["python", f"{layout.programs}/late_requirements.py", *arguments])
+    return shlex.join(
+        ["python", f"{layout.programs}/late_requirements.py", _package(layout, setup), layout.home]
+    )
 
 
 def _package(layout: Layout, setup: Setup) -> str:
-    return str(PurePosixPath(layout.project, setup.source.package))
+    return str(PurePosixPath(layout.project, setup.source.package_in_project))
 
 
 def _in_order(layout: Layout, stage: str, commands: Sequence[str], of_project: int | None) -> str:

@@ -3,11 +3,13 @@
 ::
 
     project/        a fresh copy of the source
+    checkout/       the whole checkout, if the build asks git and project/ is only a part of it
     tmp/            the build's TMPDIR
     out/            the repaired wheel
     wheelmatrix/    the build's "home": what wheelmatrix gives it
         bin/        the shim's launchers, binutils and auditwheel
         cuda/       a made-up toolkit folder whose compiler is the shim; or rocm/
+        observer/   the settings and the report of programs/read_trace.py
         prefix/     empty, for a library that a hook installs
         programs/   our own scripts
         venv/       the job's Python environment

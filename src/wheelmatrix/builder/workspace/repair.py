@@ -9,12 +9,10 @@ from packaging.utils import canonicalize_name
 from wheelmatrix import process
 from wheelmatrix.builder import command_log
 from wheelmatrix.builder.command_log import Record
-from wheelmatrix.builder.inputs import outside
+from wheelmatrix.builder.inputs.outside import Observation
 from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.results import Compiled
-from wheelmatrix.builder.workspace import auditwheel, workspace
-from wheelmatrix.cache import store
-from wheelmatrix.engine.protocol import Recipe
+from wheelmatrix.builder.workspace import workspace
 from wheelmatrix.errors import FailedError
 from wheelmatrix.gpu import sonames
 from wheelmatrix.matrix import torch
@@ -25,7 +23,9 @@ from wheelmatrix.wheel import archive, inventory
 from wheelmatrix.wheel.model import NativeFile
 
 
-def finish(wheel: Path, cell: Target, setup: Setup, recipe: Recipe, commands: Sequence[Record]) -> Compiled:
+def finish(
+    wheel: Path, cell: Target, setup: Setup, commands: Sequence[Record], observation: Observation
+) -> Compiled:
     """Describe a repaired wheel. Libraries that need another RPATH are written beside it."""
     contents = inventory.read(wheel)
     with_gpu_code = {library.path for library in contents.libraries}
@@ -54,7 +54,8 @@ def finish(wheel: Path, cell: Target, setup: Setup, recipe: Recipe, commands: Se
         own=tuple(own),
         requires=_requirements(contents.native, cell, setup),
         notes=command_log.notes(commands),
-        inputs=outside.fingerprints(_outside_paths(setup, recipe, commands)),
+        observation=observation,
+        checkout=setup.source.checkout,
     )
 
 
@@ -105,19 +106,3 @@ def _requirements(files: Collection[NativeFile], cell: Target, setup: Setup) -> 
     elif cell.torch:
         requirements.add(torch.dependency_on(cell.torch))
     return tuple(sorted(requirements))
-
-
-def _outside_paths(setup: Setup, recipe: Recipe, commands: Sequence[Record]) -> dict[Path, int]:
-    """The paths of this machine that the job read and its key does not cover, each with its first time."""
-    first_looks = auditwheel.paths_read(recipe, setup)
-    of_compilers = command_log.outside_paths(commands)
-    # The compilers ran before the repair, so their time is the earlier.
-    for path in setup.engine.host_paths(of_compilers, recipe):
-        first_looks[path] = of_compilers[path]
-
-    covered = (store.cache_dir(), workspace.scratch_root())
-
-    def is_covered(path: Path) -> bool:
-        return any(path.is_relative_to(folder) for folder in covered)
-
-    return {path: time for path, time in first_looks.items() if not is_covered(path)}

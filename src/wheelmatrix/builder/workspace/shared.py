@@ -1,8 +1,8 @@
 """The installations that jobs share, and how a job is kept from changing them.
 
-A job normally reaches each through a link. But hooks do patch them: ``sed -i`` on one of torch's headers
-is a common cure for a new compiler. Unless the engine keeps a job's writes apart by itself, a job that has
-hooks gets a private copy instead. The large binaries, which are nearly all of the bytes, stay links.
+Builds do patch them: ``sed -i`` on one of torch's headers is a common cure for a new compiler. A job reaches
+each through a link only if the engine keeps its writes apart, or refuses them and none is expected. Any other
+job gets a private copy. Large binaries, which are nearly all of the bytes, stay links if writes to them fail.
 """
 
 import json
@@ -12,6 +12,7 @@ import stat
 from pathlib import Path
 
 from wheelmatrix.builder.inputs.setups import Setup
+from wheelmatrix.builder.workspace import hooks
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.engine.protocol import SharedAccess
 from wheelmatrix.matrix.cells import Job
@@ -53,14 +54,19 @@ def install(job: Job, setup: Setup) -> dict[str, Path]:
     return installs
 
 
-def provide(layout: Layout, installs: dict[str, Path], access: SharedAccess, *, has_hooks: bool) -> None:
-    """Put each part into the job's folder: as a link, or as a copy that the job's hooks may change."""
-    needs_copies = has_hooks and access is not SharedAccess.COPY_ON_WRITE
+def may_patch(job: Job, setup: Setup) -> bool:
+    """Whether a job has hooks, or has been seen to write to what jobs share."""
+    return setup.needs.copies or hooks.has_any(job, setup)
+
+
+def provide(layout: Layout, installs: dict[str, Path], access: SharedAccess, *, may_patch: bool) -> None:
+    """Put each part into the job's folder: as a link, or as a copy that the job may change."""
+    can_link = access is SharedAccess.COPY_ON_WRITE or (access is SharedAccess.READ_ONLY and not may_patch)
     for name, install in installs.items():
-        if needs_copies and name not in _OURS:
-            private_copy(install, layout.folder / name, link_binaries=access is SharedAccess.READ_ONLY)
-        else:
+        if can_link or name in _OURS:
             layout.link(name, install)
+        else:
+            private_copy(install, layout.folder / name, link_binaries=access is not SharedAccess.WRITABLE)
     for name in _TOOLS_ON_PATH:
         if (installs["tools"] / "bin" / name).exists():
             layout.link(f"bin/{name}", f"../tools/bin/{name}")

@@ -119,6 +119,11 @@ def add_storages(folder: Path, storages: Sequence[str], *, copy_hits: bool) -> N
     change(folder, ccache_env=variables)
 
 
+def storages(folder: Path) -> str:
+    """The storages behind the object cache, as ccache lists them."""
+    return load(str(folder / _CONFIG_FILE)).ccache_env["CCACHE_REMOTE_STORAGE"]
+
+
 def march(cell: Target, gcc: int) -> str:
     """The flag that compiles for a cell's CPU level."""
     if cell.platform != "x86_64":
@@ -139,7 +144,7 @@ def ccache_environment(root: str, objects: Path, remote: str) -> dict[str, str]:
         "CCACHE_PREFIX": f"{home}/shim/cache-miss",
         "CCACHE_DEPEND": "1",
         # Paths under these folders count as relative, so that jobs in other folders share objects.
-        "CCACHE_BASEDIR": f"{root}/project:{root}/tmp:{home}",
+        "CCACHE_BASEDIR": f"{root}/project:{root}/checkout:{root}/tmp:{home}",
         "CCACHE_NOHASHDIR": "1",
         "CCACHE_COMPILERCHECK": "content",
         "CCACHE_NOINODECACHE": "1",

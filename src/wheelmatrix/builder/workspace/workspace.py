@@ -23,7 +23,7 @@ from wheelmatrix.builder.workspace import (
 )
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.cache import store
-from wheelmatrix.engine.protocol import HOME, Mount, Recipe
+from wheelmatrix.engine.protocol import HOME, LAUNCHER, Mount, Recipe
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.matrix.cells import Job
 from wheelmatrix.project import cibuildwheel_settings, snapshot
@@ -84,7 +84,7 @@ def prepared(job: Job, setup: Setup, jobs: int) -> Iterator[Recipe]:
     The folder is gone when the block ends. Jobs that need the same folder take turns in it.
     """
     owner = job.id if has_own_folder(setup) else job.family
-    work = scratch_root() / store.digest(owner, setup.source.digest)[:12]
+    work = scratch_root() / store.digest(owner, setup.source.release)[:12]
     with contextlib.ExitStack() as stack:
         with _naming_a_full_disk(work.parents[1]):
             stack.enter_context(store.locked(work.with_suffix(".lock")))
@@ -109,12 +109,15 @@ def _fill(work: Path, job: Job, setup: Setup, installs: dict[str, Path], jobs: i
     layout = Layout(
         work=work, root=engine.root(work), python_home=engine.python_home(work, job.python_version)
     )
-    for name in ("project", "tmp", f"{HOME}/bin", f"{HOME}/prefix"):
+    for name in ("tmp", f"{HOME}/bin", f"{HOME}/prefix"):
         (work / name).mkdir(parents=True)
-    snapshot.copy(setup.source, work / "project")
+    _copy_source(setup.source, work)
     shutil.copytree(_PROGRAMS, layout.folder / "programs", ignore=shutil.ignore_patterns("__pycache__"))
+    (work / LAUNCHER).chmod(0o755)
 
-    shared.provide(layout, installs, engine.shared_access(work), has_hooks=hooks.has_any(job, setup))
+    may_patch = shared.may_patch(job, setup)
+    access = engine.shared_access(work, runs_commands=may_patch)
+    shared.provide(layout, installs, access, may_patch=may_patch)
     venv.make(layout, job.python_version, installs["python"])
     compilers.install(layout, job, setup, installs.get("torch"))
     if setup.toolchain.mounts:
@@ -124,10 +127,10 @@ def _fill(work: Path, job: Job, setup: Setup, installs: dict[str, Path], jobs: i
     config_settings = _config_settings(layout, job, setup)
 
     # The repair reads these, and a hook on the local engine may fill them.
-    library_folders = [Mount(folder) for folder in setup.library_path if folder.exists()]
+    library_folders = [Mount(folder) for folder in setup.library_path]
     return Recipe(
         work=work,
-        package=setup.source.package,
+        package=setup.source.package_in_project,
         identifier=cibuildwheel_settings.identifier(job.python_version, job.platform),
         variables=engine.network_variables(offline=setup.pins.offline) | setup.variables,
         assignments=tuple(variables.assignments(layout, job, setup, jobs)),
@@ -138,8 +141,18 @@ def _fill(work: Path, job: Job, setup: Setup, installs: dict[str, Path], jobs: i
         tests=setup.project.tests,
         shared=tuple(installs.values()),
         mounts=(*library_folders, Mount(shim_config.objects_dir(), writable=True)),
+        shared_access=access,
         timeout=job.settings.timeout,
     )
+
+
+def _copy_source(source: snapshot.Snapshot, work: Path) -> None:
+    """Make ``project``. It is the same folder of the source whether or not the job gets the checkout too."""
+    if source.project_folder == ".":
+        snapshot.copy(source, work / "project")
+    else:
+        snapshot.copy(source, work / "checkout")
+        (work / "project").symlink_to(f"checkout/{source.project_folder}")
 
 
 def _config_settings(layout: Layout, job: Job, setup: Setup) -> dict[str, tuple[str, ...]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from wheelmatrix.cache import store
 from wheelmatrix.errors import UnavailableError, WheelmatrixError
 from wheelmatrix.manifest import merge, releases
-from wheelmatrix.manifest.model import WheelRecord
+from wheelmatrix.manifest.model import Provenance, WheelRecord
 from wheelmatrix.manifest.releases import ProjectRelease
 from wheelmatrix.publish import gate, web
 from wheelmatrix.publish.index import catalog, entries
@@ -27,8 +27,8 @@ class Distribution(NamedTuple):
     name: str
     version: str
     sha256: str
-    source: str = ""
-    """The digest of the source that it was built from, where that is known."""
+    source: Provenance | None = None
+    """The source that it was built from, where that is known."""
 
 
 class Batch:
@@ -126,9 +126,9 @@ def _name_version_and_system(wheel: WheelRecord) -> tuple[str, str, str]:
     return wheel.name, wheel.version, "linux" if is_for_linux else platform_tag
 
 
-def _source_of(wheels: Sequence[WheelRecord]) -> str:
-    """The source digest that the gate found these wheels to share; empty if all were built elsewhere."""
-    return next((wheel.provenance.source for wheel in wheels if wheel.provenance), "")
+def _source_of(wheels: Sequence[WheelRecord]) -> Provenance | None:
+    """The source that the gate found these wheels to share. None if all were built elsewhere."""
+    return next((wheel.provenance for wheel in wheels if wheel.provenance and wheel.provenance.source), None)
 
 
 def _files_at(root: str) -> dict[str, File]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from wheelmatrix.cache import store
+from wheelmatrix.manifest.model import Provenance
 from wheelmatrix.publish.upload.distributions import Distribution
 
 
@@ -18,18 +19,19 @@ def keep(files: Iterable[Distribution]) -> None:
     with contextlib.suppress(OSError):
         for file in files:
             if file.source:
-                store.write(_path(file.sha256), file.source)
+                store.write(_path(file.sha256), f"{file.source.source} {file.source.checkout}")
 
 
-def source_of(sha256: str) -> str:
-    """The source digest of the file with this hash; empty if it was not uploaded from here."""
+def source_of(sha256: str) -> Provenance | None:
+    """The source of the file with this hash. None if it was not uploaded from here."""
     # The hash comes from the repository, and becomes a file name.
     if not re.fullmatch("[0-9a-f]{64}", sha256):
-        return ""
+        return None
     try:
-        return _path(sha256).read_text()
+        source, _, checkout = _path(sha256).read_text().partition(" ")
     except OSError:
-        return ""
+        return None
+    return Provenance(source=source, checkout=checkout)
 
 
 def _path(sha256: str) -> Path:

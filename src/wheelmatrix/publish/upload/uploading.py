@@ -115,7 +115,7 @@ def _check_sources(
                     f"{release} already has {other.filename}, which this manifest does not list; "
                     "whether it was built from the same source cannot be told"
                 )
-            elif source != file.source:
+            elif not source.has_source_of(file.source):
                 faults[release] = (
                     f"the source differs between {other.filename}, which is there, and {file.file}"
                 )

@@ -1,12 +1,13 @@
 """Installs what a build backend asks for only once it runs, such as cmake or ninja.
 
-    late_requirements.py PACKAGE CONFIG_SETTINGS_FILE UV
+    late_requirements.py PACKAGE HOME
 
 The build runs without isolation, so its frontend does not do this. It runs on the job's own Python.
 """
 
+import importlib.metadata
 import json
-import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,8 +16,8 @@ import build
 
 
 def main() -> None:
-    package, settings_file, uv = sys.argv[1:]
-    config_settings = json.loads(Path(settings_file).read_text())
+    package, home = sys.argv[1:]
+    config_settings = json.loads(Path(home, "config-settings.json").read_text())
     try:
         unmet = build.ProjectBuilder(package).check_dependencies("wheel", config_settings)
     except build.BuildBackendException as error:
@@ -28,7 +29,28 @@ def main() -> None:
     asked_for = {chain[0] for chain in unmet}
     wanted = sorted(line for line in asked_for if not line.lower().startswith("torch"))
     if wanted:
-        os.execv(uv, ["uv", "pip", "install", "--python", sys.executable, *wanted])
+        sys.exit(_install(wanted, Path(home)))
+
+
+def _install(wanted: list[str], home: Path) -> int:
+    """The packages are inputs of the job by their versions, so the observer is told to pass over this."""
+    before = _installed()
+    (home / "observer/pause").exists()
+    code = subprocess.call([home / "uv", "pip", "install", "--python", sys.executable, *wanted])
+    (home / "observer/resume").exists()
+    record = {"wanted": wanted, "installed": sorted(_installed() - before)}
+    (home / "late-requirements.json").write_text(json.dumps(record))
+    return code
+
+
+def _installed() -> set[str]:
+    """The packages of the job's environment, as uv pins them."""
+    pins = set()
+    for metadata in Path(sys.prefix).glob("lib/python*/site-packages/*.dist-info"):
+        package = importlib.metadata.Distribution.at(metadata)
+        name = re.sub(r"[-_.]+", "-", package.metadata["Name"]).lower()
+        pins.add(f"{name}=={package.version}")
+    return pins
 
 
 if __name__ == "__main__":

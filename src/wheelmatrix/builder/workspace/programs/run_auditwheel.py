@@ -1,8 +1,7 @@
 """The ``auditwheel`` of a build: the real one, with the job's settings, whatever the repair command is.
 
-It adds two things. It lets the libraries of a wheel find one another: CMake strips RPATHs when it installs,
-and auditwheel would then fail, or copy in a second of each. And it logs where auditwheel looked for the
-libraries that it copied in, since those are inputs of the job.
+It also lets the libraries of a wheel find one another: CMake strips RPATHs when it installs, and auditwheel
+would then fail, or copy in a second of each.
 """
 
 import json
@@ -14,11 +13,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import zipfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 _ELF_MAGIC = b"\x7fELF"
 
@@ -126,35 +124,6 @@ def _write_with_replacements(archive: zipfile.ZipFile, replacements: dict[str, P
                 shutil.copyfileobj(content, file)
 
 
-def _log_copied_libraries(log: Path) -> None:
-    """From now on, write a line of JSON for each library that auditwheel copies into the wheel."""
-    from auditwheel import lddtree, repair
-
-    started = time.time_ns()
-    real_find_lib = lddtree.find_lib
-    real_copylib = repair.copylib
-    tried: dict[Path, set[str]] = {}
-
-    def find_lib(wheel_platform: object, name: str, folders: list[str], *more: Any) -> Any:
-        real_path, found_at = real_find_lib(wheel_platform, name, folders, *more)
-        # A library that appears in an earlier folder would be taken instead, so those paths count too.
-        for folder in folders if real_path else ():
-            candidate = posixpath.join(folder, name)
-            tried.setdefault(real_path, set()).add(str(Path(candidate).absolute()))
-            if candidate == found_at:
-                break
-        return real_path, found_at
-
-    def copylib(source: Path, *more: Any) -> Any:
-        paths = sorted({str(source.absolute()), *tried.get(source, ())})
-        with log.open("a") as file:
-            file.write(json.dumps({"paths": paths, "started": started}) + "\n")
-        return real_copylib(source, *more)
-
-    lddtree.find_lib = find_lib
-    repair.copylib = copylib
-
-
 def main() -> None:
     home = Path(sys.argv[0]).absolute().parents[1]
     settings: Settings = json.loads((home / "auditwheel.json").read_text())
@@ -177,7 +146,6 @@ def main() -> None:
                     folder = Path(tempfile.mkdtemp(dir=scratch))
                     connected = _connect_libraries(Path(argument), folder, str(home / "tools/bin/patchelf"))
                     sys.argv[index] = str(connected)
-            _log_copied_libraries(home / "copied-libraries.jsonl")
         runpy.run_module("auditwheel", run_name="__main__", alter_sys=True)
 
 

@@ -1,0 +1,161 @@
+"""Running a job under observation: setting up ``programs/read_trace.py``, and acting on its report."""
+
+import json
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from wheelmatrix import process
+from wheelmatrix.builder.inputs import outside
+from wheelmatrix.builder.inputs.outside import Observation
+from wheelmatrix.builder.inputs.setups import Needs, Setup, Setups
+from wheelmatrix.builder.logs import JobLog
+from wheelmatrix.builder.workspace import shared, shim_config
+from wheelmatrix.builder.workspace.programs import read_trace
+from wheelmatrix.cache import store
+from wheelmatrix.engine.protocol import HOME, Log, Recipe
+from wheelmatrix.errors import UnavailableError
+from wheelmatrix.matrix.cells import Job
+from wheelmatrix.toolchain import sites, tools
+
+_T = TypeVar("_T")
+# It stands in for git until the job has the repository. To look for that is to ask for it.
+_GIT_STAND_IN = '#!/bin/sh\ntest -e "{project}/.git"\nexit 128\n'
+
+
+class StartAgain(Exception):
+    """A job was not given what it turned out to need."""
+
+    def __init__(self, reason: str, needs: Needs) -> None:
+        super().__init__(reason)
+        self.needs = needs
+
+
+class _LateRequirements(msgspec.Struct):
+    """What ``programs/late_requirements.py`` writes."""
+
+    wanted: list[str]
+    installed: list[str]
+
+
+def until_satisfied(job: Job, setups: Setups, log: JobLog, attempt: Callable[[Setup], _T]) -> _T:
+    """Call ``attempt`` until the job has what it needs. ``attempt`` runs the job through ``run``."""
+    needs = setups.expected_needs(job)
+    while True:
+        try:
+            return attempt(setups.get(job, needs))
+        except StartAgain as request:
+            log.note(f"starting again: {request}")
+            needs = request.needs
+            if not needs.unobserved:
+                setups.remember_needs(job, needs)
+
+
+def run(
+    step: Callable[[Recipe, Log], process.Result], recipe: Recipe, job: Job, setup: Setup, log: Log
+) -> tuple[process.Result, Observation]:
+    """Take one of the engine's steps. Returns its outcome, and what it took from outside the job."""
+    if setup.needs.unobserved:
+        return step(recipe, log), Observation(doubt=f"it could not be observed: {setup.needs.unobserved}")
+
+    folder = recipe.work / HOME / "observer"
+    observed_recipe = _install(folder, recipe, job, setup)
+    started = time.time_ns()
+    outcome = step(observed_recipe, log)
+
+    report_file = folder / "report.json"
+    if not report_file.exists():
+        if (folder / "stop").exists():
+            log((folder / "stop").read_text(errors="replace"))
+            raise _without_observation("tracing is forbidden here")
+        return outcome, Observation(doubt="it could not be observed: the trace broke off")
+
+    report: read_trace.Report = json.loads(report_file.read_bytes())
+    _check_needs(report, setup, succeeded=outcome.ok)
+    ours = setup.engine.host_paths(report["paths"], recipe)
+    files = outside.fingerprints({path: report["paths"][path] for path in ours}, started)
+    observation = Observation(files=files, doubt=report["doubt"])
+    return outcome, _with_late_requirements(
+        observation, folder.with_name("late-requirements.json"), job, setup
+    )
+
+
+def _install(folder: Path, recipe: Recipe, job: Job, setup: Setup) -> Recipe:
+    """Write the observer's files. Returns the recipe for a job that uses them."""
+    try:
+        strace = tools.install_strace(setup.pins)
+    except UnavailableError:
+        raise _without_observation("strace could not be installed") from None
+    (folder.parent / "strace").symlink_to(strace)
+
+    root = setup.engine.root(recipe.work)
+    recipe = replace(recipe, shared=(*recipe.shared, strace))
+    settings = _settings(recipe, job, setup, root)
+    folder.mkdir()
+    (folder / "settings.json").write_text(json.dumps(settings))
+    (folder / "calls").write_text(",".join(f"?{call}" for call in read_trace.CALLS))
+    if settings["withholds_repository"]:
+        git = folder.parent / "bin/git"
+        git.unlink(missing_ok=True)
+        git.write_text(_GIT_STAND_IN.format(project=f"{root}/project"))
+        git.chmod(0o755)
+
+    # The project's tests come after the repair. They download much, and cannot change the wheel.
+    repair = f"(\n{recipe.repair}\n) && ! test -e {root}/{HOME}/observer/pause"
+    return replace(recipe, repair=repair, stop_file=folder / "stop")
+
+
+def _settings(recipe: Recipe, job: Job, setup: Setup, root: str) -> read_trace.Settings:
+    installs = [str(path) for path in recipe.shared]
+    own = [str(recipe.work.parent), *(f"{root}/{name}" for name in (HOME, "project", "checkout"))]
+    object_caches = [str(shim_config.objects_dir())]
+    object_caches += re.findall(r"file:([^| ]+)", shim_config.storages(recipe.work / HOME))
+
+    source = setup.source
+    work_trees = []
+    if source.can_get_repository:
+        project = PurePosixPath(f"{root}/project")
+        top = project if source.project_folder == "." else PurePosixPath(f"{root}/checkout")
+        submodules = [top / name for name in source.submodules]
+        work_trees = [str(folder) for folder in (top, project, *project.parents, *submodules)]
+    return read_trace.Settings(
+        covered=[*own, *installs, *object_caches, str(store.cache_dir())],
+        shared=[] if shared.may_patch(job, setup) else installs,
+        downloads=sites.uv_environment()["UV_CACHE_DIR"],
+        work_trees=work_trees,
+        withholds_repository=source.can_get_repository and setup.needs.repository == "no",
+    )
+
+
+def _check_needs(report: read_trace.Report, setup: Setup, *, succeeded: bool) -> None:
+    needs = setup.needs
+    if report["hindered"]:
+        raise _without_observation(report["hindered"])
+    if report["asked_git"] and needs.repository == "no":
+        raise StartAgain("the build asks git, so it gets the repository", replace(needs, repository="yes"))
+    if report["wrote_to_shared"]:
+        reason = "the build writes to what jobs share, so it gets a copy"
+        raise StartAgain(reason, replace(needs, copies=True))
+    if needs.repository == "as last time" and succeeded and not report["asked_git"]:
+        raise StartAgain("the build has stopped asking git", replace(needs, repository="no"))
+
+
+def _without_observation(reason: str) -> StartAgain:
+    return StartAgain(reason, Needs.without_observation(reason))
+
+
+def _with_late_requirements(observation: Observation, file: Path, job: Job, setup: Setup) -> Observation:
+    """The packages that the backend asked for as it ran count by their versions, and not as a download."""
+    if not file.exists():
+        return observation
+    late = msgspec.json.decode(file.read_bytes(), type=_LateRequirements)
+    wanted = "\n".join(late.wanted)
+    newest = outside.newest(wanted, job, setup.pins)
+    if not set(late.installed) <= set(newest):
+        return replace(observation, doubt=observation.doubt or f"it downloaded {', '.join(late.installed)}")
+    return replace(observation, packages={wanted: newest})

@@ -1,0 +1,40 @@
+#!/bin/sh
+# launch.sh COMMAND...
+#
+# Every engine starts a job through this script. If the job is to be observed, COMMAND and all that it
+# starts run under strace, whose output goes to read_trace.py.
+set -e
+home=${0%/programs/*}
+observer=$home/observer
+
+# In a container, a project that lies deep in its checkout. git wants files that its own user owns.
+if [ -d "$home/checkout" ]; then
+    cp -R --preserve=mode,timestamps "$home/checkout" /checkout
+    cp -P "$home/project" /project
+fi
+
+if [ ! -e "$observer/calls" ]; then
+    exec "$@"
+fi
+
+# With --seccomp-bpf, a process stops for the listed calls alone.
+strace="$home/strace/bin/strace --follow-forks --seccomp-bpf --trace=$(cat "$observer/calls")"
+if ! $strace --output=/dev/null /bin/sh -c : 2>"$observer/refusal"; then
+    mv "$observer/refusal" "$observer/stop"
+    exit 1
+fi
+
+# With --daemonize, the job ends when COMMAND does, even if a hook has left a server running. So the job
+# itself marks the end of the trace, by looking for a file, and waits for the report.
+# shellcheck disable=SC2016,SC2086
+exec $strace --daemonize --quiet=attach,personality --signal=none --decode-fds=path --string-limit=0 \
+    --verbose=connect,sendto,clone3,openat2 \
+    --output="|exec $home/tools/bin/python -IS $home/programs/read_trace.py $observer" \
+    /bin/sh -c '
+        "$@"
+        code=$?
+        test -e "$0/end"
+        polls=0
+        while [ ! -e "$0/report.json" ] && [ $((polls += 1)) -le 2000 ]; do sleep 0.01; done
+        exit $code
+    ' "$observer" "$@"

@@ -1,0 +1,374 @@
+"""Reads strace's output while a job runs, and reports what the job took from outside its own folder.
+
+    read_trace.py FOLDER
+
+FOLDER holds ``settings.json``, and gets ``report.json``. If the job turns out to need something that it
+was not given, the report is written at once, with an empty file called ``stop`` beside it.
+
+The job talks to this program by looking for a file in FOLDER: ``pause``, ``resume`` or ``end``. This
+runs inside the build, where the job's links can be followed, and has the standard library alone.
+"""
+
+import functools
+import json
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterable
+from typing import Literal, TypedDict
+
+Use = Literal["exists", "stat", "read", "list", "state"]
+"""What a job learnt from a path, each more than the one before. ``state`` is for a lock or a database,
+which a tool opens to read and to write, and makes if it is missing."""
+
+
+class Settings(TypedDict):
+    """All paths are as the build sees them."""
+
+    covered: list[str]
+    """The folders that are the job's own, or that its key stands for."""
+    shared: list[str]
+    """The installations that jobs share, unless the job has been given a way to write to them."""
+    downloads: str
+    """uv's cache, which can answer in place of the network."""
+    work_trees: list[str]
+    """The folders in which to look for ``.git`` is to ask for the project's repository."""
+    withholds_repository: bool
+    """Whether the job has none of it, and must be stopped if it asks."""
+
+
+class Report(TypedDict):
+    paths: dict[str, tuple[Use, bool | None]]
+    """For each outside path: its use, and whether the first look found it, if that is known."""
+    doubt: str
+    """Why the paths are not all that the job depended on. Empty if they are."""
+    asked_git: bool
+    wrote_to_shared: bool
+    hindered: str
+    """What the job did that does not work under a tracer."""
+
+
+_LOOKS = {"stat", "lstat", "newfstatat", "statx", "stat64", "lstat64", "fstatat64", "readlink", "readlinkat"}
+_LOOKS |= {"access", "faccessat", "faccessat2"}
+_OPENS = {"open", "openat", "openat2"}
+_RUNS = {"execve", "execveat"}
+_LISTS = {"getdents", "getdents64"}
+_MOVES = {"rename", "renameat", "renameat2", "link", "linkat"}
+_WRITES = {"creat", "mkdir", "mkdirat", "symlink", "symlinkat", "unlink", "unlinkat", "rmdir"}
+_STARTS = {"clone", "clone3", "fork", "vfork"}
+_CONNECTS = {"connect", "sendto"}
+_OTHERS = {"chdir", "fchdir", "ptrace", "io_uring_setup"}
+CALLS = sorted(_LOOKS | _OPENS | _RUNS | _LISTS | _MOVES | _WRITES | _STARTS | _CONNECTS | _OTHERS)
+"""The system calls to trace. No platform has them all."""
+
+_ORDER_OF_USES = ("exists", "stat", "read", "list", "state")
+_UNFINISHED = " <unfinished ...>"
+_CALL = re.compile(r"(\w+)\((.*)\) += (-?\d+|\?)(?: (E\w+))?")
+# A name in quotes, perhaps after the folder that it is relative to: AT_FDCWD</project>, "src/a.h"
+_PATH = re.compile(r'(?:(\w+)<([^>]*)>(?:\(deleted\))?, )?"([^"\\]*(?:\\.[^"\\]*)*)"')
+_DESCRIPTOR = re.compile(r"\d+<([^>]*)>")
+# strace prints an address where it may not read the process's memory.
+_UNREADABLE_PATH = re.compile(r"(?:\w+(?:<[^>]*>)?, )?0x")
+_KERNELS_OWN = re.compile(r"/(?:proc|sys|dev(?!/shm/))(?:/|$)")
+# The C library asks these for the names of users, or writes its log to them.
+_SYSTEM_SOCKETS = re.compile(r"/nscd/|/var/lib/sss/|/run/systemd/(?:userdb|journal)/|^/dev/log$")
+
+
+class _Process:
+    def __init__(self, folders: set[str], program: str) -> None:
+        self.folders = folders
+        """Its working folder; several while that is not certain. Threads have one set between them."""
+        self.program = program
+
+    def move_to(self, folders: set[str]) -> None:
+        self.folders.clear()
+        self.folders.update(folders)
+
+
+class Inputs:
+    """Sorts the paths that a job used into its inputs, its outputs and its own."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.report = Report(paths={}, doubt="", asked_git=False, wrote_to_shared=False, hindered="")
+        self.is_paused = False
+        self.real_folder = functools.cache(os.path.realpath)
+        self._covered = self._prefixes(settings["covered"])
+        self._shared = self._prefixes(settings["shared"])
+        self._downloads = self._prefixes([settings["downloads"]])
+        self._work_trees = set(map(os.path.realpath, settings["work_trees"]))
+        self._outputs: set[str] = set()
+
+    def doubt(self, reason: str) -> None:
+        if not self.is_paused and not self.report["doubt"]:
+            self.report["doubt"] = reason
+
+    def used(self, path: str, use: Use, found: bool | None) -> None:
+        if "/.git" in path and self._is_repository(path):
+            self.report["asked_git"] = True
+        name = self.outside_name(path)
+        if name is None or name in self._outputs or self.is_paused:
+            return
+        earlier_use, first_found = self.report["paths"].get(name, (use, found))
+        self.report["paths"][name] = (max(use, earlier_use, key=_ORDER_OF_USES.index), first_found)
+
+    def written(self, path: str, error: str) -> None:
+        """The job replaced or removed a file, or tried to. What it reads there later is its own work."""
+        # Python does without its bytecode if it may not write it.
+        if error == "EROFS" and self._real(path).startswith(self._shared) and "/__pycache__" not in path:
+            self.report["wrote_to_shared"] = True
+        if error:
+            self.used(path, "exists", _was_found(error))
+        elif name := self.outside_name(path):
+            self._outputs.add(name)
+            use, found = self.report["paths"].get(name, (None, None))
+            if use == "stat":  # Programs such as cp look at a file before they overwrite it.
+                self.report["paths"][name] = ("exists", found)
+
+    def outside_name(self, path: str) -> str | None:
+        """A name for the path that outlasts the job's folder. None if it leads to nothing outside."""
+        if _KERNELS_OWN.match(path):
+            return None
+        real = self._real(path)
+        if f"{real}/".startswith(self._downloads):
+            self.doubt("it installed packages with uv")
+            return None
+        if f"{real}/".startswith(self._covered) or _KERNELS_OWN.match(real):
+            return None
+        if path.startswith(self._covered):
+            return real
+        # Other links stay in the name, so that it shows when one of them is pointed somewhere else.
+        return path if "/../" in f"{path}/" else os.path.normpath(path)
+
+    def _real(self, path: str) -> str:
+        folder, name = os.path.split(path)
+        real = os.path.normpath(os.path.join(self.real_folder(folder), name))
+        return os.path.realpath(real) if os.path.islink(real) else real
+
+    def _is_repository(self, path: str) -> bool:
+        work_tree, separator, part = f"{path}/".partition("/.git/")
+        # Backends read this list of ignored files unasked, and the build's repository has none.
+        if not separator or part == "info/exclude/":
+            return False
+        return self.real_folder(work_tree or "/") in self._work_trees
+
+    def _prefixes(self, folders: Iterable[str]) -> tuple[str, ...]:
+        return tuple(f"{os.path.realpath(folder)}/" for folder in folders)
+
+
+class Trace:
+    """Follows the processes of a job through strace's lines, and tells ``inputs`` what they used."""
+
+    def __init__(self, inputs: Inputs, folder: str) -> None:
+        self.has_ended = False
+        self._inputs = inputs
+        self._signals = f"{folder}/"
+        self._processes: dict[str, _Process] = {}
+        self._unfinished: dict[str, str] = {}
+        self._known: set[tuple[str, str, str, str]] = set()
+
+    def read(self, line: str) -> None:
+        pid, text = line.rstrip().split(maxsplit=1)
+        process = self._processes.get(pid) or self._new_process(pid)
+        if text.startswith("+++"):
+            del self._processes[pid]
+            self._unfinished.pop(pid, None)
+            return
+        if text.endswith(_UNFINISHED):
+            self._unfinished[pid] = text.removesuffix(_UNFINISHED)
+            return
+        if text.startswith("<... "):
+            text = self._unfinished.pop(pid, "") + text.partition("resumed>")[2]
+        elif text.endswith(" ...>"):  # A thread ran a program, and so took its process's id.
+            text = text.rpartition(" <")[0] + ") = 0"
+        if call := _CALL.match(text):
+            name, arguments, result, error = call.groups("")
+            self._follow(process, name, arguments, result, error)
+
+    def _new_process(self, pid: str) -> _Process:
+        """A child may be heard of before its parent's call returns. Any such caller may be the parent."""
+        callers = [caller for caller, text in self._unfinished.items() if text.partition("(")[0] in _STARTS]
+        parents = [self._processes[caller] for caller in callers] or list(self._processes.values())
+        folders = {folder for parent in parents for folder in parent.folders} or {os.getcwd()}
+        programs = {parent.program for parent in parents}
+        self._processes[pid] = _Process(folders, programs.pop() if len(programs) == 1 else "")
+        return self._processes[pid]
+
+    def _follow(self, process: _Process, call: str, arguments: str, result: str, error: str) -> None:
+        if call in _STARTS:
+            if not error and result != "?":
+                self._started(process, result, is_thread="CLONE_FS" in arguments)
+        elif call in _CONNECTS:
+            self._connected(process, arguments, error)
+        elif call == "ptrace":
+            self._inputs.report["hindered"] = f"{process.program} is a tracer itself"
+        elif error == "ENOSYS" or result == "?":
+            return
+        elif call == "io_uring_setup":
+            if not error:
+                self._inputs.doubt(f"it could not be observed: {process.program} uses io_uring")
+        elif call in _LISTS or call == "fchdir":
+            if descriptor := _DESCRIPTOR.match(arguments):
+                self._used_folder(process, call, _unescaped(descriptor[1]))
+        elif _UNREADABLE_PATH.match(arguments):
+            self._inputs.doubt(f"it could not be observed: {process.program} hides its memory")
+        else:
+            self._used_paths(process, call, arguments, error)
+
+    def _started(self, parent: _Process, pid: str, *, is_thread: bool) -> None:
+        child = self._processes.setdefault(pid, _Process(set(parent.folders), parent.program))
+        if is_thread:
+            child.folders = parent.folders
+            child.program = parent.program
+
+    def _used_folder(self, process: _Process, call: str, folder: str) -> None:
+        if call == "fchdir":
+            process.move_to({folder})
+        else:
+            self._inputs.used(folder, "list", True)
+
+    def _used_paths(self, process: _Process, call: str, arguments: str, error: str) -> None:
+        named = _PATH.findall(arguments)
+        if call.startswith("symlink"):
+            named = named[1:]  # The first is only the link's text.
+            self._forget_links()
+        if call in _MOVES and len(named) == 2:
+            for source in self._resolved(process, *named.pop(0)):
+                self._inputs.used(source, "read", _was_found(error))
+            self._forget_links()
+        # An empty name asks about a file that is open already.
+        if not named or not (named[0][2] or call in _RUNS):
+            return
+
+        paths = self._resolved(process, *named[0])
+        flags = arguments.rpartition('"')[2] if call in _OPENS else ""
+        for path in paths:
+            if path.startswith(self._signals):
+                self._signalled(path.removeprefix(self._signals))
+            elif (call, path, flags, error) not in self._known:
+                # Compilers repeat one another's calls, so few are new.
+                if not self._inputs.is_paused:
+                    self._known.add((call, path, flags, error))
+                self._used_path(call, path, flags, error)
+
+        if call == "chdir" and not error:
+            process.move_to(set(map(os.path.realpath, paths)))
+        elif call in _RUNS and not error:
+            process.program = os.path.basename(paths[0])
+
+    def _used_path(self, call: str, path: str, flags: str, error: str) -> None:
+        inputs = self._inputs
+        found = _was_found(error)
+        if call in _LOOKS or call == "chdir":
+            inputs.used(path, "stat", found)
+        elif call in _RUNS:
+            self._ran(path, found)
+        elif call not in _OPENS or "O_TRUNC" in flags or "O_EXCL" in flags or error == "EROFS":
+            inputs.written(path, error)
+        elif "O_RDWR|O_CREAT" in flags and "O_APPEND" not in flags:
+            inputs.used(path, "state", None)
+        elif "O_WRONLY" not in flags:
+            inputs.used(path, "read", found)
+
+    def _ran(self, path: str, found: bool | None) -> None:
+        self._inputs.used(path, "read", found)
+        try:
+            if not found:
+                return
+            if _gains_privileges(path):
+                self._inputs.report["hindered"] = f"{os.path.basename(path)} needs its privileges"
+            with open(path, "rb") as program:
+                first_line = program.readline(256)
+        except OSError:
+            return
+        # The kernel opens a script's interpreter, with no call that a tracer sees.
+        if interpreter := re.match(rb"#![ \t]*(/\S+)", first_line):
+            self._inputs.used(os.fsdecode(interpreter[1]), "read", True)
+
+    def _connected(self, process: _Process, arguments: str, error: str) -> None:
+        # The object cache may lie on a server, and gives the same objects wherever it lies.
+        if process.program.startswith("ccache"):
+            return
+        address = re.search(r'"([^"]+)"', arguments)
+        if address is None:
+            return
+        if port := re.search(r"AF_INET.*?port=htons\((\d+)", arguments):
+            # A failure counts too: the download may succeed next time.
+            self._inputs.doubt(f"it used the network ({process.program}, to {address[1]} port {port[1]})")
+        elif "AF_UNIX" in arguments and not error and not _SYSTEM_SOCKETS.search(address[1]):
+            is_abstract = "sun_path=@" in arguments
+            paths = self._resolved(process, "", "", address[1])
+            if is_abstract or any(map(self._inputs.outside_name, paths)):
+                self._inputs.doubt(f"it asked a server ({process.program}, at {address[1]})")
+
+    def _signalled(self, signal: str) -> None:
+        if signal in ("pause", "resume"):
+            self._inputs.is_paused = signal == "pause"
+        elif signal == "end":
+            self.has_ended = True
+
+    def _resolved(self, process: _Process, descriptor: str, folder: str, name: str) -> list[str]:
+        """The absolute paths that a name in a call may stand for."""
+        name = _unescaped(name)
+        if descriptor == "AT_FDCWD":
+            process.move_to({_unescaped(folder)})
+        if name.startswith("/"):
+            return [name]
+        folders = [_unescaped(folder)] if descriptor else process.folders
+        return [os.path.join(each, name).removesuffix("/") for each in folders]
+
+    def _forget_links(self) -> None:
+        """A link that is new, or was moved, may lead a known path somewhere else."""
+        self._inputs.real_folder.cache_clear()
+        self._known.clear()
+
+
+def _was_found(error: str) -> bool | None:
+    if not error:
+        return True
+    return False if error in ("ENOENT", "ENOTDIR") else None
+
+
+def _unescaped(text: str) -> str:
+    """strace writes a name as a string of C."""
+    if "\\" not in text:
+        return text
+    return os.fsdecode(text.encode().decode("unicode_escape").encode("latin-1"))
+
+
+def _gains_privileges(program: str) -> bool:
+    """Whether a program is like sudo. The kernel gives it no privileges while it is traced."""
+    if os.geteuid() == 0:
+        return False
+    changes_user = os.stat(program).st_mode & (stat.S_ISUID | stat.S_ISGID)
+    return bool(changes_user) or "security.capability" in os.listxattr(program)
+
+
+def main() -> None:
+    (folder,) = sys.argv[1:]
+    with open(f"{folder}/settings.json", "rb") as file:
+        settings = json.load(file)
+    inputs = Inputs(settings)
+    trace = Trace(inputs, folder)
+    report = inputs.report
+    must_stop = False
+    for line in sys.stdin:
+        trace.read(line)
+        lacks_repository = report["asked_git"] and settings["withholds_repository"]
+        must_stop = lacks_repository or report["wrote_to_shared"] or bool(report["hindered"])
+        if must_stop or trace.has_ended:
+            break
+    else:
+        return  # strace died, and a part of a report would pass for the whole.
+
+    with open(f"{folder}/partial.json", "w") as output:
+        json.dump(report, output)
+    os.replace(f"{folder}/partial.json", f"{folder}/report.json")
+    if must_stop:
+        open(f"{folder}/stop", "w").close()
+    for _ in sys.stdin:  # strace would stall on a pipe that nobody reads.
+        pass
+
+
+if __name__ == "__main__":
+    main()
