@@ -1,4 +1,4 @@
-"""What ``build_speed`` and ``torch_matrix`` share: wheelmatrix and cibuildwheel, set up alike.
+"""What the benchmarks of whole builds share: wheelmatrix and cibuildwheel, set up alike.
 
 Both run on docker, in the same image, with the same compilers and cores. Compiler caches start cold.
 Toolchains, Pythons and build requirements are installed before the clock starts.
@@ -21,10 +21,13 @@ from wheelmatrix.engine import images
 from wheelmatrix.gpu import spellings
 from wheelmatrix.matrix import planner
 from wheelmatrix.toolchain import conda, pythons
+from wheelmatrix.toolchain.tools import install_strace
+
+_WHEELMATRIX = ("-m", "wheelmatrix")
 
 
 @contextlib.contextmanager
-def bench_for(project):
+def bench_for(project, engine="docker"):
     """A bench in a folder of its own, with an empty cache that shares only this machine's downloads."""
     downloads = store.cache_dir() / "downloads"
     downloads.mkdir(parents=True, exist_ok=True)
@@ -33,7 +36,7 @@ def bench_for(project):
         (folder / "cache").mkdir()
         (folder / "cache/downloads").symlink_to(downloads)
         os.environ["WHEELMATRIX_CACHE_DIR"] = str(folder / "cache")
-        bench = Bench(project, folder)
+        bench = Bench(project, folder, engine)
         bench.install()
         print("everything is installed", flush=True)
         yield bench
@@ -42,34 +45,36 @@ def bench_for(project):
 class Bench:
     """Builds one project with either tool. Each way to build returns its seconds."""
 
-    def __init__(self, project, folder):
+    def __init__(self, project, folder, engine):
         self.plan = planner.plan(project)
         self.wheelhouse = folder / "wheelhouse"
         self._project = project
         self._folder = folder
-        self._setups = Setups(self.plan, request.Request(output=self.wheelhouse), Progress())
+        self._engine = engine
+        self._setups = Setups(self.plan, request.Request(output=self.wheelhouse, engine=engine), Progress())
 
     def install(self):
         for job in self.plan.jobs:
             setup = self._setups.get(job)
             shared.install(job, setup)
-            runtime, base = setup.engine.build_image()
-            images.ready(runtime, images.Image(base, setup.engine.image), job.python_version)
+            install_strace(setup.pins)
+            if image := setup.engine.build_image():
+                images.ready(image.runtime, images.Image(image.name, setup.engine.image), job.python_version)
             setup.engine.clean_room("2.28")
         for python in {job.python for job in self.plan.jobs}:
             home = self._install_peers_python(python)
         # cibuildwheel runs its own helpers on this one, whatever it builds.
         (self._folder / "python/cp39-cp39").symlink_to(home.name)
 
-    def build(self):
-        return _timed(
-            sys.executable, "-m", "wheelmatrix", "build", "-f", self._project, "-o", self.wheelhouse
-        )
+    def build(self, program=_WHEELMATRIX):
+        """``program`` is what Python is told to run."""
+        options = ["-f", self._project, "-o", self.wheelhouse, f"--engine={self._engine}"]
+        return _timed(sys.executable, *program, "build", *options)
 
-    def cold_build(self):
+    def cold_build(self, program=_WHEELMATRIX):
         for made in ("wheelhouse", "cache/jobs", "cache/objects"):
             store.remove(self._folder / made)
-        seconds = self.build()
+        seconds = self.build(program)
         assert len(list(self.wheelhouse.glob("*.whl"))) == len(self.plan.cells)
         assert any(" 0 from the cache" in log.read_text() for log in self.wheelhouse.glob("logs/*.log"))
         return seconds

@@ -19,10 +19,11 @@ from support import wheels
 from wheelmatrix import api, process
 from wheelmatrix.builder import verifying
 from wheelmatrix.builder.engines import Engines
+from wheelmatrix.builder.inputs import outside
 from wheelmatrix.builder.precompiling import shares
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request
-from wheelmatrix.builder.workspace import auditwheel, cache_indexes, workspace
+from wheelmatrix.builder.workspace import cache_indexes, observer, workspace
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.manifest.model import Evidence
 from wheelmatrix.page import page
@@ -47,6 +48,8 @@ class World:
     auditwheel: tuple = ("auditwheel==6.8.2",)
     outside: tuple = ()
     """The files that every compile reads."""
+    doubt: str = ""
+    """What the observer says that it could not see."""
     failing_archs: tuple = ()
     failing_imports: tuple = ()
     """Pythons."""
@@ -74,21 +77,11 @@ class FakeEngine:
     def inherited_variables(self):
         return self._world.inherited
 
-    def host_paths(self, paths, recipe):
-        return list(paths)
-
     def build(self, recipe, log):
         world, job = self._world, recipe.job
         self._compiled.append((job.id, job.archs))
         world.on_compile(job)
-        record = {
-            "argv": ["nvcc"],
-            "cwd": "/",
-            "code": 0,
-            "started": time.time_ns(),
-            "device": bool(job.archs),
-        }
-        record["outside"] = [str(path) for path in world.outside]
+        record = {"argv": ["nvcc"], "cwd": "/", "code": 0, "device": bool(job.archs)}
         if set(job.archs) & set(world.failing_archs):
             record |= {"code": 1, "fails": {arch: arch in world.failing_archs for arch in job.archs}}
             log("k.cu(1): error: identifier is undefined\n")
@@ -184,6 +177,12 @@ class FakeBuild:
             with tempfile.TemporaryDirectory(dir=self.folder) as work:
                 yield SimpleNamespace(work=Path(work), job=job, source=setup.source)
 
+        def observed(step, recipe, job, setup, log):
+            started = time.time_ns()
+            uses = {str(path): ("read", path.exists()) for path in world.outside}
+            outcome = step(recipe, log)
+            return outcome, outside.Observation(files=outside.fingerprints(uses, started), doubt=world.doubt)
+
         def toolchain(*_):
             compilers = Compilers(cc="cc", cxx="c++", gcc=13, about="fake")
             return SimpleNamespace(source="conda", identity=world.toolchain, packages=(), compilers=compilers)
@@ -208,7 +207,7 @@ class FakeBuild:
             (workspace, "prepared", prepared),
             (workspace, "remove_abandoned", lambda: None),
             (process, "reap_orphans", lambda: None),
-            (auditwheel, "paths_read", lambda *_: {}),
+            (observer, "run", observed),
             (verifying, "imported", imported),
             (cache_indexes, "attached", lambda *_: contextlib.nullcontext()),
             (shares, "attached", lambda _, recipe, __: contextlib.nullcontext(recipe)),

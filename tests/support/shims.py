@@ -115,7 +115,3 @@ class Job:
     @property
     def records(self):
         return command_log.read(self.home / "records")
-
-    @property
-    def outside(self):
-        return set(command_log.outside_paths(self.records))

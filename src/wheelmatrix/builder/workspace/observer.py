@@ -21,11 +21,10 @@ from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import HOME, Log, Recipe
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.matrix.cells import Job
+from wheelmatrix.project.snapshot import Snapshot
 from wheelmatrix.toolchain import sites, tools
 
 _T = TypeVar("_T")
-# It stands in for git until the job has the repository. To look for that is to ask for it.
-_GIT_STAND_IN = '#!/bin/sh\ntest -e "{project}/.git"\nexit 128\n'
 
 
 class StartAgain(Exception):
@@ -100,10 +99,7 @@ def _install(folder: Path, recipe: Recipe, job: Job, setup: Setup) -> Recipe:
     (folder / "settings.json").write_text(json.dumps(settings))
     (folder / "calls").write_text(",".join(f"?{call}" for call in read_trace.CALLS))
     if settings["withholds_repository"]:
-        git = folder.parent / "bin/git"
-        git.unlink(missing_ok=True)
-        git.write_text(_GIT_STAND_IN.format(project=f"{root}/project"))
-        git.chmod(0o755)
+        _pretend_repository(recipe.work, setup.source)
 
     # The project's tests come after the repair. They download much, and cannot change the wheel.
     repair = f"(\n{recipe.repair}\n) && ! test -e {root}/{HOME}/observer/pause"
@@ -117,26 +113,39 @@ def _settings(recipe: Recipe, job: Job, setup: Setup, root: str) -> read_trace.S
     object_caches += re.findall(r"file:([^| ]+)", shim_config.storages(recipe.work / HOME))
 
     source = setup.source
-    work_trees = []
-    if source.can_get_repository:
-        project = PurePosixPath(f"{root}/project")
-        top = project if source.project_folder == "." else PurePosixPath(f"{root}/checkout")
-        submodules = [top / name for name in source.submodules]
-        work_trees = [str(folder) for folder in (top, project, *project.parents, *submodules)]
+    top = PurePosixPath(f"{root}/project" if source.project_folder == "." else f"{root}/checkout")
+    is_whole_checkout = source.project_folder == "." and (source.root / ".git").exists()
+    outer_folders = () if is_whole_checkout else (top / source.project_folder).parents
     return read_trace.Settings(
         covered=[*own, *installs, *object_caches, str(store.cache_dir())],
         shared=[] if shared.may_patch(job, setup) else installs,
         downloads=sites.uv_environment()["UV_CACHE_DIR"],
-        work_trees=work_trees,
-        withholds_repository=source.can_get_repository and setup.needs.repository == "no",
+        work_trees=[str(top / name) for name in (".", *source.submodules)],
+        outer_folders=[str(folder) for folder in outer_folders],
+        withholds_repository=_withholds_repository(setup),
     )
+
+
+def _withholds_repository(setup: Setup) -> bool:
+    return setup.source.can_get_repository and setup.needs.repository == "no"
+
+
+def _pretend_repository(work: Path, source: Snapshot) -> None:
+    """Many tools only check that ``.git`` or git exists. They are told the truth, and need no more."""
+    for name in (".", *source.submodules):
+        if (source.root / name / ".git").exists():
+            (work / "project" / name / ".git").mkdir(parents=True)
+    git = work / HOME / "bin/git"
+    git.unlink(missing_ok=True)
+    git.write_text("#!/bin/sh\nexit 128\n")
+    git.chmod(0o755)
 
 
 def _check_needs(report: read_trace.Report, setup: Setup, *, succeeded: bool) -> None:
     needs = setup.needs
     if report["hindered"]:
         raise _without_observation(report["hindered"])
-    if report["asked_git"] and needs.repository == "no":
+    if report["asked_git"] and _withholds_repository(setup):
         raise StartAgain("the build asks git, so it gets the repository", replace(needs, repository="yes"))
     if report["wrote_to_shared"]:
         reason = "the build writes to what jobs share, so it gets a copy"

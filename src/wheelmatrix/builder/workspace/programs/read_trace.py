@@ -33,7 +33,9 @@ class Settings(TypedDict):
     downloads: str
     """uv's cache, which can answer in place of the network."""
     work_trees: list[str]
-    """The folders in which to look for ``.git`` is to ask for the project's repository."""
+    """The folders with a ``.git``, if only an empty one. To look into that is to ask for the repository."""
+    outer_folders: list[str]
+    """The folders above the project, if its ``.git`` lies in one. To look for it there is to ask too."""
     withholds_repository: bool
     """Whether the job has none of it, and must be stopped if it asks."""
 
@@ -97,6 +99,7 @@ class Inputs:
         self._shared = self._prefixes(settings["shared"])
         self._downloads = self._prefixes([settings["downloads"]])
         self._work_trees = set(map(os.path.realpath, settings["work_trees"]))
+        self._outer_folders = set(map(os.path.realpath, settings["outer_folders"]))
         self._outputs: set[str] = set()
 
     def doubt(self, reason: str) -> None:
@@ -150,7 +153,8 @@ class Inputs:
         # Backends read this list of ignored files unasked, and the build's repository has none.
         if not separator or part == "info/exclude/":
             return False
-        return self.real_folder(work_tree or "/") in self._work_trees
+        folder = self.real_folder(work_tree or "/")
+        return folder in self._outer_folders or (bool(part) and folder in self._work_trees)
 
     def _prefixes(self, folders: Iterable[str]) -> tuple[str, ...]:
         return tuple(f"{os.path.realpath(folder)}/" for folder in folders)
@@ -202,11 +206,8 @@ class Trace:
             self._connected(process, arguments, error)
         elif call == "ptrace":
             self._inputs.report["hindered"] = f"{process.program} is a tracer itself"
-        elif error == "ENOSYS" or result == "?":
+        elif error == "ENOSYS" or result == "?":  # The call was refused, or its process was killed.
             return
-        elif call == "io_uring_setup":
-            if not error:
-                self._inputs.doubt(f"it could not be observed: {process.program} uses io_uring")
         elif call in _LISTS or call == "fchdir":
             if descriptor := _DESCRIPTOR.match(arguments):
                 self._used_folder(process, call, _unescaped(descriptor[1]))
@@ -255,6 +256,7 @@ class Trace:
             process.move_to(set(map(os.path.realpath, paths)))
         elif call in _RUNS and not error:
             process.program = os.path.basename(paths[0])
+            self._inputs.report["asked_git"] |= process.program == "git"
 
     def _used_path(self, call: str, path: str, flags: str, error: str) -> None:
         inputs = self._inputs
