@@ -16,7 +16,7 @@ import re
 import stat
 import sys
 from collections.abc import Iterable
-from typing import Literal, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 Use = Literal["exists", "stat", "read", "list", "state"]
 """What a job learnt from a path, each more than the one before. ``state`` is for a lock or a database,
@@ -66,7 +66,7 @@ CALLS = sorted(_LOOKS | _OPENS | _RUNS | _LISTS | _MOVES | _WRITES | _STARTS | _
 
 _ORDER_OF_USES = ("exists", "stat", "read", "list", "state")
 _UNFINISHED = " <unfinished ...>"
-_CALL = re.compile(r"(\w+)\((.*)\) += (-?\d+|\?)(?: (E\w+))?")
+_CALL = re.compile(r"(\w+)\((.*)\) += (-?\d+|\?)(?:<([^>]*)>| (E\w+))?")
 # A name in quotes, perhaps after the folder that it is relative to: AT_FDCWD</project>, "src/a.h"
 _PATH = re.compile(r'(?:(\w+)<([^>]*)>(?:\(deleted\))?, )?"([^"\\]*(?:\\.[^"\\]*)*)"')
 _DESCRIPTOR = re.compile(r"\d+<([^>]*)>")
@@ -75,6 +75,16 @@ _UNREADABLE_PATH = re.compile(r"(?:\w+(?:<[^>]*>)?, )?0x")
 _KERNELS_OWN = re.compile(r"/(?:proc|sys|dev(?!/shm/))(?:/|$)")
 # The C library asks these for the names of users, or writes its log to them.
 _SYSTEM_SOCKETS = re.compile(r"/nscd/|/var/lib/sss/|/run/systemd/(?:userdb|journal)/|^/dev/log$")
+
+
+class _Call(NamedTuple):
+    name: str
+    arguments: str
+    result: str
+    """A number, or ``?`` if the process was killed."""
+    opened: str
+    """The real path of the file that it opened, if any."""
+    error: str
 
 
 class _Process:
@@ -136,12 +146,15 @@ class Inputs:
         if f"{real}/".startswith(self._downloads):
             self.doubt("it installed packages with uv")
             return None
-        if f"{real}/".startswith(self._covered) or _KERNELS_OWN.match(real):
+        if self.is_covered(real) or _KERNELS_OWN.match(real):
             return None
-        if path.startswith(self._covered):
+        if self.is_covered(path):
             return real
         # Other links stay in the name, so that it shows when one of them is pointed somewhere else.
         return path if "/../" in f"{path}/" else os.path.normpath(path)
+
+    def is_covered(self, path: str) -> bool:
+        return f"{path}/".startswith(self._covered)
 
     def _real(self, path: str) -> str:
         folder, name = os.path.split(path)
@@ -186,8 +199,7 @@ class Trace:
         elif text.endswith(" ...>"):  # A thread ran a program, and so took its process's id.
             text = text.rpartition(" <")[0] + ") = 0"
         if call := _CALL.match(text):
-            name, arguments, result, error = call.groups("")
-            self._follow(process, name, arguments, result, error)
+            self._follow(process, _Call(*call.groups("")))
 
     def _new_process(self, pid: str) -> _Process:
         """A child may be heard of before its parent's call returns. Any such caller may be the parent."""
@@ -198,23 +210,23 @@ class Trace:
         self._processes[pid] = _Process(folders, programs.pop() if len(programs) == 1 else "")
         return self._processes[pid]
 
-    def _follow(self, process: _Process, call: str, arguments: str, result: str, error: str) -> None:
-        if call in _STARTS:
-            if not error and result != "?":
-                self._started(process, result, is_thread="CLONE_FS" in arguments)
-        elif call in _CONNECTS:
-            self._connected(process, arguments, error)
-        elif call == "ptrace":
+    def _follow(self, process: _Process, call: _Call) -> None:
+        if call.name in _CONNECTS:
+            self._connected(process, call.arguments, call.error)
+        elif call.name == "ptrace":
             self._inputs.report["hindered"] = f"{process.program} is a tracer itself"
-        elif error == "ENOSYS" or result == "?":  # The call was refused, or its process was killed.
+        elif call.error == "ENOSYS" or call.result == "?":
             return
-        elif call in _LISTS or call == "fchdir":
-            if descriptor := _DESCRIPTOR.match(arguments):
-                self._used_folder(process, call, _unescaped(descriptor[1]))
-        elif _UNREADABLE_PATH.match(arguments):
+        elif call.name in _STARTS:
+            if not call.error:
+                self._started(process, call.result, is_thread="CLONE_FS" in call.arguments)
+        elif call.name in _LISTS or call.name == "fchdir":
+            if descriptor := _DESCRIPTOR.match(call.arguments):
+                self._used_folder(process, call.name, _unescaped(descriptor[1]))
+        elif _UNREADABLE_PATH.match(call.arguments):
             self._inputs.doubt(f"it could not be observed: {process.program} hides its memory")
         else:
-            self._used_paths(process, call, arguments, error)
+            self._used_paths(process, call)
 
     def _started(self, parent: _Process, pid: str, *, is_thread: bool) -> None:
         child = self._processes.setdefault(pid, _Process(set(parent.folders), parent.program))
@@ -228,33 +240,41 @@ class Trace:
         else:
             self._inputs.used(folder, "list", True)
 
-    def _used_paths(self, process: _Process, call: str, arguments: str, error: str) -> None:
-        named = _PATH.findall(arguments)
-        if call.startswith("symlink"):
-            named = named[1:]  # The first is only the link's text.
-            self._forget_links()
-        if call in _MOVES and len(named) == 2:
-            for source in self._resolved(process, *named.pop(0)):
-                self._inputs.used(source, "read", _was_found(error))
-            self._forget_links()
+    def _used_paths(self, process: _Process, call: _Call) -> None:
+        named = _PATH.findall(call.arguments)
         # An empty name asks about a file that is open already.
-        if not named or not (named[0][2] or call in _RUNS):
+        if not named or not (named[0][2] or call.name in _RUNS):
             return
+        # Of two names, the first is a link's text, or the file that is moved.
+        takes_two = call.name in _MOVES or call.name.startswith("symlink")
+        paths = self._resolved(process, *named[-1 if takes_two else 0])
+        if call.name in _MOVES:
+            for source in self._resolved(process, *named[0]):
+                self._inputs.used(source, "read", _was_found(call.error))
+        if takes_two and any(os.path.isdir(path) or os.path.islink(path) for path in paths):
+            # A known path may now lead somewhere else.
+            self._inputs.real_folder.cache_clear()
+            self._known.clear()
 
-        paths = self._resolved(process, *named[0])
-        flags = arguments.rpartition('"')[2] if call in _OPENS else ""
+        flags = call.arguments.rpartition('"')[2] if call.name in _OPENS else ""
         for path in paths:
             if path.startswith(self._signals):
                 self._signalled(path.removeprefix(self._signals))
-            elif (call, path, flags, error) not in self._known:
-                # Compilers repeat one another's calls, so few are new.
-                if not self._inputs.is_paused:
-                    self._known.add((call, path, flags, error))
-                self._used_path(call, path, flags, error)
+                continue
+            if call.opened and self._inputs.is_covered(path):
+                path = _unescaped(call.opened)  # It may have led through a link that is gone by now.
+            if (
+                call.name,
+                path,
+                flags,
+                call.error,
+            ) not in self._known:  # Compilers repeat one another's calls.
+                self._known.add((call.name, path, flags, call.error))
+                self._used_path(call.name, path, flags, call.error)
 
-        if call == "chdir" and not error:
+        if call.name == "chdir" and not call.error:
             process.move_to(set(map(os.path.realpath, paths)))
-        elif call in _RUNS and not error:
+        elif call.name in _RUNS and not call.error:
             process.program = os.path.basename(paths[0])
             self._inputs.report["asked_git"] |= process.program == "git"
 
@@ -306,6 +326,7 @@ class Trace:
     def _signalled(self, signal: str) -> None:
         if signal in ("pause", "resume"):
             self._inputs.is_paused = signal == "pause"
+            self._known.clear()
         elif signal == "end":
             self.has_ended = True
 
@@ -318,11 +339,6 @@ class Trace:
             return [name]
         folders = [_unescaped(folder)] if descriptor else process.folders
         return [os.path.join(each, name).removesuffix("/") for each in folders]
-
-    def _forget_links(self) -> None:
-        """A link that is new, or was moved, may lead a known path somewhere else."""
-        self._inputs.real_folder.cache_clear()
-        self._known.clear()
 
 
 def _was_found(error: str) -> bool | None:
