@@ -73,7 +73,7 @@ class ContainerEngine:
         prefixes = tuple(f"{path}/" for path in mounted)
         return [path for path in paths if f"{path}/".startswith(prefixes)]
 
-    def shared_access(self, work: Path, *, runs_commands: bool) -> SharedAccess:
+    def shared_access(self, work: Path, *, needs_usual_rights: bool) -> SharedAccess:
         return SharedAccess.READ_ONLY
 
     def run_in_image(self, argv: process.Argv) -> process.Result:

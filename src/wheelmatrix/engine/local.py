@@ -42,10 +42,10 @@ class LocalEngine:
     def host_paths(self, paths: Iterable[str], recipe: Recipe) -> list[str]:
         return list(paths)
 
-    def shared_access(self, work: Path, *, runs_commands: bool) -> SharedAccess:
+    def shared_access(self, work: Path, *, needs_usual_rights: bool) -> SharedAccess:
         is_root = os.geteuid() == 0
-        # An ordinary user's overlays take a user namespace, in which a hook's sudo or ssh would not work.
-        if (is_root or not runs_commands) and _can_overlay(work.parent):
+        # An ordinary user's overlays take a user namespace, in which sudo would not work.
+        if (is_root or not needs_usual_rights) and _can_overlay(work.parent):
             return SharedAccess.COPY_ON_WRITE
         return SharedAccess.WRITABLE if is_root else SharedAccess.BY_PERMISSION
 
@@ -102,6 +102,8 @@ def _can_overlay(scratch_root: Path) -> bool:
     # The trial lies one folder up, since a build deletes each folder here that no job has locked.
     with tempfile.TemporaryDirectory(dir=scratch_root.parent) as folder:
         original = Path(folder, "original")
-        original.mkdir()
-        trial = _with_overlays([original], Path(folder, "layers"), ["touch", str(original / "new")])
-        return process.run(trial).ok and not any(original.iterdir())
+        (original / "folder/old").mkdir(parents=True)
+        # To replace a folder takes extended attributes, which not every file system has.
+        replace = ["/bin/sh", "-c", 'rm -r "$0" && mkdir "$0"', str(original / "folder")]
+        trial = _with_overlays([original], Path(folder, "layers"), replace)
+        return process.run(trial).ok and (original / "folder/old").exists()

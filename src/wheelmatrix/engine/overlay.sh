@@ -7,6 +7,12 @@ set -e
 layers=$1
 shift
 
+# The machine's own namespace maps every user. In any other, an overlay needs a user's extended attributes.
+in_user_namespace=,userxattr
+if grep -q ' 4294967295$' /proc/self/uid_map; then
+    in_user_namespace=
+fi
+
 number=0
 while [ "$1" != -- ]; do
     if [ -d "$1" ]; then
@@ -14,7 +20,8 @@ while [ "$1" != -- ]; do
         layer=$layers/$number
         mkdir -p "$layer/changes" "$layer/scratch"
         # The folder is named as `.`, since a mount option could not hold a comma or colon of its path.
-        (cd "$1" && mount -t overlay overlay -o "lowerdir=.,upperdir=$layer/changes,workdir=$layer/scratch" "$1")
+        options=lowerdir=.,upperdir=$layer/changes,workdir=$layer/scratch$in_user_namespace
+        (cd "$1" && mount -t overlay overlay -o "$options" "$1")
     else
         mount --bind -o ro "$1" "$1"
     fi

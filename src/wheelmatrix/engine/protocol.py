@@ -111,10 +111,10 @@ class Engine(Protocol):
     def host_paths(self, paths: Iterable[str], recipe: Recipe) -> list[str]:
         """Of the paths that a build used, those that name this machine's files and not an image's."""
 
-    def shared_access(self, work: Path, *, runs_commands: bool) -> SharedAccess:
+    def shared_access(self, work: Path, *, needs_usual_rights: bool) -> SharedAccess:
         """How well a build in ``work`` is kept from changing the paths in ``Recipe.shared``.
 
-        ``runs_commands`` says that it has hooks, or is known to need a user's usual rights.
+        ``needs_usual_rights`` says that it may run a program such as sudo.
         """
 
     def run_in_image(self, argv: process.Argv) -> process.Result:

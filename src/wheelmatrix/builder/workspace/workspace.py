@@ -115,9 +115,8 @@ def _fill(work: Path, job: Job, setup: Setup, installs: dict[str, Path], jobs: i
     shutil.copytree(_PROGRAMS, layout.folder / "programs", ignore=shutil.ignore_patterns("__pycache__"))
     (work / LAUNCHER).chmod(0o755)
 
-    may_patch = shared.may_patch(job, setup)
-    access = engine.shared_access(work, runs_commands=may_patch)
-    shared.provide(layout, installs, access, may_patch=may_patch)
+    access = engine.shared_access(work, needs_usual_rights=bool(setup.needs.unobserved))
+    shared.provide(layout, installs, access, may_patch=shared.may_patch(job, setup))
     venv.make(layout, job.python_version, installs["python"])
     compilers.install(layout, job, setup, installs.get("torch"))
     if setup.toolchain.mounts:

@@ -15,7 +15,8 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, TypedDict
 
 Use = Literal["exists", "stat", "read", "list", "state"]
@@ -65,6 +66,8 @@ CALLS = sorted(_LOOKS | _OPENS | _RUNS | _LISTS | _MOVES | _WRITES | _STARTS | _
 """The system calls to trace. No platform has them all."""
 
 _ORDER_OF_USES = ("exists", "stat", "read", "list", "state")
+_PIPE_BYTES = 1 << 16
+_GATHERING_SECONDS = 0.01
 _UNFINISHED = " <unfinished ...>"
 _CALL = re.compile(r"(\w+)\((.*)\) += (-?\d+|\?)(?:<([^>]*)>| (E\w+))?")
 # A name in quotes, perhaps after the folder that it is relative to: AT_FDCWD</project>, "src/a.h"
@@ -185,7 +188,7 @@ class Trace:
         self._known: set[tuple[str, str, str, str]] = set()
 
     def read(self, line: str) -> None:
-        pid, text = line.rstrip().split(maxsplit=1)
+        pid, text = line.split(maxsplit=1)
         process = self._processes.get(pid) or self._new_process(pid)
         if text.startswith("+++"):
             del self._processes[pid]
@@ -297,8 +300,8 @@ class Trace:
         try:
             if not found:
                 return
-            if _gains_privileges(path):
-                self._inputs.report["hindered"] = f"{os.path.basename(path)} needs its privileges"
+            if _needs_usual_rights(path):
+                self._inputs.report["hindered"] = f"{os.path.basename(path)} needs the user's usual rights"
             with open(path, "rb") as program:
                 first_line = program.readline(256)
         except OSError:
@@ -354,12 +357,25 @@ def _unescaped(text: str) -> str:
     return os.fsdecode(text.encode().decode("unicode_escape").encode("latin-1"))
 
 
-def _gains_privileges(program: str) -> bool:
-    """Whether a program is like sudo. The kernel gives it no privileges while it is traced."""
+def _needs_usual_rights(program: str) -> bool:
+    """Whether a program is like sudo, which gains no privileges while it is traced."""
     if os.geteuid() == 0:
         return False
+    # A user's overlays take a user namespace. There root's files seem to be nobody's, and ssh refuses them.
+    if os.path.basename(program) == "ssh":
+        return True
     changes_user = os.stat(program).st_mode & (stat.S_ISUID | stat.S_ISGID)
     return bool(changes_user) or "security.capability" in os.listxattr(program)
+
+
+def _lines() -> Iterator[str]:
+    """The lines of the standard input. To wake up for each would cost more than to read it."""
+    rest = ""
+    while block := os.read(0, _PIPE_BYTES):
+        *lines, rest = (rest + block.decode("ascii")).split("\n")
+        yield from lines
+        if len(block) < _PIPE_BYTES // 2:
+            time.sleep(_GATHERING_SECONDS)
 
 
 def main() -> None:
@@ -370,7 +386,8 @@ def main() -> None:
     trace = Trace(inputs, folder)
     report = inputs.report
     must_stop = False
-    for line in sys.stdin:
+    lines = _lines()
+    for line in lines:
         trace.read(line)
         lacks_repository = report["asked_git"] and settings["withholds_repository"]
         must_stop = lacks_repository or report["wrote_to_shared"] or bool(report["hindered"])
@@ -384,7 +401,7 @@ def main() -> None:
     os.replace(f"{folder}/partial.json", f"{folder}/report.json")
     if must_stop:
         open(f"{folder}/stop", "w").close()
-    for _ in sys.stdin:  # strace would stall on a pipe that nobody reads.
+    for _ in lines:  # strace would stall on a pipe that nobody reads.
         pass
 
 
