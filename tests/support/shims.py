@@ -1,7 +1,9 @@
 """The shim without a build around it: as a value, or installed in front of real compilers."""
 
 import functools
+import json
 import os
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,11 +14,13 @@ from support.compilers import cuda_prefix
 from support.tools import need
 from wheelmatrix.builder import command_log
 from wheelmatrix.builder.workspace import shim_config
+from wheelmatrix.builder.workspace.programs import read_trace
 from wheelmatrix.cache import store
 from wheelmatrix.shim import rewriting
 from wheelmatrix.shim.command import Command
 from wheelmatrix.shim.config import Config
 from wheelmatrix.toolchain import conda, tools
+from wheelmatrix.toolchain.lockfile import Pins
 
 ROLES = ("cc", "c++", "nvcc", "hipcc", "clang")
 
@@ -101,6 +105,28 @@ class Job:
             path = self.project / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(content)
+
+    def observe(self, script, code=0):
+        """Run shell commands under the observer, and return its report."""
+        folder = self.home / "observer"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        (self.home / "records/server").unlink(missing_ok=True)
+        if not (self.home / "strace").exists():
+            (self.home / "strace").symlink_to(tools.install_strace(Pins()))
+            shutil.copytree(Path(read_trace.__file__).parent, self.home / "programs")
+        settings = read_trace.Settings(
+            covered=[str(self.root), *self.config.shared_folders, self.config.ccache_env["CCACHE_DIR"]],
+            shared=[],
+            downloads=str(self.root.parent / "downloads"),
+            work_trees=[str(self.project)],
+            outer_folders=[],
+            withholds_repository=False,
+        )
+        (folder / "settings.json").write_text(json.dumps(settings))
+        (folder / "calls").write_text(",".join(f"?{call}" for call in read_trace.CALLS))
+        self.run(f"sh {self.home}/programs/launch.sh sh -ec {shlex.quote(script)} >output 2>&1", code)
+        return json.loads((folder / "report.json").read_text())
 
     def run(self, script, code=0):
         """Run shell commands in the project, and return what they printed."""

@@ -11,8 +11,8 @@ import signal
 import sys
 
 from wheelmatrix.shim import (
+    compile_server,
     cores,
-    object_cache,
     objects,
     programs,
     replay,
@@ -72,10 +72,11 @@ def _run(command: Command, recording: Recording, scratch: str) -> int:
         recording.fields["is_placeholder"] = True
         return stand_ins.write_linked(command, marks, scratch)
 
-    if command.is_cacheable:
-        code = object_cache.compile_object(command, recording, scratch)
-        if code is not None:
-            return code
+    if command.is_cacheable and (compiled := compile_server.compile_object(command, scratch)):
+        compiled.output.show()
+        recording.fields["cache"] = "hit" if compiled.is_hit else "miss"
+        recording.fields["seconds"] = compiled.seconds
+        return compiled.output.code
 
     code = programs.run(command.argv, command.env)
     if code == 0 and not command.is_probe and os.path.isfile(command.output):

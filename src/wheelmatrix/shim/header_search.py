@@ -8,7 +8,6 @@ the files could have asked for, and looks for it in every folder that the compil
 For an object from the cache, these looks also show the job's observer what the compiler would have read.
 """
 
-import functools
 import os
 import re
 from collections.abc import Iterable
@@ -39,7 +38,26 @@ class Search(NamedTuple):
     """The command's ``-D`` arguments, which may name headers."""
 
 
+class Looks(NamedTuple):
+    """What was asked of the file system."""
+
+    read: list[str]
+    listed: list[str]
+    asked: list[str]
+    """The paths that may or may not exist."""
+
+    def repeat(self) -> None:
+        """Ask the same again, for the job's observer to see."""
+        for path in self.read:
+            file_io.read(path)
+        for folder in self.listed:
+            _names_in(folder)
+        for path in self.asked:
+            os.path.exists(path)
+
+
 class Findings(NamedTuple):
+    looks: Looks
     unread: set[str]
     """Other files that exist under a name that may have been asked for."""
     unlisted: set[str]
@@ -84,7 +102,17 @@ def examine(config: Config, search: Search, files_read: Iterable[str]) -> Findin
 
     plain_read = {os.path.normpath(path) for path in read}
     unread = {path for path in disk.found - read if os.path.normpath(path) not in plain_read}
-    return Findings(unread, disk.unlisted, questions.assembler_reads)
+    looks = Looks([*read, *disk.unlisted], disk.listed, [*disk.asked, *unread])
+    return Findings(looks, unread, disk.unlisted, questions.assembler_reads)
+
+
+def outside_looks(config: Config, all_findings: Iterable[Findings]) -> Looks:
+    """The looks that went beyond the job's folder and what jobs share."""
+    outside = Looks([], [], [])
+    for findings in all_findings:
+        for kept, paths in zip(outside, findings.looks, strict=True):
+            kept.extend(path for path in paths if places.is_outside(config, path))
+    return outside
 
 
 class _Questions:
@@ -156,9 +184,10 @@ class _Disk:
     def __init__(self, config: Config) -> None:
         self.found: set[str] = set()
         self.unlisted: set[str] = set()
+        self.listed: list[str] = []
+        self.asked: dict[str, bool] = {}
         self._config = config
         self._listings: dict[str, set[str] | None] = {}
-        self._exists = functools.cache(os.path.lexists)
 
     def look_for_header(self, folder: str, name: str) -> None:
         *subfolders, last = name.split("/")
@@ -179,18 +208,20 @@ class _Disk:
         if folder not in self._listings:
             self._listings[folder] = self._listing(folder)
         listing = self._listings[folder]
-        if listing is None:
-            return self._exists(os.path.join(folder, name))
-        return name in listing or name in (".", "..")
+        if listing is not None:
+            return name in listing or name in (".", "..")
+        path = os.path.join(folder, name)
+        if path not in self.asked:
+            self.asked[path] = os.path.lexists(path)
+        return self.asked[path]
 
     def _listing(self, folder: str) -> set[str] | None:
         config = self._config
-        is_of_the_job = places.is_own(config, os.path.normpath(folder)) or places.is_shared(
-            config, f"{folder}/."
-        )
-        if is_of_the_job or not os.path.isdir(folder):
-            return _names_in(folder)
-        return None
+        is_own = places.is_own(config, os.path.normpath(folder))
+        if not (is_own or places.is_shared(config, f"{folder}/.")) and os.path.isdir(folder):
+            return None
+        self.listed.append(folder)
+        return _names_in(folder)
 
 
 def _names_in(folder: str) -> set[str]:

@@ -8,12 +8,12 @@ of such files, and an object from the cache is used only if that digest is still
 
 import json
 import os
+import re
 from typing import NamedTuple
 
-from wheelmatrix.shim import arguments, file_io, gpu_targets, header_search, preprocessor, programs
+from wheelmatrix.shim import arguments, file_io, gpu_targets, header_search, places, preprocessor, programs
 from wheelmatrix.shim.command import DEPFILE_FLAGS, DEPFILE_OPTIONS, THREADS_OPTIONS, Command
 from wheelmatrix.shim.config import Config
-from wheelmatrix.shim.recording import Recording
 
 SCRATCH_VARIABLE = "WHEELMATRIX_SHIM_SCRATCH"
 STAMP_PREFIX = b"wheelmatrix stamp: "
@@ -46,12 +46,23 @@ class Stamp(NamedTuple):
     """The processor time that the compile took."""
 
 
+class Compiled(NamedTuple):
+    """How a compile through the cache ended."""
+
+    output: programs.Output
+    is_hit: bool
+    seconds: float
+    findings: list[header_search.Findings]
+    """If they were asked for: where it may have looked for headers."""
+
+
 class _Attempt(NamedTuple):
     output: programs.Output
     stamp: Stamp
     was_compiled: bool
     surroundings: str
     """The digest of what ``header_search`` finds now."""
+    findings: header_search.Findings | None = None
 
     def is_usable(self) -> bool:
         if self.was_compiled or self.output.code != 0:
@@ -69,22 +80,25 @@ def search_of(command: Command, source: str) -> header_search.Search | None:
     return header_search.Search(folders, forced, defines + arguments.values_of(command.args, ["-D"]))
 
 
-def compile_object(command: Command, recording: Recording, scratch: str) -> int | None:
-    """Fetch the object, or compile it. Returns the exit code, or None if it is uncacheable."""
+def compile_object(command: Command, scratch: str, *, with_findings: bool = False) -> Compiled | None:
+    """Fetch the object, or compile it. Returns None if it is uncacheable."""
     (source,) = command.sources
     search = search_of(command, source)
     if search is None:
         return None
     variables = sorted(item for item in command.env.items() if item[0].startswith(_COMPILER_VARIABLES))
-    key = [command.config.cache_salt, repr(variables)]
+    key = [command.config.cache_salt, repr(variables), _host_compiler_report(command)]
     if _names_its_folder(command):
         key.append(file_io.digest(command.config.root))
+    findings = []
     if command.is_hip:
         # clang lists only the headers of the host pass, so the text of all passes joins the key.
         preprocessed = preprocessor.preprocess(command, source)
         if not preprocessed.succeeded or _HIP_DEVICE_PASS not in preprocessed.text:
             return None
         key.append(os.fsdecode(preprocessed.text))
+        if with_findings:
+            findings.append(header_search.examine(command.config, search, preprocessed.files_read))
 
     depfile = project_depfile(command) or f"{scratch}/compile.d"
     arch_count = len({target.arch for target in gpu_targets.asked_for(command)})
@@ -103,10 +117,9 @@ def compile_object(command: Command, recording: Recording, scratch: str) -> int 
     if not attempt.is_usable():
         attempt = _run_ccache(command, order, key, scratch, recompile=True)
 
-    attempt.output.show()
-    recording.fields["cache"] = "miss" if attempt.was_compiled else "hit"
-    recording.fields["seconds"] = attempt.stamp.seconds
-    return attempt.output.code
+    if with_findings and attempt.output.code == 0:
+        findings.append(attempt.findings or _examine(command.config, order))
+    return Compiled(attempt.output, not attempt.was_compiled, attempt.stamp.seconds, findings)
 
 
 def project_depfile(command: Command) -> str | None:
@@ -151,10 +164,37 @@ def _run_ccache(
         # ccache gives 255 for any signal, and the builder must know which it was.
         output = output._replace(code=report["code"] or output.code)
         return _Attempt(output, stamp, True, stamp.surroundings)
-    findings = header_search.examine(
-        config, order.search, preprocessor.prerequisites(file_io.read(order.depfile))
+    findings = _examine(config, order)
+    return _Attempt(output, stamp, False, findings.digest(config), findings)
+
+
+def _examine(config: Config, order: Order) -> header_search.Findings:
+    files_read = preprocessor.prerequisites(file_io.read(order.depfile))
+    return header_search.examine(config, order.search, files_read)
+
+
+def _host_compiler_report(command: Command) -> str:
+    """What a host compiler that is not ours says that it runs, with which flags and versions.
+
+    ccache looks only at the program that it starts, which may be a wrapper, and never at the assembler.
+    """
+    config = command.config
+    if command.role not in ("cc", "c++", "nvcc"):
+        return ""
+    compiler = command.real_compiler("cc" if command.role == "cc" else "c++")
+    if places.is_installed(config, compiler[0]):
+        return ""
+    kept_answer = (
+        f"{config.records}/compiler-{file_io.digest(repr([compiler, command.env.get('PATH')]))}.json"
     )
-    return _Attempt(output, stamp, False, findings.digest(config))
+    report: str | None = file_io.read_json(kept_answer)
+    if report is None:
+        argv = [*compiler, "-v", "-pipe", "-c", "-x", "c", os.devnull, "-o", os.devnull]
+        printed = os.fsdecode(programs.ask(argv, command.env).stderr)
+        # These differ by the working folder and by the machine's memory, and change no object.
+        report = re.sub("GGC heuristics.*", "", printed.replace(os.getcwd(), ""))
+        file_io.write_json(kept_answer, report)
+    return report
 
 
 def _with_relative_folder(arg: str, config: Config) -> str:

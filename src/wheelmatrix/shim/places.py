@@ -29,5 +29,16 @@ def is_own(config: Config, path: str) -> bool:
     return _is_within(path, ["/project", "/checkout", "/tmp", config.home])
 
 
+def is_outside(config: Config, path: str) -> bool:
+    """Whether an absolute path, with its links followed, is neither the job's own nor shared."""
+    folder, name = os.path.split(path)
+    real = os.path.normpath(os.path.join(_real_folder(folder), name))
+    if os.path.islink(real):
+        real = os.path.realpath(real)
+    # A container's /tmp may hold folders of the machine.
+    own = [config.root] if config.root else ["/project", "/checkout", config.home]
+    return not _is_within(real, [*own, *config.shared_folders])
+
+
 def _is_within(path: str, folders: list[str]) -> bool:
     return any(f"{path}/".startswith(f"{folder}/") for folder in folders)

@@ -1,4 +1,4 @@
-"""Asking a compiler which folders it searches, and reading its lists of headers."""
+"""Asking a compiler which files it reads, and which folders it searches."""
 
 import os
 import re
@@ -26,12 +26,32 @@ class Preprocessed(NamedTuple):
     succeeded: bool
     text: bytes
 
+    @property
+    def files_read(self) -> list[str]:
+        """The files that the text's line markers name."""
+        names = dict.fromkeys(re.findall(rb'\n# \d+ "([^<].*)"', b"\n" + self.text))
+        # The name is written as a string of C, and the working directory ends in two slashes.
+        unescaped = [name.decode("unicode_escape").encode("latin-1") for name in names]
+        return [os.fsdecode(name) for name in unescaped if not name.endswith(b"//")]
+
 
 def preprocess(command: Command, source: str) -> Preprocessed:
     """Preprocess one input of a gcc or clang command. For HIP, the text holds every pass."""
     argv = [*command.compiler, *_options_only(command.args), "-E", source]
     output = programs.ask(argv, command.env)
     return Preprocessed(output.code == 0, output.stdout)
+
+
+def read_headers(command: Command, source: str) -> None:
+    """Have the compiler read the headers of one of the command's inputs, and compile nothing."""
+    if command.role != "nvcc":
+        preprocess(command, source)
+        return
+    # nvcc's -E runs only one of its passes, and its -M runs them all.
+    options = _options_only(command.args)
+    if command.has({"-dc", "--device-c"}):
+        options.append("-rdc=true")
+    programs.ask([*command.compiler, *options, "-M", source], command.env)
 
 
 def prerequisites(rule: bytes) -> list[str]:

@@ -1,5 +1,8 @@
 """Snapshots of real git checkouts."""
 
+import functools
+import os
+
 import pytest
 from support.checkouts import commit, git, write
 
@@ -7,13 +10,13 @@ from wheelmatrix.errors import FailedError
 from wheelmatrix.project import snapshot
 
 pytestmark = pytest.mark.usefixtures("own_cache")
-ASKS_GIT = "subprocess.getoutput('git describe')"
+with_history = functools.partial(snapshot.take, with_history=True)
 
 
 @pytest.fixture
 def checkout(tmp_path):
     folder = tmp_path / "checkout"
-    commit(folder, {"setup.py": ASKS_GIT, "a.c": "", "matrix.yaml": "", ".gitignore": "*.bin\n.env\ndata/\n"})
+    commit(folder, {"setup.py": "", "a.c": "", "matrix.yaml": "", ".gitignore": "*.bin\n.env\ndata/\n"})
     git(folder, "tag", "--annotate", "--message=one", "v1")
     return folder
 
@@ -27,10 +30,10 @@ def test_each_change_that_git_would_show_counts(checkout):
         "list of branches": ["branch", "other"],
         "current branch": ["switch", "other"],
     }
-    before = snapshot.take(checkout)
+    before = with_history(checkout)
     for part, words in changes.items():
         git(checkout, *words)
-        after = snapshot.take(checkout)
+        after = with_history(checkout)
         assert after.files == before.files
         assert after.git[part] != before.git[part]
         before = after
@@ -38,13 +41,11 @@ def test_each_change_that_git_would_show_counts(checkout):
     (checkout / "a.c").touch()
     git(checkout, "status")
     git(checkout, "gc")
-    assert snapshot.take(checkout).git == before.git
+    assert with_history(checkout).git == before.git
 
 
-def test_a_project_that_never_asks_git_gets_no_history_and_no_rebuild(checkout, tmp_path):
-    write(
-        checkout, {"setup.py": "", "pyproject.toml": "tool.ruff.exclude = ['.git']", "docs/conf.py": ASKS_GIT}
-    )
+def test_a_source_without_its_history_is_the_same_after_a_commit(checkout, tmp_path):
+    write(checkout, {"setup.py": "edited"})
     before = snapshot.take(checkout)
     commit(checkout)
     after = snapshot.take(checkout)
@@ -53,19 +54,32 @@ def test_a_project_that_never_asks_git_gets_no_history_and_no_rebuild(checkout, 
     assert not (tmp_path / "copy/.git").exists()
 
 
+def times_in_a_copy(source, target):
+    snapshot.copy(snapshot.take(source), target)
+    return {path.name: path.stat().st_mtime for path in target.iterdir()}
+
+
+def test_two_fresh_clones_give_the_same_times(checkout, tmp_path):
+    commit(checkout, {f"file-{number}": "" for number in range(300)})
+    found = []
+    for name in ("one", "two"):
+        git(tmp_path, "clone", checkout, name)
+        found.append(times_in_a_copy(tmp_path / name, tmp_path / f"copy-{name}"))
+    assert found[0] == found[1]
+    assert len(set(found[0].values())) == 1
+
+
 @pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("tools/version.py", "check_output(['git', 'log', '-1'])"),
-        ("cmake/Version.cmake", "execute_process(COMMAND ${GIT_EXECUTABLE} describe)"),
-        ("Makefile", "REV := $(shell git -C . rev-list --count HEAD)"),
-        ("meson.build", "vcs_tag(input: 'v.in', output: 'v.h')"),
-        ("setup.py", "open('.git/HEAD').read()"),
-        ("tools/stamp", "#!/bin/sh\ngit show -s"),
-    ],
+    ("edited", "other", "seconds", "is_committed"),
+    [("a.c", "setup.py", 0.01, True), ("setup.py", "a.c", 0.01, False), ("setup.py", "a.c", 5, True)],
 )
-def test_any_script_of_the_build_may_ask(checkout, name, content):
-    assert snapshot.take(write(checkout, {"setup.py": "", name: content})).git
+def test_an_edited_file_is_newer_in_the_copy_too(checkout, tmp_path, edited, other, seconds, is_committed):
+    later = max(path.stat().st_mtime for path in checkout.iterdir() if path.is_file()) + seconds
+    os.utime(write(checkout, {edited: "edited"}) / edited, (later, later))
+    if is_committed:
+        commit(checkout)
+    times = times_in_a_copy(checkout, tmp_path / "copy")
+    assert times[edited] > times[other]
 
 
 def test_the_copy_answers_as_the_checkout_does_and_holds_no_login(checkout, tmp_path, monkeypatch):
@@ -79,7 +93,7 @@ def test_the_copy_answers_as_the_checkout_does_and_holds_no_login(checkout, tmp_
 
     with monkeypatch.context() as as_in_a_hook:
         as_in_a_hook.setenv("GIT_INDEX_FILE", str(tmp_path / "not-ours"))
-        snapshot.copy(snapshot.take(checkout, skip=[checkout / "matrix.yaml"]), copy := tmp_path / "copy")
+        snapshot.copy(with_history(checkout, skip=[checkout / "matrix.yaml"]), copy := tmp_path / "copy")
     assert git(copy, "describe", "--dirty") == clean
     assert git(copy, "branch", "--show-current") == "main"
     assert git(copy / "third/inner", "rev-parse", "HEAD") == inner_commit
@@ -87,12 +101,12 @@ def test_the_copy_answers_as_the_checkout_does_and_holds_no_login(checkout, tmp_
     assert not any(b"hunter22" in file.read_bytes() for file in copy.rglob("*") if file.is_file())
 
     write(checkout, {"a.c": "edited"})
-    snapshot.copy(snapshot.take(checkout), dirty := tmp_path / "dirty")
+    snapshot.copy(with_history(checkout), dirty := tmp_path / "dirty")
     assert git(dirty, "describe", "--dirty") == f"{clean}-dirty"
 
 
 def test_a_commit_during_the_build_does_not_reach_the_copy(checkout, tmp_path):
-    taken = snapshot.take(checkout)
+    taken = with_history(checkout)
     commit(checkout)
     snapshot.copy(taken, tmp_path / "copy")
     assert git(tmp_path / "copy", "describe") == "v1"
@@ -106,7 +120,7 @@ def test_a_shallow_clone_and_a_second_work_tree(checkout, tmp_path):
     git(tmp_path, "clone", "--depth=1", checkout.as_uri(), "shallow")
     git(checkout, "worktree", "add", tmp_path / "second")
     for name, commits in (("shallow", 1), ("second", 2)):
-        snapshot.copy(snapshot.take(tmp_path / name), copy := tmp_path / f"copy-{name}")
+        snapshot.copy(with_history(tmp_path / name), copy := tmp_path / f"copy-{name}")
         assert git(copy, "rev-list", "HEAD").split()[::commits] == [head]
         assert git(copy, "status", "--porcelain") == ""
 

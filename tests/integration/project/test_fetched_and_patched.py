@@ -3,6 +3,7 @@
 import base64
 import functools
 import http.server
+import os
 import threading
 
 import pytest
@@ -10,16 +11,16 @@ from support.checkouts import commit, git, write
 from support.matrices import faults, planned
 
 from wheelmatrix.builder.inputs.sources import Sources
-from wheelmatrix.errors import InputError, UnavailableError
+from wheelmatrix.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.project import snapshot
 from wheelmatrix.toolchain.lockfile import Pins
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
 
-def source_of(folder, settings, pins=None):
+def source_of(folder, settings, pins=None, *, asks_git=True):
     plan = planned(folder, f"builds: [{{cpu: true}}]\n{settings}")
-    return Sources(plan, pins or Pins()).of(plan.cells[0])
+    return Sources(plan, pins or Pins()).of(plan.cells[0], with_repository=asks_git)
 
 
 def text_of(source, name):
@@ -162,14 +163,45 @@ def test_entries_with_patches_of_their_own_are_still_one_release(upstream, tmp_p
     )
     plain, patched = map(Sources(plan, Pins()).of, plan.cells)
     assert (text_of(plain, "v.h"), text_of(patched, "v.h")) == ("two\n", "patched\n")
-    assert plain.digest == patched.digest
+    assert plain.release == patched.release
 
 
-def test_a_hook_or_a_setting_asks_for_the_history(tmp_path):
-    commit(tmp_path / "p", {"setup.py": ""})
-    assert not source_of(tmp_path, "package: p").git
-    assert source_of(tmp_path, "package: p\nbefore-build: git describe > VERSION").git
-    assert source_of(tmp_path, "package: p\ngit-history: true").git
+@pytest.mark.parametrize("asks_git", [False, True])
+def test_the_build_or_a_setting_asks_for_the_history(tmp_path, asks_git):
+    commit(tmp_path / "top", {"p/setup.py": ""})
+    source = source_of(tmp_path, "package: top/p", asks_git=asks_git)
+    assert (bool(source.git), source.package_in_project) == (asks_git, ".")
+    assert source.release == source_of(tmp_path, "package: top/p", asks_git=not asks_git).release
+    source = source_of(tmp_path, "package: top/p\ngit-history: true", asks_git=asks_git)
+    assert (bool(source.git), source.package_in_project) == (True, "p")
+    assert not source_of(tmp_path, "package: top/p\ngit-history: false", asks_git=asks_git).git
+
+
+def test_an_edit_before_the_build_asks_git_is_refused(upstream, tmp_path):
+    plan = planned(tmp_path, "builds: [{cpu: true}]\npackage: upstream")
+    sources = Sources(plan, Pins())
+    sources.of(plan.cells[0])
+    write(upstream, {"v.h": "edited"})
+    with pytest.raises(FailedError, match=r"v\.h changed during the build"):
+        sources.of(plan.cells[0], with_repository=True)
+
+
+@pytest.mark.parametrize("is_locked", [False, True])
+def test_a_commit_that_gains_a_tag_gets_it(upstream, tmp_path, is_locked):
+    commit(upstream)
+    settings = f"package: git+{upstream.as_uri()}@main"
+    pins = Pins()
+    before = source_of(tmp_path, settings, pins)
+    git(upstream, "tag", "v3")
+    after = source_of(tmp_path, settings, Pins(pins.used if is_locked else None))
+    assert (git(after.root, "describe", "--tags"), after.git != before.git) == ("v3", True)
+
+
+def test_a_patched_file_is_the_newest(upstream, tmp_path):
+    write(tmp_path, {"fix.patch": PATCH})
+    os.utime(upstream / "v.h", (1, 1))
+    snapshot.copy(source_of(tmp_path, "package: upstream\npatches: fix.patch"), copy := tmp_path / "copy")
+    assert (copy / "v.h").stat().st_mtime > (copy / "setup.py").stat().st_mtime
 
 
 def test_the_commit_in_a_version_counts_and_needs_a_checkout(tmp_path):
@@ -180,4 +212,4 @@ def test_the_commit_in_a_version_counts_and_needs_a_checkout(tmp_path):
     before = source_of(tmp_path, settings)
     head = commit(tmp_path / "p")
     after = source_of(tmp_path, settings)
-    assert (after.version, after.digest != before.digest) == (f"{{version}}+g{head[:7]}", True)
+    assert (after.version, after.release != before.release) == (f"{{version}}+g{head[:7]}", True)

@@ -4,7 +4,7 @@ import json
 import os
 import tarfile
 
-from support.checkouts import commit, write
+from support.checkouts import commit, git, write
 from support.projects import CPU, HOST, PYPROJECT, Project
 from support.tools import wheelmatrix
 
@@ -40,6 +40,19 @@ def test_a_patched_nightly_from_git_with_its_sdist(tmp_path):
 
     release.build(env=os.environ | {"SOURCE_DATE_EPOCH": "1700100000"})
     assert [path.name for path in release.output.glob("*.tar.gz")] == ["tiny-1.0.dev20231116.tar.gz"]
+
+
+def test_a_tag_gives_the_wheel_and_the_sdist_its_version(tmp_path):
+    pyproject = PYPROJECT.replace('"setuptools"', '"setuptools", "setuptools-scm"')
+    pyproject = pyproject.replace('version = "1.0"', 'dynamic = ["version"]\n[tool.setuptools_scm]')
+    project = Project(tmp_path, {"host.cpp": HOST, "pyproject.toml": pyproject}).matrix(CPU, sdist=True)
+    commit(project.folder)
+    for version in ("1.0", "1.1"):
+        git(project.folder, "tag", "--annotate", f"--message={version}", f"v{version}")
+        project.build()
+        assert [path.name for path in project.output.glob("*.tar.gz")] == [f"tiny-{version}.tar.gz"]
+        assert project.wheels[0].name.startswith(f"tiny-{version}+cpu")
+        git(project.folder, "tag", "--delete", f"v{version}")
 
 
 def test_two_packages_of_one_label_make_one_release(tmp_path):

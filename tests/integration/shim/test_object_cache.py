@@ -79,6 +79,30 @@ def test_a_file_that_the_assembler_embeds_is_noticed(tmp_path):
         assert value_and_cache(tmp_path, files, BUILD.format(flags=""))[0] == ord(blob)
 
 
+@pytest.mark.parametrize(
+    ("directive", "flags"),
+    [
+        ('".include \\"table.inc\\""', ""),
+        ('".include \\"outer.inc\\""', ""),
+        ('".include " NAME', '-DNAME=\'"\\"table.inc\\""\''),
+        ('"\\t.include\\t\\"far.inc\\""', "-Wa,-Ielsewhere"),
+    ],
+)
+def test_a_file_that_the_assembler_includes_is_noticed(tmp_path, directive, flags):
+    source = f"asm({directive});\nextern int table;\n#define VALUE table\n" + MAIN
+    for value in (1, 2):
+        table = f".data\ntable: .long {value}\n.text\n"
+        files = {"table.inc": table, "elsewhere/far.inc": table, "outer.inc": '.include "table.inc"\n'}
+        assert value_and_cache(tmp_path, files | {"src/a.c": source}, BUILD.format(flags=flags))[0] == value
+
+
+def test_what_a_projects_own_compiler_adds_is_noticed(tmp_path):
+    files = {"src/a.c": MAIN, "own-cc": '#!/bin/sh\nexec /usr/bin/gcc -DVALUE=$(cat value) "$@"\n'}
+    script = "chmod +x own-cc; export WHEELMATRIX_CC=./own-cc; " + BUILD.format(flags="")
+    outcomes = [value_and_cache(tmp_path, files | {"value": value}, script) for value in "121"]
+    assert outcomes == [(1, "miss"), (2, "miss"), (1, "hit")]
+
+
 def test_a_header_that_appears_during_the_compile_is_noticed(tmp_path):
     compiler = '#!/bin/sh\n/usr/bin/gcc "$@" || exit\ncase "$*" in *-MD*) cp late.h gen/v.h;; esac\n'
     files = {"src/a.c": '#include "v.h"\n' + MAIN, "defaults/v.h": ONE, "late.h": TWO, "slow-cc": compiler}

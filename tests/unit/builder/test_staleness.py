@@ -1,5 +1,6 @@
 """Each input moves the key, and the build says which one did."""
 
+import os
 import random
 import shutil
 import time
@@ -7,9 +8,12 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from wheelmatrix.builder.inputs import staleness
 from wheelmatrix.cache import store
+from wheelmatrix.manifest import evidence, files
+from wheelmatrix.manifest.model import Evidence
 from wheelmatrix.matrix.settings import Settings
 
 CUDA = {"cuda": "13.0", "archs": ["sm_80"], "torch": "2.14"}
@@ -170,6 +174,49 @@ def test_a_merged_wheel_whose_outside_files_are_not_known_is_built_again(fake):
     store.remove(fake.folder / "cache/jobs")
     fake.build()
     assert len(fake.compiled) == 1
+
+
+def test_a_job_with_a_doubt_runs_at_every_build_and_keeps_its_evidence(fake):
+    fake.world.doubt = "it used the network"
+    fake.matrix(CUDA, {"cpu": True}).build()
+    assert (
+        sum(note.endswith("will run again at every build: it used the network") for note in fake.notes) == 2
+    )
+    tested = evidence.add(fake.manifest.wheels[0], [Evidence(level="load", status="passed")])
+    files.write(replace(fake.manifest, wheels=(tested, *fake.manifest.wheels[1:])), fake.output)
+
+    assert evidence.status(fake.build().wheels[0], "load") == "passed"
+    assert (len(fake.compiled), fake.reasons) == (2, ["rebuilding: it used the network"] * 2)
+    fake.build(only=("cpu",))
+    assert (len(fake.compiled), len(fake.wheels)) == (1, 2)
+
+
+def test_the_order_of_the_files_times_counts_and_the_times_do_not(fake):
+    fake.matrix(CUDA)
+    for times, reasons in [
+        ((10, 20), ["building: it has no wheel yet"]),
+        ((30, 50), []),
+        ((60, 50), ["rebuilding: the order of the files' times changed"]),
+    ]:
+        for name, seconds in zip(["k.cu", "pyproject.toml"], times, strict=True):
+            os.utime(fake.source / name, (seconds, seconds))
+        fake.build()
+        assert fake.reasons == reasons
+
+
+def test_each_entrys_own_patches_count_for_it_alone(fake):
+    def patch(name, text):
+        (fake.folder / name).write_text(f"--- /dev/null\n+++ b/v.h\n@@ -0,0 +1 @@\n+{text}\n")
+
+    for name, text in [("v1", "slow"), ("v2", "fast"), ("v3", "slow")]:
+        patch(name, text)
+    builds = [{"cpu": True, "cpu-level": level, "patches": [f"../{level}"]} for level in ("v1", "v2", "v3")]
+    fake.matrix(*builds).build()
+    for text in ("fast", "new"):
+        patch("v3", text)
+        manifest = fake.build()
+        assert [job for job, _ in fake.compiled] == ["cpu.v3-cp312-x86_64"]
+        assert {wheel.provenance.source for wheel in manifest.wheels} == set(manifest.sources.values())
 
 
 def test_a_slice_is_never_cut_from_a_compile_that_the_plan_keeps_apart(fake):

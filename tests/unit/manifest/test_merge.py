@@ -132,3 +132,27 @@ def test_shards_that_each_made_the_sdist_keep_one():
     )
     shards = shard(sdists=(second,)), shard(sdists=(first,)), shard()
     assert join(*shards).sdists == join(*reversed(shards)).sdists == (first,)
+
+
+def test_a_release_of_an_older_scheme_gains_wheels_of_its_source_alone():
+    def of_today(wheel, source, former):
+        made = Provenance(package=".", source=source, former_sources=("other", former))
+        return shard(replace(wheel, provenance=made))
+
+    release = shard(built_from(WHEELS[0], "old"))
+    for wheel in WHEELS[1:3]:
+        release = merge.extend(release, of_today(wheel, "3:new", "old"))
+    assert len(release.wheels) == 3
+    with pytest.raises(InputError, match="differs between the published release"):
+        merge.extend(release, of_today(WHEELS[3], "3:edited", "edited"))
+
+
+def test_wheels_that_asked_git_are_of_one_commit():
+    def at(wheel, checkout):
+        return shard(replace(wheel, provenance=Provenance(package=".", source="digest", checkout=checkout)))
+
+    first, without_git, second = at(WHEELS[0], "one"), at(WHEELS[1], ""), at(WHEELS[2], "two")
+    for together in (join, merge.extend):
+        assert len(together(first, without_git).wheels) == 2
+        with pytest.raises(InputError, match="differs between"):
+            together(first, second)

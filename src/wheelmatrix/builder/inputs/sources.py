@@ -11,11 +11,11 @@ from packaging.specifiers import SpecifierSet
 
 from wheelmatrix import process, text
 from wheelmatrix.cache import store
-from wheelmatrix.errors import InputError, UnavailableError
+from wheelmatrix.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.matrix import compile_times, settings, version_template
 from wheelmatrix.matrix.cells import Plan, Target
 from wheelmatrix.matrix.settings import Settings
-from wheelmatrix.project import clones, fetch, git, patches, reader, release_digests, snapshot
+from wheelmatrix.project import clones, digests, fetch, git, patches, reader, release_digests, snapshot
 from wheelmatrix.project.reader import Project
 from wheelmatrix.project.snapshot import Snapshot
 from wheelmatrix.toolchain import indexes, lockfile, pythons, sites
@@ -67,6 +67,7 @@ class Sources:
         own = target.settings
         plain = self._original(target)
         source = self._original(target, with_repository=with_repository)
+        _require_same_files(plain, source)
         checkout = release_digests.of_checkout(source) if source.repositories else ""
         if own.patches:
             source = patches.apply(source, [self._path(patch) for patch in own.patches])
@@ -156,6 +157,18 @@ class Sources:
 
     def _path(self, written: str) -> Path:
         return settings.resolve(self._base, written)
+
+
+def _require_same_files(first: Snapshot, later: Snapshot) -> None:
+    """The checkout is read only once a build asks for it, and must still hold the release's source."""
+    if later is first:
+        return
+    prefix = "" if later.project_folder == "." else f"{later.project_folder}/"
+    for name, entry in first.files.items():
+        later_entry = later.files.get(prefix + name, entry)
+        # A link that leaves the source was followed, and may be a link again within the checkout.
+        if later_entry != entry and not later_entry.startswith(digests.LINK):
+            raise FailedError(f"{first.root / name} changed during the build", "run the build again")
 
 
 def check(cell: Target, project: Project) -> None:

@@ -100,6 +100,7 @@ def write(folder: Path, config: Config, roles: dict[str, str]) -> None:
     for name, role in roles.items():
         _write_launcher(folder / name, config.home, "entry_point", role)
     _write_launcher(folder / "shim/cache-miss", config.home, "cache_miss")
+    _write_launcher(folder / "shim/compile-server", config.home, "compile_server")
     for tool in ("cicc", "ptxas"):
         _write_launcher(folder / "shim/device-tools" / tool, config.home, "device_step", tool)
 

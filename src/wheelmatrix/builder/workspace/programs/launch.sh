@@ -24,6 +24,9 @@ if ! $strace --output=/dev/null /bin/sh -c : 2>"$observer/refusal"; then
     exit 1
 fi
 
+# It starts here so as to stay outside the trace.
+"$home/shim/compile-server" </dev/null >/dev/null 2>&1 &
+
 # With --daemonize, the job ends when COMMAND does, even if a hook has left a server running. So the job
 # itself marks the end of the trace, by looking for a file, and waits for the report.
 # io_uring could open files unseen. Programs do without it, as they must in most containers.
@@ -32,10 +35,13 @@ exec $strace --daemonize --quiet=attach,personality --signal=none --decode-fds=p
     --verbose=connect,sendto,clone3,openat2 --inject=io_uring_setup:error=ENOSYS \
     --output="|exec $home/tools/bin/python -IS $home/programs/read_trace.py $observer" \
     /bin/sh -c '
+        server=$1
+        shift
         "$@"
         code=$?
+        kill "$server" 2>/dev/null
         test -e "$0/end"
         polls=0
         while [ ! -e "$0/report.json" ] && [ $((polls += 1)) -le 2000 ]; do sleep 0.01; done
         exit $code
-    ' "$observer" "$@"
+    ' "$observer" "$!" "$@"
