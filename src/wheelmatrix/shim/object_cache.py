@@ -189,10 +189,10 @@ def _host_compiler_report(command: Command) -> str:
     )
     report: str | None = file_io.read_json(kept_answer)
     if report is None:
-        argv = [*compiler, "-v", "-pipe", "-c", "-x", "c", os.devnull, "-o", os.devnull]
+        argv = [*compiler, "-v", "-c", "-x", "c", os.devnull, "-o", os.devnull]
         printed = os.fsdecode(programs.ask(argv, command.env).stderr)
-        # These differ by the working folder and by the machine's memory, and change no object.
-        report = re.sub("GGC heuristics.*", "", printed.replace(os.getcwd(), ""))
+        # The working folder, the temporary file and the machine's memory change no object.
+        report = re.sub(r"\S+\.s\b|GGC heuristics.*", "", printed.replace(os.getcwd(), ""))
         file_io.write_json(kept_answer, report)
     return report
 

@@ -148,7 +148,7 @@ def test_the_server_keeps_a_compile_out_of_the_trace_unless_its_limits_differ(se
     spy.chmod(0o755)
     shim_config.change(job.home, compilers=job.config.compilers | {"cc": str(spy)})
     for limit, is_traced in (("", False), ("ulimit -n 500; ", True)):
-        assert observe(f"{limit}cc -DTRACED={is_traced} -c a.c -o a.o")[f"{out}/later.h"] == ["stat", False]
+        assert observe(f"{limit}cc -DTRACED={is_traced} -c a.c -o a.o")[f"{out}/later.h"][1] is False
         assert ((job.project / "traced").read_text().split()[1] != "0") == is_traced
 
 

@@ -167,6 +167,6 @@ def test_only_a_failed_command_of_the_build_itself_blames_the_shim():
     note = "replaced -march=native by -march=x86-64"
 
     def blamed(**fields):
-        return cpu_flags.replacement_in_failed([Record(argv=(), cwd="", started=0, notes=(note,), **fields)])
+        return cpu_flags.replacement_in_failed([Record(argv=(), cwd="", notes=(note,), **fields)])
 
     assert (blamed(code=1), blamed(code=0), blamed(code=1, is_probe=True)) == (note, "", "")

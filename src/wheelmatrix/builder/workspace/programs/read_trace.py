@@ -125,7 +125,9 @@ class Inputs:
         name = self.outside_name(path)
         if name is None or name in self._outputs or self.is_paused:
             return
-        earlier_use, first_found = self.report["paths"].get(name, (use, found))
+        earlier_use, first_found = self.report["paths"].get(name, (use, None))
+        if first_found is None:
+            first_found = found
         self.report["paths"][name] = (max(use, earlier_use, key=_ORDER_OF_USES.index), first_found)
 
     def written(self, path: str, error: str) -> None:
@@ -284,7 +286,7 @@ class Trace:
     def _used_path(self, call: str, path: str, flags: str, error: str) -> None:
         inputs = self._inputs
         found = _was_found(error)
-        if call in _LOOKS or call == "chdir":
+        if call in _LOOKS or call == "chdir" or "O_PATH" in flags:
             inputs.used(path, "stat", found)
         elif call in _RUNS:
             self._ran(path, found)
@@ -347,7 +349,7 @@ class Trace:
 def _was_found(error: str) -> bool | None:
     if not error:
         return True
-    return False if error in ("ENOENT", "ENOTDIR") else None
+    return False if error == "ENOENT" else None
 
 
 def _unescaped(text: str) -> str:
