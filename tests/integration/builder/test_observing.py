@@ -118,6 +118,12 @@ def test_a_hook_that_a_tracer_would_break_runs_without_one(tmp_path):
     assert "it could not be observed: strace is a tracer itself" in project.build().stderr
 
 
+def test_a_job_whose_trace_breaks_off_runs_without_one(tmp_path):
+    hook = "tracer=$(awk '/TracerPid/ {print $2}' /proc/$$/status); [ $tracer = 0 ] || kill -9 $tracer"
+    project = Project(tmp_path, {"a.cpp": HOST}).matrix(CPU, before_all=hook)
+    assert "it could not be observed: the trace broke off" in project.build().stderr
+
+
 def requirement_with_a_header(folder):
     """A build requirement that no other test has, as a wheel."""
     path = folder / "headers-1.0-py3-none-any.whl"

@@ -69,19 +69,17 @@ def run(
 
     report_file = folder / "report.json"
     if not report_file.exists():
-        if (folder / "stop").exists():
-            log((folder / "stop").read_text(errors="replace"))
-            raise _without_observation("tracing is forbidden here")
-        return outcome, Observation(doubt="it could not be observed: the trace broke off")
+        if outcome.timed_out:
+            return outcome, Observation(doubt="it was stopped")
+        is_forbidden = (folder / "stop").exists()
+        raise _without_observation("tracing is forbidden here" if is_forbidden else "the trace broke off")
 
     report: read_trace.Report = json.loads(report_file.read_bytes())
     _check_needs(report, setup, succeeded=outcome.ok)
     ours = setup.engine.host_paths(report["paths"], recipe)
     files = outside.fingerprints({path: report["paths"][path] for path in ours}, started)
     observation = Observation(files=files, doubt=report["doubt"])
-    return outcome, _with_late_requirements(
-        observation, folder.with_name("late-requirements.json"), job, setup
-    )
+    return outcome, _with_late_requirements(observation, recipe.work / HOME, job, setup)
 
 
 def _install(folder: Path, recipe: Recipe, job: Job, setup: Setup) -> Recipe:
@@ -117,7 +115,7 @@ def _settings(recipe: Recipe, job: Job, setup: Setup, root: str) -> read_trace.S
     is_whole_checkout = source.project_folder == "." and (source.root / ".git").exists()
     outer_folders = () if is_whole_checkout else (top / source.project_folder).parents
     return read_trace.Settings(
-        covered=[*own, *installs, *object_caches, str(store.cache_dir())],
+        covered=[*own, *installs, *object_caches, str(store.cache_dir() / "toolchains")],
         shared=[] if shared.may_patch(job, setup) else installs,
         downloads=sites.uv_environment()["UV_CACHE_DIR"],
         work_trees=[str(top / name) for name in (".", *source.submodules)],
@@ -158,8 +156,9 @@ def _without_observation(reason: str) -> StartAgain:
     return StartAgain(reason, Needs.without_observation(reason))
 
 
-def _with_late_requirements(observation: Observation, file: Path, job: Job, setup: Setup) -> Observation:
+def _with_late_requirements(observation: Observation, home: Path, job: Job, setup: Setup) -> Observation:
     """The packages that the backend asked for as it ran count by their versions, and not as a download."""
+    file = home / "late-requirements.json"
     if not file.exists():
         return observation
     late = msgspec.json.decode(file.read_bytes(), type=_LateRequirements)

@@ -154,9 +154,9 @@ def ccache_environment(root: str, objects: Path, remote: str) -> dict[str, str]:
 
 
 def _shared_folders() -> list[str]:
-    """The cache, and the toolchains in it, which may be a link to another disk."""
-    cache = store.cache_dir()
-    return [str(cache), str((cache / "toolchains").resolve())]
+    """The cache's toolchains, which may be a link to another disk."""
+    toolchains = store.cache_dir() / "toolchains"
+    return [str(toolchains), str(toolchains.resolve())]
 
 
 def _remote_cache(setup: Setup) -> str:

@@ -19,8 +19,8 @@ fi
 
 # With --seccomp-bpf, a process stops for the listed calls alone.
 strace="$home/strace/bin/strace --follow-forks --seccomp-bpf --trace=$(cat "$observer/calls")"
-if ! $strace --output=/dev/null /bin/sh -c : 2>"$observer/refusal"; then
-    mv "$observer/refusal" "$observer/stop"
+if ! $strace --output=/dev/null /bin/sh -c :; then
+    : >"$observer/stop"
     exit 1
 fi
 

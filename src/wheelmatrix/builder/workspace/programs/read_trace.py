@@ -187,6 +187,7 @@ class Trace:
         self._signals = f"{folder}/"
         self._processes: dict[str, _Process] = {}
         self._unfinished: dict[str, str] = {}
+        self._heard_of_early: set[str] = set()
         self._known: set[tuple[str, str, str, str]] = set()
 
     def read(self, line: str) -> None:
@@ -213,6 +214,7 @@ class Trace:
         folders = {folder for parent in parents for folder in parent.folders} or {os.getcwd()}
         programs = {parent.program for parent in parents}
         self._processes[pid] = _Process(folders, programs.pop() if len(programs) == 1 else "")
+        self._heard_of_early.add(pid)
         return self._processes[pid]
 
     def _follow(self, process: _Process, call: _Call) -> None:
@@ -234,8 +236,10 @@ class Trace:
             self._used_paths(process, call)
 
     def _started(self, parent: _Process, pid: str, *, is_thread: bool) -> None:
-        child = self._processes.setdefault(pid, _Process(set(parent.folders), parent.program))
-        if is_thread:
+        if pid not in self._heard_of_early:
+            self._processes[pid] = _Process(set(parent.folders), parent.program)
+        self._heard_of_early.discard(pid)
+        if is_thread and (child := self._processes.get(pid)):
             child.folders = parent.folders
             child.program = parent.program
 
@@ -268,14 +272,10 @@ class Trace:
                 continue
             if call.opened and self._inputs.is_covered(path):
                 path = _unescaped(call.opened)  # It may have led through a link that is gone by now.
-            if (
-                call.name,
-                path,
-                flags,
-                call.error,
-            ) not in self._known:  # Compilers repeat one another's calls.
-                self._known.add((call.name, path, flags, call.error))
-                self._used_path(call.name, path, flags, call.error)
+            access = (call.name, path, flags, call.error)
+            if access not in self._known:  # Programs repeat one another's calls.
+                self._known.add(access)
+                self._used_path(*access)
 
         if call.name == "chdir" and not call.error:
             process.move_to(set(map(os.path.realpath, paths)))
