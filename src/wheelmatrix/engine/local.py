@@ -47,7 +47,7 @@ class LocalEngine:
         # An ordinary user's overlays take a user namespace, in which sudo would not work.
         if (is_root or not needs_usual_rights) and _can_overlay(work.parent):
             return SharedAccess.COPY_ON_WRITE
-        return SharedAccess.WRITABLE if is_root else SharedAccess.BY_PERMISSION
+        return SharedAccess.WRITABLE
 
     def run_in_image(self, argv: process.Argv) -> process.Result:
         raise UnavailableError("`toolchain: image` needs docker or podman, and the engine is local")

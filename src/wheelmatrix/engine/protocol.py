@@ -33,8 +33,6 @@ class SharedAccess(enum.Enum):
     """They succeed, and no other job sees them."""
     READ_ONLY = enum.auto()
     """They fail."""
-    BY_PERMISSION = enum.auto()
-    """They change what other jobs see, unless the file has no write permission."""
     WRITABLE = enum.auto()
     """They change what other jobs see."""
 

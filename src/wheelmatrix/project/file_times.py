@@ -1,16 +1,23 @@
 """The order of a source's modification times, which tells make and its like what to generate again.
 
-A job's copy keeps the order and not the times, so that it is the same on every machine. But the order in
-which git writes the files of a clone means nothing, and depends on when the clock happened to tick. Those
-files all count as written at once.
+A job's copy keeps the order and not the times, so that it is the same on every machine. It ends at the
+present, or an earlier build's files outside the job would pass for current.
+
+The order in which git writes the files of a clone means nothing, and depends on when the clock happened to
+tick. Those files all count as written at once.
 """
 
 import itertools
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-_FIRST_TIME = 946_684_800  # The year 2000, which every archive format can hold.
+FINE_STEP = 10_000
+WHOLE_SECONDS = 1_000_000_000
+"""The nanoseconds between two ranks: as a rule, and for a copy that will travel in a tar archive."""
+
+_CLOCK_TICK = 10_000_000  # A file that is written now may get a time that much earlier.
 _LONGEST_PAUSE_OF_GIT = 500_000_000
 
 
@@ -34,6 +41,9 @@ def ranks(times: Mapping[str, int], committed: Mapping[str, str]) -> dict[str, i
     return found
 
 
-def set_rank(path: Path, rank: int) -> None:
-    """Give the copy of a file the time for its rank."""
-    os.utime(path, (_FIRST_TIME + rank, _FIRST_TIME + rank))
+def apply(ranks: Mapping[str, int], names: Iterable[str], folder: Path, step: int) -> None:
+    """Give the files of a copy their times."""
+    oldest = (time.time_ns() - _CLOCK_TICK) // step - max(ranks.values(), default=0)
+    for name in names:
+        modified = (oldest + ranks.get(name, 0)) * step
+        os.utime(folder / name, ns=(modified, modified), follow_symlinks=False)

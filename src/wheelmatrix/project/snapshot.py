@@ -36,7 +36,8 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     """The sdist that ``root`` was unpacked from, if it was."""
     repositories: dict[str, History] = {}
     """The checkout and its submodules, by their folder. Empty for a build that does not ask git."""
-    submodules: tuple[str, ...] = ()
+    work_trees: tuple[str, ...] = ()
+    """The folders under ``root`` that have a ``.git``."""
     can_get_repository: bool = False
     """Whether it lies in a checkout, and its build decides whether it gets that, by asking git."""
     digest: str
@@ -108,7 +109,9 @@ def take(
         files=read.entries,
         ranks=file_times.ranks(read.times, found.committed),
         files_from=root,
-        submodules=tuple(found.submodules),
+        work_trees=tuple(
+            name for name in (".", *sorted(found.submodules)) if (root / name / ".git").exists()
+        ),
         repositories=repositories,
         digest=digests.of_tree(read.entries, package_name),
         warnings=tuple(warnings),
@@ -135,9 +138,10 @@ def lies_in_repository(root: Path) -> bool:
     return any((folder / ".git").exists() for folder in (root, *root.parents))
 
 
-def copy(snapshot: Snapshot, target: Path) -> None:
+def copy(snapshot: Snapshot, target: Path, time_step: int = file_times.FINE_STEP) -> None:
     """Make a fresh copy that is exactly what was digested."""
     copy_files(snapshot, target)
+    file_times.apply(snapshot.ranks, snapshot.files, target, time_step)
     # A submodule comes before the repository above it, which asks it whether it is dirty.
     for folder in sorted(snapshot.repositories, reverse=True):
         history.copy(snapshot.repositories[folder], target / folder)
@@ -155,7 +159,6 @@ def copy_files(snapshot: Snapshot, target: Path) -> None:
             path.mkdir(exist_ok=True)
         else:
             _copy_file(snapshot.files_from / name, path, entry)
-            file_times.set_rank(path, snapshot.ranks.get(name, 0))
 
 
 def _copy_file(original: Path, path: Path, entry: str) -> None:

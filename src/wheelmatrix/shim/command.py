@@ -1,6 +1,7 @@
 """Reading one call of a compiler: what it takes in, what it makes, and what kind of call it is."""
 
 import os
+import re
 from collections.abc import Collection
 
 from wheelmatrix.shim import arguments
@@ -25,6 +26,7 @@ DRY_RUN_FLAGS = {"-dryrun", "--dryrun", "-###"}
 
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".h++", ".H")
+_READS_MORE = re.compile(r"(?:^|[,= ])(?:--?specs|-fplugin)\b")
 # Parts of the paths in which CMake and Meson try out the compiler.
 _PROBE_MARKS = ("CompilerId", "CMakeScratch", "CMakeTmp", "meson-private", "__cmake_")
 # The sources from whose verbose output CMake learns what the compiler is.
@@ -116,6 +118,9 @@ class Command:
             return False
         # The object cache asks for a depfile of its own, which this spelling would take away.
         if any("-Wp,-M" in arg for arg in self.args):
+            return False
+        # Spec files and plugins read further files, which no compiler lists.
+        if any(_READS_MORE.search(arg) for arg in self.args):
             return False
         return self.has(OBJECT_FLAGS) and len(self.sources) == 1 and bool(self.output)
 

@@ -22,8 +22,10 @@ _INCLUDE = re.compile(rb'include(?:_next)?[ \t(]*([<"])([^>"\n]+)[>"]')
 _INCLUDE_IN_CAPITALS = re.compile(rb'INCLUDE\w*[ \t]*\([ \t]*([<"])([^>"\n]+)[>"]')
 _INCLUDE_OF_MACRO = re.compile(rb"#[ \t]*include(?:_next)?[ \t]+[\w\\]")
 _HAS_INCLUDE_OF_MACRO = re.compile(rb"(?:__has_include(?:_next)?|_INCLUDE)[ \t]*\(\s*[\w\\]")
-# The assembler's .include and .incbin, before a name in quotes, an escape, or the end of a string.
-_ASSEMBLER_READS = re.compile(rb'\.(?:include|incbin|INCLUDE|INCBIN)[ \t]*["\\]')
+# The assembler's directives. `.include` counts before a quote or an escape, or where it is no member's name.
+_ASSEMBLER_READS = re.compile(
+    rb'\.(?:incbin|INCBIN|(?:include|INCLUDE)(?:[ \t]*["\\]|(?<![\w)\]]\.[a-zA-Z]{7})[ \t]+\w))'
+)
 _DIRECTIVE = re.compile(rb"^[ \t]*#(?:.*\\\r?\n)*.*", re.MULTILINE)
 _LIKE_A_FILE_NAME = re.compile(rb'(?<=[<"])[\w./+-]+(?=\\?[>"])|[\w./+-]+\.[A-Za-z]\w*')
 

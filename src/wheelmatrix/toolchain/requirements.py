@@ -1,17 +1,21 @@
 """The Python packages of a cell's build: its build requirements, and torch."""
 
 import functools
-import os
+import hashlib
 import re
+import shutil
+import tempfile
 import urllib.parse
-from collections.abc import Mapping, Sequence
+import zipfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from wheelmatrix.cache import store
 from wheelmatrix.errors import InputError
 from wheelmatrix.matrix import torch
 from wheelmatrix.matrix.cells import Target
-from wheelmatrix.project import digests, git, listing, litter
+from wheelmatrix.project import litter
 from wheelmatrix.project.reader import Project
 from wheelmatrix.toolchain import logins, pythons, sites
 from wheelmatrix.toolchain.lockfile import Pins
@@ -31,13 +35,25 @@ def for_build(cell: Target, project: Project, pins: Pins) -> tuple[str, ...]:
     return pins.requirements(_lock_key(cell, wanted), resolve)
 
 
-def local_contents(cell: Target, project: Project, pins: Pins) -> dict[str, str]:
-    """A digest for each build requirement that is a folder or a file here, whose pin is only its path."""
+class Local(NamedTuple):
+    """A build requirement that is a folder or a file of this machine."""
+
+    pin: str
+    """What to install."""
+    digest: str
+
+
+def local(cell: Target, project: Project, pins: Pins) -> dict[str, Local]:
+    """The local build requirements, by name. The pin of a folder is only its path, so each is built anew."""
     found = {}
     for line in for_build(cell, project, pins) if _may_be_local(cell, project) else ():
         if url := _FILE_URL.search(line):
             path = Path(urllib.parse.unquote(url[1]))
-            found[sites.project_of(line)] = pins.once(path, functools.partial(_digest_of_contents, path))
+            build = functools.partial(_built, line, path, _own_python(cell, pins), pins)
+            is_folder = path.is_dir()
+            found[sites.project_of(line)] = (
+                pins.once((path, cell.python), build) if is_folder else Local(line, line)
+            )
     return found
 
 
@@ -54,10 +70,9 @@ def newest(cell: Target, wanted: Sequence[str], pins: Pins) -> tuple[str, ...]:
 def install_for_build(cell: Target, project: Project, pins: Pins) -> Path:
     """The cached folder of the build requirements."""
     wanted = _wanted(cell, project, pins)
-    exact = [logins.restored(line, wanted) for line in for_build(cell, project, pins)]
-    return _install(
-        "build-requires", cell, exact, pins, defer=True, local=local_contents(cell, project, pins)
-    )
+    exact = {sites.project_of(line): logins.restored(line, wanted) for line in for_build(cell, project, pins)}
+    exact |= {name: requirement.pin for name, requirement in local(cell, project, pins).items()}
+    return _install("build-requires", cell, list(exact.values()), pins, defer=True)
 
 
 def for_torch(cell: Target, pins: Pins) -> tuple[str, ...]:
@@ -105,19 +120,24 @@ def _may_be_local(cell: Target, project: Project) -> bool:
     return any("/" in line for line in (*project.requires, *cell.settings.build_requires))
 
 
-def _digest_of_contents(path: Path) -> str:
-    """A folder is built in place, so the files that git ignores count too, and so do its commit and tags."""
-    if not path.is_dir():
-        return store.file_digest(path) if path.is_file() else ""
-    found = listing.of_project(path, path)
-    names = found.files
-    for name in found.left_out:
-        if not (path / name).is_dir():
-            names.append(name)
-        elif not litter.is_build_folder(path / name, path):
-            names += listing.everything(path, name)
-    version = git.answer(path, "describe", "--tags", "--long", "--always") if found.is_checkout else ""
-    return digests.of_tree(digests.of_files(path, names).entries, ".", [os.fsencode(version)])
+def _built(pin: str, folder: Path, python: Path, pins: Pins) -> Local:
+    """A folder as a wheel. Nothing observes its build, so it counts by what that gives."""
+    with store.entry_locked(folder), tempfile.TemporaryDirectory() as output:
+        before = set(folder.iterdir())
+        wheel = sites.build_wheel(folder, python, Path(output), offline=pins.offline)
+        # setuptools would put what it left here into the next wheel, whatever the source has become.
+        for made in set(folder.iterdir()) - before:
+            if litter.is_build_folder(made, folder) or litter.is_cache(made.name):
+                store.remove(made)
+        if wheel is None:  # It is left to the job, which has compilers and is observed.
+            return Local(pin, "")
+
+        with zipfile.ZipFile(wheel) as archive:
+            digest = store.digest(
+                {name: hashlib.sha256(archive.read(name)).hexdigest() for name in archive.namelist()}
+            )
+        kept = store.cached_folder("sources", f"wheel-{digest[:24]}", lambda entry: shutil.copy(wheel, entry))
+    return Local(f"{sites.project_of(pin)} @ {(kept / wheel.name).as_uri()}", digest)
 
 
 def _own_python(cell: Target, pins: Pins) -> Path:
@@ -126,20 +146,11 @@ def _own_python(cell: Target, pins: Pins) -> Path:
 
 
 def _install(
-    name: str,
-    cell: Target,
-    exact: Sequence[str],
-    pins: Pins,
-    *,
-    index: str = "",
-    defer: bool = False,
-    local: Mapping[str, str] = {},
+    name: str, cell: Target, exact: Sequence[str], pins: Pins, *, index: str = "", defer: bool = False
 ) -> Path:
     cross = cell.platform if pins.is_cross(cell.platform) else None
     python = _own_python(cell, pins)
-    return sites.install(
-        name, exact, python, index=index, defer=defer, local=local, cross=cross, offline=pins.offline
-    )
+    return sites.install(name, exact, python, index=index, defer=defer, cross=cross, offline=pins.offline)
 
 
 def _lock_key(cell: Target, wanted: Sequence[str]) -> str:

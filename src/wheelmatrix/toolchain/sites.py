@@ -5,7 +5,7 @@ import re
 import sys
 import tempfile
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -49,7 +49,7 @@ class _Uv(msgspec.Struct, frozen=True):
 
     def run(self, arguments: Sequence[str]) -> process.Result:
         env = {**os.environ, **uv_environment(offline=self.offline)}
-        argv = [str(pythons.uv()), "pip", *arguments, f"--python={self.python}", "--color=never", "--quiet"]
+        argv = [str(pythons.uv()), *arguments, f"--python={self.python}", "--color=never", "--quiet"]
         if self.index:
             # The URL may hold a login, so it goes in a variable and not on the command line.
             env |= {"UV_INDEX": self.index, "UV_INDEX_STRATEGY": "first-index", "UV_FIND_LINKS": ""}
@@ -67,7 +67,7 @@ class _Uv(msgspec.Struct, frozen=True):
             overrides_file = Path(folder, "overrides.txt")
             overrides_file.write_text(overrides)
             arguments = [
-                "compile",
+                *("pip", "compile"),
                 str(wanted_file),
                 f"--overrides={overrides_file}",
                 "--no-header",
@@ -87,7 +87,9 @@ class _Uv(msgspec.Struct, frozen=True):
             # `==2.13.0` would also take a 2.13.0+cpu from a folder of find-links, and fail on its hash.
             listing.write("\n".join(_HASHED_PIN.sub(r"\1===", line) for line in requirements))
             listing.flush()
-            return self.run(["install", "--no-deps", *options, f"--target={folder}", "-r", listing.name])
+            return self.run(
+                ["pip", "install", "--no-deps", *options, f"--target={folder}", "-r", listing.name]
+            )
 
     def check(self, result: process.Result, task: str) -> None:
         if result.ok:
@@ -170,20 +172,16 @@ def install(
     *,
     index: str = "",
     defer: bool = False,
-    local: Mapping[str, str] = {},
     cross: Platform | None = None,
     offline: bool = False,
 ) -> Path:
     """The site that holds exactly these packages.
 
     With ``defer``, those that have no wheel and do not build on this machine are listed in ``DEFERRED``.
-    ``local`` has a digest for each package that comes from a folder or a file of this machine.
     With ``cross``, the wheels are for that platform, and ``python`` is still one of this machine's.
     """
     uv = _Uv(python, index, offline)
     options = ["--compile-bytecode"]
-    # uv takes a folder for unchanged while its pyproject.toml and setup.py are.
-    options += [f"--reinstall-package={project}" for project in local]
     if cross:
         options.append(f"--python-platform={uv_platform(cross)}")
 
@@ -206,8 +204,14 @@ def install(
     if cross:
         interpreter += f" for {cross}"
     pins = [text.hide_logins(line) for line in requirements]
-    key = store.digest([*pins, *local.values()], interpreter, __version__)[:12]
+    key = store.digest(pins, interpreter, __version__)[:12]
     return store.cached_folder("toolchains", f"{name}-{key}", fill, _is_intact)
+
+
+def build_wheel(folder: Path, python: Path, output: Path, *, offline: bool = False) -> Path | None:
+    """Build the project in a folder, in place. None if it does not build on this machine."""
+    result = _Uv(python, "", offline).run(["build", "--wheel", f"--out-dir={output}", str(folder)])
+    return next(output.glob("*.whl")) if result.ok else None
 
 
 def versions(requirements: Sequence[str]) -> tuple[str, ...]:

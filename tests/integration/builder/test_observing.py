@@ -67,7 +67,7 @@ def test_a_build_deep_in_a_checkout_gets_it_when_it_asks_and_keeps_its_folder(tm
     # No search of the scripts would find this call.
     asks = "define(subprocess.check_output('tig'[::-1] + ' rev-list --count HEAD', shell=True, text=True))"
     files = {**USES_VALUE, "hook.sh": "", "../../above": ""}
-    top = tmp_path / "top"
+    top = tmp_path / uuid.uuid4().hex  # The cache remembers by its folder that a project asked.
     project = project_that(top / "deep", f"{asks}; open('../../above')", files)
     project.output = tmp_path / "wheelhouse"
     project.matrix(CPU, engine=on(engine), before_all="sh hook.sh; sh {project}/hook.sh")
@@ -81,6 +81,19 @@ def test_a_build_deep_in_a_checkout_gets_it_when_it_asks_and_keeps_its_folder(tm
     assert (project.answer(), "starting again" in project.log()) == (2, False)
 
 
+@pytest.mark.parametrize("engine", ["local", "docker"])
+def test_the_order_of_the_files_times_reaches_the_build(tmp_path, engine):
+    compare = "define(int(os.path.getmtime('table') > os.path.getmtime('made')))"
+    project = project_that(tmp_path, compare, USES_VALUE | {"table": "", "made": ""}).matrix(
+        CPU, engine=on(engine)
+    )
+    for table_time, answer in [(1000.001, 1), (999.999, 0)]:
+        os.utime(project.folder / "made", (1000, 1000))
+        os.utime(project.folder / "table", (table_time, table_time))
+        project.build()
+        assert project.answer() == answer
+
+
 def test_a_build_that_stops_asking_git_is_not_rebuilt_by_it(tmp_path):
     project = project_that(tmp_path, "define(int(os.path.exists('.git')))\nexec(open('more.py').read())")
     commit(project.matrix(CPU).folder, {"more.py": "open('.git/HEAD')"})
@@ -92,6 +105,10 @@ def test_a_build_that_stops_asking_git_is_not_rebuilt_by_it(tmp_path):
     commit(project.folder)
     git(project.folder, "tag", "v1")
     assert "up to date" in project.build().stderr
+
+    store.remove(project.folder / ".git")
+    project.build()
+    assert project.answer() == 0
 
 
 def test_where_tracing_is_forbidden_the_build_works_and_runs_again(tmp_path):
@@ -163,9 +180,10 @@ def test_a_build_requirement_in_a_folder_counts_by_its_files(tmp_path):
     project = project_that(tmp_path, "import helper; define(helper.VALUE)")
     project.matrix(CPU, build_requires=[f"helper @ {helper.as_uri()}"]).build()
     assert "up to date" in project.build().stderr
-    write(helper, {"helper.py": "VALUE = 2"})
+    os.utime(write(helper, {"helper.py": "VALUE = 2"}) / "helper.py", (1e9, 1e9))
     assert "the source of helper changed" in project.build().stderr
     assert project.answer() == 2
+    assert {path.name for path in helper.iterdir()} == set(files)
 
 
 def test_what_a_backend_asks_for_as_it_runs_counts_by_its_version(tmp_path):

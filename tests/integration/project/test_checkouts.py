@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 
 import pytest
 from support.checkouts import commit, git, write
@@ -56,17 +57,16 @@ def test_a_source_without_its_history_is_the_same_after_a_commit(checkout, tmp_p
 
 def times_in_a_copy(source, target):
     snapshot.copy(snapshot.take(source), target)
-    return {path.name: path.stat().st_mtime for path in target.iterdir()}
+    return {path.name: path.stat().st_mtime_ns for path in target.iterdir()}
 
 
-def test_two_fresh_clones_give_the_same_times(checkout, tmp_path):
+def test_a_fresh_clones_files_are_all_of_one_time_which_is_the_present(checkout, tmp_path):
     commit(checkout, {f"file-{number}": "" for number in range(300)})
-    found = []
-    for name in ("one", "two"):
-        git(tmp_path, "clone", checkout, name)
-        found.append(times_in_a_copy(tmp_path / name, tmp_path / f"copy-{name}"))
-    assert found[0] == found[1]
-    assert len(set(found[0].values())) == 1
+    git(tmp_path, "clone", checkout, "clone")
+    earlier_output = write(tmp_path, {"output": ""}) / "output"
+    time.sleep(0.05)
+    (modified,) = set(times_in_a_copy(tmp_path / "clone", tmp_path / "copy").values())
+    assert earlier_output.stat().st_mtime_ns < modified < time.time_ns()
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,7 @@ def test_a_file_that_the_assembler_embeds_is_noticed(tmp_path):
         ('".include \\"table.inc\\""', ""),
         ('".include \\"outer.inc\\""', ""),
         ('".include " NAME', '-DNAME=\'"\\"table.inc\\""\''),
+        ("TEXT(.include NAME)", "'-DTEXT(x)=QUOTE(x)' '-DQUOTE(x)=#x' '-DNAME=\"table.inc\"'"),
         ('"\\t.include\\t\\"far.inc\\""', "-Wa,-Ielsewhere"),
     ],
 )
@@ -94,6 +95,12 @@ def test_a_file_that_the_assembler_includes_is_noticed(tmp_path, directive, flag
         table = f".data\ntable: .long {value}\n.text\n"
         files = {"table.inc": table, "elsewhere/far.inc": table, "outer.inc": '.include "table.inc"\n'}
         assert value_and_cache(tmp_path, files | {"src/a.c": source}, BUILD.format(flags=flags))[0] == value
+
+
+def test_a_file_that_a_spec_file_includes_is_noticed(tmp_path):
+    for value in (1, 2):
+        files = {"src/a.c": MAIN, "outer": "%include <./inner>\n", "inner": f"*cc1:\n+ -DVALUE={value}\n"}
+        assert int(shims.Job(tmp_path, files=files).run(BUILD.format(flags="-specs=./outer"))) == value
 
 
 def test_what_a_projects_own_compiler_adds_is_noticed(tmp_path):

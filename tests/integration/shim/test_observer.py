@@ -14,6 +14,7 @@ def out(tmp_path):
     files = {"file": "text", "folder/inner": "", "tool": "#!/bin/cat\n"}
     folder = write(tmp_path / 'out "side> é', files)
     (folder / "tool").chmod(0o755)
+    (folder / "current").symlink_to("folder")
     return folder
 
 
@@ -38,6 +39,11 @@ def python(code):
         ('cd "$OUT"; (cd folder); ./tool', "tool", "read", True),
         ('cd "$OUT/folder"; (test -r inner)', "folder/inner", "stat", True),
         ('ln -s "$OUT" link; cat link/file; rm link', "file", "read", True),
+        ('test -e link || ln -s "$OUT/file" link; cat link', "file", "read", True),
+        ('ln -s "$OUT/file" link; cat link; rm link', "file", "read", True),
+        ('cd "$OUT/current"; cat inner', "current", "link", True),
+        ('ln -s "$OUT/current" link; cat link/inner; rm link', "current", "link", True),
+        ('mkdir "$OUT/made"; ls "$OUT/made"', "made", "list", False),
         ('ln "$OUT/file" mine', "file", "read", True),
         ('cp "$OUT/file" mine; cp mine "$OUT/file"', "file", "read", True),
         ('echo 1 > mine; cp mine "$OUT/file"; cat "$OUT/file"', "file", "exists", True),
@@ -64,7 +70,7 @@ def test_a_use_of_an_outside_path(observe, out, script, name, use, found):
 
 
 def test_a_scripts_interpreter_counts(observe):
-    assert observe('"$OUT/tool"')["paths"]["/bin/cat"] == ["read", True]
+    assert observe('"$OUT/tool"')["paths"][os.path.realpath("/bin/cat")] == ["read", True]
 
 
 def test_a_name_that_is_not_utf_8(observe, out):
@@ -81,6 +87,13 @@ def test_nothing_counts_during_a_pause(observe, out):
     script = f'HOME_OF_JOB=${{PATH%%/bin:*}}; {signal}/pause; cat "$OUT/file" "$OUT/tool"; {signal}/resume'
     paths = observe(f'{script}; cat "$OUT/file"')["paths"]
     assert (f"{out}/file" in paths, f"{out}/tool" in paths) == (True, False)
+
+
+def test_a_leak_checker_cannot_run_under_the_tracer(observe):
+    report = observe(
+        "echo 'int main() {}' | /usr/bin/gcc -fsanitize=leak -xc - -o checked; ./checked || true"
+    )
+    assert report["hindered"] == "checked is a tracer itself"
 
 
 def test_a_connection_counts_even_if_it_fails(observe):

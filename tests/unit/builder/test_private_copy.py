@@ -1,5 +1,3 @@
-import stat
-
 import pytest
 
 from wheelmatrix.builder.workspace import shared
@@ -17,7 +15,7 @@ def install(tmp_path):
     return tmp_path / "shared"
 
 
-def test_only_large_libraries_stay_shared_and_they_become_read_only(tmp_path, install):
+def test_only_large_libraries_stay_shared(tmp_path, install):
     shared.private_copy(install, tmp_path / "copy", link_binaries=True)
     (tmp_path / "copy/include/alias.h").write_text("patched")
 
@@ -25,10 +23,9 @@ def test_only_large_libraries_stay_shared_and_they_become_read_only(tmp_path, in
     assert (install / "include/big.h").read_text().startswith("// text")
     assert not (tmp_path / "copy/bin/python").samefile(install / "bin/python")
     assert (tmp_path / "copy/lib/libbig.so").samefile(install / "lib/libbig.so")
-    assert not (install / "lib/libbig.so").stat().st_mode & stat.S_IWUSR
 
 
-def test_where_no_permission_would_protect_a_library_it_is_copied(tmp_path, install):
+def test_where_no_mount_would_protect_a_library_it_is_copied(tmp_path, install):
     shared.private_copy(install, tmp_path / "copy", link_binaries=False)
     (tmp_path / "copy/lib/libbig.so").write_text("patched")
     assert (install / "lib/libbig.so").read_bytes() == LIBRARY

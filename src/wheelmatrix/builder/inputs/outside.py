@@ -128,7 +128,7 @@ def _describe(path: Path, use: Use) -> str:
     mode = stat.filemode(status.st_mode)
     if use == "list" and stat.S_ISDIR(status.st_mode):
         return store.digest(sorted(os.fsencode(child.name) for child in path.iterdir()))
-    if use == "exists" or not stat.S_ISREG(status.st_mode):
+    if use in ("exists", "link") or not stat.S_ISREG(status.st_mode):
         return mode[0]  # The kind of file.
     if use == "stat":
         return f"{mode} {status.st_size} {status.st_mtime_ns}"
@@ -158,17 +158,15 @@ def _has_changed_since(started: int, path: str, use: Use, was_found: bool | None
     if use == "state":
         return False
     try:
-        status = Path(path).stat()
-        own_change = Path(path).lstat().st_ctime_ns
+        status = Path(path).lstat()
     except OSError:
-        return bool(was_found) and not os.path.lexists(path)
+        return bool(was_found)
     if was_found is False:
         return True
     # A folder's time moves with any file that is made in it, which only a listing shows.
-    is_time_telling = use == "list" or (use != "exists" and stat.S_ISREG(status.st_mode))
-    if is_time_telling and status.st_ctime_ns >= started:
-        return True
-    return own_change >= started and Path(path).is_symlink() and use != "exists"
+    is_folder = stat.S_ISDIR(status.st_mode)
+    is_time_telling = use == "list" if is_folder else use != "exists"
+    return is_time_telling and status.st_ctime_ns >= started
 
 
 def _storable(path: str) -> str:

@@ -133,7 +133,8 @@ class Setups:
 
     def local_requirements(self, target: Target) -> dict[str, str]:
         """The digest of each build requirement that is a folder or a file of this machine."""
-        return requirements.local_contents(target, self.source(target).project, self.pins)
+        local = requirements.local(target, self.source(target).project, self.pins)
+        return {name: requirement.digest for name, requirement in local.items()}
 
     def check(self, target: Target) -> None:
         """Raise what can be known to stand in a cell's way without installing its toolchain."""

@@ -185,6 +185,8 @@ def _portable_key(cells: Sequence[Cell], setups: Setups, needs: Needs) -> str:
 
 def _source(source: Snapshot) -> Part:
     part = {f"git's {name}": _hidden(state) for name, state in source.git.items()}
+    if source.can_get_repository:  # A build can tell that, without asking for the repository.
+        part["the git checkout"] = _hidden(ascii(source.work_trees))
     part[FILES] = f"#{source.digest}"
     part[ORDER_OF_TIMES] = _hidden(ascii(sorted(source.ranks.items())))
     return part

@@ -112,13 +112,13 @@ def _settings(recipe: Recipe, job: Job, setup: Setup, root: str) -> read_trace.S
 
     source = setup.source
     top = PurePosixPath(f"{root}/project" if source.project_folder == "." else f"{root}/checkout")
-    is_whole_checkout = source.project_folder == "." and (source.root / ".git").exists()
+    is_whole_checkout = source.project_folder == "." and "." in source.work_trees
     outer_folders = () if is_whole_checkout else (top / source.project_folder).parents
     return read_trace.Settings(
         covered=[*own, *installs, *object_caches, str(store.cache_dir() / "toolchains")],
         shared=[] if shared.may_patch(job, setup) else installs,
         downloads=sites.uv_environment()["UV_CACHE_DIR"],
-        work_trees=[str(top / name) for name in (".", *source.submodules)],
+        work_trees=[str(top / name) for name in source.work_trees],
         outer_folders=[str(folder) for folder in outer_folders],
         withholds_repository=_withholds_repository(setup),
     )
@@ -130,9 +130,8 @@ def _withholds_repository(setup: Setup) -> bool:
 
 def _pretend_repository(work: Path, source: Snapshot) -> None:
     """Many tools only check that ``.git`` or git exists. They are told the truth, and need no more."""
-    for name in (".", *source.submodules):
-        if (source.root / name / ".git").exists():
-            (work / "project" / name / ".git").mkdir(parents=True)
+    for name in source.work_trees:
+        (work / "project" / name / ".git").mkdir(parents=True)
     git = work / HOME / "bin/git"
     git.unlink(missing_ok=True)
     git.write_text("#!/bin/sh\nexit 128\n")

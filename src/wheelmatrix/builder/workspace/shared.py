@@ -8,7 +8,6 @@ job gets a private copy. Large binaries, which are nearly all of the bytes, stay
 import json
 import os
 import shutil
-import stat
 from pathlib import Path
 
 from wheelmatrix.builder.inputs.setups import Setup
@@ -35,7 +34,6 @@ _BEHIND_NVCC = (
 )
 _LARGE_BYTES = 256 * 1024
 _FOR_PEOPLE = ("doc", "i18n", "info", "locale", "man", "terminfo", "zoneinfo")
-_WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
 def install(job: Job, setup: Setup) -> dict[str, Path]:
@@ -66,7 +64,7 @@ def provide(layout: Layout, installs: dict[str, Path], access: SharedAccess, *, 
         if can_link or name in _OURS:
             layout.link(name, install)
         else:
-            private_copy(install, layout.folder / name, link_binaries=access is not SharedAccess.WRITABLE)
+            private_copy(install, layout.folder / name, link_binaries=access is SharedAccess.READ_ONLY)
     for name in _TOOLS_ON_PATH:
         if (installs["tools"] / "bin" / name).exists():
             layout.link(f"bin/{name}", f"../tools/bin/{name}")
@@ -88,7 +86,7 @@ def list_tools(layout: Layout, toolchain: Toolchain) -> None:
 
 
 def private_copy(source: Path, target: Path, *, link_binaries: bool) -> None:
-    """Copy a folder. With ``link_binaries``, its large binaries become read-only, and are linked to."""
+    """Copy a folder. With ``link_binaries``, its large binaries are linked to."""
     target.mkdir()
     with os.scandir(source) as entries:
         for entry in entries:
@@ -101,7 +99,6 @@ def private_copy(source: Path, target: Path, *, link_binaries: bool) -> None:
             elif entry.is_dir():
                 private_copy(original, copy, link_binaries=link_binaries)
             elif link_binaries and _is_large_binary(original, entry.stat()):
-                _make_read_only(original, entry.stat())
                 copy.symlink_to(original)
             else:
                 # The time is kept, or Python would take every .pyc file for outdated.
@@ -119,8 +116,3 @@ def _is_large_binary(path: Path, status: os.stat_result) -> bool:
         return False
     with path.open("rb") as file:
         return b"\0" in file.read(4096)
-
-
-def _make_read_only(path: Path, status: os.stat_result) -> None:
-    if status.st_mode & _WRITE_BITS:
-        path.chmod(status.st_mode & ~_WRITE_BITS)

@@ -17,11 +17,11 @@ import stat
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, TypedDict, get_args
 
-Use = Literal["exists", "stat", "read", "list", "state"]
-"""What a job learnt from a path, each more than the one before. ``state`` is for a lock or a database,
-which a tool opens to read and to write, and makes if it is missing."""
+Use = Literal["exists", "link", "stat", "read", "list", "state"]
+"""What a job learnt from a path, each more than the one before. ``link`` is for one that it followed.
+``state`` is for a lock or a database, which a tool opens to read and to write, and makes if it is missing."""
 
 
 class Settings(TypedDict):
@@ -58,14 +58,16 @@ _OPENS = {"open", "openat", "openat2"}
 _RUNS = {"execve", "execveat"}
 _LISTS = {"getdents", "getdents64"}
 _MOVES = {"rename", "renameat", "renameat2", "link", "linkat"}
-_WRITES = {"creat", "mkdir", "mkdirat", "symlink", "symlinkat", "unlink", "unlinkat", "rmdir"}
+_MAKES = {"mkdir", "mkdirat", "symlink", "symlinkat", "link", "linkat"}
+_WRITES = _MAKES | {"creat", "unlink", "unlinkat", "rmdir"}
 _STARTS = {"clone", "clone3", "fork", "vfork"}
 _CONNECTS = {"connect", "sendto"}
 _OTHERS = {"chdir", "fchdir", "ptrace", "io_uring_setup"}
 CALLS = sorted(_LOOKS | _OPENS | _RUNS | _LISTS | _MOVES | _WRITES | _STARTS | _CONNECTS | _OTHERS)
 """The system calls to trace. No platform has them all."""
 
-_ORDER_OF_USES = ("exists", "stat", "read", "list", "state")
+_ORDER_OF_USES = get_args(Use)
+_MOST_LINKS = 40  # As for the kernel.
 _PIPE_BYTES = 1 << 16
 _GATHERING_SECONDS = 0.01
 _UNFINISHED = " <unfinished ...>"
@@ -107,7 +109,7 @@ class Inputs:
     def __init__(self, settings: Settings) -> None:
         self.report = Report(paths={}, doubt="", asked_git=False, wrote_to_shared=False, hindered="")
         self.is_paused = False
-        self.real_folder = functools.cache(os.path.realpath)
+        self.follow = functools.cache(self._follow)
         self._covered = self._prefixes(settings["covered"])
         self._shared = self._prefixes(settings["shared"])
         self._downloads = self._prefixes([settings["downloads"]])
@@ -122,56 +124,74 @@ class Inputs:
     def used(self, path: str, use: Use, found: bool | None) -> None:
         if "/.git" in path and self._is_repository(path):
             self.report["asked_git"] = True
-        name = self.outside_name(path)
-        if name is None or name in self._outputs or self.is_paused:
-            return
-        earlier_use, first_found = self.report["paths"].get(name, (use, None))
-        if first_found is None:
-            first_found = found
-        self.report["paths"][name] = (max(use, earlier_use, key=_ORDER_OF_USES.index), first_found)
+        real = self._real(path)
+        # A link of the job's own may be younger than the look, so the look says nothing of its target.
+        self._note(real, use, found if real == path or not self.is_covered(path) else None)
 
-    def written(self, path: str, error: str) -> None:
-        """The job replaced or removed a file, or tried to. What it reads there later is its own work."""
+    def written(self, path: str, error: str, *, is_new: bool, follows_link: bool) -> None:
+        """The job made, replaced or removed something, or tried to. ``is_new`` if nothing may be there."""
+        folder, name = os.path.split(path)
+        real = self._real(path) if follows_link else os.path.join(self._real(folder), name)
         # Python does without its bytecode if it may not write it.
-        if error == "EROFS" and self._real(path).startswith(self._shared) and "/__pycache__" not in path:
+        if error == "EROFS" and real.startswith(self._shared) and "/__pycache__" not in path:
             self.report["wrote_to_shared"] = True
         if error:
-            self.used(path, "exists", _was_found(error))
-        elif name := self.outside_name(path):
-            self._outputs.add(name)
-            use, found = self.report["paths"].get(name, (None, None))
-            if use == "stat":  # Programs such as cp look at a file before they overwrite it.
-                self.report["paths"][name] = ("exists", found)
+            self._note(real, "exists", _was_found(error))
+        elif is_new:  # The next run may find it there, and take another course.
+            self._note(real, "exists", False)
+        elif self._is_outside(real):  # What the job reads there later is its own work.
+            self._outputs.add(real)
+            use, found = self.report["paths"].get(real, (None, None))
+            if use in ("link", "stat"):  # Programs such as cp look at a file before they overwrite it.
+                self.report["paths"][real] = ("exists", found)
 
-    def outside_name(self, path: str) -> str | None:
-        """A name for the path that outlasts the job's folder. None if it leads to nothing outside."""
-        if _KERNELS_OWN.match(path):
-            return None
-        real = self._real(path)
-        if f"{real}/".startswith(self._downloads):
-            self.doubt("it installed packages with uv")
-            return None
-        if self.is_covered(real) or _KERNELS_OWN.match(real):
-            return None
-        if self.is_covered(path):
-            return real
-        # Other links stay in the name, so that it shows when one of them is pointed somewhere else.
-        return path if "/../" in f"{path}/" else os.path.normpath(path)
+    def leads_outside(self, path: str) -> bool:
+        return self._is_outside(self._real(path))
 
     def is_covered(self, path: str) -> bool:
         return f"{path}/".startswith(self._covered)
 
+    def _note(self, real: str, use: Use, found: bool | None) -> None:
+        if f"{real}/".startswith(self._downloads):
+            self.doubt("it installed packages with uv")
+        elif self._is_outside(real) and real not in self._outputs and not self.is_paused:
+            earlier_use, first_found = self.report["paths"].get(real, (use, None))
+            if first_found is None:
+                first_found = found
+            self.report["paths"][real] = (max(use, earlier_use, key=_ORDER_OF_USES.index), first_found)
+
+    def _is_outside(self, real: str) -> bool:
+        return not self.is_covered(real) and not _KERNELS_OWN.match(real)
+
     def _real(self, path: str) -> str:
+        """Where a path leads. Each link on the way is an input, since it may be pointed somewhere else."""
+        real, links = self.follow(path, _MOST_LINKS)
+        for link in links:
+            self._note(link, "link", True)
+        return real
+
+    def _follow(self, path: str, links_left: int) -> tuple[str, tuple[str, ...]]:
+        """``os.path.realpath``, and the links that it passes. Those of /proc would be this process's."""
         folder, name = os.path.split(path)
-        real = os.path.normpath(os.path.join(self.real_folder(folder), name))
-        return os.path.realpath(real) if os.path.islink(real) else real
+        if folder == path:
+            return "/", ()
+        real_folder, links = self.follow(folder, links_left)
+        real = os.path.normpath(os.path.join(real_folder, name))
+        if _KERNELS_OWN.match(real) or not links_left:
+            return real, links
+        try:
+            target = os.path.join(real_folder, os.readlink(real))
+        except OSError:
+            return real, links
+        destination, further_links = self.follow(target, links_left - 1)
+        return destination, (*links, real, *further_links)
 
     def _is_repository(self, path: str) -> bool:
         work_tree, separator, part = f"{path}/".partition("/.git/")
         # Backends read this list of ignored files unasked, and the build's repository has none.
         if not separator or part == "info/exclude/":
             return False
-        folder = self.real_folder(work_tree or "/")
+        folder = self._real(work_tree or "/")
         return folder in self._outer_folders or (bool(part) and folder in self._work_trees)
 
     def _prefixes(self, folders: Iterable[str]) -> tuple[str, ...]:
@@ -205,7 +225,7 @@ class Trace:
         elif text.endswith(" ...>"):  # A thread ran a program, and so took its process's id.
             text = text.rpartition(" <")[0] + ") = 0"
         if call := _CALL.match(text):
-            self._follow(process, _Call(*call.groups("")))
+            self._called(process, _Call(*call.groups("")))
 
     def _new_process(self, pid: str) -> _Process:
         """A child may be heard of before its parent's call returns. Any such caller may be the parent."""
@@ -217,10 +237,10 @@ class Trace:
         self._heard_of_early.add(pid)
         return self._processes[pid]
 
-    def _follow(self, process: _Process, call: _Call) -> None:
+    def _called(self, process: _Process, call: _Call) -> None:
         if call.name in _CONNECTS:
             self._connected(process, call.arguments, call.error)
-        elif call.name == "ptrace":
+        elif call.name == "ptrace" or (call.name in _STARTS and "CLONE_UNTRACED" in call.arguments):
             self._inputs.report["hindered"] = f"{process.program} is a tracer itself"
         elif call.error == "ENOSYS" or call.result == "?":
             return
@@ -250,30 +270,32 @@ class Trace:
             self._inputs.used(folder, "list", True)
 
     def _used_paths(self, process: _Process, call: _Call) -> None:
-        named = _PATH.findall(call.arguments)
+        # A call that takes two names makes the second from the first. To any other, a second is only data.
+        takes_two = call.name in _MOVES or call.name.startswith("symlink")
+        named = _PATH.findall(call.arguments)[: 2 if takes_two else 1]
         # An empty name asks about a file that is open already.
         if not named or not (named[0][2] or call.name in _RUNS):
             return
-        # Of two names, the first is a link's text, or the file that is moved.
-        takes_two = call.name in _MOVES or call.name.startswith("symlink")
-        paths = self._resolved(process, *named[-1 if takes_two else 0])
+        paths = self._resolved(process, *named[-1])
         if call.name in _MOVES:
             for source in self._resolved(process, *named[0]):
                 self._inputs.used(source, "read", _was_found(call.error))
+        if call.name.startswith("symlink"):  # The link may be gone before its uses are read of.
+            for path in paths:
+                target = os.path.join(os.path.dirname(path), _unescaped(named[0][2]))
+                self._inputs.used(target, "exists", None)
         if takes_two and any(os.path.isdir(path) or os.path.islink(path) for path in paths):
             # A known path may now lead somewhere else.
-            self._inputs.real_folder.cache_clear()
+            self._inputs.follow.cache_clear()
             self._known.clear()
 
         flags = call.arguments.rpartition('"')[2] if call.name in _OPENS else ""
-        for path in paths:
+        really_opened = [_unescaped(call.opened)] if call.opened.startswith("/") else []
+        for path in (*paths, *really_opened):
+            access = (call.name, path, flags, call.error)
             if path.startswith(self._signals):
                 self._signalled(path.removeprefix(self._signals))
-                continue
-            if call.opened and self._inputs.is_covered(path):
-                path = _unescaped(call.opened)  # It may have led through a link that is gone by now.
-            access = (call.name, path, flags, call.error)
-            if access not in self._known:  # Programs repeat one another's calls.
+            elif access not in self._known:  # Programs repeat one another's calls.
                 self._known.add(access)
                 self._used_path(*access)
 
@@ -291,7 +313,8 @@ class Trace:
         elif call in _RUNS:
             self._ran(path, found)
         elif call not in _OPENS or "O_TRUNC" in flags or "O_EXCL" in flags or error == "EROFS":
-            inputs.written(path, error)
+            is_new = call in _MAKES or "O_EXCL" in flags
+            inputs.written(path, error, is_new=is_new, follows_link=call in _OPENS or call == "creat")
         elif "O_RDWR|O_CREAT" in flags and "O_APPEND" not in flags:
             inputs.used(path, "state", None)
         elif "O_WRONLY" not in flags:
@@ -325,7 +348,7 @@ class Trace:
         elif "AF_UNIX" in arguments and not error and not _SYSTEM_SOCKETS.search(address[1]):
             is_abstract = "sun_path=@" in arguments
             paths = self._resolved(process, "", "", address[1])
-            if is_abstract or any(map(self._inputs.outside_name, paths)):
+            if is_abstract or any(map(self._inputs.leads_outside, paths)):
                 self._inputs.doubt(f"it asked a server ({process.program}, at {address[1]})")
 
     def _signalled(self, signal: str) -> None:
