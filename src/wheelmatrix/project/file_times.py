@@ -13,21 +13,21 @@ import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-FINE_STEP = 10_000
-WHOLE_SECONDS = 1_000_000_000
-"""The nanoseconds between two ranks: as a rule, and for a copy that will travel in a tar archive."""
-
+_SECOND = 1_000_000_000
+# All in nanoseconds. CMake takes files for the same if their times are less than a second apart.
+LONG_PAUSE = _SECOND
+_SHORT_PAUSE = 1_000
+_LONGEST_PAUSE_OF_GIT = _SECOND // 2
 _CLOCK_TICK = 10_000_000  # A file that is written now may get a time that much earlier.
-_LONGEST_PAUSE_OF_GIT = 500_000_000
 
 
-def ranks(times: Mapping[str, int], committed: Mapping[str, str]) -> dict[str, int]:
-    """Each file's place in the order of these times, in nanoseconds. The oldest have 0, and are left out.
+def offsets(times: Mapping[str, int], committed: Mapping[str, str]) -> dict[str, int]:
+    """How much newer than the oldest each file is in a copy. Those with 0 are left out.
 
     ``committed`` has the files that are as git has them, each with the folder of its repository.
     """
     found = {}
-    rank = 0
+    offset = 0
     names = sorted(sorted(times), key=times.__getitem__)
     for earlier, name in itertools.pairwise(names):
         pause = times[name] - times[earlier]
@@ -35,15 +35,18 @@ def ranks(times: Mapping[str, int], committed: Mapping[str, str]) -> dict[str, i
         # git writes files in the order of their names.
         is_one_checkout = is_of_one_repository and earlier < name and pause < _LONGEST_PAUSE_OF_GIT
         if pause and not is_one_checkout:
-            rank += 1
-        if rank:
-            found[name] = rank
+            offset += LONG_PAUSE if pause >= LONG_PAUSE else _SHORT_PAUSE
+        if offset:
+            found[name] = offset
     return found
 
 
-def apply(ranks: Mapping[str, int], names: Iterable[str], folder: Path, step: int) -> None:
-    """Give the files of a copy their times."""
-    oldest = (time.time_ns() - _CLOCK_TICK) // step - max(ranks.values(), default=0)
+def apply(offsets: Mapping[str, int], names: Iterable[str], folder: Path, *, whole_seconds: bool) -> None:
+    """Give the files of a copy their times. One that travels in a tar archive needs ``whole_seconds``."""
+    if whole_seconds:
+        seconds = {offset: rank * _SECOND for rank, offset in enumerate(sorted(set(offsets.values())), 1)}
+        offsets = {name: seconds[offset] for name, offset in offsets.items()}
+    oldest = time.time_ns() - _CLOCK_TICK - max(offsets.values(), default=0)
     for name in names:
-        modified = (oldest + ranks.get(name, 0)) * step
+        modified = oldest + offsets.get(name, 0)
         os.utime(folder / name, ns=(modified, modified), follow_symlinks=False)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from wheelmatrix.cache import store
 from wheelmatrix.errors import InputError, UnavailableError
-from wheelmatrix.project import digests, fetch, git, listing, reader, snapshot
+from wheelmatrix.project import digests, fetch, file_times, git, listing, reader, snapshot
 from wheelmatrix.project.snapshot import Snapshot
 
 # Inside a repository, `git apply` would take paths from its top and pass over the others in silence.
@@ -38,12 +38,12 @@ def apply(source: Snapshot, patches: Sequence[Path]) -> Snapshot:
     # A patch may well change the build requirements.
     project = reader.read(patched / source.package)
     # The patched files are the newest, and none of them is newer than another.
-    newest = max(source.ranks.values(), default=0) + 1
+    newest = max(source.time_offsets.values(), default=0) + file_times.LONG_PAUSE
     changed = [name for name, entry in files.items() if entry != source.files.get(name)]
     return replace(
         source,
         files=files,
-        ranks=source.ranks | dict.fromkeys(changed, newest),
+        time_offsets=source.time_offsets | dict.fromkeys(changed, newest),
         files_from=patched,
         project=project,
         digest=digests.of_tree(files, source.package),

@@ -28,7 +28,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     project: Project
     files: dict[str, str]
     """Each file's SHA-256, by its name under ``root``. ``digests`` says how links and modes are written."""
-    ranks: dict[str, int]
+    time_offsets: dict[str, int]
     """The order of the files' times. See ``file_times``."""
     files_from: Path
     """Where those files are: ``root``, or a patched copy of it."""
@@ -107,7 +107,7 @@ def take(
         package=package_name,
         project=project,
         files=read.entries,
-        ranks=file_times.ranks(read.times, found.committed),
+        time_offsets=file_times.offsets(read.times, found.committed),
         files_from=root,
         work_trees=tuple(
             name for name in (".", *sorted(found.submodules)) if (root / name / ".git").exists()
@@ -127,7 +127,7 @@ def of_sdist(archive: Path) -> Snapshot:
         package=".",
         project=reader.read(folder),
         files=read.entries,
-        ranks=file_times.ranks(read.times, {}),
+        time_offsets=file_times.offsets(read.times, {}),
         files_from=folder,
         archive=archive,
         digest=digests.of_tree(read.entries, "."),
@@ -138,10 +138,10 @@ def lies_in_repository(root: Path) -> bool:
     return any((folder / ".git").exists() for folder in (root, *root.parents))
 
 
-def copy(snapshot: Snapshot, target: Path, time_step: int = file_times.FINE_STEP) -> None:
-    """Make a fresh copy that is exactly what was digested."""
+def copy(snapshot: Snapshot, target: Path, *, whole_seconds: bool = False) -> None:
+    """Make a fresh copy that is exactly what was digested. ``whole_seconds`` is for its files' times."""
     copy_files(snapshot, target)
-    file_times.apply(snapshot.ranks, snapshot.files, target, time_step)
+    file_times.apply(snapshot.time_offsets, snapshot.files, target, whole_seconds=whole_seconds)
     # A submodule comes before the repository above it, which asks it whether it is dirty.
     for folder in sorted(snapshot.repositories, reverse=True):
         history.copy(snapshot.repositories[folder], target / folder)

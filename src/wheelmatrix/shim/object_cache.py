@@ -161,6 +161,7 @@ def _run_ccache(
     output = output._replace(stdout=printed)
 
     if report := file_io.read_json(f"{scratch}/compiled.json"):
+        os.unlink(f"{scratch}/compiled.json")  # It says nothing of a later attempt.
         # ccache gives 255 for any signal, and the builder must know which it was.
         output = output._replace(code=report["code"] or output.code)
         return _Attempt(output, stamp, True, stamp.surroundings)

@@ -80,6 +80,7 @@ def test_an_edited_file_is_newer_in_the_copy_too(checkout, tmp_path, edited, oth
         commit(checkout)
     times = times_in_a_copy(checkout, tmp_path / "copy")
     assert times[edited] > times[other]
+    assert (times[edited] - times[other] >= 10**9) == (seconds >= 1)
 
 
 def test_the_copy_answers_as_the_checkout_does_and_holds_no_login(checkout, tmp_path, monkeypatch):

@@ -137,6 +137,14 @@ def test_a_header_counts_although_the_server_compiles(served, out, source, flags
         assert observe(f"cc {flags} -c a.c -o a.o", code)[f"{out}/v.h"] == ["read", True]
 
 
+def test_what_the_assembler_reads_is_noticed_although_the_server_compiles_first(served):
+    job, observe = served
+    for text in ("first text", "other text"):
+        job.write({"a.c": 'asm(".incbin \\"blob\\"");', "blob": text})
+        observe("cc -c a.c -o a.o")
+        assert text.encode() in (job.project / "a.o").read_bytes()
+
+
 def test_the_server_keeps_a_compile_out_of_the_trace_unless_its_limits_differ(served, out):
     job, observe = served
     job.write({"a.c": f'#if __has_include("{out}/later.h")\n#endif\n'})

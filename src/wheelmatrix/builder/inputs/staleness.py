@@ -188,7 +188,7 @@ def _source(source: Snapshot) -> Part:
     if source.can_get_repository:  # A build can tell that, without asking for the repository.
         part["the git checkout"] = _hidden(ascii(source.work_trees))
     part[FILES] = f"#{source.digest}"
-    part[ORDER_OF_TIMES] = _hidden(ascii(sorted(source.ranks.items())))
+    part[ORDER_OF_TIMES] = _hidden(ascii(sorted(source.time_offsets.items())))
     return part
 
 

@@ -26,7 +26,7 @@ from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import HOME, LAUNCHER, Mount, Recipe
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.matrix.cells import Job
-from wheelmatrix.project import cibuildwheel_settings, file_times, snapshot
+from wheelmatrix.project import cibuildwheel_settings, snapshot
 from wheelmatrix.toolchain import tools as build_tools
 
 _PROGRAMS = Path(__file__).with_name("programs")
@@ -111,7 +111,7 @@ def _fill(work: Path, job: Job, setup: Setup, installs: dict[str, Path], jobs: i
     )
     for name in ("tmp", f"{HOME}/bin", f"{HOME}/prefix"):
         (work / name).mkdir(parents=True)
-    _copy_source(setup.source, work, file_times.WHOLE_SECONDS if engine.image else file_times.FINE_STEP)
+    _copy_source(setup.source, work, whole_seconds=bool(engine.image))
     shutil.copytree(_PROGRAMS, layout.folder / "programs", ignore=shutil.ignore_patterns("__pycache__"))
     (work / LAUNCHER).chmod(0o755)
 
@@ -145,12 +145,12 @@ def _fill(work: Path, job: Job, setup: Setup, installs: dict[str, Path], jobs: i
     )
 
 
-def _copy_source(source: snapshot.Snapshot, work: Path, time_step: int) -> None:
+def _copy_source(source: snapshot.Snapshot, work: Path, *, whole_seconds: bool) -> None:
     """Make ``project``. It is the same folder of the source whether or not the job gets the checkout too."""
     if source.project_folder == ".":
-        snapshot.copy(source, work / "project", time_step)
+        snapshot.copy(source, work / "project", whole_seconds=whole_seconds)
     else:
-        snapshot.copy(source, work / "checkout", time_step)
+        snapshot.copy(source, work / "checkout", whole_seconds=whole_seconds)
         (work / "project").symlink_to(f"checkout/{source.project_folder}")
 
 
