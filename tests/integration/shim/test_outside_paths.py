@@ -140,7 +140,7 @@ def test_a_header_counts_although_the_server_compiles(served, out, source, flags
 def test_what_the_assembler_reads_is_noticed_although_the_server_compiles_first(served):
     job, observe = served
     for text in ("first text", "other text"):
-        job.write({"a.c": 'asm(".incbin \\"blob\\"");', "blob": text})
+        job.write({"a.c": 'asm(".include \\"table\\"");', "table": f'.ascii "{text}"\n'})
         observe("cc -c a.c -o a.o")
         assert text.encode() in (job.project / "a.o").read_bytes()
 
