@@ -157,10 +157,12 @@ class _Questions:
 
     def add_computed_names(self, defines: list[str], read: set[str]) -> None:
         """Add the names that come from macros, as in ``#include CONFIG`` and ``__has_include(CONFIG)``."""
-        # Whatever was read has been asked for, under its path within some folder.
-        for folder in self._folders:
+        # Whatever was read has been asked for, under its path within some folder. ccache spells a path
+        # in another way than the compiler did, so its plain form counts too.
+        spellings = _with_plain_forms(read)
+        for folder in _with_plain_forms(self._folders):
             prefix = os.path.join(folder, "")
-            self._names.update(path.removeprefix(prefix) for path in read if path.startswith(prefix))
+            self._names.update(path.removeprefix(prefix) for path in spellings if path.startswith(prefix))
         if self._has_computed_names:
             # A macro gets its value in a directive, or on the command line.
             lines = [os.fsencode(define) for define in defines]
@@ -224,6 +226,10 @@ class _Disk:
             return None
         self.listed.append(folder)
         return _names_in(folder)
+
+
+def _with_plain_forms(paths: set[str]) -> set[str]:
+    return paths | set(map(os.path.normpath, paths))
 
 
 def _names_in(folder: str) -> set[str]:

@@ -49,6 +49,16 @@ def test_a_new_file_that_the_compiler_would_find_is_noticed(tmp_path, prelude, f
     assert value_and_cache(tmp_path, plain | {"gen/unrelated.h": TWO}, script) == (1, "hit")
 
 
+@pytest.mark.parametrize("folder", ["$PWD/first", "$PWD/src/../first", "$(dirname $PWD)/wheelmatrix/first"])
+def test_a_header_that_hides_another_costs_no_compile(tmp_path, folder):
+    """No source names cuda_runtime.h to nvcc either, and torch's wheels bring a second one."""
+    files = {"src/a.c": f"#include NAME\n{MAIN}", "defaults/v.h": TWO}
+    prepare = f"mkdir {folder}; echo '{ONE}' >{folder}/v.h; export CPATH={folder};"
+    script = prepare + BUILD.format(flags="-DNAME='<v.h>'").replace("-Idefaults", "-idirafter defaults")
+    outcomes = [value_and_cache(tmp_path, files, script) for _ in range(2)]
+    assert outcomes == [(1, "miss"), (1, "hit")]
+
+
 def test_two_features_each_keep_their_own_object(tmp_path):
     plain = {"src/a.c": either("__has_include(<fast.h>)") + MAIN}
     fast = plain | {"gen/fast.h": ""}
