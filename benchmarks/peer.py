@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 from wheelmatrix.builder import request, slots
 from wheelmatrix.builder.inputs.setups import Setups
@@ -35,11 +36,11 @@ def bench_for(project, engine="docker"):
         folder = Path(name)
         (folder / "cache").mkdir()
         (folder / "cache/downloads").symlink_to(downloads)
-        os.environ["WHEELMATRIX_CACHE_DIR"] = str(folder / "cache")
-        bench = Bench(project, folder, engine)
-        bench.install()
-        print("everything is installed", flush=True)
-        yield bench
+        with mock.patch.dict(os.environ, WHEELMATRIX_CACHE_DIR=str(folder / "cache")):
+            bench = Bench(project, folder, engine)
+            bench.install()
+            print("everything is installed", flush=True)
+            yield bench
 
 
 class Bench:

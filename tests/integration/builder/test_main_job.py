@@ -279,7 +279,7 @@ def test_an_ordinary_user_builds_with_an_installed_wheelmatrix_from_an_awkward_p
         env = {name: os.environ[name] for name in os.environ.keys() & {"SSL_CERT_FILE", "HTTPS_PROXY"}}
         done = subprocess.run(
             [home / "venv/bin/wheelmatrix", *project.arguments()],
-            env={**env, "HOME": name, "PATH": "/usr/local/bin:/usr/bin:/bin"},
+            env={**env, "HOME": name, "PATH": f"{Path(need('docker')).parent}:/usr/bin:/bin"},
             cwd=home,
             user=nobody.pw_uid,
             group=nobody.pw_gid,
