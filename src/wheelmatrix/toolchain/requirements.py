@@ -45,15 +45,20 @@ class Local(NamedTuple):
 
 def local(cell: Target, project: Project, pins: Pins) -> dict[str, Local]:
     """The local build requirements, by name. The pin of a folder is only its path, so each is built anew."""
+    if not _may_be_local(cell, project):
+        return {}
     found = {}
-    for line in for_build(cell, project, pins) if _may_be_local(cell, project) else ():
-        if url := _FILE_URL.search(line):
-            path = Path(urllib.parse.unquote(url[1]))
+    for line in for_build(cell, project, pins):
+        url = _FILE_URL.search(line)
+        if url is None:
+            continue
+        name = sites.project_of(line)
+        path = Path(urllib.parse.unquote(url[1]))
+        if path.is_dir():
             build = functools.partial(_built, line, path, _own_python(cell, pins), pins)
-            is_folder = path.is_dir()
-            found[sites.project_of(line)] = (
-                pins.once((path, cell.python), build) if is_folder else Local(line, line)
-            )
+            found[name] = pins.once((path, cell.python), build)
+        else:
+            found[name] = Local(pin=line, digest=line)  # The pin of a file holds its hash.
     return found
 
 

@@ -288,6 +288,7 @@ def test_an_ordinary_user_builds_with_an_installed_wheelmatrix_from_an_awkward_p
             text=True,
         )
         assert done.returncode == 0, done.stderr
+        assert "will run again" not in done.stderr  # It was observed.
         assert {path.lstat().st_uid for path in home.rglob("*")} == {nobody.pw_uid}
         assert statuses(project.manifest["wheels"][0])["import"] == "passed"
         assert vendor_archs(project.wheels[0]) == {"sm_80"}

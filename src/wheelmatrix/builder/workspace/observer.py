@@ -113,13 +113,15 @@ def _settings(recipe: Recipe, job: Job, setup: Setup, root: str) -> read_trace.S
     source = setup.source
     top = PurePosixPath(f"{root}/project" if source.project_folder == "." else f"{root}/checkout")
     is_whole_checkout = source.project_folder == "." and "." in source.work_trees
+    work_trees = [top / name for name in source.work_trees]
     outer_folders = () if is_whole_checkout else (top / source.project_folder).parents
+    protected = [] if shared.may_patch(job, setup) else installs
     return read_trace.Settings(
         covered=[*own, *installs, *object_caches, str(store.cache_dir() / "toolchains")],
-        shared=[] if shared.may_patch(job, setup) else installs,
+        shared=protected,
         downloads=sites.uv_environment()["UV_CACHE_DIR"],
-        work_trees=[str(top / name) for name in source.work_trees],
-        outer_folders=[str(folder) for folder in outer_folders],
+        work_trees=list(map(str, work_trees)),
+        outer_folders=list(map(str, outer_folders)),
         withholds_repository=_withholds_repository(setup),
     )
 
