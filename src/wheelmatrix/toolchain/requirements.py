@@ -57,8 +57,12 @@ def local(cell: Target, project: Project, pins: Pins) -> dict[str, Local]:
         if path.is_dir():
             build = functools.partial(_built, line, path, _own_python(cell, pins), pins)
             found[name] = pins.once((path, cell.python), build)
-        else:
-            found[name] = Local(pin=line, digest=line)  # The pin of a file holds its hash.
+        elif path.is_file():
+            digest = store.file_digest(path)
+            # uv checks the pin's hash only as it installs, and the old file may be installed already.
+            if "--hash=" in line and digest not in line:
+                raise InputError(f"{path} has changed since it was locked", "run `wheelmatrix lock --update`")
+            found[name] = Local(line, digest)
     return found
 
 

@@ -11,7 +11,7 @@ from support import servers
 from support.checkouts import commit, git, write
 from support.engines import need_engine
 from support.projects import CPU, HOST, PYPROJECT, Project
-from support.tools import command, lacking, need
+from support.tools import command, lacking, need, wheelmatrix
 
 from wheelmatrix.cache import store
 from wheelmatrix.toolchain import tools
@@ -184,6 +184,29 @@ def test_a_build_requirement_in_a_folder_counts_by_its_files(tmp_path):
     assert "the source of helper changed" in project.build().stderr
     assert project.answer() == 2
     assert {path.name for path in helper.iterdir()} == set(files)
+
+
+def test_a_locked_wheel_file_that_is_replaced_is_refused_until_it_is_locked_again(tmp_path):
+    helper = tmp_path / "helper-1-py3-none-any.whl"
+
+    def write_helper(value):
+        with zipfile.ZipFile(helper, "w") as wheel:
+            wheel.writestr("helper.py", f"VALUE = {value}")
+            wheel.writestr("helper-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: helper\nVersion: 1\n")
+            wheel.writestr("helper-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            wheel.writestr("helper-1.dist-info/RECORD", "")
+
+    project = project_that(tmp_path, "import helper; define(helper.VALUE)")
+    project.matrix(CPU, build_requires=[f"helper @ {helper.as_uri()}"])
+    write_helper(1)
+    wheelmatrix("lock", "-f", project.folder)
+    project.build()
+    write_helper(2)
+    assert "lock --update" in project.build(code=2).stderr
+    assert project.answer() == 1
+    wheelmatrix("lock", "--update", "-f", project.folder)
+    project.build()
+    assert project.answer() == 2
 
 
 def test_what_a_backend_asks_for_as_it_runs_counts_by_its_version(tmp_path):
