@@ -6,7 +6,6 @@ the clock starts. The arguments are the archs; with none, they are the project's
 
 import json
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -38,29 +37,24 @@ def prepare(folder, platform):
     shared.install(job, Setups(plan, Request(output=folder / "wheelhouse"), Progress()).get(job))
 
 
-def cpu_seconds():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def timed_build(platform):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "sorter")
         prepare(folder, platform)
-        start, cpu_at_start = time.perf_counter(), cpu_seconds()
+        start = time.perf_counter()
         subprocess.run(
             [sys.executable, "-m", "wheelmatrix", "build"], cwd=folder, check=True, capture_output=True
         )
-        return time.perf_counter() - start, cpu_seconds() - cpu_at_start
+        return time.perf_counter() - start
 
 
 def main():
-    native_wall, native_cpu = timed_build("x86_64")
-    cross_wall, cross_cpu = timed_build("aarch64")
+    native = timed_build("x86_64")
+    cross = timed_build("aarch64")
     print(f"archs {' '.join(ARCHS)} on {os.cpu_count()} cores")
-    print(f"x86_64:  {native_wall:.0f} s, {native_cpu:.0f} s of CPU")
-    print(f"aarch64: {cross_wall:.0f} s, {cross_cpu:.0f} s of CPU")
-    print(f"ratio:   {cross_wall / native_wall:.2f}, {cross_cpu / native_cpu:.2f} in CPU time")
+    print(f"x86_64:  {native:.0f} s")
+    print(f"aarch64: {cross:.0f} s")
+    print(f"ratio:   {cross / native:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """One job on four machines against one machine. They run in turn, each with an empty object cache.
 
-Times are processor seconds, with one compiler at a time on every machine.
+Every machine runs one compiler at a time. Times are by the clock, since the compile server's processor
+time is not added to its parent's. So the machine must be otherwise idle.
 """
 
 import argparse
-import os
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -25,11 +26,10 @@ void sort_{number}(int *keys, int count) {{
 
 
 def timed(step, *args):
-    """The processor seconds that a step's processes take, and its result."""
-    before = os.times()
+    """The seconds that a step takes, and its result."""
+    start = time.perf_counter()
     result = step(*args)
-    after = os.times()
-    return after.children_user + after.children_system - before.children_user - before.children_system, result
+    return time.perf_counter() - start, result
 
 
 def main():
