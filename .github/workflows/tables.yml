@@ -61,6 +61,10 @@ jobs:
           gh auth setup-git
           git push --force origin update-tables
           if [ -z "$(gh pr list --head update-tables --json number --jq '.[].number')" ]; then
-            gh pr create --fill --head update-tables \
-              --body 'Written by the tables session of nox. Close and reopen this to run the checks.'
+            body='Written by the tables session of nox. Close and reopen this to run the checks.'
+            if ! gh pr create --fill --head update-tables --body "$body"; then
+              echo "::error::The branch update-tables is pushed, and has no pull request. A new repository" \
+                "forbids workflows to open one: allow it under Settings, Actions, General, Workflow permissions."
+              exit 1
+            fi
           fi

@@ -17,8 +17,16 @@ on:
         description: The branch, tag or commit to build, in place of the one that started the run.
         type: string
         default: ""
+      lfs:
+        description: Fetch the repository's Git LFS files, if it has any.
+        type: boolean
+        default: true
+      artifact:
+        description: The name of the artifact with the wheels. Each call in one run needs its own.
+        type: string
+        default: wheelhouse
       setup:
-        description: A script in the repository, or shell commands, to run before planning, building and testing.
+        description: A script in the repository, or shell commands, to run before wheelmatrix is installed.
         type: string
         default: ""
       shards:
@@ -26,7 +34,7 @@ on:
         type: number
         default: 0
       time-limit:
-        description: The minutes after which a build stops and saves its work for the next attempt.
+        description: The minutes from a job's start after which its build stops and saves its work.
         type: number
         default: 330
       runners:
@@ -69,7 +77,9 @@ on:
         default: ""
     secrets:
       build-env:
-        description: Lines of NAME=VALUE, which become variables of the jobs that plan, build and test.
+        description: Lines of NAME=VALUE, which become variables of setup, the install, the builds and the tests.
+      checkout-token:
+        description: A token that reads the repository and its private submodules.
       publish-env:
         description: Lines of NAME=VALUE for S3, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
       pypi-token:
@@ -85,28 +95,39 @@ env:
   WHEELMATRIX_PACKAGE: ${{ inputs.wheelmatrix }}
   MATRIX: ${{ inputs.matrix }}
   PUBLISH: ${{ inputs.publish }}
+  REQUIRE: ${{ inputs.require }}
+  ARTIFACT: ${{ inputs.artifact }}
+  TIME_LIMIT: ${{ inputs.time-limit }}
 
 jobs:
   plan:
     runs-on: ubuntu-24.04
     permissions:
       contents: read
-    outputs:
-      commit: ${{ steps.plan.outputs.commit }}
-      matrices: ${{ steps.plan.outputs.matrices }}
-      precompile: ${{ steps.plan.outputs.precompile }}
     steps:
-      - name: Check the destinations
+      - name: Check the inputs
+        env:
+          GPU_RUNNERS: ${{ inputs.gpu-runners }}
         run: |
+          refuse() {
+            echo "::error::$1"
+            exit 2
+          }
           index='(pages|releases|s3://[^ ]+)'
           upload='(pypi|testpypi)'
           if [[ ! $PUBLISH =~ ^($index|$upload|$index\ $upload|$upload\ $index)?$ ]]; then
-            echo "::error::publish takes pages, releases or s3://BUCKET/PREFIX; pypi or testpypi; or one of each"
-            exit 2
+            refuse "publish takes pages, releases or s3://BUCKET/PREFIX; pypi or testpypi; or one of each"
+          fi
+          [[ $ARTIFACT =~ ^[A-Za-z0-9_-]+$ ]] || refuse "artifact takes letters, digits, - and _"
+          [[ $TIME_LIMIT =~ ^[1-9][0-9]*$ ]] || refuse "time-limit takes a whole number of minutes"
+          if [[ $REQUIRE =~ load|gpu && -n $PUBLISH && -z $GPU_RUNNERS ]]; then
+            refuse "require names a level that needs a GPU; name a runner in gpu-runners"
           fi
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           ref: ${{ inputs.ref }}
+          token: ${{ secrets.checkout-token || github.token }}
+          lfs: ${{ inputs.lfs }}
           fetch-depth: 0
           submodules: recursive
           persist-credentials: false
@@ -121,7 +142,8 @@ jobs:
         env:
           SECRETS: ${{ secrets.build-env }}
         run: &export-secrets |
-          names=()
+          names=${WHEELMATRIX_SECRETS-}
+          earlier=" $names "
           while IFS= read -r line; do
             line=${line%$'\r'}
             if [[ -z $line || $line == \#* ]]; then continue; fi
@@ -129,14 +151,17 @@ jobs:
               echo "::error::each line of build-env and publish-env must be NAME=VALUE"
               exit 2
             fi
-            # GitHub hides the whole line by itself, and not the value in it.
-            echo "::add-mask::${line#*=}"
+            name=${line%%=*}
+            value=${line#*=}
+            # GitHub hides the whole line by itself, and not the value in it. It decodes % in a command.
+            echo "::add-mask::${value//%/%25}"
             echo "$line" >> "$GITHUB_ENV"
-            names+=("${line%%=*}")
+            names+=" $name"
+            earlier=${earlier// $name / }
           done <<< "$SECRETS"
-          if ((${#names[@]})); then
-            echo "WHEELMATRIX_SECRETS=${names[*]}" >> "$GITHUB_ENV"
-          fi
+          echo "WHEELMATRIX_SECRETS=$names" >> "$GITHUB_ENV"
+          # Once publish-env is passed on, these are the names that only build-env has.
+          echo "BUILD_ONLY=$earlier" >> "$GITHUB_ENV"
       - &setup
         name: Set up
         if: ${{ inputs.setup != '' }}
@@ -171,6 +196,7 @@ jobs:
           SHARDS: ${{ inputs.shards }}
           RUNNERS: ${{ inputs.runners }}
           GPU_RUNNERS: ${{ inputs.gpu-runners }}
+          INPUTS: ${{ toJSON(inputs) }}
         run: |
           set -f
           flags=()
@@ -179,27 +205,75 @@ jobs:
           for runner in $GPU_RUNNERS; do flags+=("--gpu-runner=$runner"); done
           matrices=$(wheelmatrix plan -f "$MATRIX" --format github "${flags[@]}")
           precompile=$(python -c 'import json, sys; print("precompile" in json.load(sys.stdin))' <<< "$matrices")
+          lfs_files=$(git ls-files --recurse-submodules ':(attr:filter=lfs)')
+          call=$(sha256sum <<< "$INPUTS" | cut -c 1-12)
+          echo "call=$call" >> "$GITHUB_OUTPUT"
+          mkdir "$RUNNER_TEMP/plan"
           {
             # A branch may move on while the run lasts, and every job must build the same source.
             echo "commit=$(git rev-parse HEAD)"
             echo "matrices=$matrices"
             echo "precompile=$precompile"
-          } >> "$GITHUB_OUTPUT"
+            echo "has-lfs=${lfs_files:+true}"
+            echo "job-minutes=$((TIME_LIMIT + 60))"
+          } > "$RUNNER_TEMP/plan/$call"
+      # Every call in a run shares its artifacts, so each name ends in the call's `artifact`.
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: wheelmatrix-plan-${{ steps.plan.outputs.call }}.${{ inputs.artifact }}
+          path: ${{ runner.temp }}/plan
+          overwrite: true
+
+  # GitHub drops a job's output that contains a secret, even one such as "1". This job is given none.
+  schedule:
+    needs: plan
+    runs-on: ubuntu-24.04
+    permissions: {}
+    outputs:
+      commit: ${{ steps.plan.outputs.commit }}
+      matrices: ${{ steps.plan.outputs.matrices }}
+      precompile: ${{ steps.plan.outputs.precompile }}
+      has-lfs: ${{ steps.plan.outputs.has-lfs }}
+      job-minutes: ${{ steps.plan.outputs.job-minutes }}
+    steps:
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: wheelmatrix-plan-*.${{ inputs.artifact }}
+          merge-multiple: true
+          path: ${{ runner.temp }}/plans
+      - name: Pass on the plan
+        id: plan
+        run: |
+          plans=("$RUNNER_TEMP"/plans/*)
+          if ((${#plans[@]} > 1)); then
+            echo "::error::two calls in this run write the artifact $ARTIFACT; give each its own in the input artifact"
+            exit 2
+          fi
+          cat "${plans[0]}" >> "$GITHUB_OUTPUT"
 
   precompile:
     name: precompile ${{ matrix.share }} of ${{ matrix.shard }}
-    needs: plan
-    if: ${{ needs.plan.outputs.precompile == 'True' }}
+    needs: schedule
+    if: ${{ needs.schedule.outputs.precompile == 'True' }}
     continue-on-error: true # The build compiles whatever a share lacks.
     strategy:
       fail-fast: false
-      matrix: ${{ fromJSON(needs.plan.outputs.matrices).precompile }}
+      matrix: ${{ fromJSON(needs.schedule.outputs.matrices).precompile }}
     runs-on: ${{ matrix.runner }}
+    timeout-minutes: ${{ fromJSON(needs.schedule.outputs.job-minutes) }}
     permissions:
       contents: read
     env:
-      CACHE_NAME: wheelmatrix-${{ matrix.platform }}-${{ matrix.index }}.${{ matrix.part }}
+      CACHE_NAME: wheelmatrix-${{ inputs.artifact }}.${{ matrix.platform }}-${{ matrix.index }}.${{ matrix.part }}
     steps:
+      - &deadline
+        name: Set the build's deadline
+        run: |
+          # A step's own timeout-minutes ends at 360, also on runners that allow more.
+          minutes=$TIME_LIMIT
+          # GitHub cancels a job on its own runners at 360, and saving the objects takes some.
+          if [[ ${RUNNER_ENVIRONMENT-} == github-hosted ]] && ((minutes > 345)); then minutes=345; fi
+          echo "BUILD_DEADLINE=$(($(date +%s) + minutes * 60))" >> "$GITHUB_ENV"
       - &free-disk
         name: Free disk space
         run: |
@@ -210,7 +284,10 @@ jobs:
       - &checkout
         uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
-          ref: ${{ needs.plan.outputs.commit }}
+          ref: ${{ needs.schedule.outputs.commit }}
+          token: ${{ secrets.checkout-token || github.token }}
+          # Asking for LFS fails on a runner that lacks git-lfs.
+          lfs: ${{ inputs.lfs && needs.schedule.outputs.has-lfs == 'true' }}
           fetch-depth: 0 # A version may come from the tags.
           submodules: recursive
           persist-credentials: false
@@ -227,15 +304,15 @@ jobs:
             ${{ env.CACHE_NAME }}-${{ github.run_id }}-
             ${{ env.CACHE_NAME }}-
       - name: Precompile
-        timeout-minutes: ${{ inputs.time-limit }}
         env:
           SHARD: ${{ matrix.shard }}
           SHARE: ${{ matrix.share }}
           WHEELMATRIX_CACHE_DIR: ${{ runner.temp }}/cache
           WHEELMATRIX_REMOTE_CACHE: ${{ secrets.remote-cache }}
         run: |
-          exec wheelmatrix build -f "$MATRIX" --shard "$SHARD" --precompile "$SHARE" \
-            -o "$RUNNER_TEMP/out/share-${SHARE%/*}"
+          left=$((BUILD_DEADLINE - $(date +%s)))
+          exec timeout --verbose --foreground --signal=INT --kill-after=60 "$((left > 0 ? left : 1))" \
+            wheelmatrix build -f "$MATRIX" --shard "$SHARD" --precompile "$SHARE" -o "$RUNNER_TEMP/out/share-${SHARE%/*}"
       # Also after a failure or the time limit, so that the next attempt goes on from here.
       - &save-objects
         if: ${{ !cancelled() }}
@@ -246,7 +323,7 @@ jobs:
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
-          name: wheelmatrix-share-${{ matrix.index }}-${{ matrix.part }}
+          name: wheelmatrix-share-${{ matrix.index }}-${{ matrix.part }}.${{ inputs.artifact }}
           path: ${{ runner.temp }}/out
           include-hidden-files: true
           retention-days: 7
@@ -254,17 +331,19 @@ jobs:
 
   build:
     name: build ${{ matrix.shard }}
-    needs: [plan, precompile]
-    if: ${{ !cancelled() && needs.plan.result == 'success' }}
+    needs: [schedule, precompile]
+    if: ${{ !cancelled() && needs.schedule.result == 'success' }}
     strategy:
       fail-fast: false
-      matrix: ${{ fromJSON(needs.plan.outputs.matrices).build }}
+      matrix: ${{ fromJSON(needs.schedule.outputs.matrices).build }}
     runs-on: ${{ matrix.runner }}
+    timeout-minutes: ${{ fromJSON(needs.schedule.outputs.job-minutes) }}
     permissions:
       contents: read
     env:
-      CACHE_NAME: wheelmatrix-${{ matrix.platform }}-${{ matrix.index }}
+      CACHE_NAME: wheelmatrix-${{ inputs.artifact }}.${{ matrix.platform }}-${{ matrix.index }}
     steps:
+      - *deadline
       - *free-disk
       - *checkout
       - *python
@@ -272,15 +351,14 @@ jobs:
       - *setup
       - *install
       - *restore-objects
-      - if: ${{ needs.plan.outputs.precompile == 'True' }}
+      - if: ${{ needs.schedule.outputs.precompile == 'True' }}
         continue-on-error: true
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          pattern: wheelmatrix-share-${{ matrix.index }}-*
+          pattern: wheelmatrix-share-${{ matrix.index }}-*.${{ inputs.artifact }}
           merge-multiple: true
           path: ${{ runner.temp }}/shares
       - name: Build
-        timeout-minutes: ${{ inputs.time-limit }}
         env:
           SHARD: ${{ matrix.shard }}
           WHEELMATRIX_CACHE_DIR: ${{ runner.temp }}/cache
@@ -289,23 +367,25 @@ jobs:
           shopt -s nullglob
           flags=()
           for share in "$RUNNER_TEMP"/shares/*; do flags+=("--precompiled=$share"); done
-          exec wheelmatrix build -f "$MATRIX" --shard "$SHARD" -o "$RUNNER_TEMP/out/shard-${SHARD%/*}" "${flags[@]}"
+          left=$((BUILD_DEADLINE - $(date +%s)))
+          exec timeout --verbose --foreground --signal=INT --kill-after=60 "$((left > 0 ? left : 1))" \
+            wheelmatrix build -f "$MATRIX" --shard "$SHARD" -o "$RUNNER_TEMP/out/shard-${SHARD%/*}" "${flags[@]}"
       - *save-objects
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
-          name: wheelmatrix-part-shard-${{ matrix.index }}
+          name: wheelmatrix-part-shard-${{ matrix.index }}.${{ inputs.artifact }}
           path: ${{ runner.temp }}/out
           compression-level: 0
           overwrite: true
 
   smoke:
     name: smoke ${{ matrix.index }}
-    needs: [plan, build]
+    needs: [schedule, build]
     if: ${{ !cancelled() && needs.build.result == 'success' && inputs.gpu-runners != '' }}
     strategy:
       fail-fast: false
-      matrix: ${{ fromJSON(needs.plan.outputs.matrices).smoke }}
+      matrix: ${{ fromJSON(needs.schedule.outputs.matrices).smoke }}
     runs-on: ${{ matrix.runner }}
     permissions:
       contents: read
@@ -317,7 +397,7 @@ jobs:
       - *install
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          pattern: wheelmatrix-part-shard-*
+          pattern: wheelmatrix-part-shard-*.${{ inputs.artifact }}
           merge-multiple: true
           path: ${{ runner.temp }}/parts
       - name: Test on this runner's GPUs
@@ -329,12 +409,12 @@ jobs:
           install -D -m 644 -t "$EVIDENCE" "$RUNNER_TEMP/wheelhouse/manifest.json"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
-          name: wheelmatrix-part-smoke-${{ matrix.index }}
+          name: wheelmatrix-part-smoke-${{ matrix.index }}.${{ inputs.artifact }}
           path: ${{ runner.temp }}/out
           overwrite: true
 
   merge:
-    needs: [plan, build, smoke]
+    needs: [schedule, build, smoke]
     if: ${{ !cancelled() && needs.build.result == 'success' && (needs.smoke.result == 'success' || inputs.gpu-runners == '') }}
     runs-on: ubuntu-24.04
     permissions:
@@ -342,10 +422,12 @@ jobs:
     steps:
       - *checkout
       - *python
+      - *build-secrets
+      - *setup
       - *install
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          pattern: wheelmatrix-part-*
+          pattern: wheelmatrix-part-*.${{ inputs.artifact }}
           merge-multiple: true
           path: ${{ runner.temp }}/parts
       - if: ${{ inputs.extra-wheels != '' }}
@@ -365,10 +447,20 @@ jobs:
             mapfile -t added < <(find "$RUNNER_TEMP/extra-wheels" -name '*.whl' -printf '--only=%f\n')
             wheelmatrix smoke "$RUNNER_TEMP/wheelhouse" -f "$MATRIX" --level import --level run "${added[@]}"
           fi
-          wheelmatrix table "$RUNNER_TEMP/wheelhouse" >> "$GITHUB_STEP_SUMMARY"
+      # It runs here since only x86_64 emulates the CPUs of both platforms.
+      - name: Test on old CPUs
+        if: ${{ contains(inputs.require, 'cpu') }}
+        run: |
+          if ! command -v qemu-x86_64; then
+            sudo apt-get update
+            sudo apt-get install --yes --no-install-recommends qemu-user
+          fi
+          wheelmatrix smoke "$RUNNER_TEMP/wheelhouse" -f "$MATRIX" --level cpu
+      - name: Summarize
+        run: wheelmatrix table "$RUNNER_TEMP/wheelhouse" >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
-          name: wheelhouse
+          name: ${{ inputs.artifact }}
           path: ${{ runner.temp }}/wheelhouse
           compression-level: 0
           overwrite: true
@@ -385,10 +477,12 @@ jobs:
           BASELINE: ${{ inputs.baseline }}
           ACCEPT_LOSS: ${{ inputs.accept-loss }}
           GH_TOKEN: ${{ github.token }}
+          GIT_CONFIG_GLOBAL: /dev/null # `setup` may have put another login there.
           GIT_CONFIG_COUNT: "1"
           GIT_CONFIG_KEY_0: credential.helper
           GIT_CONFIG_VALUE_0: "!gh auth git-credential"
         run: |
+          for name in $BUILD_ONLY; do unset "$name"; done
           new=$RUNNER_TEMP/wheelhouse/manifest.json
           index=$RUNNER_TEMP/last
           mkdir "$index"
@@ -415,35 +509,39 @@ jobs:
 
   # It has whatever permissions its caller grants. Asking for one that a caller lacks would stop the whole run.
   publish: # zizmor: ignore[excessive-permissions]
-    needs: [plan, merge]
+    needs: [schedule, merge]
     if: ${{ !cancelled() && needs.merge.result == 'success' && inputs.publish != '' }}
     runs-on: ubuntu-24.04
     concurrency: wheelmatrix-publish
     env:
       REF: ${{ inputs.ref }}
-      REQUIRE: ${{ inputs.require }}
       ACCEPT_LOSS: ${{ inputs.accept-loss }}
       ALLOW_UNTESTED: ${{ inputs.allow-untested }}
       SELECTOR: ${{ inputs.selector }}
     steps:
       - *checkout
       - *python
+      - *build-secrets
+      - *setup
       - *install
       - *publish-secrets
       - *install-boto3
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: wheelhouse
+          name: ${{ inputs.artifact }}
           path: ${{ runner.temp }}/wheelhouse
       - name: Publish
         env:
           TWINE_USERNAME: __token__
           TWINE_PASSWORD: ${{ secrets.pypi-token }}
           GH_TOKEN: ${{ github.token }}
+          GIT_CONFIG_GLOBAL: /dev/null # `setup` may have put another login there.
           GIT_CONFIG_COUNT: "1"
           GIT_CONFIG_KEY_0: credential.helper
           GIT_CONFIG_VALUE_0: "!gh auth git-credential"
         run: |
+          # A build's AWS_ENDPOINT_URL, say, must not decide where the release goes.
+          for name in $BUILD_ONLY; do unset "$name"; done
           wheels=$RUNNER_TEMP/wheelhouse
           site=$RUNNER_TEMP/site
           tag=${REF:-$GITHUB_REF_NAME}
@@ -456,7 +554,7 @@ jobs:
           if [[ $ALLOW_UNTESTED == true ]]; then flags+=(--allow-untested); fi
           if [[ -n $SELECTOR ]]; then flags+=("--selector=$SELECTOR"); fi
 
-          # The tests ran at this commit. Without `setup`, the checkout's copy of them may look changed.
+          # The tests ran at this commit. `setup` may differ by job, and make the checkout's copy look changed.
           publish() (cd "$RUNNER_TEMP" && wheelmatrix publish "$wheels" "${flags[@]}" "$@")
 
           add_to_site() {

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 from support.projects import CPU, empty_cache
 from support.tools import ROOT, wheelmatrix
-from support.workflows import Run, git, stalling_project
+from support.workflows import Run, git, gitlab_script, stalling_project
 
 
 class GitLab:
@@ -18,7 +18,7 @@ class GitLab:
     def __init__(self, project, folder, *flags):
         printed = wheelmatrix("plan", "--format", "gitlab", *flags, cwd=project.folder).stdout
         self.jobs = yaml.safe_load(printed)
-        self.stages, self.default = self.jobs.pop("stages"), self.jobs.pop("default")
+        self.stages = self.jobs["stages"]
         self.project, self.folder = project, folder
         (folder / "toolchains").mkdir()
 
@@ -40,10 +40,7 @@ class GitLab:
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "WHEELMATRIX_PACKAGE": "wheelmatrix",
         }
-        script = "\n".join([*self.default["before_script"], *job["script"]])
-        done = subprocess.run(
-            ["bash", "-eo", "pipefail", "-c", script], cwd=checkout, env=os.environ | env | variables
-        )
+        done = subprocess.run(gitlab_script(self.jobs, name), cwd=checkout, env=os.environ | env | variables)
 
         for target, paths in ((cache["key"], cache["paths"]), (name, job["artifacts"]["paths"])):
             existing = [path for path in paths if (checkout / path).exists()]

@@ -46,7 +46,7 @@ def test_shares_a_second_attempt_foreign_wheels_and_s3(tmp_path, bucket):
     git(project.folder, "commit", "--message", "A later commit, which does not build")
 
     run = Run(WORKFLOW, tmp_path, project.folder, {"GITHUB_REF_NAME": "main"})
-    run.secrets = {"build-env": f"LICENCE={SECRET}\r\n\r\n", "publish-env": credentials}
+    run.secrets = {"build-env": f"LICENCE={SECRET}\r\n\r\nAWS_PROFILE=builder", "publish-env": credentials}
     wheel(
         run.artifacts / "windows-3.12",
         {"tiny.py": ""},
@@ -64,7 +64,7 @@ def test_shares_a_second_attempt_foreign_wheels_and_s3(tmp_path, bucket):
     }
 
     stalled.touch()
-    assert run.jobs("plan", "precompile", **inputs) == {"plan": "success", "precompile": "success"}, run.log
+    assert set(run.jobs("plan", "schedule", "precompile", **inputs).values()) == {"success"}, run.log
     shares = sorted(run.artifacts.glob("wheelmatrix-share-*"))
     assert len(shares) == 2
 
@@ -83,7 +83,7 @@ def test_shares_a_second_attempt_foreign_wheels_and_s3(tmp_path, bucket):
     (log,) = [path.read_text() for path in (run.artifacts / "wheelhouse/logs").glob("*.log")]
     assert "0 compiled, 4 from the cache" in log
     assert "licence: ***" in log
-    assert SECRET not in run.log.replace(f"::add-mask::{SECRET}\n", "")
+    assert SECRET not in run.log
 
     last = client.get_object(Bucket=bucket_name, Key="whl/releases/tiny/manifest.json")["Body"].read()
     published = [record["file"] for record in json.loads(last)["wheels"]]

@@ -8,11 +8,13 @@ import itertools
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import unquote
 
 import yaml
 
@@ -20,7 +22,12 @@ from support.projects import HOST, Project, empty_cache
 
 TOKEN = re.compile(r"'[^']*'|&&|\|\||[!=]=|!|\w+\(|[a-zA-Z][\w.-]*|\)\.\w+")
 WORDS = {"&&": " and ", "||": " or ", "!": " not "}
-FUNCTIONS = {"fromJSON": json.loads, "cancelled": lambda: False, "contains": lambda text, part: part in text}
+FUNCTIONS = {
+    "fromJSON": json.loads,
+    "toJSON": json.dumps,
+    "cancelled": lambda: False,
+    "contains": lambda text, part: part in text,
+}
 STALL = """
 import sys, time
 if "bdist_wheel" in sys.argv and not os.path.exists({marker!r}):
@@ -69,6 +76,12 @@ def filled(value, context):
     return re.sub(r"\$\{\{(.*?)\}\}", lambda found: str(evaluate(found[1], context)), str(value))
 
 
+def gitlab_script(pipeline, job):
+    """The command with which a GitLab runner before 19.1 runs a job."""
+    lines = "\n".join([*pipeline["default"]["before_script"], *pipeline[job]["script"]])
+    return ["bash", "-c", f"set -o pipefail -o errexit\n: | eval {shlex.quote(lines)}\nexit 0"]
+
+
 def assignments(file):
     return dict(line.split("=", 1) for line in file.read_text().splitlines())
 
@@ -83,10 +96,13 @@ class Run:
         self.summary = folder / "summary.md"
         self.secrets = {}
         self.time_is_up = lambda: False
-        """Asked while a step with a time limit runs."""
+        """Asked while a build runs."""
+        self.checkouts = []
+        """The options of each."""
         self.broken_actions = set()
         self.needs = {}
         self.log = ""
+        self._masks = set()
         self._caches = {}
         self._serial = itertools.count()
         self._attempts = itertools.count(1)
@@ -113,10 +129,15 @@ class Run:
             return {"result": "skipped"}
         entries = evaluate(job["strategy"]["matrix"][3:-2], context)["include"] if "strategy" in job else [{}]
         steps = {}
+        self._masks.clear()
         results = [self._steps(name, job, context | {"matrix": entry, "steps": steps}) for entry in entries]
         if not all(results):
             return {"result": "failure"}
-        return {"result": "success", "outputs": filled(job.get("outputs", {}), {"steps": steps})}
+        outputs = filled(job.get("outputs", {}), {"steps": steps})
+        for output, value in outputs.items():
+            if any(mask in value for mask in self._masks):
+                outputs[output] = ""
+        return {"result": "success", "outputs": outputs}
 
     def _goes(self, part, context, all_well):
         condition = part.get("if", "${{ 1 }}")
@@ -185,10 +206,14 @@ class Run:
                 try:
                     shell.wait(0.2)
                 except subprocess.TimeoutExpired:
-                    if "timeout-minutes" in step and self.time_is_up():
-                        shell.send_signal(signal.SIGINT)  # As a runner does: to the step's own process.
+                    if "exec timeout" in step["run"] and self.time_is_up():
+                        shell.send_signal(signal.SIGALRM)  # `timeout` takes it for its own timer's.
                         shell.wait()
-        self.log += (home / "log").read_text()
+        output = (home / "log").read_text()
+        self._masks.update(map(unquote, re.findall(r"^::add-mask::(.+)", output, re.MULTILINE)))
+        for mask in self._masks:
+            output = output.replace(mask, "***")
+        self.log += output
         return shell.returncode == 0
 
     def _action(self, name, options, home):
@@ -196,6 +221,7 @@ class Run:
             return False
         path = Path(options.get("path", os.devnull))
         if name == "actions/checkout":
+            self.checkouts.append(options)
             git(home, "clone", self.origin.as_uri(), "work")
             git(home / "work", "checkout", options["ref"] or "HEAD")
         elif name == "actions/upload-artifact":

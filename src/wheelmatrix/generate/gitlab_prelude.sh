@@ -14,5 +14,6 @@ wheelmatrix() {
     echo "warning: $WHEELMATRIX_ARTIFACT holds $megabytes MB, and GitLab's default limit is 100 MB."
     echo "  fix: if the upload fails, have 'Maximum artifacts size' raised in the CI/CD settings"
   fi
-  return "$status"
+  # Before 19.1 the runner turns a failed command's code into 1, and keeps only that of `exit`.
+  [ "$status" -eq 0 ] || exit "$status"
 }

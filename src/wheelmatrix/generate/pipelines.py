@@ -138,6 +138,8 @@ def gitlab(
     if any(job["stage"] == "precompile" for job in jobs.values()):
         stages.insert(0, "precompile")
     return {
+        # With no rules, jobs run only for branches and tags, and a merge request's pipeline is empty.
+        "workflow": {"rules": [{"when": "always"}]},
         "stages": stages,
         "default": {"image": "python:3.12", "before_script": [_gitlab_prelude()]},
         **jobs,

@@ -218,6 +218,6 @@ def test_the_toolkits_of_a_combined_wheel_are_one_shard(tmp_path, runners, share
 def test_the_gitlab_pipeline_has_no_idle_job_and_quotes_the_path(tmp_path):
     plan = planned(tmp_path, "builds: {cpu: true, cpu-level: [v1, v2], python: [3.11, 3.12]}")
     pipeline = yaml.safe_load(yaml.safe_dump(pipelines.gitlab(plan, "my dir/m.yaml", None, {}, ["gpu"])))
-    assert set(pipeline) == {"stages", "default", "build 1/2", "build 2/2", "smoke 1", "merge"}
+    assert set(pipeline) == {"workflow", "stages", "default", "build 1/2", "build 2/2", "smoke 1", "merge"}
     assert pipeline["build 2/2"]["script"] == ["wheelmatrix build -f 'my dir/m.yaml' --shard 2/2 -o shards/2"]
     assert pipeline["smoke 1"]["tags"] == ["gpu"]
