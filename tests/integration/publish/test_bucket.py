@@ -6,6 +6,7 @@ import uuid
 
 import boto3
 import pytest
+import requests
 from support import servers
 from support import wheelhouses as w
 from support.tools import command, wheelmatrix, wheelmatrix_json
@@ -71,7 +72,10 @@ def test_a_bucket_holds_what_a_folder_would_and_installers_read_it(s3, tmp_path,
     for place in (s3.to, tmp_path / "site"):
         wheelmatrix("publish", house, "--to", place)
     held = s3.held()
-    assert {key: data for key, data in held.items() if not key.endswith("/")} == w.snapshot(tmp_path / "site")
+    in_folder = w.snapshot(tmp_path / "site")
+    assert {key: data for key, data in held.items() if key and not key.endswith("/")} == in_folder
+    root = requests.get(f"{s3.public}/", timeout=60)
+    assert (root.headers["Content-Type"], root.content) == ("text/html; charset=utf-8", held["index.html"])
     w.check_links(held)
     venv.shell(f"pip install demo --index-url {s3.public}/cu128.hopper/")
     assert venv.imported() == "cu128.hopper 1.0"
@@ -85,6 +89,11 @@ def test_a_bucket_holds_what_a_folder_would_and_installers_read_it(s3, tmp_path,
     assert {method for method, _ in s3.requests} == {"GET", "HEAD"}
     wheelmatrix("yank", "demo", "1.0", "--from", s3.to)
     assert b"data-yanked" in s3.held()["cpu/demo/"]
+
+
+def test_an_index_can_lie_at_the_top_of_a_bucket(s3, tmp_path):
+    wheelmatrix("publish", w.wheelhouse(tmp_path / "house", {"cpu": ""}), "--to", s3.to.removesuffix("/whl"))
+    w.check_links(s3.held())
 
 
 def test_passing_errors_are_retried_also_within_a_large_wheel(s3, tmp_path):

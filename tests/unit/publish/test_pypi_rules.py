@@ -31,7 +31,9 @@ def distribution(wheel, house):
 
 @pytest.mark.parametrize("naming", ["suffix", "none"])
 def test_these_namings_are_accepted(house, naming):
-    headers = "Classifier: Environment :: GPU\nDescription-Content-Type: text/markdown\n\n`a"
+    headers = "Author-email: Me <me+demo@mail.example.org>\nMaintainer-email: UNKNOWN\nHome-page: UNKNOWN\n"
+    headers += "Project-URL: Source, https://example.org/demo\n"
+    headers += "Classifier: Environment :: GPU\nDescription-Content-Type: text/markdown\n\n`a"
     assert faults(house, naming=naming, headers=headers) == []
 
 
@@ -41,6 +43,12 @@ def test_these_namings_are_accepted(house, naming):
         ({"naming": "local"}, "no local version such as 1.0+cpu"),
         ({"tag": "cp312-cp312-linux_x86_64"}, "no platform tag linux_x86_64"),
         ({"tag": "cp312-cp312-linux_x86_64.manylinux_2_28_x86_64"}, "no platform tag linux_x86_64"),
+        ({"tag": "cp312-cp312-macosx_14_2_arm64"}, "a minor version of 0"),
+        ({"tag": "cp312-cp312-manylinux_2_28_mips64"}, "no platform tag"),
+        ({"headers": "Author-email: Me <me at example.org>\n"}, "not an e-mail address"),
+        ({"headers": "Maintainer-email: root@localhost\n"}, "not an e-mail address"),
+        ({"headers": "Home-page: example.org\n"}, "not an http or https URL"),
+        ({"headers": "Project-URL: Source, git@example.org:me/demo\n"}, "not an http or https URL"),
         ({"naming": "variant"}, "no wheel variants"),
         ({"padding": 1 << 20, "limit": 1}, "over the size limit of 1 MiB"),
         ({"name": "Demo", "naming": "none"}, "normalised name, demo-"),
@@ -63,6 +71,19 @@ def test_what_pypi_would_refuse(house, options, why):
 def test_a_license_file_counts_only_where_twine_sends_it(house, metadata_version, why):
     headers = f"Metadata-Version: {metadata_version}\nName: demo\nVersion: 1.0\nLicense-File: LICENSE\n"
     assert [fault.partition(": its ")[2] for fault in faults_of_file(house, {}, headers)] == [why] * bool(why)
+
+
+@pytest.mark.parametrize(
+    ("entry_points", "why"),
+    [
+        ("[console_scripts]\nDemo-2.x = demo:main\ndemo-2.x = demo:main\n[other]\na b = demo:x\n", None),
+        ("[gui_scripts]\nmy demo = demo:main\n", "no command called 'my demo'"),
+        ("demo = demo:main\n", "cannot be read"),
+    ],
+)
+def test_entry_points(house, entry_points, why):
+    found = faults_of_file(house, {"demo-1.0.dist-info/entry_points.txt": entry_points})
+    assert [why in fault for fault in found] == [True] * bool(why)
 
 
 def test_a_wheel_that_looks_like_a_zip_bomb(house, monkeypatch):

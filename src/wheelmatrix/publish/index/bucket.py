@@ -54,8 +54,10 @@ class Bucket:
 
     def keys_of(self, page: str) -> tuple[str, ...]:
         """A bucket has no folders: ``a/b/`` answers only if an object has that very key."""
-        if page.endswith("/index.html"):
-            return (page, page.removesuffix("index.html"))
+        folder = page.removesuffix("index.html")
+        # No key is empty, so the top of a bucket has none.
+        if (self._prefix + folder).endswith("/"):
+            return (page, folder)
         return (page,)
 
     def read(self, key: str) -> Stored:
@@ -96,7 +98,7 @@ class Bucket:
                 if _code(error) not in _CONFLICT_CODES:
                     raise
                 # A server with real folders, such as SeaweedFS, keeps nothing under a folder's key.
-                is_real_folder = key.endswith("/") and self.read(key).data == b""
+                is_real_folder = (self._prefix + key).endswith("/") and self.read(key).data == b""
                 if not is_real_folder:
                     raise WriteConflict from None
 

@@ -1,8 +1,10 @@
 """What PyPI refuses, found before the first upload: half a release cannot be taken back."""
 
+import configparser
 import re
 import zipfile
 from collections.abc import Iterator
+from email.utils import parseaddr
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from packaging.version import Version
 from wheelmatrix import text
 from wheelmatrix.manifest.model import WheelRecord
 from wheelmatrix.wheel import metadata, names
+from wheelmatrix.wheel.archive import opened
 from wheelmatrix.wheel.metadata import Headers
 
 SIZE_LIMIT_MIB = 100
@@ -21,7 +24,22 @@ _LONGEST_URL_LABEL = 32
 # PyPI takes a larger file that inflates by more than this ratio for a zip bomb.
 _HIGHEST_COMPRESSION_RATIO = 50
 _RATIO_COUNTS_ABOVE = 64 << 20
-_PORTABLE_TAG = re.compile(r"any|manylinux(1|2010|2014)_\w+|(many|musl)linux_\d+_\d+_\w+|win\w+|macosx_\w+")
+_PORTABLE_TAG = re.compile(
+    r"""any | win32 | win_(amd64|arm64|ia64) | linux_armv[67]l | (ios|android|pyemscripten)_\d+_\w+
+    | (manylinux(1|2010|2014) | (many|musl)linux_\d+_\d+)
+      _(x86_64|i686|aarch64|armv7l|ppc64(le)?|s390x|riscv64)
+    | macosx_(10_\d+|\d\d_0)_\w+""",
+    re.VERBOSE,
+)
+_EMAIL_ADDRESS = re.compile(
+    r"""[^\s@.",\[\]]+ (\.[^\s@.",\[\]]+)*
+    @ ([^\W_]([\w-]*[^\W_])?\.)+
+    (?!(arpa|invalid|local|localhost|onion|test)$) [\w-]*[^\W\d_]  # These names are reserved.
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_WEB_ADDRESS = re.compile(r"https?:.*", re.IGNORECASE)
+_COMMAND_NAME = re.compile(r"[\w.-]+")
 
 
 class Limits(NamedTuple):
@@ -40,6 +58,8 @@ def faults(wheel: WheelRecord, path: Path, limits: Limits) -> list[str]:
     """Why this wheel would be refused."""
     headers = metadata.read_metadata(path)
     found = [*_of_name(wheel), *metadata_faults(headers, limits.public), *_of_archive(path, headers)]
+    if limits.public:
+        found += _of_entry_points(path)
     stated_name = headers.first("Name")
     stated_version = headers.first("Version")
     if canonicalize_name(stated_name) != wheel.name or not _is_version(stated_version, wheel.version):
@@ -81,7 +101,9 @@ def _of_name(wheel: WheelRecord) -> Iterator[str]:
         yield f"PyPI takes no local version such as {wheel.version} (build with `naming: suffix` or `none`)"
     for platform in sorted({tag.platform for tag in name.tags}):
         if not _PORTABLE_TAG.fullmatch(platform):
-            yield f"PyPI takes no platform tag {platform} (it needs a manylinux wheel)"
+            is_for_macos = platform.startswith("macosx")
+            wanted = "a minor version of 0 from macOS 11 on" if is_for_macos else "a manylinux wheel"
+            yield f"PyPI takes no platform tag {platform} (it needs {wanted})"
     normalised_start = wheel.name.replace("-", "_") + "-"
     if not wheel.file.startswith(normalised_start):
         yield f"the file name must start with the normalised name, {normalised_start}"
@@ -112,11 +134,49 @@ def metadata_faults(headers: Headers, public: bool) -> Iterator[str]:
     if not _description_renders(bytes(sent)):
         yield "its description does not render as reStructuredText (`twine check` shows where)"
     if public:
-        from trove_classifiers import classifiers
+        yield from _refused_by_pypi_alone(core)
 
-        for classifier in core.classifiers or ():
-            if classifier not in classifiers:
-                yield f"PyPI has no classifier {classifier!r}"
+
+def _refused_by_pypi_alone(core: Metadata) -> Iterator[str]:
+    from trove_classifiers import classifiers
+
+    for classifier in core.classifiers or ():
+        if classifier not in classifiers:
+            yield f"PyPI has no classifier {classifier!r}"
+
+    for field in (core.author_email, core.maintainer_email):
+        _, address = parseaddr(field or "")
+        if _is_given(address) and not _EMAIL_ADDRESS.fullmatch(address):
+            yield f"{address!r} in its METADATA is not an e-mail address"
+
+    project_urls = core.project_urls or {}
+    if "" in project_urls:
+        yield "a Project-URL has no label"
+    pages = [url for url in (core.home_page, core.download_url) if url and _is_given(url)]
+    for url in (*pages, *project_urls.values()):
+        if not _WEB_ADDRESS.fullmatch(url):
+            yield f"{url!r} in its METADATA is not an http or https URL"
+
+
+def _is_given(value: str) -> bool:
+    """distutils wrote UNKNOWN for a missing field, and PyPI drops that."""
+    return value not in ("", "UNKNOWN")
+
+
+def _of_entry_points(path: Path) -> Iterator[str]:
+    with opened(path) as archive:
+        content = metadata.read_small_member(archive, f"{metadata.dist_info(archive)}/entry_points.txt")
+    groups = configparser.ConfigParser(delimiters=("=",))
+    groups.optionxform = str  # type: ignore[assignment, method-assign]
+    try:
+        groups.read_string(content.decode(), "entry_points.txt")
+    except (configparser.Error, UnicodeError) as error:
+        yield f"its entry points cannot be read: {error}"
+        return
+    for group in filter(groups.has_section, ("console_scripts", "gui_scripts")):
+        for name in groups[group]:
+            if not _COMMAND_NAME.fullmatch(name):
+                yield f"PyPI takes no command called {name!r} (use letters, digits, and . - _)"
 
 
 def _has_license_files(headers: Headers) -> bool:
