@@ -12,6 +12,7 @@ from wheelmatrix.project.survey.release_setup import ReleaseSetup
 from wheelmatrix.versions import Platform, PythonVersion
 
 _DEFAULT_CUDA = Toolkit("cuda", 12, 8)
+_DEFAULT_ROCM = Toolkit("rocm", 6, 4)
 _OLDEST_CUDA_WITHOUT_AN_IMAGE = Toolkit("cuda", 12, 0)
 
 
@@ -23,7 +24,7 @@ class Versions(NamedTuple):
     reason_for_toolkit: str = ""
 
 
-def choose(project: Survey, release: ReleaseSetup, rocm: Toolkit) -> Versions:
+def choose(project: Survey, release: ReleaseSetup, installed_rocm: Toolkit | None) -> Versions:
     """The Python nearest to the default, and the newest torch, that the project takes."""
     pythons = _pythons(project, release)
     toolkit = Toolkit("cpu")
@@ -33,7 +34,10 @@ def choose(project: Survey, release: ReleaseSetup, rocm: Toolkit) -> Versions:
     elif project.cuda:
         toolkit = _DEFAULT_CUDA
     elif project.hip:
-        toolkit = rocm
+        found = for_rocm(project, release, installed_rocm)
+        if found is None:
+            raise _no_torch(project, "ROCm")
+        return found
 
     if project.torch is None:
         return Versions(_wanted(pythons, release), "", toolkit, reason)
@@ -48,8 +52,29 @@ def choose(project: Survey, release: ReleaseSetup, rocm: Toolkit) -> Versions:
         usable = [python for python in pythons if str(python) in torch.pythons(version)]
         if usable:
             return Versions(_wanted(usable, release), _shortest(version), toolkit, reason)
-    raise InputError(
-        f"no known build of torch{project.torch} suits {toolkit.title} and Python{project.pythons}",
+    raise _no_torch(project, toolkit.title)
+
+
+def for_rocm(project: Survey, release: ReleaseSetup, installed: Toolkit | None) -> Versions | None:
+    """The installed ROCm if the project takes a torch for it, and else the newest torch's newest ROCm."""
+    pythons = _pythons(project, release)
+    if project.torch is None:
+        return Versions(_wanted(pythons, release), "", installed or _DEFAULT_ROCM)
+
+    candidates = []
+    for version in project.torch.filter(reversed(torch.releases())):
+        usable = [python for python in pythons if str(python) in torch.pythons(version)]
+        for toolkit in sorted(torch.toolkits(version, Platform.X86_64), reverse=True):
+            if usable and toolkit.kind == "rocm":
+                reason = "this torch has a build for it"
+                candidates.append(Versions(_wanted(usable, release), _shortest(version), toolkit, reason))
+    for_installed = [versions for versions in candidates if versions.toolkit == installed]
+    return next(iter(for_installed or candidates), None)
+
+
+def _no_torch(project: Survey, toolkit: str) -> InputError:
+    return InputError(
+        f"no known build of torch{project.torch} suits {toolkit} and Python{project.pythons}",
         "write matrix.yaml by hand, with torch and torch-index",
     )
 

@@ -24,19 +24,18 @@ import wheelmatrix
 wheelmatrix.add_nox_sessions()
 '''
 
-_DEFAULT_ROCM = Toolkit("rocm", 6, 4)
 _COMMENT_COLUMN = 36
 _PLAIN_IN_YAML = re.compile(r"[\w.][\w./-]*", re.ASCII)
 
 
 def write(project: Survey, rocm: Toolkit | None = None, folder: Path | None = None) -> str:
     """The text of a file in ``folder``, by default the package's. ``rocm`` is this machine's, if any."""
-    rocm = rocm or _DEFAULT_ROCM
     release = release_setup.read(project.project, KNOWN_PYTHONS)
     versions = first_versions.choose(project, release, rocm)
+    for_rocm = first_versions.for_rocm(project, release, rocm) if project.hip else None
     sections = [
         _heading(project, versions, release, folder or project.project.folder),
-        _builds(project, versions, rocm),
+        _builds(project, versions, for_rocm),
         [*_requirements(project), *_variables(project, versions, release), *_hooks(project, versions)],
         [*_gpu_settings(project, versions), *_shape(project, versions)],
         ["# smoke:", _line("#   gpu: python -m your_package", "for `wheelmatrix smoke` on a GPU")],
@@ -74,15 +73,16 @@ def _heading(project: Survey, versions: Versions, release: ReleaseSetup, folder:
     return lines
 
 
-def _builds(project: Survey, versions: Versions, rocm: Toolkit) -> list[str]:
+def _builds(project: Survey, versions: Versions, for_rocm: Versions | None) -> list[str]:
     toolkit = versions.toolkit
     match toolkit.kind:
         case "cuda":
             entries = _cuda_entry(project, versions)
-            if project.hip:
-                entries += [f"  # {line.removeprefix('  ')}" for line in _second_rocm_entry(project, rocm)]
+            if for_rocm:
+                second = _second_rocm_entry(project, for_rocm, versions)
+                entries += [f"  # {line.removeprefix('  ')}" for line in second]
         case "rocm":
-            entries = _rocm_entry(toolkit)
+            entries = _rocm_entry(versions)
         case "cpu":
             entries = [_line("  - cpu: true", "no CUDA or HIP code was found")]
         case _:
@@ -103,13 +103,18 @@ def _cuda_entry(project: Survey, versions: Versions) -> list[str]:
     return lines
 
 
-def _rocm_entry(rocm: Toolkit) -> list[str]:
-    return [f"  - rocm: [{rocm.version}]", "    archs: [gfx90a, gfx1030]"]
+def _rocm_entry(versions: Versions) -> list[str]:
+    toolkit = _line(f"  - rocm: [{versions.toolkit.version}]", versions.reason_for_toolkit)
+    return [toolkit, "    archs: [gfx90a, gfx1030]"]
 
 
-def _second_rocm_entry(project: Survey, rocm: Toolkit) -> list[str]:
+def _second_rocm_entry(project: Survey, versions: Versions, top_level: Versions) -> list[str]:
     """An entry beside CUDA's, which must undo the top level's settings for that."""
-    lines = _rocm_entry(rocm)
+    lines = _rocm_entry(versions)
+    if versions.torch != top_level.torch:
+        lines.append(f"    torch: [{versions.torch}]")
+    if versions.pythons != top_level.pythons:
+        lines.append(f"    python: [{', '.join(map(str, versions.pythons))}]")
     cuda_off = {name: "OFF" for name, value in project.cmake.items() if value == "ON"}
     options = cuda_off | project.rocm_cmake
     if options:

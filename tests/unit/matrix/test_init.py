@@ -9,6 +9,7 @@ from support.tools import wheelmatrix
 from wheelmatrix.errors import InputError
 from wheelmatrix.generate import starter
 from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.matrix import torch
 from wheelmatrix.project.survey import survey
 
 TORCH_SETUP = """
@@ -139,6 +140,26 @@ def test_hip_beside_cuda_is_offered_in_a_comment(tmp_path):
     assert first_cell(tmp_path, {"setup.py": "", "k.cu": "#include <hip/hip_runtime.h>"}).label == "cu128"
     text = (tmp_path / "matrix.yaml").read_text().replace("\n  # ", "\n  ")
     assert [cell.label for cell in planned(tmp_path, text).cells] == ["cu128", "rocm6.4"]
+
+
+@pytest.mark.parametrize("kernel", ["k.hip", "k.cu"])
+@pytest.mark.parametrize(
+    ("requirement", "installed", "expected"),
+    [
+        ("torch<2.12", None, ("2.11", "7.2")),
+        ("torch", Toolkit("rocm", 6, 4), ("2.9", "6.4")),
+        ("torch>=2.10,<2.11", Toolkit("rocm", 6, 4), ("2.10", "7.1")),
+        ("torch", None, None),
+    ],
+)
+def test_the_rocm_is_one_that_its_torch_has_a_build_for(tmp_path, kernel, requirement, installed, expected):
+    requires = f"build-system.requires = ['{requirement}']"
+    write(tmp_path, {"pyproject.toml": requires, "setup.py": "", kernel: "#include <hip/hip_runtime.h>"})
+    text = starter.write(survey(tmp_path), installed).replace("\n  # ", "\n  ")
+    cell = planned(tmp_path, text).cells[-1]
+    assert cell.toolkit.kind == "rocm"
+    assert cell.toolkit in torch.toolkits(cell.torch, "x86_64")
+    assert expected in (None, (torch.minor(cell.torch), cell.toolkit.version))
 
 
 def test_cuda_kernels_count_under_any_suffix(tmp_path):
