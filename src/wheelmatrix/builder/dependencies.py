@@ -40,7 +40,7 @@ def package_order(jobs: Sequence[Job], setups: Setups) -> list[str]:
 
 
 def torch_warning(requires: Iterable[str], cell: Cell) -> str:
-    """A warning if a wheel with these dependencies would bring a torch of another major CUDA; else empty."""
+    """A warning if a wheel with these dependencies would bring the wrong build of torch; else empty."""
     environment = {
         "python_version": cell.python_version.number,
         "python_full_version": f"{cell.python_version.number}.0",

@@ -43,7 +43,9 @@ def examine() -> list[Check]:
         "toolchain system, CUDA": functools.partial(
             _system, "nvcc", "install the CUDA toolkit, or use conda's"
         ),
-        "toolchain system, ROCm": functools.partial(_system, "hipcc", "ROCm 6.4 is downloaded without it"),
+        "toolchain system, ROCm": functools.partial(
+            _system, "hipcc", "ROCm 6.4, and 7.9 on, are downloaded; other releases need docker or podman"
+        ),
         "platform aarch64": _aarch64,
     }
     checks = [_run(name, examination) for name, examination in examinations.items()]

@@ -11,7 +11,7 @@ from wheelmatrix.engine.protocol import Engine
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.matrix.cells import Target
 from wheelmatrix.process import Once
-from wheelmatrix.toolchain import gcc
+from wheelmatrix.toolchain import gcc, vendor_rpms
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.protocol import RunsIn
 from wheelmatrix.toolchain.toolchains import Toolchains
@@ -43,9 +43,9 @@ class Engines:
         key = (
             runtime.name,
             settings.image,
-            settings.toolchain,
+            self._toolchains.runs_in(cell),
             settings.manylinux,
-            settings.libraries,
+            vendor_rpms.library_names(cell),
             cell.toolkit,
         )
         image = self._once(key, lambda: self._image(runtime, cell))
@@ -71,6 +71,10 @@ class Engines:
         try:
             runtime = self._once(name, lambda: self._connect(name))
         except UnavailableError as error:
+            if runs_in == "image" and cell.settings.toolchain == "auto":
+                cause = f"this machine lacks {cell.toolkit.title} or one of its libraries, and {error.cause}"
+                fix = "install what is lacking, or start docker or podman to build in an image"
+                raise UnavailableError(cause, fix) from None
             needs_container = name != "auto" or cell.settings.image or runs_in == "image"
             if needs_container:
                 raise
@@ -99,7 +103,7 @@ class Engines:
             )
         if cell.toolkit.kind == "cpu":
             return stock
-        return images.with_toolkit(runtime, cell.toolkit, stock, settings.libraries)
+        return images.with_toolkit(runtime, cell.toolkit, stock, vendor_rpms.library_names(cell))
 
     def _stock_image(self, runtime: ContainerRuntime, policy: str) -> images.Image | None:
         key = (runtime.name, "stock", policy)

@@ -4,6 +4,7 @@ import contextlib
 
 from wheelmatrix.builder.inputs import sources
 from wheelmatrix.engine import containers, images
+from wheelmatrix.matrix import toolchain_rules
 from wheelmatrix.matrix.cells import Job, Plan
 from wheelmatrix.project.snapshot import Snapshot
 from wheelmatrix.toolchain import gcc, lockfile, pythons, requirements, tools
@@ -37,7 +38,7 @@ def lock(plan: Plan, *, update: bool) -> Lock:
 
 def _machines(job: Job) -> set[Platform]:
     """The kinds of machine that can build a job: its own, and x86_64 with a cross compiler."""
-    if job.settings.toolchain in ("image", "system"):
+    if toolchain_rules.on_plain_machine(job) in ("image", "system"):
         return {job.platform}
     return {job.platform, Platform.X86_64}
 

@@ -2,14 +2,14 @@
 
 import argparse
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import yaml
 
 from wheelmatrix.cli import options, output
 from wheelmatrix.errors import InputError
 from wheelmatrix.generate import pipelines
-from wheelmatrix.matrix import planner, torch
+from wheelmatrix.matrix import planner, toolchain_rules, torch
 from wheelmatrix.matrix.cells import Cell, Job, Plan
 from wheelmatrix.text import hide_logins, plural
 
@@ -46,6 +46,8 @@ def run(args: argparse.Namespace) -> int:
     plan = planner.plan(args.file)
     for warning in plan.warnings:
         output.warn(warning)
+    if args.format in ("github", "gitlab"):
+        _warn_of_hosted_runners(plan, args.format, _runners(args.runner))
     if args.format == "github":
         output.data(json.dumps(pipelines.github(plan, args.shards, _runners(args.runner), args.gpu_runner)))
     elif args.format == "gitlab":
@@ -58,6 +60,28 @@ def run(args: argparse.Namespace) -> int:
     else:
         _show(plan)
     return 0
+
+
+def _warn_of_hosted_runners(plan: Plan, service: str, own_runners: Collection[str]) -> None:
+    """Warn of the cells that a pipeline would give to a runner that cannot build them."""
+    warnings = []
+    for job in plan.jobs:
+        if job.platform in own_runners:
+            continue
+        title = job.toolkit.title
+        toolchain = toolchain_rules.on_plain_machine(job)
+        own_runner = f"name your own with --runner {job.platform}=LABELS"
+        if toolchain == "system" and job.toolkit.kind != "cpu":
+            warnings.append(
+                f"a hosted runner has no {title}; leave `toolchain` and `engine` unset, or {own_runner}"
+            )
+        elif toolchain == "image" and service == "gitlab":
+            warnings.append(
+                f"{title} is built in an image, and a job on GitLab's hosted runners can start none; "
+                + own_runner
+            )
+    for warning in dict.fromkeys(warnings):
+        output.warn(warning)
 
 
 def _runners(pairs: Sequence[str]) -> dict[str, str]:
@@ -93,6 +117,8 @@ def _cell(cell: Cell) -> dict[str, object]:
         "python": cell.python,
         "platform": cell.platform,
         "toolkit": str(cell.toolkit),
+        "toolchain": toolchain_rules.on_plain_machine(cell),
+        "prefers_installed": cell.settings.toolchain == "auto",
         "package": hide_logins(cell.settings.package),
         "torch": cell.torch,
         "torch_build": torch.build_of(cell).name if cell.torch else "",
@@ -104,12 +130,22 @@ def _cell(cell: Cell) -> dict[str, object]:
     }
 
 
+def _toolchains(cell: Cell) -> str:
+    """The toolchains that a build tries, in order."""
+    toolchain = toolchain_rules.on_plain_machine(cell)
+    if cell.settings.toolchain == "auto" and toolchain != "system":
+        return f"system, else {toolchain}"
+    return toolchain
+
+
 def _show(plan: Plan) -> None:
     job_numbers = {job.id: str(number) for number, job in enumerate(plan.jobs, 1)}
     rows = []
     for cell in plan.cells:
-        rows.append((cell.id, str(cell.toolkit), cell.python, job_numbers[cell.job], " ".join(cell.archs)))
-    output.table(("cell", "toolkit", "python", "job", "archs"), rows)
+        job_number = job_numbers[cell.job]
+        archs = " ".join(cell.archs)
+        rows.append((cell.id, str(cell.toolkit), _toolchains(cell), cell.python, job_number, archs))
+    output.table(("cell", "toolkit", "toolchain", "python", "job", "archs"), rows)
     output.result()
 
     explanations = []

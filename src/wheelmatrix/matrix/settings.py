@@ -202,9 +202,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Key(
             choice(Toolchain),
             "Where the compilers come from: conda-forge, the vendor's wheels, the image, or this machine. "
-            "`auto` takes this machine's if it has that version, and downloads them if not.",
-            "`image` with `image`, `auto` for ROCm 6.4, `system` for other ROCm, `pip` from CUDA 13.3 on, "
-            "else `conda`",
+            "`auto` takes this machine's if it has that version, else a download, else an image.",
+            "`image` with `image`, `auto` for ROCm, `pip` from CUDA 13.3 on, else `conda`",
         ),
     ] = "conda"
     toolchain_index: Annotated[

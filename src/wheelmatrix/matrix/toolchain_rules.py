@@ -1,6 +1,7 @@
 """What each kind of toolchain can provide, as far as that is known without asking a machine or an index."""
 
-from typing import Literal, NamedTuple, assert_never
+from collections.abc import Sequence
+from typing import NamedTuple, assert_never
 
 from wheelmatrix.errors import InputError
 from wheelmatrix.gpu import libraries
@@ -13,8 +14,15 @@ _FIRST_CUDA_ON_CONDA = Toolkit("cuda", 12, 0)
 _LAST_CUDA_ON_CONDA = Toolkit("cuda", 13, 2)
 _FIRST_NVCC_WHEEL = Toolkit("cuda", 13, 0)  # The wheel of that name for CUDA 12 holds only ptxas.
 _FIRST_ROCM_WHEEL = Toolkit("rocm", 7, 9)
+_ROCM_WITHOUT_RPMS = (Toolkit("rocm", 7, 9), Toolkit("rocm", 7, 10))
 ROCM_FROM_DEBIAN = (Toolkit("rocm", 6, 4),)
 """The releases in toolchain/debian.toml."""
+_MISMATCHED_ENGINES = (("image", "local"), ("system", "docker"), ("system", "podman"))
+
+# Headers that CUDA's torch brings with its dependencies, and that ROCm's expects ROCm to have.
+_INCLUDED_BY_TORCH = ("hipblas", "hipcub", "hipfft", "hiprand", "hipsolver", "hipsparse", "rocthrust")
+_FIRST_WITH_HIPBLASLT = Toolkit("rocm", 5, 7)
+_FOR_TORCH_CMAKE = ("miopen", "rocblas", "rocsolver", "roctx")
 
 
 class Lack(NamedTuple):
@@ -22,28 +30,47 @@ class Lack(NamedTuple):
     fix: str
 
 
-def download_for(toolkit: Toolkit) -> Literal["conda", "pip"] | None:
-    """The toolchain that brings a toolkit to a machine that lacks it, if there is one."""
+def default(toolkit: Toolkit) -> Toolchain:
+    """The toolchain of an entry that names neither one nor an image."""
     match toolkit.kind:
         case "cuda":
             return "pip" if toolkit > _LAST_CUDA_ON_CONDA else "conda"
         case "rocm":
-            if has_runtime_wheels(toolkit):
-                return "pip"
-            return "conda" if toolkit in ROCM_FROM_DEBIAN else None
+            return (
+                "auto"  # A machine that has ROCm has all of its libraries, which are gigabytes to download.
+            )
         case "cpu":
             return "conda"
         case _:
             assert_never(toolkit.kind)
 
 
-def default(toolkit: Toolkit) -> Toolchain:
-    """The toolchain of an entry that names neither one nor an image."""
-    download = download_for(toolkit)
-    if download and toolkit.kind != "rocm":
+def on_plain_machine(cell: Target, engine: str | None = None) -> Toolchain:
+    """The toolchain of a cell on a machine that has no toolkit. It is never ``auto``.
+
+    ``engine`` is the command line's, which overrides the matrix's.
+    """
+    if cell.settings.toolchain != "auto":
+        return cell.settings.toolchain
+    download = _download_for(cell)
+    if download:
         return download
-    # A machine that has ROCm has all of its libraries. AMD's wheels are gigabytes, and so must be asked for.
-    return "auto" if toolkit in ROCM_FROM_DEBIAN else "system"
+    return "system" if (engine or cell.settings.engine) == "local" else "image"
+
+
+def torch_libraries(cell: Target, *, for_cmake: bool = False) -> tuple[str, ...]:
+    """The ROCm libraries that a cell needs for torch, whether or not its matrix names them.
+
+    ``for_cmake`` adds those that ``find_package(Torch)`` insists on.
+    """
+    if not cell.torch or cell.toolkit.kind != "rocm":
+        return ()
+    names: tuple[str, ...] = _INCLUDED_BY_TORCH
+    if cell.toolkit >= _FIRST_WITH_HIPBLASLT:
+        names += ("hipblaslt",)
+    if for_cmake:
+        names += _FOR_TORCH_CMAKE
+    return names
 
 
 def has_runtime_wheels(toolkit: Toolkit) -> bool:
@@ -68,53 +95,73 @@ def errors(cell: Target) -> list[Lack]:
             amd_index.libraries_project(toolkit, cell.archs)
         except InputError as error:
             found.append(Lack(error.cause, error.fix))
-    if settings.toolchain == "conda":
-        found += _beyond_debian(cell)
+    if settings.toolchain == "conda" and toolkit in ROCM_FROM_DEBIAN:
+        found += _beyond_debian(cell, libraries.unknown(settings.libraries))
+    if settings.toolchain == "image" and not settings.image and toolkit in _ROCM_WITHOUT_RPMS:
+        cause = f"AMD has no packages of {toolkit.title} to make an image from"
+        found.append(Lack(cause, "remove `toolchain: image`, or name an image with `image:`"))
     return found
 
 
 def warnings(cell: Target) -> list[str]:
     """What a cell's toolchain may lack, depending on the machine or the image."""
     toolkit, settings = cell.toolkit, cell.settings
+    toolchain = on_plain_machine(cell)
     found = []
-    if settings.toolchain == "conda" and toolkit.kind == "cuda" and toolkit < _FIRST_CUDA_ON_CONDA:
+    if toolchain == "conda" and toolkit.kind == "cuda" and toolkit < _FIRST_CUDA_ON_CONDA:
         found.append(f"conda-forge has no nvcc for {toolkit.title}; set image, or `toolchain: system`")
-    if settings.toolchain == "auto":
-        for cause, fix in _beyond_debian(cell):
-            found.append(f"{cause}; {fix}, or build on a machine that has ROCm")
+    if toolchain == "conda" and toolkit.kind == "rocm" and toolkit not in ROCM_FROM_DEBIAN:
+        found.append(f"conda-forge may have no hipcc for {toolkit.title}; remove `toolchain: conda`")
+    if toolchain == "system" and settings.toolchain == "auto":
+        found.append(
+            f"with `engine: local`, only a machine that has {toolkit.title} can build this entry; "
+            "with docker or podman, any can"
+        )
+    if (toolchain, settings.engine) in _MISMATCHED_ENGINES:
+        found.append(f"`toolchain: {toolchain}` cannot run on `engine: {settings.engine}`; remove `engine`")
 
-    names = [*libraries.select(toolkit.kind, settings.libraries), *libraries.unknown(settings.libraries)]
+    unknown = libraries.unknown(settings.libraries)
+    names = [*libraries.select(toolkit.kind, settings.libraries), *unknown]
     if not names or toolkit.kind == "cpu":
         return found
     if settings.toolchain == "system":
         found.append(f"`toolchain: system` cannot install {', '.join(names)}; the machine must have them")
-    elif settings.toolchain == "image" and settings.image:
+    elif toolchain == "image" and settings.image:
         found.append(
             f"`libraries:` cannot install into an image; {settings.image} must have {', '.join(names)}"
         )
-    elif settings.toolchain == "image" or (settings.toolchain == "auto" and toolkit.kind == "rocm"):
-        for name in libraries.unknown(settings.libraries):
+    elif toolchain == "image" or (settings.toolchain == "auto" and toolkit.kind == "rocm"):
+        for name in unknown:
             found.append(f"`libraries:` cannot install {name} for {toolkit.title}; {_choices(toolkit)}")
     return found
 
 
-def _beyond_debian(cell: Target) -> list[Lack]:
-    """What a cell asks of a ROCm that is made from Debian's packages, and cannot have."""
+def _download_for(cell: Target) -> Toolchain | None:
+    """The toolchain that can download all that a cell needs, if there is one."""
     toolkit = cell.toolkit
-    if toolkit not in ROCM_FROM_DEBIAN:
-        return []
-    instead = "use `toolchain: image`"
+    if toolkit.kind == "cuda" and toolkit < _FIRST_CUDA_ON_CONDA:
+        return None
+    if toolkit.kind != "rocm":
+        return default(toolkit)
+    if has_runtime_wheels(toolkit):
+        return "pip"
+    if toolkit in ROCM_FROM_DEBIAN and not _beyond_debian(cell):
+        return "conda"
+    return None
+
+
+def _beyond_debian(cell: Target, unknown: Sequence[str] = ()) -> list[Lack]:
+    """What a cell asks of a ROCm that is made from Debian's packages, and cannot have."""
+    downloaded = f"the downloaded {cell.toolkit.title}"
+    instead = "remove `toolchain: conda`"
     found = []
     if cell.settings.runtime == "bundle":
-        found.append(
-            Lack(f"the downloaded {toolkit.title} has only stubs of its libraries to bundle", instead)
-        )
-    missing = libraries.unknown(cell.settings.libraries) if cell.settings.toolchain == "conda" else []
-    for name, library in libraries.select("rocm", cell.settings.libraries).items():
-        if not library.debian:
-            missing.append(name)
+        found.append(Lack(f"{downloaded} has only stubs of its libraries to bundle", instead))
+    wanted = libraries.select("rocm", cell.settings.libraries)
+    missing = [name for name, library in wanted.items() if not library.debian]
+    missing += unknown
     if missing:
-        found.append(Lack(f"the downloaded {toolkit.title} cannot have {', '.join(missing)}", instead))
+        found.append(Lack(f"{downloaded} cannot have {', '.join(missing)}", instead))
     return found
 
 

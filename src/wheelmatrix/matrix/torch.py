@@ -223,11 +223,11 @@ def cxx11_abi(version: str, toolkit: Toolkit, platform: str = Platform.X86_64) -
 
 
 def mismatch_with_pypi(version: str, toolkit: Toolkit, platform: str) -> str:
-    """A warning if pip would bring a wheel of this toolkit a torch of another major CUDA; else empty."""
+    """A warning if pip would bring a wheel of this toolkit a torch that it cannot work with; else empty."""
     pypis = on_pypi(version, platform)
-    if toolkit.kind != "cuda" or pypis is None or pypis.kind != "cuda" or pypis.major == toolkit.major:
+    if toolkit.kind == "cpu" or pypis is None or pypis.kind != "cuda" or are_compatible(toolkit, pypis):
         return ""
-    first_step = "a torch for that CUDA first"
+    first_step = f"a torch for {toolkit.title} first"
     build = build_for(version, toolkit, platform)
     if is_listed(version, build, platform):
         first_step = f"torch from {_index(version, build, platform)} first"

@@ -111,9 +111,11 @@ class Pins:
 
         return self._pin("conda", _conda_key(specs, platform), solve, optional=optional)
 
-    def debian(self, key: str, choose: Callable[[], tuple[DebianPackage, ...]]) -> tuple[DebianPackage, ...]:
+    def debian(
+        self, key: str, choose: Callable[[], tuple[DebianPackage, ...]], *, optional: bool = False
+    ) -> tuple[DebianPackage, ...]:
         """Exact packages of Debian's."""
-        return self._pin("debian", key, choose)
+        return self._pin("debian", key, choose, optional=optional)
 
     def requirements(
         self, key: str, resolve: Callable[[], tuple[str, ...]], *, optional: bool = False

@@ -20,7 +20,8 @@ _TIMEOUT = 120
 _DEVICE_COMPILERS = {"cuda": "nvcc", "rocm": "hipcc"}
 # A value may run over several lines, so only a line that starts with a known key begins the next.
 _KEY = re.compile(
-    r"^(cc|cxx|gcc|about|libgcc|other|device|home|version|help|command|clang|llvm|lib|files|entries|header)=",
+    r"^(cc|cxx|gcc|about|libgcc|other|device|home|version|help|command|clang|llvm|amdgcn|lib|files|entries"
+    r"|header)=",
     re.MULTILINE,
 )
 _ROCM_LOCATION_FLAG = re.compile(r"--(rocm-path|hip-[a-z-]+)=")
@@ -96,7 +97,7 @@ def _wrong_version(toolkit: Toolkit, where: str, answers: _Answers) -> Unavailab
     found = ", ".join(sorted(others)) or "none"
     fix = f"install {toolkit.title}, or name an image that has it with `image:`"
     if toolkit.kind == "rocm":
-        fix += "; `toolchain: conda` downloads ROCm 6.4, and `toolchain: pip` the releases from 7.9 on"
+        fix += "; `toolchain: auto` provides any release, though some only with docker or podman"
     return UnavailableError(
         f"needs {_DEVICE_COMPILERS[toolkit.kind]} of {toolkit.title}, and {where} has {found}",
         fix,
@@ -119,6 +120,7 @@ def _compilers(answers: _Answers) -> Compilers:
         clang=answers["clang"],
         llvm=answers["llvm"].rpartition("/bin/")[0],
         clang_flags=tuple(clang_flags),
+        amdgcn=answers["amdgcn"],
         home=answers["home"],
         library_dir=answers["lib"],
         libraries=tuple(library_files),

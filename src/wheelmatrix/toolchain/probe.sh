@@ -97,6 +97,16 @@ describe_hipcc() {
     done
 }
 
+# ROCm 7.9 and 7.10 have them only inside LLVM's folder.
+find_device_libraries() {
+    for folder in "$home/amdgcn" "$home/lib/llvm/amdgcn"; do
+        if [ -d "$folder" ]; then
+            say amdgcn "$folder"
+            return
+        fi
+    done
+}
+
 find_runtime_library() {
     for folder in "$home"/targets/*/lib "$home/lib64" "$home"/lib/*-linux-gnu "$home/lib"; do
         for file in "$folder"/libcudart.so* "$folder"/libamdhip64.so*; do
@@ -144,6 +154,7 @@ rocm)
         /opt/rocm-"$version"*/bin/hipcc /opt/rocm/bin/hipcc \
         /opt/rocm/core-"$version"*/bin/hipcc /opt/rocm/core/bin/hipcc || exit 0
     describe_hipcc
+    find_device_libraries
     say entries "$(ls -A "$home/lib")"
     find_runtime_library
     find_headers

@@ -31,6 +31,8 @@ class Compilers(msgspec.Struct, frozen=True, kw_only=True):
     """The folder that holds that compiler's ``bin`` and ``lib``."""
     clang_flags: tuple[str, ...] = ()
     """What hipcc tells clang about where ROCm lies."""
+    amdgcn: str = ""
+    """The folder that holds the ``bitcode`` of ROCm's device libraries."""
     home: str = ""
     """The toolkit's root folder."""
     library_dir: str = ""

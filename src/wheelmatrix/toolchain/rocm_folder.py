@@ -14,7 +14,7 @@ from pathlib import PurePosixPath
 
 from wheelmatrix.toolchain.protocol import Toolchain
 
-_PARTS = (".info", "amdgcn", "hip", "include", "libexec", "share")
+_PARTS = (".info", "hip", "include", "libexec", "share")
 _PROGRAMS = ("hipify-clang", "hipify-perl")
 # CMake and hipconfig look for these beside the compiler.
 _LLVM_PARTS = (
@@ -40,6 +40,8 @@ def links(toolchain: Toolchain, home: str) -> dict[str, str]:
     inside = {name: f"{root}/{name}" for name in _PARTS}
     inside |= {f"bin/{name}": f"{root}/bin/{name}" for name in _PROGRAMS}
     inside |= {f"llvm/{name}": f"{llvm}/{name}" for name in _LLVM_PARTS}
+    if compilers.amdgcn:
+        inside["amdgcn"] = inside["llvm/amdgcn"] = toolchain.seen(compilers.amdgcn, home)
 
     # lib/ is a real folder of links, so that its llvm can be ours.
     inside |= {f"lib/{name}": f"{root}/lib/{name}" for name in compilers.lib_entries}

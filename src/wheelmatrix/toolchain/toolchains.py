@@ -71,12 +71,9 @@ class Toolchains:
         return self._source(cell).provide(cell, project, place)
 
     def _source(self, cell: Target) -> Source:
-        name = cell.settings.toolchain
-        if name != "auto":
-            return self._sources[name]
-        if self._prefers_machine(cell) and self._system.has(cell):
+        if cell.settings.toolchain == "auto" and self._prefers_machine(cell) and self._system.has(cell):
             return self._system
-        return self._sources[toolchain_rules.download_for(cell.toolkit) or "system"]
+        return self._sources[toolchain_rules.on_plain_machine(cell, self._engine)]
 
     def _prefers_machine(self, cell: Target) -> bool:
         is_native = not self._pins.is_cross(cell.platform)

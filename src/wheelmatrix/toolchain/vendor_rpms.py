@@ -5,12 +5,22 @@ from typing import assert_never
 
 from wheelmatrix.gpu import libraries, toolkit_facts
 from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.matrix import toolchain_rules
+from wheelmatrix.matrix.cells import Target
 
 _NEWEST_GCC = 13
-_FIRST_AMDROCM = Toolkit("rocm", 7, 14)
+_FIRST_IN_RHEL_FOLDERS = Toolkit("rocm", 5, 3)
+_FIRST_AMDROCM = Toolkit("rocm", 7, 11)
+_FIRST_WITH_ONE_RCCL = Toolkit("rocm", 7, 13)
+_FIRST_FOR_ALL_GPUS = Toolkit("rocm", 7, 14)
 _FIRST_ON_STABLE = Toolkit("rocm", 10, 0)
-# torch's headers include those of these libraries, so every ROCm image has them.
-_FOR_TORCH = ("hipblas", "hipblaslt", "hipcub", "hipsolver", "hipsparse", "rocthrust")
+# Where each family of GPUs has its own libraries, a build can use any: they have the same symbols.
+_FAMILY_OF_EVERY_RELEASE = "gfx94x"
+
+
+def library_names(cell: Target) -> tuple[str, ...]:
+    """The libraries of a cell's image. An image serves any project, so it has what CMake needs for torch."""
+    return (*cell.settings.libraries, *toolchain_rules.torch_libraries(cell, for_cmake=True))
 
 
 def build_arguments(toolkit: Toolkit, names: Sequence[str]) -> dict[str, str]:
@@ -19,7 +29,7 @@ def build_arguments(toolkit: Toolkit, names: Sequence[str]) -> dict[str, str]:
         case "cuda":
             return _cuda(toolkit, names)
         case "rocm":
-            return _rocm(toolkit, (*_FOR_TORCH, *names))
+            return _rocm(toolkit, names)
         case "cpu":
             return {}
         case _:
@@ -48,24 +58,31 @@ def _rocm(toolkit: Toolkit, names: Sequence[str]) -> dict[str, str]:
         packages = {"rocm-hip-runtime-devel"}
         for library in wanted:
             packages.update(library.rpm.split())
-        if toolkit.major < 6:
-            packages.discard("hipblaslt-devel")  # It came with ROCm 5.5, and torch needs it from 6.0 on.
+        system = "@RHEL@" if toolkit >= _FIRST_IN_RHEL_FOLDERS else "centos8"
         return {
-            "REPOSITORY": f"https://repo.radeon.com/rocm/@RHEL@/{version}/main",
+            "REPOSITORY": f"https://repo.radeon.com/rocm/{system}/{version}/main",
             "KEY": "https://repo.radeon.com/rocm/rocm.gpg.key",
             "PACKAGES": " ".join(sorted(packages)),
             "ROOT": "/opt/rocm",
         }
 
-    parts = {"llvm", "runtime", *(library.amdrocm for library in wanted if library.amdrocm)}
     repository = "https://repo.amd.com/rocm/packages-multi-arch"
     key = "https://repo.amd.com/rocm/packages/gpg/rocm.gpg"
-    if toolkit >= _FIRST_ON_STABLE:
+    family = ""
+    if toolkit < _FIRST_FOR_ALL_GPUS:
+        repository = "https://repo.amd.com/rocm/packages"
+        family = f"-{_FAMILY_OF_EVERY_RELEASE}"
+    elif toolkit >= _FIRST_ON_STABLE:
         repository = "https://stable.repo.amd.com/rocm/core/packages"
-        key = f"{repository}/gpg/rocm.gpg"
+        key = "https://stable.repo.amd.com/rocm/gpg/packages.gpg"
+
+    packages = {f"amdrocm-llvm-devel{version}", f"amdrocm-runtime-devel{version}"}
+    for part in {part for library in wanted for part in library.amdrocm.split()}:
+        serves_every_family = part == "rccl" and toolkit >= _FIRST_WITH_ONE_RCCL
+        packages.add(f"amdrocm-{part}-devel{version}{'' if serves_every_family else family}")
     return {
         "REPOSITORY": f"{repository}/@RHEL@/x86_64",
         "KEY": key,
-        "PACKAGES": " ".join(f"amdrocm-{part}-devel{version}" for part in sorted(parts)),
+        "PACKAGES": " ".join(sorted(packages)),
         "ROOT": f"/opt/rocm/core-{version}",
     }

@@ -155,5 +155,4 @@ def test_a_library_that_the_machines_rocm_lacks_is_named_before_the_build(tmp_pa
     project = Project(tmp_path, {"k.cu": KERNEL})
     project.matrix({"rocm": "5.2", "archs": ["gfx906"], "libraries": ["hipsparselt"]})
     refused = project.build(code=3).stderr
-    assert "cannot install hipsparselt" in refused
     assert "needs hipsparselt of ROCm 5.2" in refused

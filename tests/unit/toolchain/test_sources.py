@@ -5,12 +5,13 @@ import subprocess
 import threading
 
 import pytest
+from support.tools import wheelmatrix, wheelmatrix_json
 
 from wheelmatrix import process
 from wheelmatrix.errors import InputError, UnavailableError
 from wheelmatrix.gpu import libraries
 from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.matrix import amd_index, planner, toolchain_rules
+from wheelmatrix.matrix import amd_index, planner, toolchain_rules, torch
 from wheelmatrix.toolchain import debian, indexes, probe, rocm_folder, runtime, vendor_rpms
 from wheelmatrix.toolchain.compiler_sources import prefix
 from wheelmatrix.toolchain.compiler_sources.preinstalled import PreinstalledToolchain
@@ -35,11 +36,12 @@ def write_program(path, script):
     [
         ("cuda: 13.2, archs: 90", "conda", "pip"),
         ("cuda: 13.3, archs: 90", "pip", "pip"),
-        ("rocm: 5.7, archs: gfx90a", "system", "system"),
+        ("rocm: 5.7, archs: gfx90a", "auto", "system"),
+        ("rocm: 7.14, archs: gfx90a", "auto", "system"),
         ("rocm: 6.4, archs: gfx90a, runtime: pip", "auto", "system"),
         ("rocm: 7.14, archs: gfx90a, toolchain: pip", "pip", "pip"),
         ("rocm: 7.14, archs: gfx90a, toolchain: pip, runtime: system", "pip", "system"),
-        ("rocm: 10.0, archs: gfx90a, runtime: pip", "system", "pip"),
+        ("rocm: 10.0, archs: gfx90a, runtime: pip", "auto", "pip"),
         ("cpu: true, toolchain: pip", "pip", "system"),
     ],
 )
@@ -60,7 +62,8 @@ def test_the_versions_of_one_entry_may_have_different_sources(tmp_path):
         ("rocm: 6.4, archs: gfx90a, toolchain: pip", "from ROCm 7.9 on"),
         ("rocm: 7.12, archs: [gfx942, gfx1201], toolchain: pip, libraries: hipblas", "not of one family"),
         ("cuda: 13.5, archs: 90, libraries: cublass", "has no library cublass"),
-        ("rocm: 6.4, archs: gfx90a, toolchain: conda, libraries: miopen", "cannot have miopen"),
+        ("rocm: 6.4, archs: gfx90a, toolchain: conda, libraries: hipblaslt", "cannot have hipblaslt"),
+        ("rocm: 7.10, archs: gfx942, toolchain: image", "no packages of ROCm 7.10"),
         ("rocm: 6.4, archs: gfx90a, toolchain: conda, runtime: bundle", "only stubs"),
     ],
 )
@@ -73,16 +76,64 @@ def test_plan_refuses_what_no_machine_can_provide(tmp_path, build, words):
 @pytest.mark.parametrize(
     ("build", "words"),
     [
-        ("rocm: 6.4, archs: gfx90a, libraries: miopen", "cannot have miopen"),
-        ("rocm: 5.7, archs: gfx90a, libraries: hipblas", "the machine must have"),
+        ("rocm: 7.1, archs: gfx90a, engine: local", "only a machine that has ROCm 7.1"),
+        ("rocm: 7.1, archs: gfx90a, toolchain: conda", "may have no hipcc"),
+        ("rocm: 7.1, archs: gfx90a, toolchain: image, engine: local", "cannot run on `engine: local`"),
+        ("rocm: 7.1, archs: gfx90a, torch: 2.10", "from https://download.pytorch.org/whl/rocm7.1 first"),
+        ("rocm: 5.7, archs: gfx90a, toolchain: system, libraries: hipblas", "the machine must have"),
         ("cuda: 12.8, archs: 90, image: mine, libraries: nccl", "mine must have nccl"),
         ("cuda: 12.8, archs: 90, toolchain: image, libraries: novel", "cannot install novel"),
-        ("rocm: 7.14, archs: gfx942, torch: 2.16", "do not list torch 2.16 for ROCm 7.14"),
     ],
 )
 def test_plan_warns_of_what_depends_on_the_machine(tmp_path, build, words):
     (warning,) = planned(tmp_path, build).warnings
     assert words in warning
+
+
+def test_a_torch_that_the_table_may_lack_is_a_warning(tmp_path):
+    _from_pypi, unlisted = planned(tmp_path, "rocm: 7.14, archs: gfx942, torch: 2.16").warnings
+    assert "do not list torch 2.16 for ROCm 7.14" in unlisted
+
+
+@pytest.mark.parametrize(
+    ("build", "toolchain"),
+    [
+        ("rocm: 6.3", "image"),
+        ("rocm: 6.4, torch: 2.9, libraries: [hipfft, hiprand, hipsolver, hipsparse]", "conda"),
+        ("rocm: 6.4, libraries: hipblaslt", "image"),
+        ("rocm: 6.4, runtime: bundle", "image"),
+        ("rocm: 7.2", "image"),
+        ("rocm: 7.14", "pip"),
+    ],
+)
+def test_plan_names_the_toolchain_of_a_machine_with_no_rocm(tmp_path, build, toolchain):
+    planned(tmp_path, f"{build}, archs: gfx90a")
+    (cell,) = wheelmatrix_json("plan", "-f", tmp_path)["cells"]
+    assert (cell["toolchain"], cell["prefers_installed"]) == (toolchain, True)
+
+
+def test_every_rocm_of_torch_has_a_toolchain_on_a_plain_machine(tmp_path):
+    toolkits = {kit for version in torch.releases() for kit in torch.toolkits(version, "x86_64")}
+    versions = sorted(toolkit.version for toolkit in toolkits if toolkit.kind == "rocm")
+    plan = planned(tmp_path, f"rocm: {versions}, archs: gfx90a")
+    assert plan.warnings == ()
+    assert {toolchain_rules.on_plain_machine(cell) for cell in plan.cells} == {"conda", "pip", "image"}
+    assert "system, else image" in wheelmatrix("plan", "-f", tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    ("build", "arguments", "words"),
+    [
+        ("rocm: 7.1", "--format=github", ""),
+        ("rocm: 7.1", "--format=gitlab", "can start none"),
+        ("rocm: 7.1, toolchain: system", "--format=github", "a hosted runner has no ROCm 7.1"),
+        ("rocm: 7.1, toolchain: system", "--format=github --runner=x86_64=mine", ""),
+    ],
+)
+def test_a_pipeline_warns_of_what_a_hosted_runner_cannot_build(tmp_path, build, arguments, words):
+    planned(tmp_path, f"{build}, archs: gfx90a")
+    warnings = wheelmatrix("plan", "-f", tmp_path, *arguments.split()).stderr
+    assert words in warnings if words else not warnings
 
 
 @pytest.mark.parametrize("toolkit", ["cuda: 13.5, archs: 90", "rocm: 6.4, archs: gfx90a"])
@@ -99,15 +150,20 @@ def test_the_tables_agree_on_what_debian_has():
 
 
 @pytest.mark.parametrize(
-    ("installed", "options", "runs_in"),
+    ("build", "installed", "options", "runs_in"),
     [
-        ("6.4.1", {}, "machine"),
-        ("6.3.0", {}, "anywhere"),
-        ("6.4.1", {"engine": "docker"}, "anywhere"),
-        ("6.4.1", {"use_machine": False}, "anywhere"),
+        ("rocm: 6.4", "6.4.1", {}, "machine"),
+        ("rocm: 6.4", "6.3.0", {}, "anywhere"),
+        ("rocm: 6.4", "6.4.1", {"engine": "docker"}, "anywhere"),
+        ("rocm: 6.4", "6.4.1", {"use_machine": False}, "anywhere"),
+        ("rocm: 6.4, torch: 2.9", "6.4.1", {}, "anywhere"),  # It lacks the headers that torch's include.
+        ("rocm: 7.1", "7.1.0", {}, "machine"),
+        ("rocm: 7.1", "6.4.1", {}, "image"),
+        ("rocm: 7.1", "7.1.0", {"engine": "podman"}, "image"),
+        ("rocm: 7.1", "6.4.1", {"engine": "local"}, "machine"),  # The build then says what the machine has.
     ],
 )
-def test_the_machines_own_rocm_comes_first(tmp_path, monkeypatch, installed, options, runs_in):
+def test_the_machines_own_rocm_comes_first(tmp_path, monkeypatch, build, installed, options, runs_in):
     compilers = Compilers(cc="cc", cxx="c++", gcc=12)
 
     def on_this_machine(toolkit):
@@ -116,7 +172,7 @@ def test_the_machines_own_rocm_comes_first(tmp_path, monkeypatch, installed, opt
         return compilers
 
     monkeypatch.setattr(probe, "on_this_machine", on_this_machine)
-    (cell,) = planned(tmp_path, "rocm: 6.4, archs: gfx90a").cells
+    (cell,) = planned(tmp_path, f"{build}, archs: gfx90a").cells
     assert Toolchains(Pins(), **options).runs_in(cell) == runs_in
 
 
@@ -128,7 +184,7 @@ def test_a_current_rocm_is_known_by_its_release_and_not_by_hips_version(tmp_path
     (tmp_path / "gcc").symlink_to("g++")
     (tmp_path / "core/.info").mkdir()
     (tmp_path / "core/.info/version").write_text("10.0.0\n")
-    (tmp_path / "core/lib/llvm").mkdir(parents=True)
+    (tmp_path / "core/lib/llvm/amdgcn").mkdir(parents=True)
     (tmp_path / "core/lib/libamdhip64.so").touch()
 
     def run(argv):
@@ -143,6 +199,7 @@ def test_a_current_rocm_is_known_by_its_release_and_not_by_hips_version(tmp_path
     links = rocm_folder.links(toolchain, "/home")
     assert links["rocm/lib/libamdhip64.so"] == f"{tmp_path}/core/lib/libamdhip64.so"
     assert links["rocm/lib/llvm"] == "../llvm"
+    assert links["rocm/amdgcn"] == links["rocm/llvm/amdgcn"] == f"{tmp_path}/core/lib/llvm/amdgcn"
 
 
 @pytest.mark.parametrize(
@@ -196,12 +253,50 @@ def test_an_image_gets_a_gcc_that_its_nvcc_takes(cuda, gcc):
     ("toolkit", "name", "packages"),
     [
         (Toolkit("cuda", 12, 8), "cuDNN", {"libcudnn9-devel-cuda-12", "cuda-compiler-12-8"}),
-        (Toolkit("rocm", 6, 4), "rccl", {"rccl-devel", "rocthrust-devel", "rocm-hip-runtime-devel"}),
-        (Toolkit("rocm", 7, 14), "rccl", {"amdrocm-rccl-devel7.14", "amdrocm-ccl-devel7.14"}),
+        (Toolkit("rocm", 6, 4), "rccl", {"rccl-devel", "rocm-hip-runtime-devel"}),
+        (Toolkit("rocm", 7, 12), "rccl", {"amdrocm-rccl-devel7.12-gfx94x", "amdrocm-llvm-devel7.12"}),
+        (Toolkit("rocm", 7, 13), "rccl", {"amdrocm-rccl-devel7.13"}),
+        (Toolkit("rocm", 7, 14), "hipblas", {"amdrocm-blas-devel7.14", "amdrocm-hipblas-common-devel7.14"}),
     ],
 )
 def test_an_image_gets_the_named_libraries(toolkit, name, packages):
     assert packages <= set(vendor_rpms.build_arguments(toolkit, [name])["PACKAGES"].split())
+
+
+def test_cccl_is_left_to_the_runtimes_package_since_its_own_was_renamed():
+    assert "cccl" not in vendor_rpms.build_arguments(Toolkit("cuda", 13, 3), ["cccl"])["PACKAGES"]
+
+
+@pytest.mark.parametrize(
+    ("build", "present", "absent"),
+    [
+        ("rocm: 7.1, torch: 2.10", {"rocthrust-devel", "hipblaslt-devel", "miopen-hip-devel"}, set()),
+        ("rocm: 5.6, torch: 2.1, python: 3.11", {"hipsparse-devel"}, {"hipblaslt-devel"}),
+        ("rocm: 7.1", {"rocm-hip-runtime-devel"}, {"hipblas-devel"}),
+    ],
+)
+def test_an_image_gets_what_torch_needs_only_for_torch(tmp_path, build, present, absent):
+    (cell,) = planned(tmp_path, f"{build}, archs: gfx90a").cells
+    arguments = vendor_rpms.build_arguments(cell.toolkit, vendor_rpms.library_names(cell))
+    assert set(arguments["PACKAGES"].split()) & (present | absent) == present
+
+
+@pytest.mark.parametrize(
+    ("rocm", "repository", "key"),
+    [
+        ((5, 2), "repo.radeon.com/rocm/centos8/5.2/main", "repo.radeon.com/rocm/rocm.gpg.key"),
+        ((7, 2), "repo.radeon.com/rocm/@RHEL@/7.2/main", "repo.radeon.com/rocm/rocm.gpg.key"),
+        ((7, 11), "repo.amd.com/rocm/packages/@RHEL@/x86_64", "repo.amd.com/rocm/packages/gpg/rocm.gpg"),
+        (
+            (10, 0),
+            "stable.repo.amd.com/rocm/core/packages/@RHEL@/x86_64",
+            "stable.repo.amd.com/rocm/gpg/packages.gpg",
+        ),
+    ],
+)
+def test_amds_repository_and_key_by_release(rocm, repository, key):
+    arguments = vendor_rpms.build_arguments(Toolkit("rocm", *rocm), ())
+    assert (arguments["REPOSITORY"], arguments["KEY"]) == (f"https://{repository}", f"https://{key}")
 
 
 def test_an_offline_run_leaves_another_thread_online(monkeypatch):

@@ -91,7 +91,8 @@ def advice(missing: Sequence[Missing], cell: Target, *, installs_packages: bool)
         )
     if installs_packages or all(item.key == "build-requires" for item in missing):
         return f"Add {' and '.join(lines)} to the matrix."
-    where = "in the image, or in `before-all`" if settings.toolchain == "image" else "on this machine"
+    places = {"system": "on this machine", "image": "in the image, or in `before-all`"}
+    where = places.get(settings.toolchain, "on this machine or, for an image, in `before-all`")
     return (
         f"The compilers here are not wheelmatrix's own, so install the package that has {names} {where}. "
         f"Or set `toolchain: conda`, and add {' and '.join(lines)} to the matrix."

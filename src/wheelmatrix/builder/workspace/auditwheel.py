@@ -29,7 +29,7 @@ def install(layout: Layout, cell: Target, setup: Setup) -> None:
         policy=policy,
         options=options,
         library_path=_library_path(layout, cell, setup),
-        system_path=_system_path(cell),
+        system_path=_system_path(cell, setup),
         excluded=list(excluded),
         named=runtime.provided_if_opened(cell),
         bundled=runtime.bundled_vendor_libraries(cell),
@@ -40,9 +40,9 @@ def install(layout: Layout, cell: Target, setup: Setup) -> None:
     layout.write("bin/auditwheel", first_line + Path(run_auditwheel.__file__).read_text(), executable=True)
 
 
-def _system_path(cell: Target) -> list[str]:
+def _system_path(cell: Target, setup: Setup) -> list[str]:
     """A downloaded toolchain has all its libraries, and the machine's may be of another release."""
-    if cell.settings.toolchain in ("conda", "pip"):
+    if setup.toolchain.has_sysroot:
         return []
     return ["/usr/lib64", f"/usr/lib/{cell.platform}-linux-gnu"]
 

@@ -104,11 +104,14 @@ def _flags(layout: Layout, cell: Target, setup: Setup, torch_site: Path | None) 
             common.append("-D_GLIBCXX_USE_CXX11_ABI=0")
     host += search.last_headers
 
-    gcc = [*host, *common, *(f"-Wl,{option}" for option in search.last_libraries)]
+    for_linker = [f"-Wl,{option}" for option in search.last_libraries]
+    gcc = [*host, *common, *for_linker]
     if cell.toolkit.kind == "cuda":
         gcc = _with_cuda_folders(gcc, layout.toolkit(cell.toolkit))
     nvcc = [*_each_after("-Xcompiler", host), *common, *_each_after("-Xlinker", search.last_libraries)]
     hipcc = [*common, march, *of_toolchain.hip]
+    if setup.toolchain.has_sysroot:
+        hipcc += [*search.last_headers, *for_linker]
     rocm_paths = [setup.toolchain.seen(flag, layout.home) for flag in setup.toolchain.compilers.clang_flags]
     clang = [*hipcc, *rocm_paths, "-Wno-unused-command-line-argument"]
     return {"cc": gcc, "c++": gcc, "nvcc": nvcc, "hipcc": hipcc, "clang": clang}

@@ -80,7 +80,11 @@ def check(origins: Sequence[Origin], folder: Path, faults: Faults) -> None:
             change = _first_change(script, has_prefix=has_prefix)
             if not change:
                 continue
-            when = "on the local engine" if is_local else "if no container engine answers"
+            when = "if no container engine answers"
+            if is_local:
+                when = "on the local engine"
+            elif settings.toolchain == "auto":
+                when += ", or if its own compilers are used"
             faults.warn(
                 line,
                 f"{name} runs `{text.redact(change)}`, which would change this machine {when}; "

@@ -25,7 +25,7 @@ _FOLDER = "rocm"
 
 
 def contents(cell: Target, pins: Pins) -> Contents:
-    """The wheels of one release, with the maths libraries if the cell asks for any."""
+    """The wheels of one release, with the maths libraries if the cell asks for any or has torch."""
     # Where AMD has an index for each family of GPUs, a build can use any: the compiler is the same, and
     # the libraries have the same symbols. With a fixed one, all arch sets share a toolchain and its pins.
     archs = [amd_index.ARCH_OF_EVERY_RELEASE]
@@ -33,7 +33,7 @@ def contents(cell: Target, pins: Pins) -> Contents:
         archs = list(cell.archs[:1]) or archs
     index = amd_index.url(cell, archs)
     projects = [amd_index.CORE, amd_index.DEVEL]
-    if amd_index.needs_libraries_wheel(cell):
+    if cell.torch or amd_index.needs_libraries_wheel(cell):
         projects.append(amd_index.libraries_project(cell.toolkit, archs))
 
     def resolve_release(release: str, wanted: list[str]) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ def contents(cell: Target, project: Project, pins: Pins) -> Contents:
         case "cuda":
             return _cuda(cell, project, pins)
         case "rocm":
-            return _rocm(cell, pins)
+            return _rocm(cell, project, pins)
         case "cpu":
             return Contents()
         case _:
@@ -43,7 +43,7 @@ def _cuda(cell: Target, project: Project, pins: Pins) -> Contents:
     return Contents(specs=specs)
 
 
-def _rocm(cell: Target, pins: Pins) -> Contents:
+def _rocm(cell: Target, project: Project, pins: Pins) -> Contents:
     version = cell.toolkit.version
     names = cell.settings.libraries
     specs = [f"hipcc={version}", f"hip-devel={version}"]
@@ -52,5 +52,5 @@ def _rocm(cell: Target, pins: Pins) -> Contents:
     # A lock file that pins conda-forge's own hipcc keeps it.
     is_locked = pins.locks_conda([*gcc.specs(cell, is_cross=False), *specs], pins.machine)
     if version in debian.rocm_releases() and not is_locked:
-        return debian_rocm.contents(cell, pins)
+        return debian_rocm.contents(cell, project, pins)
     return Contents(specs=specs)

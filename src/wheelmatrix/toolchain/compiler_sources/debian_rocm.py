@@ -10,9 +10,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from wheelmatrix.errors import UnavailableError
 from wheelmatrix.gpu import libraries
+from wheelmatrix.matrix import toolchain_rules
 from wheelmatrix.matrix.cells import Target
+from wheelmatrix.project.reader import Project
 from wheelmatrix.toolchain import debian, gcc, stubs
 from wheelmatrix.toolchain.compiler_sources import prefix as prefixes
 from wheelmatrix.toolchain.compiler_sources.prefix import Addition, Contents
@@ -42,8 +43,18 @@ _WANTED_FILE = re.compile(
     rf"usr/(bin|include|share/(cmake|hip)|{_DEBIAN_LIB}/cmake)/|usr/{_DEBIAN_LIB}/[^/]+$"
 )
 _HIP_ERROR_NO_DEVICE = 100
-# Generic targets, such as gfx11-generic, need version 6. The runtime of ROCm 6.4 loads it.
+# Generic targets need version 6, also in CMake's probes. The shim asks for 5 in a job that has none.
 _CLANG_SETTINGS = f"--rocm-path=<CFGDIR>/../{_FOLDER}\n-mcode-object-version=6\n"
+_HIPBLASLT_HEADERS = "libhipblaslt-dev"
+_HIPBLASLT_EXPORT = """\
+#pragma once
+#define HIPBLASLT_EXPORT __attribute__((unavailable("add hipblaslt to `libraries:` in the matrix")))
+"""
+_HIPBLASLT_CMAKE = """\
+if(NOT TARGET roc::hipblaslt)
+  add_library(roc::hipblaslt INTERFACE IMPORTED)
+endif()
+"""
 _VERSION_HEADER = """\
 #pragma once
 #define ROCM_VERSION_MAJOR {major}
@@ -52,31 +63,28 @@ _VERSION_HEADER = """\
 """
 
 
-def contents(cell: Target, pins: Pins) -> Contents:
-    """The parts of a release in ``debian.toml``, with the libraries that the cell asks for."""
+def contents(cell: Target, project: Project, pins: Pins) -> Contents:
+    """The parts of a release in ``debian.toml``, with the libraries that the cell names or torch needs."""
     toolkit = cell.toolkit
     release = debian.rocm_releases()[toolkit.version]
-    if cell.settings.runtime == "bundle":
-        raise UnavailableError(
-            f"`runtime: bundle` needs the real libraries of {toolkit.title}, and this machine has none",
-            "install ROCm, or name an image that has it with `image:`",
-        )
 
-    names = set(_HIP_PACKAGES)
-    for name, library in libraries.select("rocm", cell.settings.libraries).items():
-        if not library.debian:
-            raise UnavailableError(
-                f"needs {name}, and Debian has none for {toolkit.title}",
-                "install ROCm, or use `toolchain: image`",
-            )
-        names.update(library.debian.split())
-    key = f"{toolkit}: {', '.join(sorted(names))}"
-    packages = pins.debian(key, lambda: tuple(release.packages[name] for name in sorted(names)))
+    def pin(names: set[str], *, optional: bool = False) -> tuple[DebianPackage, ...]:
+        chosen = tuple(release.packages[name] for name in sorted(names))
+        return pins.debian(f"{toolkit}: {', '.join(sorted(names))}", lambda: chosen, optional=optional)
+
+    named = {*_HIP_PACKAGES, *_packages_of(cell.settings.libraries)}
+    packages = pin(named)
+    if cell.torch:
+        for_torch = _packages_of(toolchain_rules.torch_libraries(cell, for_cmake=project.uses_cmake))
+        # A lock file need not have these: their hashes ship with wheelmatrix.
+        packages += pin({*for_torch, _HIPBLASLT_HEADERS} - named, optional=True)
 
     def install(prefix: Path) -> None:
         files = [debian.download(package, release.snapshot, offline=pins.offline) for package in packages]
         for file in files:
             _unpack(file, prefix)
+        if cell.torch:
+            _keep_only_types_of_hipblaslt(prefix / _FOLDER)
         _lay_out_libraries(prefix / _FOLDER)
         _add_compiler(prefix, release.llvm.partition(".")[0])
         _add_version(prefix / _FOLDER, packages)
@@ -85,6 +93,11 @@ def contents(cell: Target, pins: Pins) -> Contents:
     specs = [f"{name}={release.llvm}" for name in _LLVM_PACKAGES]
     specs.append(f"rocm-device-libs={toolkit.version}")
     return Contents(specs=specs, additions=[addition], toolkit_folder=_FOLDER, has_stub_runtime=True)
+
+
+def _packages_of(names: Sequence[str]) -> set[str]:
+    wanted = libraries.select("rocm", names).values()
+    return {package for library in wanted for package in library.debian.split()}
 
 
 def _unpack(package_file: Path, prefix: Path) -> None:
@@ -108,6 +121,17 @@ def _replace_by_stub(library: Path, prefix: Path) -> None:
     library.unlink()
     cc = gcc.program(prefix, Platform.X86_64, "gcc")
     stubs.write(library, soname, symbols, cc, status=_HIP_ERROR_NO_DEVICE)
+
+
+def _keep_only_types_of_hipblaslt(root: Path) -> None:
+    """Debian's hipBLASLt is that of ROCm 7, whose soname and interface ROCm 6 does not have.
+
+    torch's headers and CMake files need only its types. A call is made an error, and nothing links it.
+    """
+    (root / "include/hipblaslt/hipblaslt-export.h").write_text(_HIPBLASLT_EXPORT)
+    cmake_folder = root / _DEBIAN_LIB / "cmake/hipblaslt"
+    (cmake_folder / "hipblaslt-config.cmake").write_text(_HIPBLASLT_CMAKE)
+    (root / _DEBIAN_LIB / "libhipblaslt.so").unlink()
 
 
 def _lay_out_libraries(root: Path) -> None:

@@ -7,6 +7,7 @@ import msgspec
 
 from wheelmatrix.cache import store
 from wheelmatrix.gpu import libraries
+from wheelmatrix.matrix import toolchain_rules
 from wheelmatrix.matrix.cells import Target
 from wheelmatrix.process import Once
 from wheelmatrix.project.reader import Project
@@ -79,7 +80,7 @@ class DownloadSource:
 
     def _library_roots(self, cell: Target, contents: Contents) -> tuple[str, ...]:
         roots = []
-        if cell.settings.libraries:
+        if cell.settings.libraries or toolchain_rules.torch_libraries(cell):
             roots.append(contents.toolkit_folder)
         if cell.settings.conda:
             roots.append("")

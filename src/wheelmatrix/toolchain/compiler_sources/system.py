@@ -4,6 +4,8 @@ from pathlib import Path
 
 from wheelmatrix.cache import store
 from wheelmatrix.errors import UnavailableError
+from wheelmatrix.gpu import libraries
+from wheelmatrix.matrix import toolchain_rules
 from wheelmatrix.matrix.cells import Target
 from wheelmatrix.process import Once
 from wheelmatrix.project.reader import Project
@@ -43,12 +45,13 @@ class SystemSource:
         )
 
     def has(self, cell: Target) -> bool:
-        """Whether this machine has the cell's version of its toolkit, with the libraries that it names."""
+        """Whether this machine has the cell's version of its toolkit, with the libraries that it needs."""
         try:
-            self._compilers(cell)
+            compilers = self._compilers(cell)
         except UnavailableError:
             return False
-        return True
+        for_torch = libraries.select("rocm", toolchain_rules.torch_libraries(cell))
+        return all(library.header in compilers.headers for library in for_torch.values())
 
     def _compilers(self, cell: Target) -> Compilers:
         compilers = self._once(cell.toolkit, lambda: probe.on_this_machine(cell.toolkit))
