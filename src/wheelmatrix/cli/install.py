@@ -36,18 +36,19 @@ def run(args: argparse.Namespace) -> int:
     output.note(select.summary(chosen))
 
     wanted = selection.requirement(args.name)
-    shown_command = installer.command(python, args.installer, wanted, chosen, chosen.url)
+    shown_commands = installer.commands(python, args.installer, wanted, chosen, chosen.url)
     if not args.dry_run:
         with installer.installable_url(chosen, index.with_login(chosen.url)) as url:
-            command = installer.command(python, args.installer, wanted, chosen, url)
-            installer.install(command, lambda lines: output.note(lines.rstrip("\n")))
+            for command in installer.commands(python, args.installer, wanted, chosen, url):
+                installer.install(command, lambda lines: output.note(lines.rstrip("\n")))
     elif names.variant_label(posixpath.basename(chosen.url)):
         output.note(f"installers refuse this file name, so it is first copied to {names.plain(chosen.file)}")
 
     if args.json:
-        output.json({**msgspec.structs.asdict(chosen), "command": shown_command})
+        *before, last = shown_commands
+        output.json({**msgspec.structs.asdict(chosen), "commands_before": before, "command": last})
     elif args.dry_run:
-        output.result(shlex.join(shown_command))
+        output.result(" && ".join(map(shlex.join, shown_commands)))
     else:
         output.result(f"installed {chosen.file} for {python.program}")
     return 0

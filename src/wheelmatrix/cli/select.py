@@ -5,13 +5,13 @@ import re
 
 from msgspec.structs import replace
 
-from wheelmatrix import text
+from wheelmatrix import machine_facts, text
 from wheelmatrix.cli import output
 from wheelmatrix.client import installer, selection
 from wheelmatrix.client.index_reader import Index
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.fit import choose
-from wheelmatrix.host import machine, python_env
+from wheelmatrix.host import machine
 
 _PYTHON_VERSION = re.compile(r"(?:cp|py)?3\.?\d\d?(?:\.\d+)?t?")
 
@@ -48,6 +48,8 @@ def run(args: argparse.Namespace) -> int:
         output.json(chosen)
     else:
         output.result(summary(chosen))
+        for step in chosen.install_first:
+            output.result(f"  install first: {' '.join(step.requirements)}, from {step.index}")
         output.result(f"  url: {chosen.url}#sha256={chosen.sha256}")
     return 0
 
@@ -71,8 +73,11 @@ def select(args: argparse.Namespace, index: Index, python: installer.Interpreter
 
 
 def summary(chosen: selection.Selection) -> str:
-    """The wheel and the reason for it, on two lines."""
-    return f"{chosen.file} ({text.size(chosen.size)})\n  why: {chosen.reason}"
+    """The wheel, the reason for it, and any advice."""
+    lines = [f"{chosen.file} ({text.size(chosen.size)})", f"  why: {chosen.reason}"]
+    if chosen.advice:
+        lines.append(f"  note: {chosen.advice}")
+    return "\n".join(lines)
 
 
 def _target_machine(args: argparse.Namespace, python: installer.Interpreter) -> machine.Machine:
@@ -94,7 +99,7 @@ def _target_machine(args: argparse.Namespace, python: installer.Interpreter) -> 
     if args.torch is not None:
         torch, torch_toolkit = machine.parse_torch(args.torch)
     elif target.python == python.version:
-        torch, torch_toolkit = python_env.torch(python.path)
+        torch, torch_toolkit = machine_facts.installed_torch(python.path)
     else:
         # The interpreter at hand is not the one that the wheel is for, and neither is its torch.
         torch, torch_toolkit = "", ""

@@ -58,16 +58,29 @@ def interpreter(given: str = "") -> Interpreter:
         raise not_python from None
 
 
-def command(target: Interpreter, tool: str, wanted: Requirement, chosen: Selection, url: str) -> list[str]:
-    """The command that installs these very bytes from ``url``. With no ``tool``, pip if there is one."""
+def commands(
+    target: Interpreter, tool: str, wanted: Requirement, chosen: Selection, url: str
+) -> list[list[str]]:
+    """The commands that install what a wheel needs from other indexes, and last its very bytes from ``url``.
+
+    With no ``tool``, they use pip if there is one.
+    """
     _check_target(target, chosen)
-    extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
-    pinned = f"{chosen.name}{extras} @ {url}#sha256={chosen.sha256}"
     if tool == "pip" and not target.has_pip:
         raise InputError(f"{target.program} has no pip", "pass --installer uv")
     if tool != "uv" and target.has_pip:
-        return [target.program, "-m", "pip", "install", pinned]
-    return [uv.find_uv_bin(), "pip", "install", "--python", target.program, pinned]
+        installer = [target.program, "-m", "pip", "install"]
+        index_option = "--index-url"
+    else:
+        installer = [uv.find_uv_bin(), "pip", "install", "--python", target.program]
+        index_option = "--index"  # This one comes before the user's other indexes.
+
+    # An installer leaves alone what is installed already, and then asks no index.
+    steps = [
+        [*installer, *step.requirements, f"{index_option}={step.index}"] for step in chosen.install_first
+    ]
+    extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
+    return [*steps, [*installer, f"{chosen.name}{extras} @ {url}#sha256={chosen.sha256}"]]
 
 
 @contextlib.contextmanager

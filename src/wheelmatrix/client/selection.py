@@ -10,7 +10,8 @@ from packaging.version import Version
 
 from wheelmatrix.client.index_reader import Index, Offer, OfferedRelease
 from wheelmatrix.errors import FailedError, InputError
-from wheelmatrix.fit import choose
+from wheelmatrix.fit import choose, package_indexes
+from wheelmatrix.fit.package_indexes import Prerequisite
 from wheelmatrix.gpu.code import Verdict
 from wheelmatrix.host.machine import Machine
 from wheelmatrix.manifest.model import WheelRecord
@@ -35,6 +36,10 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...]
     conflicts: tuple[str, ...]
     """The names of the other variants under ``naming: suffix``. They hold the same modules."""
+    install_first: tuple[Prerequisite, ...] = ()
+    """What the usual index cannot give it."""
+    advice: str = ""
+    """What to do so that it runs."""
 
 
 def requirement(written: str) -> Requirement:
@@ -58,7 +63,7 @@ def select(wanted: Requirement, index: Index, machine: Machine, criteria: choose
     for release, wheels in _candidates(wanted, index):
         outcome = choose.best(wheels, machine, criteria)
         if isinstance(outcome, choose.Choice):
-            return _selection(outcome, release, newest_version or release.version)
+            return _selection(outcome, machine, release, newest_version or release.version)
         if newest_version is None:
             newest_version = release.version
             newest_reasons = outcome
@@ -117,11 +122,15 @@ def _allowed_files(wanted: Requirement, offers: Mapping[str, Offer]) -> set[str]
     return {file for file, offer in visible.items() if offer.version in versions}
 
 
-def _selection(choice: choose.Choice, release: OfferedRelease, newest_version: Version) -> Selection:
+def _selection(
+    choice: choose.Choice, machine: Machine, release: OfferedRelease, newest_version: Version
+) -> Selection:
     wheel = choice.wheel
     offer = release.offers[wheel.file]
 
     warnings = [f"not for every GPU here: {reason}" for reason in choice.unserved]
+    if wheel.needs_rocm and not machine.rocm:
+        warnings.append(f"it needs ROCm {wheel.needs_rocm}, which is not known to be installed")
     if newest_version != release.version:
         warnings.append(f"the newer release {newest_version} has no wheel for this machine")
     if offer.yanked is True:
@@ -133,6 +142,7 @@ def _selection(choice: choose.Choice, release: OfferedRelease, newest_version: V
     elif choice.verdict == "unknown":
         warnings.append("it cannot be told whether it will run")
 
+    prerequisites = [package_indexes.torch_prerequisite(wheel), package_indexes.runtime_prerequisite(wheel)]
     other_names = {other.name for other in release.offers.values()} - {wheel.name}
     return Selection(
         file=wheel.file,
@@ -146,4 +156,6 @@ def _selection(choice: choose.Choice, release: OfferedRelease, newest_version: V
         reason=choice.reason,
         warnings=tuple(warnings),
         conflicts=tuple(sorted(other_names)),
+        install_first=tuple(filter(None, prerequisites)),
+        advice=choice.advice,
     )

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from wheelmatrix import process
+from wheelmatrix import machine_facts, process
 from wheelmatrix.errors import InputError
 from wheelmatrix.fit import imports, rule, targets
 from wheelmatrix.fit.dynamic_loader import DynamicLoader, is_followed
 from wheelmatrix.fit.imports import Findings
 from wheelmatrix.fit.needs import Needs
-from wheelmatrix.gpu import compat, drivers
+from wheelmatrix.gpu import compat, devices, drivers
 from wheelmatrix.gpu.code import Verdict
 from wheelmatrix.gpu.compat import Judgement
 from wheelmatrix.host import machine as machines
@@ -167,7 +167,7 @@ def _setting(
 
     # The environment's facts stand wherever no argument gave one.
     python_version = machine.python if version else environment.python
-    glibc_version = machine.glibc or machines.installed_glibc()
+    glibc_version = machine.glibc or machine_facts.installed_glibc()
     machine = machines.with_environment(machine, environment)
     return _Setting(replace(machine, python=python_version, glibc=glibc_version), environment)
 
@@ -186,7 +186,7 @@ def _unreadable(target: str, error: InputError | OSError, machine: Machine) -> C
 def _judge(contents: Inventory, machine: Machine, findings: Findings) -> CheckResult:
     needs = Needs.of_inventory(contents)
     gpus = []
-    for gpu in dict.fromkeys(machine.gpus):
+    for gpu in devices.preferred(machine.gpus):
         on_gpu = rule.on_gpu(needs, gpu, machine.driver, rule.rocm_release(needs, machine))
         fields = msgspec.structs.asdict(on_gpu)
         fields["rocm"] = on_gpu.rocm.release
@@ -232,6 +232,8 @@ def _without_gpu(needs: Needs, machine: Machine) -> Judgement:
 
 def _notes(needs: Needs, machine: Machine, judgement: Judgement) -> list[str]:
     notes = []
+    if advice := rule.advice_on_other_amd_gpus(needs, machine):
+        notes.append(advice)
     if needs.skipped and "not read" not in judgement.reason:
         notes.append(rule.not_read(needs.skipped))
     if needs.executable_stack and drivers.numbers(machine.glibc) < rule.NO_EXECUTABLE_STACK_SINCE:

@@ -10,7 +10,7 @@ from wheelmatrix import text
 from wheelmatrix.fit import rule
 from wheelmatrix.fit.needs import Needs, is_for_gpu
 from wheelmatrix.fit.rule import Aspect, Mismatch
-from wheelmatrix.gpu import compat, drivers
+from wheelmatrix.gpu import compat, devices, drivers
 from wheelmatrix.gpu.code import Verdict
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.host.machine import Machine
@@ -34,6 +34,8 @@ class Choice(NamedTuple):
     reason: str
     unserved: tuple[str, ...] = ()
     """Why it does not run on some of a machine's several GPUs."""
+    advice: str = ""
+    """What to do so that it runs."""
 
 
 class Rank(NamedTuple):
@@ -135,7 +137,7 @@ def _on_gpus(wheel: WheelRecord, needs: Needs, machine: Machine) -> Choice | Mis
     """A wheel is a choice if it runs on any of the GPUs. Its verdict is the worst among those."""
     served: list[Choice] = []
     unserved: list[str] = []
-    for gpu in dict.fromkeys(machine.gpus):
+    for gpu in devices.preferred(machine.gpus):
         judgement = rule.on_gpu(needs, gpu, machine.driver, rule.rocm_release(needs, machine))
         reason = f"on {gpu}: {judgement.reason}"
         if judgement.verdict == "no":
@@ -146,7 +148,7 @@ def _on_gpus(wheel: WheelRecord, needs: Needs, machine: Machine) -> Choice | Mis
     if not served:
         return Mismatch(Aspect.GPU, "; ".join(unserved))
     worst = max(served, key=lambda choice: compat.VERDICTS.index(choice.verdict))
-    return worst._replace(unserved=tuple(unserved))
+    return worst._replace(unserved=tuple(unserved), advice=rule.advice_on_other_amd_gpus(needs, machine))
 
 
 def _order(choice: Choice) -> tuple[int, int, Rank]:

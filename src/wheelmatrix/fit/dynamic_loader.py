@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from wheelmatrix import machine_facts
 from wheelmatrix.binary import limits
 from wheelmatrix.binary.span import Span
 from wheelmatrix.errors import InputError
 from wheelmatrix.gpu import sonames
-from wheelmatrix.host import sysfs
 from wheelmatrix.host.python_env import Environment
 from wheelmatrix.wheel import binaries
 from wheelmatrix.wheel.model import NativeFile
@@ -156,7 +156,7 @@ class DynamicLoader:
 
     @functools.cached_property
     def _cache(self) -> str:
-        return sysfs.read(sysfs.ROOT / "etc/ld.so.cache")
+        return machine_facts.read_text(machine_facts.ROOT / "etc/ld.so.cache")
 
     @functools.cached_property
     def _environment_folders(self) -> list[Path]:

@@ -117,6 +117,20 @@ def rocm_release(needs: Needs, machine: Machine) -> str:
     return drivers.newest(releases)
 
 
+def advice_on_other_amd_gpus(needs: Needs, machine: Machine) -> str:
+    """What to do where a wheel has code for only some of a machine's AMD GPUs; else empty.
+
+    HIP unpacks a library's kernels for every GPU that it sees, and stops at the first that has none.
+    """
+    amd_gpus = [gpu for gpu in machine.gpus if not gpu.is_nvidia]
+    is_served = [on_gpu(needs, gpu).verdict != "no" for gpu in amd_gpus]
+    if all(is_served) or not any(is_served):
+        return ""
+    numbers = ",".join(str(number) for number, served in enumerate(is_served) if served)
+    other = amd_gpus[is_served.index(False)]
+    return f"HIP may load no kernels while it also sees the {other}; run with HIP_VISIBLE_DEVICES={numbers}"
+
+
 def not_read(files: Sequence[SkippedFile]) -> str:
     """A clause that says which files were not read."""
     first = f"{files[0].path} ({skipped.DESCRIPTIONS[files[0].kind]})"

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wheelmatrix import machine_facts
 from wheelmatrix.errors import InputError
 from wheelmatrix.fit.dynamic_loader import DynamicLoader
 from wheelmatrix.fit.imports import Package
-from wheelmatrix.host import sysfs
 from wheelmatrix.host.python_env import Environment
 from wheelmatrix.wheel import archive, installed
 from wheelmatrix.wheel.model import Inventory
@@ -46,7 +46,7 @@ def of_distribution(distribution: "Distribution") -> Package:
     @functools.cache
     def loads_libraries_itself() -> bool:
         modules = [name for name in installed.recorded_names(distribution) if name.endswith(".py")]
-        sources = [sysfs.read(folder / name) for name in modules]
+        sources = [machine_facts.read_text(folder / name) for name in modules]
         return _may_load_libraries(sources, contents)
 
     return Package(contents, folder, loads_libraries_itself, is_installed=True)

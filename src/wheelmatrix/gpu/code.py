@@ -1,5 +1,6 @@
 """The GPU code in a library, reduced to what decides where it runs."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Literal
 
@@ -10,6 +11,8 @@ from wheelmatrix.gpu import archs
 Verdict = Literal["native", "jit", "partial", "no", "unknown"]
 Compression = Literal["", "lz4", "zstd", "zlib"]
 Place = Literal["linked", "relocatable", "data"]
+
+_AMD_MODES = (("", ":sramecc+", ":sramecc-"), ("", ":xnack+", ":xnack-"))
 
 
 class Image(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -88,3 +91,10 @@ def held_archs(libraries: Iterable[GpuLibrary]) -> set[str]:
             if shape.kernels:
                 held |= shape.archs
     return held
+
+
+def archs_in_every_mode(libraries: Iterable[GpuLibrary]) -> list[str]:
+    """Each way to set the modes of the AMD processors for which these hold code that depends on a mode."""
+    processors = {arch.partition(":")[0] for arch in held_archs(libraries) if ":" in arch}
+    spellings = itertools.product(sorted(processors), *_AMD_MODES)
+    return ["".join(parts) for parts in spellings]

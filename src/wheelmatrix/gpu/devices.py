@@ -1,35 +1,19 @@
-"""GPUs, by the names that people use and tools print.
-
-The compatibility page repeats ``matches`` in JavaScript over ``lookup_tables``, and a test compares the two.
-"""
+"""The table of GPUs, and looking one up by its name."""
 
 import functools
 import re
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from wheelmatrix import machine_facts
 from wheelmatrix.errors import InputError
-from wheelmatrix.gpu import archs, product_names
+from wheelmatrix.gpu import archs
 
-_LONGEST_NAME = 200
 _MOST_SUGGESTIONS = 4
-# The groups are the prefix, the major number, the dot if there is one, and the minor number.
-_CAPABILITY = re.compile(
-    r"(sm|compute capability|compute cap|compute|cc|cuda)?[ _=-]*(\d{1,2})(\.?)(\d)[af]?", re.ASCII
-)
-_AMD_TARGET = re.compile(
-    r"(?:amdgcn-amd-amdhsa--)?(gfx[1-9]\d?\d[0-9a-f])((?::(?:sramecc|xnack)[+-])*)", re.ASCII
-)
-# Mesa names the processor in brackets: "AMD Radeon Graphics (RADV GFX1151)".
-_PROCESSOR_IN_BRACKETS = re.compile(r"\(.*\b(gfx[1-9]\d?\d[0-9a-f])\b", re.ASCII)
-# The groups are the whole words, and the word that was cut.
-_CUT_SHORT = re.compile(r"(.*?)([a-z0-9]*)(?:\.\.\.|\u2026)", re.ASCII)
-_SEPARATORS = re.compile(r"[\[\]/]|\((?:radv|radeonsi,) ", re.ASCII)
-_LAPTOP = re.compile(r"laptop|mobile|notebook")
-_NAMES_A_GPU = re.compile(r"\b(?:nvidia|geforce|quadro|tesla|grid|radeon|instinct|[gr]tx|rx)", re.ASCII)
 
 
 class Gpu(msgspec.Struct, frozen=True):
@@ -54,6 +38,7 @@ class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     generation: str
     cuda: str = ""
     generic: str = ""
+    integrated: bool = False
     names: tuple[str, ...] = ()
     chips: tuple[str, ...] = ()
 
@@ -90,8 +75,8 @@ def find(name: str) -> Gpu:
     if len(by_arch) == 1:
         return found[0]
 
-    name = name[:_LONGEST_NAME]
-    if found and _CUT_SHORT.fullmatch(name.strip()):
+    name = name[: machine_facts.LONGEST_NAME]
+    if found and machine_facts.CUT_SHORT.fullmatch(name.strip()):
         raise InputError(
             f"the GPU name {name!r} is ambiguous: it is cut too short",
             "give the full name, which `nvidia-smi -L` prints",
@@ -101,7 +86,7 @@ def find(name: str) -> Gpu:
         raise InputError(f"the GPU name {name!r} is ambiguous: {choices}", "give the full name, or the arch")
 
     cause = f"unknown GPU {name!r}"
-    suggestions = _suggestions(name)
+    suggestions = names().similar(name)[:_MOST_SUGGESTIONS]
     if suggestions:
         cause += f"; did you mean {', '.join(suggestions)}?"
     raise InputError(
@@ -113,183 +98,29 @@ def find(name: str) -> Gpu:
 
 def matches(name: str) -> tuple[Gpu, ...]:
     """Every GPU that a name may mean. The name is ambiguous if their archs differ."""
-    text = " ".join(name[:_LONGEST_NAME].lower().split())
-    arch = _nvidia_arch(text) or _amd_arch(text)
-    if arch:
-        return (Gpu(arch, arch),)
+    return tuple(Gpu(*device) for device in names().matches(name))
 
-    for pattern, gpu_name in _instance_types().items():
-        instance = re.fullmatch(pattern, text, re.ASCII)
-        if instance:
-            return _by_name(gpu_name.lower() or instance[1])
 
-    cut = _CUT_SHORT.fullmatch(text)
-    if cut:
-        return _by_start(product_names.words(cut[1]), cut[2])
-    if _SEPARATORS.search(text):
-        return _by_parts(_SEPARATORS.split(text))
-    return _by_name(text)
+def preferred(gpus: Iterable[Gpu]) -> list[Gpu]:
+    """The GPUs that a machine is judged by, each once. Beside a card, an integrated GPU is not among them."""
+    return machine_facts.preferred(gpus, names().integrated)
 
 
 def lookup_tables() -> dict[str, object]:
     """All the data that ``matches`` uses, ready for JSON."""
-    patterns = {
-        "capability": _CAPABILITY,
-        "amdTarget": _AMD_TARGET,
-        "processorInBrackets": _PROCESSOR_IN_BRACKETS,
-        "cutShort": _CUT_SHORT,
-        "separators": _SEPARATORS,
-        "laptop": _LAPTOP,
-        "namesAGpu": _NAMES_A_GPU,
-        "noise": product_names.NOISE,
-        "word": product_names.WORD,
-    }
-    return {
-        "patterns": {name: pattern.pattern for name, pattern in patterns.items()},
-        "archs": list(families()),
-        "brands": sorted(product_names.BRANDS),
-        "instanceTypes": list(_instance_types().items()),
-        "index": {key: [(gpu.name, gpu.arch) for gpu in gpus] for key, gpus in _index().items()},
-        "shortForms": [(form, gpu.name, gpu.arch) for form, gpu in _short_forms()],
-    }
-
-
-def _nvidia_arch(text: str) -> str:
-    capability = _CAPABILITY.fullmatch(text)
-    if capability is None:
-        return ""
-    prefix, major, dot, minor = capability.groups()
-    arch = f"sm_{int(major)}{minor}"
-    if arch in families():
-        return arch
-    # A GPU newer than the table is taken at its word, unless it reads like a CUDA version or a model number.
-    if prefix == "sm" and int(major) >= 10:
-        return arch
-    if prefix != "cuda" and dot and int(major) > 12:
-        return arch
-    return ""
-
-
-def _amd_arch(text: str) -> str:
-    in_brackets = _PROCESSOR_IN_BRACKETS.search(text)
-    if in_brackets:
-        return in_brackets[1]
-    target = _AMD_TARGET.fullmatch(text)
-    if target is None:
-        return ""
-    processor, features = target.groups()
-    if features.count("xnack") > 1 or features.count("sramecc") > 1:
-        return ""
-    return str(archs.parse(processor + features))
-
-
-def _by_name(text: str) -> tuple[Gpu, ...]:
-    words = product_names.words(text)
-    if _LAPTOP.search(text):
-        # An older laptop GPU ends in M, and has another chip than its namesake.
-        laptop = _index().get("".join(words) + "m")
-        if laptop:
-            return tuple(laptop)
-
-    found = _by_words(words)
-    # Words that we do not know may follow a model, as in "RTX 4090 Gaming Trio". Only where something says
-    # that it is a GPU's name, for "M4 Max" is no Tesla M4.
-    while not found and _NAMES_A_GPU.search(text) and len(words) > 1 and _is_trimming(words[-1]):
-        words = words[:-1]
-        if any(character.isdigit() for character in "".join(words)):
-            found = _by_words(words)
-    return found
-
-
-def _is_trimming(word: str) -> bool:
-    """Whether a last word can be left out: it is no number, and no generation such as Ada."""
-    return word.isalpha() and word not in _index()
-
-
-def _by_words(words: list[str]) -> tuple[Gpu, ...]:
-    for form in (words, product_names.without_brand(words)):
-        found = _index().get("".join(form))
-        if found:
-            return tuple(found)
-    return ()
-
-
-def _by_parts(parts: list[str]) -> tuple[Gpu, ...]:
-    """A name of several parts: lspci's "GA102 [GeForce RTX 3090]", or AMD's "MI250X/MI250"."""
-    named = []
-    for part in parts:
-        # A bare number continues the part before it, as in "RX 5600/5700".
-        if "".join(product_names.words(part))[:1].isalpha():
-            gpus = _by_name(part)
-            if gpus:
-                named.append(gpus)
-
-    everything = tuple(gpu for gpus in named for gpu in gpus)
-    # A chip's name settles which of two cards of one name this is.
-    common_archs = {gpu.arch for gpu in everything}
-    for gpus in named:
-        common_archs &= {gpu.arch for gpu in gpus}
-    agreed = tuple(gpu for gpu in everything if gpu.arch in common_archs)
-    return agreed or everything
-
-
-def _by_start(whole_words: list[str], cut_word: str) -> tuple[Gpu, ...]:
-    """The GPUs whose names start so. The word that was cut may be one that the table leaves out."""
-    for last in (cut_word, ""):
-        for form in (whole_words, product_names.without_brand(whole_words)):
-            if whole_words and not form:
-                continue
-            start = " ".join([*form, last])
-            found = [gpu for spelling, gpu in _short_forms() if f"{spelling} ".startswith(start)]
-            if found:
-                return tuple(dict.fromkeys(found))
-    return ()
-
-
-def _suggestions(name: str) -> list[str]:
-    # Importing it takes longer than finding a GPU.
-    import difflib
-
-    key = "".join(word for word in product_names.words(name) if word not in product_names.BRANDS)
-    longer = [known for known in _index() if len(key) > 2 and known.startswith(key)]
-    similar = difflib.get_close_matches(key, _index(), n=2 * _MOST_SUGGESTIONS, cutoff=0.7)
-    names = dict.fromkeys(_index()[known][0].name for known in (*longer, *similar))
-    return list(names)[:_MOST_SUGGESTIONS]
+    return names().lookup_tables()
 
 
 @functools.cache
-def _index() -> dict[str, list[Gpu]]:
-    """The GPUs that each key may mean."""
-    index: dict[str, list[Gpu]] = {}
-    for arch, family in families().items():
-        for name in family.names:
-            for key in dict.fromkeys(product_names.keys(name)):
-                index.setdefault(key, []).append(Gpu(name, arch))
+def names() -> machine_facts.GpuNames:
+    return machine_facts.GpuNames(*name_tables())
 
-    for arch, family in families().items():
-        for chip in family.chips:
-            # "Vega 10" is the chip, whatever product borrowed its name.
-            index["".join(product_names.words(chip))] = [Gpu(chip, arch)]
-        generation = "".join(product_names.words(family.generation))
-        index.setdefault(generation, []).append(Gpu(family.generation, arch))
-    return index
+
+def name_tables() -> tuple[dict[str, Any], dict[str, str]]:
+    """What ``GpuNames`` is made from."""
+    return _read_table("devices.toml"), _read_table("instances.toml")
 
 
 @functools.cache
-def _short_forms() -> list[tuple[str, Gpu]]:
-    """Each product's name, with and without its brand and series, with single spaces between the words."""
-    forms = []
-    for arch, family in families().items():
-        for name in family.names:
-            for words in product_names.short_forms(name):
-                forms.append((" ".join(words), Gpu(name, arch)))
-    return forms
-
-
-@functools.cache
-def _instance_types() -> dict[str, str]:
-    return _read_table("instances.toml")
-
-
 def _read_table(name: str) -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))

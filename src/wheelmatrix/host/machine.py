@@ -1,36 +1,21 @@
 """A machine, as far as it decides which wheels run on it."""
 
-import os
 import platform
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import msgspec
 
+from wheelmatrix import machine_facts
 from wheelmatrix.errors import InputError
-from wheelmatrix.gpu import devices, drivers, spellings
+from wheelmatrix.gpu import devices, drivers
 from wheelmatrix.gpu.devices import Gpu
-from wheelmatrix.host import python_env, sysfs
-
-# The x86-64 levels, each with the flags that it adds, as /proc/cpuinfo spells them.
-CPU_LEVELS = {
-    "v2": {"cx16", "lahf_lm", "popcnt", "pni", "sse4_1", "sse4_2", "ssse3"},
-    "v3": {"abm", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe", "xsave"},
-    "v4": {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"},
-}
-
-HIP_RUNTIME_OF_ROCM = {10: 7}
-"""A wheel needs a major version of the HIP runtime, which is that of its ROCm except here."""
+from wheelmatrix.host import python_env
 
 # As in 3.12, 3.12.4, cp312 and python3.14t.
 _PYTHON = re.compile(r"(?:python|cp|py)? ?3\.?(\d\d?)(?:\.\d+)?(t?)")
 # As in 2.28, "glibc 2.28" and manylinux_2_28.
 _GLIBC = re.compile(r"(?:glibc|manylinux)?[ _-]?2[._](\d\d?)")
-# As in 6, 6.1, 6.1.2 and rocm6.1.
-_ROCM = re.compile(r"(?:rocm[ -]?)?([1-9]\d?)(?:(\.\d\d?)(?:\.\d+)?)?")
-# As in 2.9, 2.9.1+cu128 and torch==2.10.0.dev20251001+rocm6.4. A URL may have turned the plus into a space.
-_TORCH = re.compile(r"(?:torch(?:==|[ -])?)?(\d+\.\d+[\w.]*)(?:(?:[+ -]|%2b)(\S+))?")
 
 
 class Machine(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,20 +41,18 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
 
 def detect() -> Machine:
     """This machine."""
-    # These bring the code that runs processes, which a machine that is only described does not need.
-    from wheelmatrix.host import amd, nvidia
-
-    found = nvidia.detect()
-    amd_gpus = amd.detect()
+    found = machine_facts.detect_gpus(devices.names())
+    gpus = tuple(Gpu(*device) for device in found.gpus)
     environment = python_env.active()
-    runtimes = amd.runtimes(environment.folders) if amd_gpus else ()
+    has_amd_gpu = not all(gpu.is_nvidia for gpu in gpus)
+    runtimes = machine_facts.hip_runtimes(environment.folders) if has_amd_gpu else ()
     machine = Machine(
-        gpus=(*found.gpus, *amd_gpus),
+        gpus=gpus,
         driver=found.driver,
         fault=found.fault,
-        glibc=installed_glibc(),
+        glibc=machine_facts.installed_glibc(),
         platform=platform.machine(),
-        cpu_level=cpu_level(),
+        cpu_level=machine_facts.cpu_level(),
     )
     return with_environment(_with_rocm(machine, runtimes), environment)
 
@@ -97,7 +80,7 @@ def describe(
 
 def with_environment(machine: Machine, environment: python_env.Environment) -> Machine:
     """The machine with the Python and the torch of an environment."""
-    torch, torch_toolkit = python_env.torch(environment.folders)
+    torch, torch_toolkit = machine_facts.installed_torch(environment.folders)
     return msgspec.structs.replace(
         machine, python=environment.python, torch=torch, torch_toolkit=torch_toolkit
     )
@@ -108,40 +91,10 @@ def parse_torch(text: str) -> tuple[str, str]:
 
     The toolkit is empty if the label names none.
     """
-    spelling = _TORCH.fullmatch(text.strip().lower())
-    if spelling is None:
+    version, toolkit = machine_facts.parse_torch(text)
+    if not version:
         raise InputError(f"{text[:80]!r} is not a torch version", "give one such as 2.9 or 2.9+cu128")
-    version, label = spelling.groups("")
-    if label.startswith("cpu"):
-        return version, "cpu"
-    if label.startswith("cu"):
-        return version, str(spellings.parse_toolkit(label, "cuda"))
-    if label.startswith("rocm"):
-        return version, str(spellings.parse_toolkit(label, "rocm"))
-    return version, ""
-
-
-def cpu_level(root: Path = sysfs.ROOT) -> str:
-    """``v1`` to ``v4``; empty on a CPU that is no x86."""
-    line = re.search(r"^flags\s*:(.*)$", sysfs.read(root / "proc/cpuinfo"), re.MULTILINE)
-    if line is None:
-        return ""
-    flags = set(line[1].split())
-    level = "v1"
-    for next_level, added_flags in CPU_LEVELS.items():
-        if not added_flags <= flags:
-            break
-        level = next_level
-    return level
-
-
-def installed_glibc() -> str:
-    """The version of this machine's glibc; empty if it has another C library."""
-    try:
-        name_and_version = os.confstr("CS_GNU_LIBC_VERSION") or ""
-    except (OSError, ValueError):
-        return ""
-    return name_and_version.rpartition(" ")[2]
+    return version, toolkit
 
 
 def _with_rocm(machine: Machine, runtimes: Sequence[str]) -> Machine:
@@ -153,12 +106,9 @@ def _with_rocm(machine: Machine, runtimes: Sequence[str]) -> Machine:
 
 def _parse_rocm(text: str) -> str:
     """The version of a ROCm's HIP runtime."""
-    spelling = _ROCM.fullmatch(text.strip().lower())
-    if spelling is None:
-        raise InputError(f"{text[:80]!r} is not a ROCm version", "give one such as 6.1")
-    major, minor = spelling.groups("")
-    runtime = HIP_RUNTIME_OF_ROCM.get(int(major))
-    return str(runtime) if runtime else major + minor
+    if runtime := machine_facts.parse_rocm(text):
+        return runtime
+    raise InputError(f"{text[:80]!r} is not a ROCm version", "give one such as 6.1")
 
 
 def _parse_python(text: str) -> str:

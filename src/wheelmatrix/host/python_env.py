@@ -4,19 +4,15 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from wheelmatrix import machine_facts
 from wheelmatrix.errors import InputError
-from wheelmatrix.host import sysfs
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
-# A line of torch/version.py such as `cuda: Optional[str] = '12.8'`.
-_ASSIGNMENT = re.compile(r"""^(\w+)(?::[^=\n]*)? *= *['"]([^'"\n]+)['"]""", re.MULTILINE)
-_TOOLKIT_BY_TORCH_VARIABLE = {"cuda": "cuda", "hip": "rocm"}
 _SYSTEM_SITE_SETTING = re.compile(r"^include-system-site-packages *= *true", re.MULTILINE)
 _HOME_SETTING = re.compile(r"^home *= *(.+)", re.MULTILINE)
 
@@ -84,24 +80,6 @@ def at(path: Path) -> Environment:
     return environment
 
 
-def torch(folders: Sequence[str]) -> tuple[str, str]:
-    """The version and toolkit of the torch in these folders: ``2.9.1`` and ``cuda-12.8``. Empty if none."""
-    for folder in folders:
-        variables = dict(_ASSIGNMENT.findall(sysfs.read(Path(folder, "torch", "version.py"))))
-        if "__version__" in variables:
-            version = variables["__version__"].partition("+")[0]
-            return version, _toolkit_of_torch(variables)
-    return "", ""
-
-
-def _toolkit_of_torch(variables: dict[str, str]) -> str:
-    for variable, kind in _TOOLKIT_BY_TORCH_VARIABLE.items():
-        release = re.match(r"\d+\.\d+", variables.get(variable, ""))
-        if release:
-            return f"{kind}-{release[0]}"
-    return "cpu"
-
-
 def _under(prefix: Path) -> Environment | None:
     # conda links lib/python3.1 to lib/python3.12.
     sites = [
@@ -113,7 +91,7 @@ def _under(prefix: Path) -> Environment | None:
     folders = [folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
     folders += _with_path_files(site)
 
-    settings = sysfs.read(prefix / "pyvenv.cfg")
+    settings = machine_facts.read_text(prefix / "pyvenv.cfg")
     home = _HOME_SETTING.search(settings)
     if home and _SYSTEM_SITE_SETTING.search(settings):
         folders += _with_path_files(Path(home[1]).parent / "lib" / site.parent.name / site.name)
@@ -124,7 +102,7 @@ def _with_path_files(site: Path) -> list[str]:
     """A site folder, and those that its ``.pth`` files add. Lines of code in them are passed over."""
     folders = [str(site)]
     for file in sorted(site.glob("*.pth")):
-        for line in sysfs.read(file).splitlines():
+        for line in machine_facts.read_text(file).splitlines():
             if line.strip() and not line.startswith(("#", "import ", "import\t")):
                 folders.append(str(site / line.rstrip()))
     return folders

@@ -125,10 +125,14 @@ class WheelRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The minor version that it was built for."""
     torch_index: str = ""
     """The index that its torch came from, with any login hidden; empty for PyPI."""
+    runtime_index: str = ""
+    """The matrix's index of the ROCm wheels that it requires, with any login hidden; empty for AMD's."""
+    requires: tuple[str, ...] | None = None
+    """Its ``Requires-Dist``, with any login hidden. An older record lacks it."""
     needs_rocm: int = 0
     """The major version of ROCm that the machine must have; 0 if it needs none, or uses torch's."""
     bundles_rocm: bool = False
-    """Whether it holds its own HIP runtime, so that the machine's ROCm does not matter."""
+    """Whether it holds or requires its own HIP runtime, so that the machine's ROCm does not matter."""
     feature: str = ""
     cpu_level: str = "v1"
     arch_set: str = ""

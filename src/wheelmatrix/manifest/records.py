@@ -43,6 +43,7 @@ def describe(
         project=inventory.name,
         version=inventory.version,
         requires_python=inventory.requires_python,
+        requires=tuple(map(text.hide_logins, inventory.requires)),
         needs_rocm=linkage.needs_rocm(inventory),
         bundles_rocm=linkage.bundles_rocm(inventory),
         cpu_level=variant_json.cpu_level(inventory.variants) or "v1",
@@ -103,6 +104,7 @@ def with_cell(record: WheelRecord, cell: "Cell") -> WheelRecord:
     if cell.settings.naming == "suffix":
         project = _without_suffix(record.name, cell.label)
     torch_minor = ".".join(cell.torch.split(".")[:2])
+    requires_rocm = bool(linkage.rocm_packages(record.requires or ()))
     if cell.settings.kernels == "runtime" and cell.toolkit.kind != "cpu":
         record = _with_runtime_kernels(record, cell.toolkit.kind)
     return replace(
@@ -115,6 +117,7 @@ def with_cell(record: WheelRecord, cell: "Cell") -> WheelRecord:
         toolkit=str(cell.toolkit),
         torch=torch_minor,
         torch_index=text.hide_logins(torch.index_of(cell)),
+        runtime_index=text.hide_logins(cell.settings.toolchain_index) if requires_rocm else "",
         torch_abi=cell.settings.torch_abi,
         feature=cell.feature,
         cpu_level=cell.cpu_level,

@@ -15,7 +15,7 @@ ARCH_OF_EVERY_RELEASE = "gfx942"
 
 # Until this release, each family of GPUs had an index and a wheel of libraries to itself.
 _FIRST_FOR_ALL_GPUS = Toolkit("rocm", 7, 14)
-_FIRST_ON_STABLE = Toolkit("rocm", 10, 0)
+FIRST_ON_STABLE = Toolkit("rocm", 10, 0)
 _FAMILIES = {
     "gfx94": "gfx94X-dcgpu",
     "gfx95": "gfx950-dcgpu",
@@ -28,13 +28,16 @@ _FIRST_WITH_ALL_GFX110X = Toolkit("rocm", 7, 10)
 
 def url(cell: Target, archs: Sequence[str]) -> str:
     """The index of a cell's ROCm wheels for these archs: the matrix's, or AMD's."""
-    if cell.settings.toolchain_index:
-        return cell.settings.toolchain_index
-    if cell.toolkit >= _FIRST_ON_STABLE:
+    return cell.settings.toolchain_index or public_url(cell.toolkit, archs)
+
+
+def public_url(toolkit: Toolkit, archs: Sequence[str]) -> str:
+    """AMD's index of a ROCm's wheels for these archs."""
+    if toolkit >= FIRST_ON_STABLE:
         return "https://stable.repo.amd.com/rocm/whl-next/"
-    if cell.toolkit >= _FIRST_FOR_ALL_GPUS:
+    if toolkit >= _FIRST_FOR_ALL_GPUS:
         return "https://repo.amd.com/rocm/whl-multi-arch/"
-    families = _families(cell.toolkit, archs or [ARCH_OF_EVERY_RELEASE])
+    families = _families(toolkit, archs or [ARCH_OF_EVERY_RELEASE])
     return f"https://repo.amd.com/rocm/whl/{families[0]}/"
 
 

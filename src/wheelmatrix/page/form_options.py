@@ -12,7 +12,8 @@ from wheelmatrix.fit import rule
 from wheelmatrix.fit.needs import Needs
 from wheelmatrix.gpu import code_objects, drivers, toolkit_facts
 from wheelmatrix.gpu.toolkit import TITLES, Toolkit
-from wheelmatrix.host.machine import HIP_RUNTIME_OF_ROCM, Machine
+from wheelmatrix.host.machine import Machine
+from wheelmatrix.machine_facts import HIP_RUNTIME_OF_ROCM
 from wheelmatrix.manifest import releases, tags
 from wheelmatrix.manifest.model import WheelRecord
 from wheelmatrix.matrix import torch

@@ -13,12 +13,11 @@ from wheelmatrix.errors import InputError
 from wheelmatrix.fit import rule
 from wheelmatrix.fit.needs import Needs
 from wheelmatrix.gpu import compat, drivers
-from wheelmatrix.gpu.code import Verdict, held_archs
+from wheelmatrix.gpu.code import Verdict, archs_in_every_mode, held_archs
 from wheelmatrix.gpu.devices import Gpu
 from wheelmatrix.manifest.model import WheelRecord
 
 _PYTHON_IN_PATH = re.compile(r"\.(?:cpython-|cp)\d+t?-")
-_AMD_MODES = (("", ":sramecc+", ":sramecc-"), ("", ":xnack+", ":xnack-"))
 
 
 class DriverStep(msgspec.Struct, frozen=True):
@@ -91,13 +90,10 @@ def _support(needs: Needs) -> dict[str, GpuSupport]:
         if on_arch != NO_SUPPORT:
             support[arch] = on_arch
 
-    with_modes = {arch.partition(":")[0] for arch in held if ":" in arch}
-    for processor in sorted(with_modes):
-        for modes in itertools.product(*_AMD_MODES):
-            arch = processor + "".join(modes)
-            in_mode = _on_arch(needs, arch)
-            if in_mode != support.get(processor, NO_SUPPORT):
-                support[arch] = in_mode
+    for arch in archs_in_every_mode(needs.libraries):
+        in_mode = _on_arch(needs, arch)
+        if in_mode != support.get(arch.partition(":")[0], NO_SUPPORT):
+            support[arch] = in_mode
     return support
 
 

@@ -6,11 +6,10 @@ from urllib.parse import urlsplit
 import msgspec
 from packaging.version import Version
 
-from wheelmatrix import text
+from wheelmatrix import machine_facts, text
 from wheelmatrix.fit import choose, rule
 from wheelmatrix.fit.needs import Needs, is_for_gpu
 from wheelmatrix.gpu import compat, devices, drivers
-from wheelmatrix.host import machine
 from wheelmatrix.host.machine import Machine
 from wheelmatrix.manifest import releases, tags
 from wheelmatrix.manifest.model import WheelRecord
@@ -106,7 +105,7 @@ def script_data(sections: Sequence[Section]) -> object:
         "archAfterTheTable": gpu_support.arch_after_the_table(),
         "driversByCuda": gpu_support.drivers_by_cuda(),
         "driverAfterTheTable": drivers.BEYOND_TABLE,
-        "cpuFlags": {level: sorted(flags) for level, flags in machine.CPU_LEVELS.items()},
+        "cpuFlags": {level: sorted(flags) for level, flags in machine_facts.CPU_LEVELS.items()},
     }
     return msgspec.to_builtins(data)
 

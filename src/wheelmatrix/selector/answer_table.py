@@ -4,18 +4,19 @@ The backend has no copy of the rule. For each fact about a machine, the table li
 each wheel accepts, and the backend only looks its own up.
 """
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
-from wheelmatrix.fit import choose, rule
+from wheelmatrix import machine_facts
+from wheelmatrix.fit import choose, package_indexes, rule
 from wheelmatrix.fit.needs import Needs, is_for_gpu
 from wheelmatrix.fit.rule import Aspect, Mismatch
 from wheelmatrix.gpu import compat, devices, drivers
+from wheelmatrix.gpu.code import archs_in_every_mode
 from wheelmatrix.gpu.devices import Gpu
-from wheelmatrix.host import machine as machines
 from wheelmatrix.host.machine import Machine
 from wheelmatrix.manifest.model import WheelRecord
 from wheelmatrix.selector.backend.lookup import NEWER_GPU
@@ -28,7 +29,6 @@ _GLIBCS = [f"2.{minor}" for minor in range(5, 80)]
 _TORCHES = [f"{major}.{minor}" for major in range(1, 5) for minor in range(40)]
 _TORCH_TOOLKITS = ["cpu", *(f"{kind}-{major}" for kind in ("cuda", "rocm") for major in range(4, 20))]
 _ROCMS = range(4, 20)
-_CUDAS = [f"{major}.{minor}" for major in range(8, 20) for minor in range(10)]
 _GPU_OF_THE_FUTURE = "sm_990"
 
 # An installer hides what a backend prints unless it fails, so nobody could be warned of `partial`.
@@ -71,6 +71,9 @@ def build(
                 "accepts": _accepted_values(needs),
                 "gpu_code": code_index,
                 "needs_gpu": _needs_gpu(wheel),
+                "torch_first": msgspec.to_builtins(package_indexes.torch_prerequisite(wheel)),
+                "rocm_first": msgspec.to_builtins(package_indexes.runtime_prerequisite(wheel)),
+                "toolkit": wheel.toolkit,
             }
         )
     return {
@@ -79,7 +82,8 @@ def build(
         "wheels": entries,
         "gpu_code": gpu_entries,
         "for_gpus": bool(gpu_entries),
-        **_spellings(),
+        "gpu_archs": list(compat.gpu_archs()),
+        "gpu_names": devices.name_tables(),
     }
 
 
@@ -101,7 +105,7 @@ def _accepted_values(needs: Needs) -> dict[str, list[str]]:
 
     with_glibc = {glibc: Machine(glibc=glibc) for glibc in _GLIBCS}
     with_other_libc = {"none": Machine(platform=Platform.X86_64)}
-    levels = ["v1", *machines.CPU_LEVELS]
+    levels = ["v1", *machine_facts.CPU_LEVELS]
     values = {
         "platform": accepted(Aspect.PLATFORM, {str(name): Machine(platform=name) for name in Platform}),
         "python": accepted(Aspect.PYTHON, {python: Machine(python=python) for python in _PYTHONS}),
@@ -128,6 +132,8 @@ def _first_release(toolkit: str) -> str:
 
 def _on_every_gpu(needs: Needs) -> dict[str, Any]:
     answers = {arch: _on_gpu(needs, Gpu(arch, arch)) for arch in compat.gpu_archs()}
+    for arch in archs_in_every_mode(needs.libraries):
+        answers[arch] = _on_gpu(needs, Gpu(arch, arch))
     answers[NEWER_GPU] = _on_gpu(needs, Gpu(_GPU_OF_THE_FUTURE, _GPU_OF_THE_FUTURE))
     if not answers[NEWER_GPU]["runs"]:
         answers[NEWER_GPU]["reason"] = "holds no PTX for a GPU that is newer than this release"
@@ -152,19 +158,3 @@ def _on_gpu(needs: Needs, gpu: Gpu) -> dict[str, Any]:
     if judgement.rocm.release:
         answer["rocm"] = judgement.rocm._asdict()
     return answer
-
-
-@functools.cache
-def _spellings() -> dict[str, Any]:
-    """What the backend needs in order to name a machine's facts as the table does."""
-    tables: dict[str, Any] = devices.lookup_tables()
-    archs_by_name = {key: sorted({arch for _, arch in gpus}) for key, gpus in tables["index"].items()}
-    return {
-        "gpu_archs": list(compat.gpu_archs()),
-        "gpu_names": archs_by_name,
-        "gpu_name_noise": tables["patterns"]["noise"],
-        "gpu_name_word": tables["patterns"]["word"],
-        "gpu_brands": tables["brands"],
-        "driver_of_cuda": {cuda: drivers.shipped_with(cuda) for cuda in _CUDAS},
-        "cpu_flags": {level: sorted(flags) for level, flags in machines.CPU_LEVELS.items()},
-    }

@@ -70,7 +70,7 @@ def build(
     ``description`` is the METADATA of one of them, and ``links`` says where each can be downloaded.
     With ``for_gpus``, a machine with a GPU is refused a CPU wheel even if ``wheels`` holds no other.
     """
-    pkg_info = _pkg_info(description)
+    pkg_info = _pkg_info(description, _common_requirements(wheels))
     choices = answer_table.build(project, version, wheels, links)
     choices["for_gpus"] |= for_gpus
     serves_metadata = all(links[wheel.file].metadata_sha256 for wheel in wheels)
@@ -79,11 +79,13 @@ def build(
         "PKG-INFO": bytes(pkg_info),
         "pyproject.toml": _PYPROJECT.format(backend=backend).encode(),
         f"{_BACKEND}/table.json": json.dumps(choices, separators=(",", ":")).encode(),
-        f"{_BACKEND}/cuda_probe.py": (resources.files("wheelmatrix.host") / "cuda_probe.py").read_bytes(),
+        f"{_BACKEND}/machine_facts.py": (resources.files("wheelmatrix") / "machine_facts.py").read_bytes(),
     }
     for module in resources.files("wheelmatrix.selector.backend").iterdir():
         if module.name.endswith(".py"):
-            members[f"{_BACKEND}/{module.name}"] = module.read_bytes()
+            # In the selector, machine_facts.py lies in the backend's own package.
+            source = module.read_bytes().replace(b"from wheelmatrix import ", b"from . import ")
+            members[f"{_BACKEND}/{module.name}"] = source
     stem = names.stem(project, version)
     return BuiltSdist(f"{stem}.tar.gz", _archive(stem, members), pkg_info.first("Requires-Python"))
 
@@ -96,13 +98,27 @@ def read_description(selector: bytes) -> bytes:
         return content.read() if content else b""
 
 
-def _pkg_info(description: bytes) -> Headers:
+def _common_requirements(wheels: Sequence[WheelRecord]) -> list[str] | None:
+    """The dependencies that all the wheels have. None if they differ, or cannot be repeated."""
+    distinct = {None if wheel.requires is None else frozenset(wheel.requires) for wheel in wheels}
+    common = distinct.pop() if len(distinct) == 1 else None
+    # A record's URL may have lost its login.
+    if common is None or any("@" in line for line in common):
+        return None
+    return sorted(common)
+
+
+def _pkg_info(description: bytes, requirements: list[str] | None) -> Headers:
     """The project's metadata, which PyPI shows, without what is true of one wheel only."""
     headers = Headers(description)
     for key in ("Requires-Dist", "License-File", "Dynamic"):
         headers.remove(key)
-    # Each variant has its own dependencies. Without this line, uv would believe that there are none.
-    headers.add("Dynamic", ["Requires-Dist"])
+    if requirements is None:
+        # Without this line, uv would believe that there are none.
+        headers.add("Dynamic", ["Requires-Dist"])
+    else:
+        # A lock tool then needs no GPU, and what it records holds on every machine.
+        headers.add("Requires-Dist", requirements)
     if Version(headers.first("Metadata-Version") or "0") < Version(_FIRST_WITH_DYNAMIC):
         headers.set("Metadata-Version", _FIRST_WITH_DYNAMIC)
     return headers

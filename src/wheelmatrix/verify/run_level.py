@@ -1,7 +1,7 @@
 """The run level: ``smoke.run`` passes on this machine."""
 
+from wheelmatrix import machine_facts
 from wheelmatrix.errors import FailedError, UnavailableError
-from wheelmatrix.host import machine
 from wheelmatrix.verify import attempt, shell_command
 from wheelmatrix.verify.installation import Installed
 
@@ -11,7 +11,7 @@ _COMMAND_NOT_FOUND = 127
 def test(installed: Installed) -> None:
     """Run the command once, without emulating another CPU."""
     options = installed.sandbox.options
-    present = machine.cpu_level()
+    present = machine_facts.cpu_level()
     if present and present < options.cpu_level and not options.emulated:
         raise UnavailableError(f"the wheel needs an x86-64-{options.cpu_level} CPU, and this is {present}")
 

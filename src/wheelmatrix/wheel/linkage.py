@@ -1,6 +1,7 @@
 """What the libraries of a wheel expect to find outside it."""
 
 import re
+from collections.abc import Iterable
 
 from wheelmatrix.gpu import compat, sonames
 from wheelmatrix.wheel.model import Inventory
@@ -19,8 +20,28 @@ def external_libraries(inventory: Inventory) -> set[str]:
 
 
 def bundles_rocm(inventory: Inventory) -> bool:
-    """Whether it holds its own HIP runtime."""
+    """Whether it has a HIP runtime of its own: inside it, or in AMD's wheel, which it requires."""
+    if rocm_packages(inventory.requires):
+        return True
     return any(sonames.find(file.path, ["amdhip64"]) for file in inventory.native)
+
+
+def rocm_packages(requires: Iterable[str]) -> tuple[str, ...]:
+    """The ROCm wheels of AMD's that these lines of ``Requires-Dist`` always ask for."""
+    return _unconditional(r"rocm(?:[-_.]sdk[\w.-]*)?", requires)
+
+
+def requirement_of(name: str, requires: Iterable[str]) -> str:
+    """The line of ``Requires-Dist`` that always asks for this package; empty if there is none."""
+    return next(iter(_unconditional(re.escape(name), requires)), "")
+
+
+def _unconditional(name_pattern: str, requires: Iterable[str]) -> tuple[str, ...]:
+    """The lines that hold such a name, perhaps with extras and versions, and no marker or URL."""
+    line = re.compile(
+        rf"{name_pattern}(?: *\[[\w, .-]*\])? *(?:\(?[<>=!~][<>=!~\w.*+, ]*\)?)?", re.IGNORECASE
+    )
+    return tuple(filter(line.fullmatch, requires))
 
 
 def needs_rocm(inventory: Inventory) -> int:
@@ -31,6 +52,6 @@ def needs_rocm(inventory: Inventory) -> int:
         # It has a library for each of several toolkits, and picks the one that the machine has.
         return 0
     external = external_libraries(inventory)
-    if sonames.has_torch(external):
+    if sonames.has_torch(external) or rocm_packages(inventory.requires):
         return 0
     return max(map(sonames.rocm_major, external), default=0)

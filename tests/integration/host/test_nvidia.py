@@ -6,8 +6,9 @@ import pytest
 from support.tools import need, wheelmatrix_json
 from support.wheels import gpu_wheel
 
-from wheelmatrix.gpu.devices import Gpu
-from wheelmatrix.host import nvidia
+from wheelmatrix import machine_facts
+from wheelmatrix.gpu import devices
+from wheelmatrix.machine_facts import Device
 
 LIBCUDA = """
 #include <stdio.h>
@@ -26,7 +27,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     return 0;
 }
 """
-BOTH = (Gpu("NVIDIA H100 80GB HBM3", "sm_90"), Gpu("Tesla T4", "sm_75"))
+BOTH = (Device("NVIDIA H100 80GB HBM3", "sm_90"), Device("Tesla T4", "sm_75"))
 
 
 @pytest.fixture
@@ -58,7 +59,7 @@ def test_the_driver_is_the_newer_of_the_module_and_libcuda(driver, tmp_path, mod
     (tmp_path / "proc/driver/nvidia/version").write_text(
         f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {module}  Thu Feb 22 01:44:30 UTC 2024\n"
     )
-    assert nvidia.detect(tmp_path) == (BOTH, expected, "")
+    assert machine_facts.nvidia_gpus(devices.names(), tmp_path) == (BOTH, expected, "")
 
 
 @pytest.mark.parametrize(
@@ -66,8 +67,8 @@ def test_the_driver_is_the_newer_of_the_module_and_libcuda(driver, tmp_path, mod
 )
 def test_a_broken_driver_is_a_fault_and_no_error(driver, monkeypatch, init, fault):
     driver(init)
-    monkeypatch.setattr(nvidia, "TIMEOUT", 1.0 if fault == "hung" else 30.0)
-    found = nvidia.detect()
+    monkeypatch.setattr(machine_facts, "TIMEOUT", 1.0 if fault == "hung" else 30.0)
+    found = machine_facts.nvidia_gpus(devices.names())
     assert found.gpus == ()
     assert fault in found.fault
 
@@ -86,7 +87,7 @@ def test_a_broken_driver_is_a_fault_and_no_error(driver, monkeypatch, init, faul
 )
 def test_nvidia_smi_stands_in_where_libcuda_is_a_stub(driver, smi, expected):
     driver("return 34", smi)
-    assert nvidia.detect() == expected
+    assert machine_facts.nvidia_gpus(devices.names()) == expected
 
 
 def test_check_judges_every_gpu_of_this_machine(driver, tmp_path):

@@ -4,7 +4,8 @@ import base64
 import shutil
 
 import pytest
-from support import servers
+from msgspec.structs import replace
+from support import servers, wheels
 from support import wheelhouses as w
 from support.tools import wheelmatrix, wheelmatrix_json
 
@@ -106,6 +107,31 @@ def test_the_torch_of_the_target_environment_decides(tmp_path, venv):
     options = ("demo", "--index", house, "--gpu", "H100", "--python", venv.python.parents[1])
     assert wheelmatrix_json("select", *options)["label"] == "cu128.torch2.8"
     assert wheelmatrix_json("select", *options, "--torch", "2.9.1")["label"] == "cu128.torch2.9"
+
+
+@each_tool
+def test_install_takes_torch_and_rocm_from_their_own_indexes(tmp_path, venv, tool):
+    """The usual index has namesakes of both, as PyPI does."""
+    for index, name, version in [
+        ("usual", "torch", "2.9.1"),
+        ("usual", "rocm_sdk_core", "7.9.9"),
+        ("torch", "torch", "2.9.0+rocm7.9"),
+        ("amd", "rocm_sdk_core", "7.9.0"),
+    ]:
+        folder = tmp_path / "indexes" / index / name.replace("_", "-")
+        wheels.wheel(folder, {f"{name}.py": index}, name=name, version=version, tag="py3-none-any")
+    with servers.file_server(tmp_path / "indexes") as server:
+        requires = "Requires-Dist: torch==2.9.*\nRequires-Dist: rocm-sdk-core==7.9.*\n"
+        house = tmp_path / "house"
+        wheel = w.record(
+            house, "rocm7.9", "gfx942", torch="2.9", torch_index=f"{server.url}/torch/", headers=requires
+        )
+        w.write(house, [replace(wheel, runtime_index=f"{server.url}/amd/")])
+        usual = dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), f"{server.url}/usual/")
+        options = ("--index", house, "--gpu", "MI300X", "--installer", tool)
+        wheelmatrix("install", "demo", *options, env=venv.env | usual)
+    assert venv.imported() == "rocm7.9 1.0"
+    assert [(venv.site / name).read_text() for name in ("torch.py", "rocm_sdk_core.py")] == ["torch", "amd"]
 
 
 def test_a_private_and_unsteady_index(server, venv):

@@ -109,6 +109,14 @@ def test_a_gpu_gets_no_cpu_wheel_while_the_gpu_wheels_are_away(tmp_path, venv, w
         assert installers.installed_by(command, venv, installers.machine_variables("9.0", "12.8")) == ""
 
 
+def test_a_lock_needs_no_gpu_where_the_variants_have_the_same_dependencies(tmp_path, venv):
+    wheels.wheel(tmp_path / "pypi", {"runtime.py": ""}, name="runtime", tag="py3-none-any")
+    with installers.variant_index(tmp_path, [PYTHON], headers="Requires-Dist: runtime\n") as server:
+        options = f"--index-url {server.url}/simple/ -f '{tmp_path}/pypi'"
+        done = venv.shell(f"echo demo | uv pip compile --quiet --no-annotate --no-header - {options}")
+    assert done.stdout.split() == ["demo==1.0", "runtime==1.0"], done.stderr
+
+
 def test_the_selector_fetches_wheels_that_live_elsewhere(tmp_path, venv):
     house = w.wheelhouse(tmp_path / "assets", naming="variant")
     with servers.file_server(house) as assets, servers.file_server(tmp_path / "site") as pages:
@@ -121,7 +129,7 @@ def test_the_selector_fetches_wheels_that_live_elsewhere(tmp_path, venv):
 
 def test_the_selector_reads_the_gpu_and_stops_where_it_sees_none(index, venv):
     smi = venv.python.with_name("nvidia-smi")
-    smi.write_text("#!/bin/sh\nexit 6\n")
+    smi.write_text("#!/bin/sh\necho No devices were found\nexit 6\n")
     smi.chmod(0o755)
     install = f"CUDA_VISIBLE_DEVICES= pip install demo --index-url {index.url}/simple/"
     if (
@@ -136,7 +144,7 @@ def test_the_selector_reads_the_gpu_and_stops_where_it_sees_none(index, venv):
     assert "Traceback" not in done.stderr
     assert venv.imported() == ""
 
-    smi.write_text("#!/bin/sh\necho '550.54.14, 8.6'\n")
+    smi.write_text("#!/bin/sh\necho 'NVIDIA A10, 550.54.14, 8.6'\n")
     venv.shell(install)
     assert venv.imported() == "cu128.ampere 1.0"
 

@@ -8,7 +8,7 @@ from support import servers
 from support import wheelhouses as w
 from support.browser import paste
 
-from wheelmatrix.host import machine
+from wheelmatrix import machine_facts
 from wheelmatrix.page import page as pages
 
 OLD_TABLE = """\
@@ -135,7 +135,7 @@ def test_the_probe_line_answers_every_field(visit, site, venv):
         "platform": platform.machine(),
         "python": f"3.{sys.version_info.minor}",
         "glibc": platform.libc_ver()[1],
-        "level": machine.cpu_level() or "v1",
+        "level": machine_facts.cpu_level() or "v1",
         "torch": "2.9",
         "torch-build": "cuda-13",
     }

@@ -1,7 +1,7 @@
 """WSL2 has no KFD. The rocminfo here is a script that prints the fields of the real one that are read."""
 
-from wheelmatrix.gpu.devices import Gpu
-from wheelmatrix.host import amd
+from wheelmatrix import machine_facts
+from wheelmatrix.machine_facts import Device
 
 ROCMINFO = """#!/bin/sh
 [ "$HSA_ENABLE_DXG_DETECTION" = 1 ] || exit 1
@@ -19,8 +19,8 @@ def test_the_gpu_is_found_through_rocminfo(tmp_path, monkeypatch):
     (core / "bin/rocminfo").write_text(ROCMINFO)
     (core / "bin/rocminfo").chmod(0o755)
     (core / "lib/libamdhip64.so.7").touch()
-    assert amd.detect(tmp_path) == ()
+    assert machine_facts.amd_gpus(tmp_path) == ()
 
     (tmp_path / "dev/dxg").touch()
-    assert amd.detect(tmp_path) == (Gpu("AMD Radeon AI PRO R9700", "gfx1201"),)
-    assert amd.runtimes([], tmp_path) == ("7",)
+    assert machine_facts.amd_gpus(tmp_path) == (Device("AMD Radeon AI PRO R9700", "gfx1201"),)
+    assert machine_facts.hip_runtimes([], tmp_path) == ("7",)

@@ -4,9 +4,11 @@ import sys
 
 import pytest
 
+from wheelmatrix import machine_facts
 from wheelmatrix.errors import InputError
 from wheelmatrix.gpu.devices import Gpu
-from wheelmatrix.host import amd, machine, python_env, resources
+from wheelmatrix.host import machine, python_env, resources
+from wheelmatrix.machine_facts import Device
 
 GIB = 1 << 30
 NODES = "sys/class/kfd/kfd/topology/nodes"
@@ -76,20 +78,20 @@ AVX512 = "avx512bw avx512cd avx512dq avx512f avx512vl"
     ],
 )
 def test_cpu_level(tmp_path, line, level):
-    assert machine.cpu_level(tree(tmp_path, {"proc/cpuinfo": f"processor\t: 0\n{line}"})) == level
+    assert machine_facts.cpu_level(tree(tmp_path, {"proc/cpuinfo": f"processor\t: 0\n{line}"})) == level
 
 
 def test_rocm_is_found_in_the_usual_places(tmp_path, monkeypatch):
     for name in ("LD_LIBRARY_PATH", "ROCM_PATH", "CONDA_PREFIX"):
         monkeypatch.delenv(name, raising=False)
-    assert amd.runtimes([], tmp_path) == ()
+    assert machine_facts.hip_runtimes([], tmp_path) == ()
     files = {
         "etc/ld.so.cache": "\0libamdhip64.so.5\0libc.so.6\0",
         "opt/rocm-6.4.1/lib/libamdhip64.so.6.4.60401": "",
         "site/_rocm_sdk_core/lib/libamdhip64.so.7": "",
     }
     tree(tmp_path, files)
-    assert amd.runtimes([str(tmp_path / "site")], tmp_path) == ("5", "6.4", "7")
+    assert machine_facts.hip_runtimes([str(tmp_path / "site")], tmp_path) == ("5", "6.4", "7")
 
 
 def test_the_release_of_rocm_is_read_beside_the_file_that_the_loader_knows(tmp_path, monkeypatch):
@@ -100,7 +102,7 @@ def test_the_release_of_rocm_is_read_beside_the_file_that_the_loader_knows(tmp_p
         "usr/lib64/libamdhip64.so.6.1.40093": "",
     }
     tree(tmp_path, files)
-    assert amd.runtimes([], tmp_path) == ("6.1",)
+    assert machine_facts.hip_runtimes([], tmp_path) == ("6.1",)
 
 
 def test_amd_gpus_come_from_the_kernel(tmp_path, monkeypatch):
@@ -112,14 +114,16 @@ def test_amd_gpus_come_from_the_kernel(tmp_path, monkeypatch):
         "sys/class/drm/renderD128/device/product_name": "AMD Instinct MI210",
     }
     root = tree(tmp_path, files)
-    assert amd.detect(root) == (
-        Gpu("AMD Instinct MI210", "gfx90a:sramecc+:xnack-"),
-        Gpu("gfx1031", "gfx1031"),
+    assert machine_facts.amd_gpus(root) == (
+        Device("AMD Instinct MI210", "gfx90a:sramecc+:xnack-"),
+        Device("gfx1031", "gfx1031"),
     )
     monkeypatch.setenv("HSA_XNACK", "1")
-    assert amd.detect(root)[0].arch == "gfx90a:sramecc+:xnack+"
+    assert machine_facts.amd_gpus(root)[0].arch == "gfx90a:sramecc+:xnack+"
     monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
-    assert amd.detect(root)[1].arch == "gfx1030"
+    assert machine_facts.amd_gpus(root)[1] == Device("gfx1031", "gfx1030")
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "1")
+    assert [gpu.name for gpu in machine_facts.amd_gpus(root)] == ["gfx1031"]
 
 
 @pytest.mark.parametrize(
@@ -127,6 +131,7 @@ def test_amd_gpus_come_from_the_kernel(tmp_path, monkeypatch):
     [
         ("cuda: Optional[str] = '12.8'\nhip: Optional[str] = None", "cuda-12.8"),
         ("cuda = None\nhip = '6.4.43482-0f2d60242'", "rocm-6.4"),
+        ("cuda = None\nhip: Optional[str] = '7.16.2'\nrocm: Optional[str] = '10.1.0'", "rocm-10.1"),
         ("cuda: Optional[str] = None", "cpu"),
     ],
 )
@@ -135,7 +140,7 @@ def test_the_active_environments_torch_is_read_and_not_imported(tmp_path, monkey
     monkeypatch.setenv(
         "VIRTUAL_ENV", str(tree(tmp_path, {"lib/python3.14t/site-packages/torch/version.py": version}))
     )
-    assert python_env.torch(python_env.active().folders) == ("2.9.1", toolkit)
+    assert machine_facts.installed_torch(python_env.active().folders) == ("2.9.1", toolkit)
     assert python_env.active().python == "3.14t"
 
 

@@ -96,9 +96,9 @@ def test_a_machine_with_a_gpu_gets_a_cpu_wheel_only_on_request(wheels):
 
 
 def test_a_gpu_that_is_left_out_is_named(wheels):
-    choice = best(wheels, machine("H100", "gfx1036"))
+    choice = best(wheels, machine("H100", "gfx1031"))
     assert choice.wheel.label == "cu130.all"
-    assert "gfx1036" in choice.unserved[0]
+    assert "gfx1031" in choice.unserved[0]
 
 
 def test_the_reason_comes_from_the_wheel_that_came_closest(house):

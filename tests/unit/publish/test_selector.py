@@ -9,15 +9,17 @@ import pytest
 from msgspec.structs import replace
 from support import wheelhouses as w
 
+from wheelmatrix import machine_facts
 from wheelmatrix.errors import InputError
 from wheelmatrix.fit import choose
-from wheelmatrix.gpu import compat, drivers
+from wheelmatrix.gpu import compat, devices, drivers
 from wheelmatrix.gpu.devices import Gpu
-from wheelmatrix.host import amd
+from wheelmatrix.host import machine as machines
 from wheelmatrix.host.machine import Machine
+from wheelmatrix.machine_facts import Device, FoundGpus
 from wheelmatrix.publish.index import catalog
 from wheelmatrix.selector import answer_table
-from wheelmatrix.selector.backend import facts, hardware, lookup
+from wheelmatrix.selector.backend import facts, lookup
 from wheelmatrix.selector.backend.refusal import Refusal
 
 ROOT = "https://example.org/wheels"
@@ -52,14 +54,15 @@ def table(wheels):
 @pytest.fixture
 def chosen(monkeypatch):
     """The label that the backend chooses with these variables, on a machine with no GPU and no torch."""
-    monkeypatch.setattr(hardware, "nvidia", lambda _: hardware.Nvidia())
-    monkeypatch.setattr(hardware, "amd_gpus", list)
-    monkeypatch.setattr(hardware, "cpu_level", lambda _: "v3")
+    monkeypatch.setattr(machine_facts, "nvidia_gpus", lambda *_: FoundGpus())
+    monkeypatch.setattr(machine_facts, "amd_gpus", lambda *_: ())
+    monkeypatch.setattr(machine_facts, "hip_runtimes", lambda _: ())
+    monkeypatch.setattr(machine_facts, "cpu_level", lambda: "v3")
     monkeypatch.setattr(facts.platform, "machine", lambda: "x86_64")
     monkeypatch.setattr(facts, "_package_folders", list)
 
     def run(table, **variables):
-        for name in ("gpu", "driver", "torch", "feature"):
+        for name in ("gpu", "driver", "rocm", "torch", "feature"):
             monkeypatch.setenv(f"WHEELMATRIX_{name.upper()}", variables.get(name, ""))
         return lookup.choose(table, facts.read(table))["label"]
 
@@ -118,6 +121,8 @@ def test_the_variables_as_people_type_them(chosen, table, gpu, driver, label):
         ({"gpu": "T4"}, "cpu: is a CPU wheel(.|\n)*cu128.hopper: on sm_75: "),
         ({"gpu": "H100", "driver": "470"}, "needs driver 525 or newer; yours is 470"),
         ({"gpu": "RTX 6000"}, "does not name exactly one GPU"),
+        ({"gpu": "12.8"}, "does not name exactly one GPU"),
+        ({"gpu": "MI210", "rocm": "new"}, "is not a ROCm version"),
         ({"gpu": "toaster"}, "does not name exactly one GPU"),
         ({"gpu": "gfx1999"}, "gfx1999 was not known"),
         ({"gpu": "H100", "driver": "new"}, "is not an NVIDIA driver version"),
@@ -143,10 +148,94 @@ def test_a_combined_wheel_with_a_cpu_build_needs_no_gpu(chosen, wheels):
 
 
 def test_a_broken_driver_is_not_taken_for_another_gpu(chosen, table, monkeypatch):
-    monkeypatch.setattr(hardware, "nvidia", lambda _: hardware.Nvidia(fault="the NVIDIA driver fails"))
-    monkeypatch.setattr(hardware, "amd_gpus", lambda: ["gfx1103"])
+    broken = FoundGpus(fault="the NVIDIA driver fails")
+    monkeypatch.setattr(machine_facts, "nvidia_gpus", lambda *_: broken)
+    monkeypatch.setattr(machine_facts, "amd_gpus", lambda *_: [Device("gfx1103", "gfx1103")])
     with pytest.raises(Refusal, match="the NVIDIA driver fails"):
         chosen(table)
+    assert machines.detect().gpus == ()
+
+
+@pytest.mark.parametrize("radeon", [Device("gfx1103", "gfx1103"), Device("gfx1103", "gfx1100")])
+@pytest.mark.parametrize(
+    ("card", "label"),
+    [("sm_120", "cu128.ampere"), ("sm_86", "cu128.ampere"), ("sm_75", None), ("", "rocm6.4")],
+)
+def test_an_integrated_gpu_counts_only_where_there_is_no_card(
+    chosen, wheels, table, monkeypatch, radeon, card, label
+):
+    nvidia = FoundGpus((Device(card, card),), "580") if card else FoundGpus()
+    monkeypatch.setattr(machine_facts, "nvidia_gpus", lambda *_: nvidia)
+    monkeypatch.setattr(machine_facts, "amd_gpus", lambda *_: [radeon])
+    best = choose.best(wheels, machines.detect(), choose.Criteria())
+    if label is None:
+        assert not isinstance(best, choose.Choice)
+        with pytest.raises(Refusal, match="fits this machine"):
+            chosen(table)
+    else:
+        assert (chosen(table), best.wheel.label, best.unserved, best.advice) == (label, label, (), "")
+
+
+def test_an_amd_gpu_without_code_is_to_be_hidden(wheels):
+    gpus = (Gpu("Radeon Graphics", "gfx1036"), Gpu("Radeon RX 7900 XTX", "gfx1100"))
+    best = choose.best(wheels, Machine(gpus=gpus), choose.Criteria())
+    assert best.unserved == ()
+    assert best.advice.endswith("Radeon Graphics (gfx1036); run with HIP_VISIBLE_DEVICES=1")
+
+
+@pytest.mark.parametrize(
+    ("variable", "written", "expected"),
+    [
+        ("gpu", "GeForce GTX 960 Laptop", "sm_50"),
+        ("gpu", "g5.12xlarge", "sm_86"),
+        ("gpu", "GA102 [GeForce RTX 3090]", "sm_86"),
+        ("gpu", "AMD Radeon RX 6800 (navi21, LLVM 15.0.7, DRM 3.49)", "gfx1030"),
+        ("gpu", "gfx90a:xnack-", "gfx90a:xnack-"),
+        ("driver", "cu128", "570"),
+        ("driver", "12040", "550"),
+        ("driver", "KMD Version: 610.43.02", "610.43.02"),
+        ("driver", "CUDA UMD Version     : 13.3", "610"),
+    ],
+)
+def test_it_reads_a_name_as_the_command_line_does(chosen, table, monkeypatch, variable, written, expected):
+    monkeypatch.setenv("WHEELMATRIX_GPU", "H100")
+    monkeypatch.setenv(f"WHEELMATRIX_{variable.upper()}", written)
+    read = facts.read(table)
+    if variable == "gpu":
+        assert read.gpus == [devices.find(written).arch] == [expected]
+    else:
+        assert read.driver == drivers.parse(written) == expected
+
+
+def test_the_mode_of_an_amd_gpu_decides(chosen, house):
+    modes = {"rocm6.4.on": "gfx90a:xnack+", "rocm6.4.off": "gfx90a:xnack-"}
+    table = table_of([w.record(house, label, held, naming="variant") for label, held in modes.items()])
+    assert chosen(table, gpu="gfx90a:sramecc+:xnack+") == "rocm6.4.on"
+    assert chosen(table, gpu="gfx90a:sramecc+:xnack-") == "rocm6.4.off"
+
+
+@pytest.mark.parametrize(
+    ("label", "held", "gpu", "torch", "build"),
+    [("rocm6.4", "gfx90a", "MI210", "2.9", "rocm6.4"), ("cu130", "sm_90", "H100", "2.9", "cu130")],
+)
+def test_it_does_not_let_the_installer_bring_the_wrong_torch(chosen, house, label, held, gpu, torch, build):
+    table = table_of([w.record(house, label, held, naming="variant", torch=torch)])
+    fix = rf"pip install 'torch==2.9.\*' --index-url \S+/{build}`.*WHEELMATRIX_TORCH=2.9\+{build}"
+    for told in ("", torch):
+        with pytest.raises(Refusal, match=fix):
+            chosen(table, gpu=gpu, torch=told)
+    assert chosen(table, gpu=gpu, torch=f"{torch}+{build}") == label
+
+
+def test_it_names_amds_index_until_amds_wheels_are_there(chosen, house, tmp_path, monkeypatch):
+    requires = "Requires-Dist: rocm-sdk-core==7.9.*\nRequires-Dist: rocm-smi-helper\n"
+    table = table_of([w.record(house, "rocm7.9", "gfx942", naming="variant", headers=requires)])
+    with pytest.raises(Refusal, match=r"install 'rocm-sdk-core==7.9.\*' --index-url \S+amd.com/\S+gfx94X"):
+        chosen(table, gpu="MI300X")
+    assert chosen(table, gpu="MI300X", rocm="7.9") == "rocm7.9"
+    (tmp_path / "_rocm_sdk_core").mkdir()
+    monkeypatch.setattr(facts, "_package_folders", lambda: [str(tmp_path)])
+    assert chosen(table, gpu="MI300X") == "rocm7.9"
 
 
 def test_the_torch_decides_and_is_never_guessed(chosen, house, tmp_path, monkeypatch):
@@ -175,22 +264,6 @@ def test_a_feature_is_given_on_request(chosen, house):
     assert chosen(table_of(both), feature="extra") == "cpu.extra"
 
 
-def test_it_reads_an_amd_machine_as_select_does(tmp_path, monkeypatch):
-    for name in ("HSA_OVERRIDE_GFX_VERSION", "LD_LIBRARY_PATH", "ROCM_PATH", "CONDA_PREFIX"):
-        monkeypatch.delenv(name, raising=False)
-    for number, version in enumerate((0, 90010, 110001)):
-        node = tmp_path / f"sys/class/kfd/kfd/topology/nodes/{number}"
-        node.mkdir(parents=True)
-        (node / "properties").write_text(f"simd_count 4\ngfx_target_version {version}\n")
-    (tmp_path / "opt/rocm-6.4/lib").mkdir(parents=True)
-    (tmp_path / "opt/rocm-6.4/lib/libamdhip64.so.6").touch()
-    processors = [gpu.arch.partition(":")[0] for gpu in amd.detect(tmp_path)]
-    assert hardware.amd_gpus(tmp_path) == processors == ["gfx90a", "gfx1101"]
-    assert hardware.rocm_versions([], tmp_path) == ["6"]
-    (tmp_path / "opt/rocm-6.4/lib/libamdhip64.so.6.4.60401").touch()
-    assert hardware.rocm_versions([], tmp_path) == ["6", "6.4"]
-
-
 def test_a_driver_and_its_cuda_version_are_inverses():
     assert [drivers.first_cuda_with(d) for d in ("450.80.02", "525", "551", "570")] == [
         "11.0",
@@ -214,9 +287,12 @@ def offered(site, version="1.0"):
     return sorted(wheel["label"] for wheel in table["wheels"])
 
 
-def test_the_selector_describes_the_project_but_claims_no_dependency(cli, house, site):
-    headers = "Summary: Sums\nRequires-Dist: cuda-runtime\nLicense-File: LICENSE\n\nThe long story.\n"
-    w.wheelhouse(house, {"cpu": ""}, naming="variant", headers=headers)
+def test_the_selector_describes_the_project_but_claims_no_variants_dependency(cli, house, site):
+    headers = "Summary: Sums\nRequires-Dist: for-{}\nLicense-File: LICENSE\n\nThe long story.\n"
+    labels = ("cpu.a", "cpu.b")
+    w.write(
+        house, [w.record(house, label, naming="variant", headers=headers.format(label)) for label in labels]
+    )
     [sdist] = cli("publish", house, "--to", site, "--selector", ROOT)["sdists"]
     assert (sdist["file"], sdist["status"], sdist["indexes"]) == ("demo-1.0.tar.gz", "new", ["simple"])
     info = email.message_from_bytes(selector_in(site)[0]["PKG-INFO"])

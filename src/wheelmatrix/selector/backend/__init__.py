@@ -1,6 +1,6 @@
 """The selector's build backend (PEP 517). It builds nothing: it fetches the wheel that suits this machine.
 
-This package is copied into each selector sdist, beside ``table.json`` and ``cuda_probe.py``, and runs
+This package is copied into each selector sdist, beside ``table.json`` and ``machine_facts.py``, and runs
 inside the user's installer. It may use only the standard library of Python 3.8.
 """
 

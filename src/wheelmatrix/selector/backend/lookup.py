@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Any, NamedTuple
+
+from wheelmatrix import machine_facts
 
 from .facts import Facts
 from .refusal import Refusal
@@ -51,6 +54,7 @@ def choose(table: dict[str, Any], machine: Facts) -> dict[str, Any]:
     _require_known_torch(table, machine, [wheel for _, wheel in fitting])
     # Of equals, min takes the first.
     _, best = min(fitting, key=lambda pair: pair[0])
+    _require_prerequisites(best, machine)
     return dict(best)
 
 
@@ -85,21 +89,23 @@ def _on_gpus(table: dict[str, Any], wheel: dict[str, Any], machine: Facts) -> _F
     floors = []
     reasons = []
     for gpu in machine.gpus:
-        answer = answers.get(_key_of(gpu, table["gpu_archs"]))
+        answer = answers.get(gpu) or answers.get(_key_of(gpu, table["gpu_archs"]))
         if answer is None:
             reasons.append(f"{gpu} was not known when this release was made")
             continue
         needed_rocm = answer.get("rocm")
         rocm = _rocm_release(wheel, machine)
-        if needed_rocm and not _is_new_enough(rocm, needed_rocm["release"]):
+        if needed_rocm and not machine_facts.at_least(rocm, needed_rocm["release"]):
             needs = f"{needed_rocm['cause']} needs ROCm {needed_rocm['release']} or newer"
             reasons.append(f"on {gpu}: {needs}; yours is {rocm}")
             continue
-        runs = [(floor, rank) for floor, rank in answer["runs"] if _is_new_enough(machine.driver, floor)]
+        runs = [
+            (floor, rank) for floor, rank in answer["runs"] if machine_facts.at_least(machine.driver, floor)
+        ]
         if runs:
             floor, rank = runs[-1] if machine.driver else runs[0]
             ranks.append(rank)
-            floors.append(_numbers(floor))
+            floors.append(machine_facts.numbers(floor))
         elif answer["runs"]:
             oldest, _ = answer["runs"][0]
             cause = f", for {answer['driver_function']}" if "driver_function" in answer else ""
@@ -118,13 +124,13 @@ def _rocm_release(wheel: dict[str, Any], machine: Facts) -> str:
     releases = machine.values.get("torch_rocm_release" if "torch" in accepts else "rocm_release", [])
     if "rocm" in accepts:
         releases = [release for release in releases if release.partition(".")[0] in accepts["rocm"]]
-    return max(releases, key=_numbers, default="")
+    return max(releases, key=machine_facts.numbers, default="")
 
 
 def _key_of(gpu: str, known_archs: list[str]) -> str:
-    """The table's key for a GPU."""
+    """The table's key for a GPU that it does not list as it is."""
     if not gpu.startswith("sm_"):
-        return gpu
+        return gpu.partition(":")[0]  # Its modes make no difference to this wheel.
     newest_major = max(_major(arch) for arch in known_archs if arch.startswith("sm_"))
     return NEWER_GPU if _major(gpu) > newest_major else gpu
 
@@ -133,18 +139,8 @@ def _major(arch: str) -> int:
     return int(arch.partition("_")[2]) // 10
 
 
-def _is_new_enough(driver: str, floor: str) -> bool:
-    """A bare branch, such as 450, stands for its last release. An unknown driver meets every floor."""
-    ours = _numbers(driver)
-    return ours >= _numbers(floor)[: len(ours)]
-
-
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in version.split(".") if part)
-
-
 def _require_known_torch(table: dict[str, Any], machine: Facts, fitting: list[dict[str, Any]]) -> None:
-    """Refuse to choose among wheels for different torches. A lone wheel brings the torch that it needs."""
+    """Refuse to choose among wheels for different torches."""
     if "torch" in machine.values:
         return
     torches = set()
@@ -160,10 +156,28 @@ def _require_known_torch(table: dict[str, Any], machine: Facts, fitting: list[di
         )
 
 
+def _require_prerequisites(wheel: dict[str, Any], machine: Facts) -> None:
+    """Refuse where the installer would go on to take the wrong packages from its usual index."""
+    kind, _, release = wheel["toolkit"].partition("-")
+    if wheel["torch_first"] and "torch_toolkit" not in machine.values:
+        build = f"rocm{release}" if kind == "rocm" else f"cu{release.replace('.', '')}"
+        variable = f"WHEELMATRIX_TORCH={wheel['accepts']['torch'][0]}+{build}"
+        cause = f"{wheel['label']} needs a torch for {build}, and the one on PyPI is not"
+        raise Refusal(cause, _install_first(wheel["torch_first"], variable))
+    if wheel["rocm_first"] and not machine.has_rocm_packages:
+        cause = f"{wheel['label']} needs AMD's ROCm wheels, which are not on PyPI"
+        raise Refusal(cause, _install_first(wheel["rocm_first"], f"WHEELMATRIX_ROCM={release or 7}"))
+
+
+def _install_first(prerequisite: dict[str, Any], variable: str) -> str:
+    words = ["pip", "install", *prerequisite["requirements"], "--index-url", prerequisite["index"]]
+    return f"first run `{shlex.join(words)}`; uv hides what is installed, so with uv also set {variable}"
+
+
 def _nothing_fits(table: dict[str, Any], machine: Facts, closest: dict[str, _Mismatch]) -> Refusal:
     lines = "".join(f"\n  - {label}: {mismatch.reason}" for label, mismatch in sorted(closest.items()))
     return Refusal(
         f"no wheel of {table['name']} {table['version']} fits this machine ({machine.describe()}):{lines}",
         "change what is named above, or try another release; if the wheel is for another machine, "
-        "describe that with WHEELMATRIX_GPU, WHEELMATRIX_DRIVER and WHEELMATRIX_TORCH",
+        "describe that with WHEELMATRIX_GPU, WHEELMATRIX_DRIVER, WHEELMATRIX_ROCM and WHEELMATRIX_TORCH",
     )
