@@ -183,6 +183,11 @@ def statuses(record):
     return {item["level"]: item["status"] for item in record["evidence"]}
 
 
+def import_evidence(record):
+    (imported,) = [item for item in record["evidence"] if item["level"] == "import"]
+    return imported
+
+
 def empty_cache(folder):
     """The environment of a builder that has downloaded everything, and has built and installed nothing."""
     shared = store.cache_dir() / "downloads"

@@ -10,7 +10,7 @@ from wheelmatrix.engine.protocol import ContainerImage, Log
 from wheelmatrix.manifest.model import GPU_LEVELS, Evidence, Level, WheelRecord
 from wheelmatrix.matrix.cells import Cell, Plan
 from wheelmatrix.matrix.settings import Smoke
-from wheelmatrix.toolchain import gcc, requirements, runtime
+from wheelmatrix.toolchain import gcc, requirements, runtime, tools
 from wheelmatrix.verify import command_inputs, smoke, smoke_options
 from wheelmatrix.wheel.model import Inventory
 
@@ -41,6 +41,7 @@ def tested(
         siblings=siblings,
         library_dirs=_system_runtime(cell, setup),
         stub_runtime=setup.toolchain.has_stub_runtime,
+        real_runtime=lambda: tools.install_hip_runtime(cell.toolkit, setup.pins),
         forbidden=tuple(setup.toolchain.mounts.values()),
         interpreter=setup.python,
         container=_test_image(cell, setup),
@@ -103,6 +104,8 @@ def _system_runtime(cell: Cell, setup: Setup) -> tuple[Path, ...]:
     if not _needs_system_runtime(cell) or not library_dir:
         return ()
 
+    if setup.toolchain.runtime_folders:
+        return setup.toolchain.runtime_folders
     if not setup.toolchain.mounts:
         loader_finds_it = bool(setup.engine.image) or "/usr/lib" in library_dir
         return () if loader_finds_it else (Path(library_dir),)

@@ -96,6 +96,10 @@ class Toolchain(Protocol):
         """Whether the toolkit's libraries are stubs, which have the real symbols and do nothing."""
 
     @property
+    def runtime_folders(self) -> tuple[Path, ...]:
+        """The folders that hold the toolkit's libraries just as users get them, if it has such."""
+
+    @property
     def mounts(self) -> Mapping[str, Path]:
         """The folders that a build must be able to read, by the name of the link to each in ``home``."""
 

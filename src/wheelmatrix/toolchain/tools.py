@@ -4,6 +4,8 @@ import importlib.metadata
 from collections.abc import Sequence
 from pathlib import Path
 
+from wheelmatrix.errors import UnavailableError
+from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.toolchain import conda, sites
 from wheelmatrix.toolchain.lockfile import Pins
 
@@ -37,6 +39,20 @@ def strace(pins: Pins) -> tuple[conda.Package, ...]:
 def install_strace(pins: Pins) -> Path:
     """The cached prefix of the tracer."""
     return conda.install("strace", strace(pins), offline=pins.offline)
+
+
+def hip_runtime(toolkit: Toolkit, pins: Pins) -> tuple[conda.Package, ...]:
+    """conda-forge's newest HIP runtime up to this ROCm. It only tests wheels, so a lock without it holds."""
+    spec = f"hip-runtime-amd>={toolkit.major},<{toolkit.major}.{toolkit.minor + 1}"
+    return pins.conda((spec,), pins.machine, optional=True)
+
+
+def install_hip_runtime(toolkit: Toolkit, pins: Pins) -> Path | None:
+    """The cached folder of that runtime and all that it links, or None if it cannot be downloaded."""
+    try:
+        return conda.install("hip-runtime", hip_runtime(toolkit, pins), offline=pins.offline) / "lib"
+    except (conda.NoSolutionError, UnavailableError):
+        return None
 
 
 def auditwheel(pins: Pins) -> tuple[str, ...]:

@@ -3,14 +3,16 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 
 from wheelmatrix import process
 from wheelmatrix.errors import FailedError, UnavailableError, WheelmatrixError
+from wheelmatrix.gpu import sonames
 from wheelmatrix.gpu.drivers import numbers
+from wheelmatrix.matrix import amd_index
 from wheelmatrix.verify import attempt, library_owners, native_libraries
 from wheelmatrix.verify.installation import Installed
 from wheelmatrix.verify.native_libraries import Library
@@ -24,6 +26,7 @@ _UNRESOLVED = re.compile(r"(?P<library>\S+) => not found|undefined symbol: \S+|v
 _WITH_ANY_DRIVER = re.compile(
     r"undefined symbol|cannot open shared object|version `.*' not found|^(ModuleNotFound|Syntax|Name)Error"
 )
+_NEEDS_NEWER_HIP = re.compile(r"(undefined symbol: \w*|version `)(hip|hsa)", re.IGNORECASE)
 
 
 class _Event(msgspec.Struct):
@@ -50,6 +53,34 @@ class _Step:
 
 
 def test(installed: Installed) -> str:
+    """Import the modules and load every library. The result says which HIP runtime served, if one did."""
+    options = installed.sandbox.options
+    steps = _take_steps(installed)
+    stub_folders = options.library_dirs if options.stub_runtime else ()
+    origin = ""
+
+    # Stubs have the exact release's symbols, so they judge the links. Only a real runtime can judge the rest.
+    runtime = _hip_runtime(steps)
+    has_real_runtime = runtime is not None and not _is_in(runtime, stub_folders)
+    links_resolve = not any(_WITH_ANY_DRIVER.search(step.error) for step in steps)
+    if stub_folders and links_resolve and not has_real_runtime and options.real_runtime:
+        real_steps = _take_steps_with(options.real_runtime(), installed)
+        if real_steps:
+            steps, origin = real_steps, "conda-forge"
+
+    problems: list[WheelmatrixError] = []
+    for step in steps:
+        if options.stub_driver and not step.ok and not _WITH_ANY_DRIVER.search(step.error):
+            # Every function of a stub fails, and a package may rightly refuse to go on then.
+            cause = f"with only a stub of the driver, {step.name} gave: {step.error or step.crash}"
+            problems.append(library_owners.MissingSystemLibrary(cause, "run `smoke` on a machine with one"))
+        else:
+            problems += _problems(step, installed)
+    attempt.raise_worst(problems)
+    return _describe_rocm(steps, stub_folders, origin, installed)
+
+
+def _take_steps(installed: Installed) -> list[_Step]:
     """Import the modules, and then load every library, whether or not the modules did."""
     libraries = native_libraries.to_load(installed)
     steps = _probe(installed, installed.modules, libraries)
@@ -68,17 +99,53 @@ def test(installed: Installed) -> str:
 
     if not installed.sandbox.options.emulated:
         steps += [_link(program, installed) for program in native_libraries.programs(installed)]
+    return steps
 
-    problems: list[WheelmatrixError] = []
-    for step in steps:
-        if installed.sandbox.options.stub_driver and not step.ok and not _WITH_ANY_DRIVER.search(step.error):
-            # Every function of a stub fails, and a package may rightly refuse to go on then.
-            cause = f"with only a stub of the driver, {step.name} gave: {step.error or step.crash}"
-            problems.append(library_owners.MissingSystemLibrary(cause, "run `smoke` on a machine with one"))
-        else:
-            problems += _problems(step, installed)
-    attempt.raise_worst(problems)
-    return ""
+
+def _take_steps_with(runtime_folder: Path | None, installed: Installed) -> list[_Step]:
+    """The steps with the HIP runtime of a folder. Empty if there is no folder or its runtime is too old."""
+    if runtime_folder is None:
+        return []
+    options = installed.sandbox.options
+    options = msgspec.structs.replace(options, library_dirs=(runtime_folder, *options.library_dirs))
+    steps = _take_steps(replace(installed, sandbox=replace(installed.sandbox, options=options)))
+    return [] if any(_NEEDS_NEWER_HIP.search(step.error) for step in steps) else steps
+
+
+def _rocm_files(steps: Sequence[_Step]) -> list[Path]:
+    return [path for step in steps for path in step.loaded_files if sonames.find(path.name, sonames.ROCM)]
+
+
+def _hip_runtime(steps: Sequence[_Step]) -> Path | None:
+    return next((path for path in _rocm_files(steps) if sonames.find(path.name, ["amdhip64"])), None)
+
+
+def _is_in(path: Path, folders: Sequence[Path]) -> bool:
+    return any(path.is_relative_to(folder.resolve()) for folder in folders)
+
+
+def _describe_rocm(
+    steps: Sequence[_Step], stub_folders: Sequence[Path], origin: str, installed: Installed
+) -> str:
+    """Which of ROCm's libraries were real and which were stubs, going by the files that were loaded."""
+    remarks = []
+    runtime = _hip_runtime(steps)
+    if runtime and not _is_in(runtime, stub_folders):
+        remarks.append(f"with {runtime.name} from {origin or _origin(runtime, installed)}")
+    stubs = {path.name.partition(".so")[0] for path in _rocm_files(steps) if _is_in(path, stub_folders)}
+    if stubs:
+        remarks.append(f"against stubs of {', '.join(sorted(stubs))}")
+    return " and ".join(remarks)
+
+
+def _origin(library: Path, installed: Installed) -> str:
+    if library.parent.match("torch/lib"):
+        return "torch"
+    if amd_index.folder_of(amd_index.CORE) in library.parts:
+        return "AMD's wheels"
+    if _is_in(library, [installed.sandbox.folder]):
+        return "the wheel or a dependency"
+    return "the image" if installed.sandbox.image else "this machine"
 
 
 def _link(program: str, installed: Installed) -> _Step:
@@ -189,7 +256,7 @@ def _undeclared(path: Path, step_name: str, installed: Installed) -> Iterator[Fa
     """The fault, if a loaded file is one that users will not have."""
     options = installed.sandbox.options
     declared = (installed.sandbox.folder, *options.sites, *options.library_dirs)
-    if any(path.is_relative_to(folder.resolve()) for folder in declared):
+    if _is_in(path, declared):
         return
 
     python_prefix = installed.python.resolve().parents[1]

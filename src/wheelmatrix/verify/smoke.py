@@ -92,12 +92,10 @@ class _WheelTests:
         """Their folder, once the wheel has turned out to need a driver that is not here."""
 
     def imports(self) -> str:
-        self._once("import", self._import)
-        remarks = []
+        runtime = self._once("import", self._import)
+        remarks = [runtime] if runtime else []
         if self._options.emulated:
             remarks.append(f"under qemu-{self._options.emulated}")
-        if self._options.stub_runtime:
-            remarks.append("against stubs that have the symbols of the toolkit's libraries")
         if self._driver_stubs:
             remarks.append("against the toolkit's stub of the driver")
         return ", ".join(remarks)
@@ -166,14 +164,14 @@ class _WheelTests:
             results.append(self.record(level, functools.partial(test, device), **facts))
         return results
 
-    def _import(self) -> None:
+    def _import(self) -> str:
         try:
-            import_level.test(self._installed())
+            return import_level.test(self._installed())
         except library_owners.MissingDriver:
             self._driver_stubs = self._options.driver_stubs() if self._options.driver_stubs else None
             if self._driver_stubs is None:
                 raise
-            import_level.test(self._with_driver_stubs(self._installed()))
+            return import_level.test(self._with_driver_stubs(self._installed()))
 
     def _with_driver_stubs(self, installed: Installed) -> Installed:
         if self._driver_stubs is None:

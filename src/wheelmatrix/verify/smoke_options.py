@@ -67,6 +67,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     """The wheel's platform, if it is not this machine's and the Python runs under qemu."""
     stub_runtime: bool = False
     """Whether ``library_dirs`` hold stubs in place of the toolkit's libraries."""
+    real_runtime: Callable[[], Path | None] | None = None
+    """Gives a folder with a real HIP runtime, to be used in place of the stub among those."""
     driver_stubs: Callable[[], Path | None] | None = None
     """Gives a folder with the toolkit's stubs of the driver, for a machine that has no driver."""
     stub_driver: bool = False

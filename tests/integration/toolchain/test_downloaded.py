@@ -6,7 +6,7 @@ import re
 import pytest
 from support import arm
 from support.engines import need_rocm
-from support.projects import HOST, KERNEL, Project, extension, statuses, vendor_archs
+from support.projects import HOST, KERNEL, Project, extension, import_evidence, statuses, vendor_archs
 from support.tools import need, wheelmatrix, wheelmatrix_json
 
 from wheelmatrix.cache import store
@@ -98,9 +98,11 @@ def test_rocm_6_4_builds_with_its_libraries_and_no_installation(tmp_path):
     assert (vendor_archs(wheel), record["needs_rocm"]) == ({"gfx942"}, 6)
     needed = set(re.findall(rb"lib\w+\.so\.\d+", extension(wheel).read_bytes()))
     assert {b"libhipblas.so.2", b"libamdhip64.so.6"} <= needed
-    (imported,) = [item for item in record["evidence"] if item["level"] == "import"]
+    imported = import_evidence(record)
     assert imported["status"] == "passed"
-    assert "stubs" in imported["reason"]
+    assert re.fullmatch(
+        r"with libamdhip64\.so\.6\S* from conda-forge and against stubs of libhipblas", imported["reason"]
+    )
     # The toolchain's real path in a command would make the wheel depend on where the cache lies.
     commands = "".join(re.findall(r"wheelmatrix: ran in .*", project.log()))
     assert "libamdhip64" in commands
@@ -119,12 +121,31 @@ def test_rocm_code_objects_are_version_5_unless_another_is_needed(tmp_path, arch
     assert {byte[0] + 2 for byte in found} == {version}
 
 
+@pytest.mark.parametrize(
+    ("at_import", "code", "words"),
+    [
+        ("int version; if (hipRuntimeGetVersion(&version) != hipSuccess) abort();", 0, "from conda-forge"),
+        ("int version; if (hipRuntimeGetVersion(&version) == hipSuccess) abort();", 1, "SIGABRT"),
+        # This function came with HIP 6.4, and conda-forge's runtime may be older.
+        ("(void) hipEventRecordWithFlags(nullptr, nullptr, 0);", 0, "libamdhip64"),
+    ],
+)
+def test_a_real_hip_runtime_judges_the_import(tmp_path, at_import, code, words):
+    source = f"{KERNEL}__attribute__((constructor)) static void start() {{ {at_import} }}\n"
+    project = Project(tmp_path, {"k.cu": source}).matrix(
+        {"rocm": "6.4", "archs": ["gfx942"]}, toolchain="conda"
+    )
+    errors = project.build(code=code).stderr
+    assert words in (errors if code else import_evidence(project.manifest["wheels"][0])["reason"])
+
+
 def test_the_lock_pins_debians_packages_by_hash(tmp_path):
     project = Project(tmp_path, {}).matrix({"rocm": "6.4", "archs": ["gfx942"], "libraries": ["hipblas"]})
     lock = wheelmatrix_json("lock", "-f", project.folder / "matrix.yaml")
     (packages,) = lock["debian"].values()
     assert any("libhipblas-dev" in package["file"] for package in packages)
     assert all(len(package["sha256"]) == 64 for package in packages)
+    assert any("hip-runtime-amd" in key for key in lock["conda"])
     assert "://" not in json.dumps(lock)
 
 

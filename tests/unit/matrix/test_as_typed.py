@@ -86,7 +86,7 @@ def test_where_a_pinned_torch_comes_from(tmp_path, toolkit, pin, index, requirem
         ("cuda: 12.9, torch: 2.7", "so its cu128 build is used; write 2.7+cu128"),
         ("cuda: 12.9, torch: 2.7+cu128", None),
         ("cuda: 12.8, torch: 2.11", f"built for CUDA 13.0; its users must install torch from {PYTORCH}cu128"),
-        ("rocm: 10.0, torch: 2.13.0+rocm10.0.0, archs: gfx942", "unless torch-index names another"),
+        ("cuda: 13.3, torch: 2.13.0+cu133", "unless torch-index names another"),
     ],
 )
 def test_what_plan_says_of_a_torch(tmp_path, entry, words):

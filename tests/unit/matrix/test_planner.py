@@ -68,7 +68,7 @@ def test_the_defaults_depend_on_the_toolkit_and_not_on_the_machine(tmp_path):
     assert {(cell.python, cell.platform, cell.cpu_level) for cell in cells} == {("3.12", "x86_64", "v1")}
     assert [(str(c.toolkit), c.settings.toolchain, c.settings.runtime) for c in cells[1:]] == [
         ("cuda-11.8", "image", "pip"),
-        ("rocm-7.10", "system", "system"),
+        ("rocm-7.10", "auto", "system"),
         ("cpu", "conda", "system"),
     ]
 

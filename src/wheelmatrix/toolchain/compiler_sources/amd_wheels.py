@@ -57,7 +57,9 @@ def contents(cell: Target, pins: Pins) -> Contents:
     addition = Addition(
         packages=sites.versions(wheels), hashes=wheels, code=(Path(__file__),), install=install
     )
-    return Contents(additions=[addition], toolkit_folder=_FOLDER)
+    for_users = [project for project in projects if project != amd_index.DEVEL]
+    runtime_folders = [f"{_SITE}/{amd_index.folder_of(project)}/lib" for project in for_users]
+    return Contents(additions=[addition], toolkit_folder=_FOLDER, runtime_folders=runtime_folders)
 
 
 def _expand_devel(site: Path) -> None:

@@ -1,5 +1,6 @@
 """``toolchain: conda`` and ``toolchain: pip``: compilers that are downloaded into the cache."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from wheelmatrix.matrix import toolchain_rules
 from wheelmatrix.matrix.cells import Target
 from wheelmatrix.process import Once
 from wheelmatrix.project.reader import Project
-from wheelmatrix.toolchain import conda, gcc, probe
+from wheelmatrix.toolchain import conda, gcc, probe, tools
 from wheelmatrix.toolchain.compiler_sources import cross
 from wheelmatrix.toolchain.compiler_sources import prefix as prefixes
 from wheelmatrix.toolchain.compiler_sources.prefix import Addition, Contents, PrefixToolchain
@@ -51,7 +52,9 @@ class DownloadSource:
         self._once = Once()
 
     def pin(self, cell: Target, project: Project) -> None:
-        self._exact(cell, project)
+        if self._exact(cell, project).contents.has_stub_runtime:
+            with contextlib.suppress(conda.NoSolutionError):  # The stubs can stand in for it.
+                tools.hip_runtime(cell.toolkit, self._pins)
 
     def check(self, cell: Target, project: Project, place: Place) -> None:
         self._exact(cell, project)
@@ -75,6 +78,7 @@ class DownloadSource:
             platform=cell.platform,
             is_cross=self._pins.is_cross(cell.platform),
             has_stub_runtime=exact.contents.has_stub_runtime,
+            runtime_folders=tuple(prefix / folder for folder in exact.contents.runtime_folders),
             library_roots=self._library_roots(cell, exact.contents),
         )
 

@@ -66,6 +66,8 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True):
     """Where in the prefix the toolkit's ``bin`` lies."""
     has_stub_runtime: bool = False
     """Whether the toolkit's libraries are stubs."""
+    runtime_folders: Sequence[str] = ()
+    """The folders of the prefix that hold the vendor's run-time libraries just as users get them."""
 
 
 class PrefixToolchain(msgspec.Struct, frozen=True, kw_only=True):
@@ -82,6 +84,7 @@ class PrefixToolchain(msgspec.Struct, frozen=True, kw_only=True):
     """The platform that it compiles for."""
     is_cross: bool
     has_stub_runtime: bool
+    runtime_folders: tuple[Path, ...]
     library_roots: tuple[str, ...]
     """The folders of the prefix whose ``include`` and ``lib`` hold packages that the matrix asked for."""
 

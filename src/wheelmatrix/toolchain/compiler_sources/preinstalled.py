@@ -32,6 +32,10 @@ class PreinstalledToolchain(msgspec.Struct, frozen=True, kw_only=True):
         return False
 
     @property
+    def runtime_folders(self) -> tuple[Path, ...]:
+        return ()
+
+    @property
     def mounts(self) -> Mapping[str, Path]:
         return {}
 
