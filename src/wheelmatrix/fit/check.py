@@ -153,6 +153,10 @@ def _setting(
     names_environment = python is not None and (os.sep in os.fspath(python) or Path(python).is_dir())
     version = None if python is None or names_environment else os.fspath(python)
     machine = machines.describe(gpu, driver, version, glibc, rocm)
+    if rocm and not machine.torch:
+        # An extension runs on torch's ROCm. With no torch to ask, the given one stands for that too.
+        release = drivers.newest(machine.rocm_releases) or machine.rocm[0]
+        machine = replace(machine, torch_toolkit=f"rocm-{release}")
 
     if python is not None and names_environment:
         environment = python_env.at(Path(python))

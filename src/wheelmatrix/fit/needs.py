@@ -36,6 +36,8 @@ class TorchNeed(msgspec.Struct, frozen=True):
     """The GPU toolkits that torch must have been built with."""
     toolkit: Toolkit | None = None
     """The extension's own GPU toolkit, where it is known. Torch's must have the same major version."""
+    hip: int = 0
+    """The major version of the HIP runtime that the extension links, and that torch must bring."""
 
 
 class Needs(msgspec.Struct, frozen=True, kw_only=True):
@@ -161,7 +163,7 @@ def _torch_of_inventory(inventory: Inventory) -> TorchNeed | None:
     if not versions and label:
         versions = _minor_release(label[1])
     kinds = tuple(kind for kind, libraries in _TORCH_GPU_LIBRARIES.items() if libraries & external)
-    return TorchNeed(versions, kinds)
+    return TorchNeed(versions, kinds, hip=linkage.linked_hip(inventory))
 
 
 def _required_torch(requires: tuple[str, ...]) -> SpecifierSet:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from packaging.version import InvalidVersion
 
-from wheelmatrix import text
+from wheelmatrix import machine_facts, text
 from wheelmatrix.fit.needs import Needs, TorchNeed
-from wheelmatrix.gpu import compat, drivers
+from wheelmatrix.gpu import compat, drivers, reasons
 from wheelmatrix.gpu.code_objects import RocmFloor
 from wheelmatrix.gpu.compat import Judgement, Verdict
 from wheelmatrix.gpu.devices import Gpu
@@ -81,7 +81,7 @@ def on_gpu(needs: Needs, gpu: Gpu, driver: str = "", rocm: str = "") -> Judgemen
     if needs.tested_verdicts is not None:
         tested = _as_tested(dict(needs.tested_verdicts).get(processor, "no"), gpu)
         return compat.with_imports(tested, needs.libraries, gpu, driver)
-    judgement = compat.judge(needs.libraries, gpu, driver)
+    judgement = _with_linked_hip(compat.judge(needs.libraries, gpu, driver), needs)
 
     if needs.bundles_rocm:
         judgement = replace(judgement, rocm=RocmFloor())
@@ -137,6 +137,17 @@ def not_read(files: Sequence[SkippedFile]) -> str:
     if len(files) == 1:
         return f"{first} was not read"
     return f"{first} and {text.plural(len(files) - 1, 'more file')} were not read"
+
+
+def _with_linked_hip(judgement: Judgement, needs: Needs) -> Judgement:
+    """A floor below the major version that a wheel links would suggest that an older ROCm will do."""
+    major = needs.torch.hip if needs.torch else needs.rocm
+    floor = judgement.rocm.release
+    if not floor or major <= drivers.numbers(floor)[0]:
+        return judgement
+    owner = "a torch that brings " if needs.torch else ""
+    reason = judgement.reason.replace(reasons.needs_rocm(floor), f"needs {owner}HIP {major}")
+    return replace(judgement, reason=reason, rocm=RocmFloor())
 
 
 def _other_means(needs: Needs, gpu: Gpu) -> str:
@@ -252,6 +263,13 @@ def _torch_toolkit(torch: TorchNeed, machine: Machine) -> Iterator[Mismatch]:
 
 
 def _rocm(needs: Needs, machine: Machine) -> Iterator[Mismatch]:
+    if needs.torch and needs.torch.hip and (release := rocm_release(needs, machine)):
+        hip = drivers.numbers(machine_facts.parse_rocm(release))[:1]
+        if hip and hip != (needs.torch.hip,):
+            reason = f"links HIP {needs.torch.hip}; a torch for ROCm {release} brings HIP {hip[0]}"
+            fix = f"install torch for ROCm {needs.torch.hip}, or use a build for ROCm {release}"
+            yield Mismatch(Aspect.ROCM, reason, fix)
+
     # Where no ROCm was found, it may be installed later.
     if needs.rocm and machine.rocm and needs.rocm not in machine.rocm:
         installed = " and ".join(str(major) for major in machine.rocm)

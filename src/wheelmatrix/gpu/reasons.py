@@ -40,6 +40,11 @@ def needs_driver(driver: str, function: str) -> str:
     return f"needs driver {driver} or newer" + (f", for {function}" if function else "")
 
 
+def needs_rocm(release: str) -> str:
+    """The clause that states the oldest ROCm that loads the code."""
+    return f"needs ROCm {release} or newer"
+
+
 def _success(verdict: Verdict, found: Sequence[Outcome], driver: str) -> str:
     deciding = [outcome for outcome in found if outcome.verdict == verdict]
     loads = ", ".join(archs.ordered(arch for outcome in deciding for arch in outcome.loads))
@@ -50,7 +55,7 @@ def _success(verdict: Verdict, found: Sequence[Outcome], driver: str) -> str:
 
     rocm = code_objects.highest(outcome.rocm for outcome in found)
     if rocm.release:
-        clauses.append(f"needs ROCm {rocm.release} or newer")
+        clauses.append(needs_rocm(rocm.release))
     floor = outcomes.highest(outcome.floor for outcome in found)
     if floor.driver and not driver:
         clauses.append(needs_driver(floor.driver, floor.function))

@@ -46,12 +46,16 @@ def _unconditional(name_pattern: str, requires: Iterable[str]) -> tuple[str, ...
 
 def needs_rocm(inventory: Inventory) -> int:
     """The major version of ROCm that the machine must have; 0 if it needs none, or uses torch's."""
+    if sonames.has_torch(external_libraries(inventory)) or rocm_packages(inventory.requires):
+        return 0
+    return linked_hip(inventory)
+
+
+def linked_hip(inventory: Inventory) -> int:
+    """The major version of the HIP runtime that it links, whoever provides that; 0 if none."""
     paths = {library.path for library in inventory.libraries}
     roles = {compat.without_toolkit(path) for path in paths}
     if len(roles) < len(paths):
         # It has a library for each of several toolkits, and picks the one that the machine has.
         return 0
-    external = external_libraries(inventory)
-    if sonames.has_torch(external) or rocm_packages(inventory.requires):
-        return 0
-    return max(map(sonames.rocm_major, external), default=0)
+    return max(map(sonames.rocm_major, external_libraries(inventory)), default=0)

@@ -173,6 +173,25 @@ def test_a_torch_extension_goes_by_the_rocm_of_torch(tmp_path, torchs, machines,
     assert isinstance(choose.evaluate(record, here, choose.Criteria()), choose.Choice) == runs
 
 
+@pytest.mark.parametrize(
+    ("major", "rocm", "verdict", "words"),
+    [
+        (7, None, "native", "machine code; needs a torch that brings HIP 7"),
+        (7, "7", "native", "HIP 7"),
+        (7, "10.0", "native", "HIP 7"),
+        (7, "6.4", "no", "links HIP 7; a torch for ROCm 6.4 brings HIP 6"),
+        (6, "7.1", "no", "links HIP 6; a torch for ROCm 7.1 brings HIP 7"),
+        (6, "6.1", "no", "needs ROCm 6.2 or newer; yours is 6.1"),
+    ],
+)
+def test_a_torch_extension_needs_the_hip_that_it_links(tmp_path, major, rocm, verdict, words):
+    path = wheels.wheel(
+        tmp_path, {"a.so": hip("gfx942", needed=["libc10_hip.so", f"libamdhip64.so.{major}"])}
+    )
+    result = check(path, gpu="MI300X", rocm=rocm)
+    assert (result.verdict, words in result.reason) == (verdict, True)
+
+
 def test_a_rocm_that_is_no_version_is_refused():
     with pytest.raises(InputError, match="not a ROCm version"):
         machine.describe("MI210", rocm="newest")
