@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Literal
 
-from wheelmatrix.gpu import archs, devices
+from wheelmatrix.gpu import archs, devices, toolkit_facts
 from wheelmatrix.gpu.archs import AmdArch, NvidiaArch
 
 Fit = Literal["yes", "maybe", "no"]
@@ -124,6 +124,15 @@ def _is_jetson(number: int) -> bool:
     return family is not None and family.generation == "Jetson"
 
 
+def _lacks_a_mode_of(code: AmdArch, gpu: AmdArch) -> bool:
+    """HIP asks for a generic target with all of the GPU's modes, and comgr refuses one that it cannot have.
+
+    So it finds no gfx9-generic code for gfx906, which has sramecc, though LLVM lists that pair.
+    """
+    modes_of_gpu = [mode for mode in _AMD_MODES if toolkit_facts.takes_feature(gpu.processor, mode)]
+    return not all(toolkit_facts.takes_feature(code.processor, mode) for mode in modes_of_gpu)
+
+
 def _fits_amd(code: AmdArch, gpu: AmdArch) -> Fit:
     if code.contradicts(gpu):
         return "no"
@@ -131,7 +140,7 @@ def _fits_amd(code: AmdArch, gpu: AmdArch) -> Fit:
     generic = family.generic if family else ""
     if code.processor in (gpu.processor, generic):
         modes_are_known = set(code.features) <= set(gpu.features)
-        return "yes" if modes_are_known else "maybe"
+        return "yes" if modes_are_known and not _lacks_a_mode_of(code, gpu) else "maybe"
 
     # The table does not say which generic target serves a prototype, or a GPU that it lacks.
     is_settled = family is not None and "prototype" not in family.generation

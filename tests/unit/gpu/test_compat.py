@@ -85,7 +85,7 @@ def test_relocatable_ptx_rescues_only_the_device_link_and_only_if_every_input_ha
         ("compute_89", "89 90 100 101 103 107 110 120 121"),
         ("gfx90a", "90a"),
         ("gfx90a:xnack+", "90a"),
-        ("gfx9-generic", "900 902 904 906 909 90c"),
+        ("gfx9-generic", "900 902 904 909 90c"),
         ("gfx9-4-generic", "942 950"),
         ("gfx10-1-generic", "1010 1011 1012 1013"),
         ("gfx10-3-generic", "1030 1031 1032 1033 1034 1035 1036"),
