@@ -45,6 +45,11 @@ def ask(page, gpu, driver="", **choices):
     return page.inner_text("#answer")
 
 
+def changes(page):
+    """The changes that a dead end offers."""
+    return page.locator("#answer .change").all_inner_texts()
+
+
 def paste(page, text):
     """Paste into the GPU field, and return the answer."""
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])

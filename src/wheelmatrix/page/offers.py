@@ -1,7 +1,6 @@
 """The data from which the page's script picks a wheel and writes its install command."""
 
 from collections.abc import Mapping, Sequence
-from urllib.parse import urlsplit
 
 import msgspec
 from packaging.version import Version
@@ -9,12 +8,12 @@ from packaging.version import Version
 from wheelmatrix import machine_facts, text
 from wheelmatrix.fit import choose, rule
 from wheelmatrix.fit.needs import Needs, is_for_gpu
+from wheelmatrix.fit.package_indexes import Prerequisite
 from wheelmatrix.gpu import compat, devices, drivers
 from wheelmatrix.host.machine import Machine
-from wheelmatrix.manifest import releases, tags
+from wheelmatrix.manifest import tags
 from wheelmatrix.manifest.model import WheelRecord
-from wheelmatrix.matrix import torch
-from wheelmatrix.page import form_options, gpu_support, grid, systems, view
+from wheelmatrix.page import form_options, gpu_support, grid, prerequisites, systems, view
 from wheelmatrix.page.form_options import Accepted, Options
 from wheelmatrix.page.gpu_support import GpuSupport
 from wheelmatrix.page.sections import Section
@@ -70,7 +69,7 @@ class Offer(msgspec.Struct, frozen=True, rename="camel"):
     """A requirement that no other index can meet, or an empty string. It is installed from ``index``."""
     index: str
     torch: str
-    torch_index: str
+    install_first: tuple[Prerequisite, ...]
 
 
 class OlderRelease(msgspec.Struct, frozen=True):
@@ -101,6 +100,7 @@ def script_data(sections: Sequence[Section]) -> object:
         "mostColumns": view.MOST_COLUMNS,
         "verdicts": compat.VERDICTS,
         "gpuNames": devices.lookup_tables(),
+        "integratedArchs": devices.names().integrated,
         "gpusWithArmCpu": systems.gpus_with_arm_cpu(),
         "archAfterTheTable": gpu_support.arch_after_the_table(),
         "driversByCuda": gpu_support.drivers_by_cuda(),
@@ -173,7 +173,7 @@ def _offer(section: Section, wheel: WheelRecord, terms: Terms) -> Offer:
         pin=f"{wheel.name}=={wheel.version}" if can_be_pinned else "",
         index=f"{section.root}{folder}/" if can_be_pinned else "",
         torch=wheel.torch,
-        torch_index=_torch_index(wheel),
+        install_first=prerequisites.of_wheel(wheel),
     )
 
 
@@ -184,15 +184,3 @@ def _gpu_tests(wheel: WheelRecord) -> tuple[GpuTest, ...]:
         for result in grid.passed_tests(wheel, arch):
             tests.append(GpuTest(arch, grid.device_of(result), result.level, result.driver))
     return tuple(tests)
-
-
-def _torch_index(wheel: WheelRecord) -> str:
-    """Return the index that has the wheel's torch, or an empty string if PyPI has it."""
-    if wheel.torch_index:
-        # The manifest holds a mark in the place of a login, and visitors bring their own.
-        address = urlsplit(wheel.torch_index)
-        return address._replace(netloc=address.netloc.rpartition("@")[2]).geturl()
-    toolkit = releases.toolkit_of(wheel)
-    if not wheel.torch or toolkit is None:
-        return ""
-    return torch.index_for(wheel.torch, toolkit, tags.name_of(wheel.file).platform)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from wheelmatrix.fit.needs import is_for_gpu
+from wheelmatrix.page import prerequisites
 from wheelmatrix.page.sections import Section
 
 
@@ -31,18 +32,20 @@ def for_release(section: Section) -> list[Command]:
         note = "With pip, which gets the wheel for the machine that it runs on:"
         commands.append(_through_pip(note, requirement, f"{section.root}simple/"))
 
+    # The selector refuses a wheel whose prerequisites are missing. An installer alone would take their
+    # namesakes from its usual index, so such wheels are left to the picker's command.
+    with_prerequisites = {wheel.file for wheel in wheels if prerequisites.of_wheel(wheel)}
     shared_indexes = set(section.shared.values())
-    if len(shared_indexes) == 1:
+    if len(shared_indexes) == 1 and with_prerequisites.isdisjoint(section.shared):
         picks_among_all = all(wheel.file in section.shared for wheel in wheels)
         limit = "" if picks_among_all else " (NVIDIA GPUs and CPUs only)"
         note = f"With uv, which picks the wheel by GPU and driver{limit}:"
         before = f"uv pip install {requirement} --preview-features wheel-variants --index "
         commands.append(Command(note, before, f"{section.root}{shared_indexes.pop()}/"))
 
-    # A torch extension may need its torch from another index first, which the picker's command sees to.
     folders = {section.folders.get(wheel.file) for wheel in wheels}
-    needs_torch = any(wheel.torch for wheel in wheels)
-    if not commands and len(folders) == 1 and None not in folders and not needs_torch:
+    needs_more = bool(with_prerequisites) or any(wheel.torch or wheel.needs_rocm for wheel in wheels)
+    if not commands and len(folders) == 1 and None not in folders and not needs_more:
         what = "GPU in the table below" if any(map(is_for_gpu, wheels)) else "machine"
         note = f"There is one variant, for every {what}:"
         commands.append(_through_pip(note, requirement, f"{section.root}{folders.pop()}/"))

@@ -23,7 +23,18 @@ NAME = "index.html"
 
 _OUR_MARK = b'content="wheelmatrix"'
 # They are joined into one script, in which each may use what those before it define.
-_SCRIPTS = ("data", "gpu_names", "reports", "choose", "commands", "answer", "filter", "form", "main")
+_SCRIPTS = (
+    "data",
+    "gpu_names",
+    "reports",
+    "choose",
+    "commands",
+    "answer",
+    "dead_end",
+    "filter",
+    "form",
+    "main",
+)
 
 
 def write_beside(folder: Path) -> None:

@@ -11,7 +11,7 @@ from wheelmatrix.fit.needs import is_for_gpu
 from wheelmatrix.gpu import archs, drivers
 from wheelmatrix.manifest import evidence, releases, tags
 from wheelmatrix.manifest.model import LEVELS, WheelRecord
-from wheelmatrix.page import grid, one_command, systems
+from wheelmatrix.page import grid, one_command, prerequisites, systems
 from wheelmatrix.page.sections import Section
 from wheelmatrix.wheel import names
 
@@ -42,6 +42,8 @@ class VariantCard(NamedTuple):
     index_href: str
     """The way from the page to the variant's index, or an empty string if it has none."""
     pin: str
+    install_first: list[str]
+    """The pip commands that must succeed before its own."""
     is_yanked: bool
     wheels: list[WheelLine]
 
@@ -126,6 +128,7 @@ def _card(section: Section, wheels: Sequence[WheelRecord]) -> VariantCard:
         archs=archs.ordered(arch for wheel in wheels for arch in wheel.archs),
         index_href=f"{section.root}{folder}/" if folder else "",
         pin=f"{first.name}=={first.version}" if can_be_pinned else "",
+        install_first=prerequisites.pip_commands(first),
         is_yanked=first.label in section.yanks,
         wheels=[_wheel_line(section, wheel) for wheel in by_python],
     )
@@ -137,6 +140,8 @@ def _facts(wheels: Sequence[WheelRecord]) -> list[str]:
     if first.torch:
         later = " or later" if first.torch_abi == "stable" else ""
         facts.append(f"torch {first.torch}{later}")
+    if first.needs_rocm:
+        facts.append(f"needs ROCm {first.needs_rocm} installed")
     if first.kernels == "runtime":
         facts.append("compiles its kernels at run time")
     if first.feature:

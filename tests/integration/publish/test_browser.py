@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 from support import servers, wheels
 from support import wheelhouses as w
-from support.browser import ask
+from support.browser import ask, changes
 from support.tools import need, wheelmatrix
 
 from wheelmatrix.manifest import files
@@ -52,21 +52,21 @@ def site(house):
 
 def test_the_answer_says_how_it_is_known(visit, site):
     page = visit(site)
-    assert ask(page, "H200", "12.4").startswith("Tested cu128.hopper")
-    assert re.match("Holds code cu128.hopper .* passed its tests on H200", ask(page, "H100", "550"))
-    assert ask(page, "B200", "570").startswith("JIT cu128.hopper")
-    assert "needs driver 570 or newer" in ask(page, "B200", "550")
+    assert ask(page, "H200", "12.4").startswith("Built and tested for your H200 The wheel is cu128.hopper")
+    assert re.match("Built for your H100 .*cu128.hopper.* passed its tests on H200", ask(page, "H100", "550"))
+    assert re.match("Runs on your B200 .*cu128.hopper.* at first use", ask(page, "B200", "570"))
+    assert "driver 570 or newer (you have 550)" in ask(page, "B200", "550")
     assert page.is_hidden("#terminal")
     assert "not known" in ask(page, "Voodoo 3")
     assert "as nvidia-smi prints" in ask(page, "H100", "new")
-    assert ask(page, "none").startswith("CPU cpu")
+    assert ask(page, "none").startswith("Built for your CPU")
 
 
 @pytest.mark.parametrize("tool", ["pip", "uv"])
 def test_from_a_paste_to_an_import_by_keyboard_alone(visit, site, venv, tool):
     page = visit(site, permissions=["clipboard-read", "clipboard-write"])
     page.evaluate("text => navigator.clipboard.writeText(text)", SMI)
-    for key in ("Tab", "Control+V", *["Tab"] * 5, tool[0], "Tab", "Enter"):
+    for key in ("Tab", "Tab", "Control+V", *["Tab"] * 5, tool[0], "Tab", "Enter"):
         page.keyboard.press(key)
     page.wait_for_selector("#copy:text('Copied')")
     assert (page.input_value("#gpu"), page.input_value("#driver")) == ("A100", "550.54.14")
@@ -101,10 +101,11 @@ def test_package_python_and_torch_are_choices(visit, tmp_path):
     page.select_option("#project", label="demo")
     assert "cu126.torch2.9" in ask(page, "H100")
     page.select_option("#torch", "2.8")
-    assert "no wheel for torch 2.8, only for 2.9" in page.inner_text("#answer")
-    assert "no wheel for Python 3.12, only for 3.11" in page.inner_text("#answer")
+    assert changes(page) == ["torch 2.9 (you have 2.8)", "Python 3.11 (you have 3.12)"]
     page.select_option("#python", "3.11")
-    assert re.search(r"torch==2\.8\.\*.*/cu126\n.*demo==1\.0\+cu126\.torch2\.8", page.inner_text("#command"))
+    assert re.search(
+        r"torch==2\.8\.\*.*/cu126 &&\n.*demo==1\.0\+cu126\.torch2\.8", page.inner_text("#command")
+    )
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -124,7 +125,7 @@ def test_it_reads_well_on_a_phone(visit, site, scheme):
 def test_it_reads_well_without_javascript(visit, site):
     page = visit(site, java_script_enabled=False)
     assert page.is_hidden("#picker")
-    assert page.locator("tr[data-arch=sm_90] .mark").all_inner_texts() == ["Holds code", "No", "Tested", "No"]
+    assert page.locator("tr[data-arch=sm_90] .mark").all_inner_texts() == ["Built", "No", "Tested", "No"]
     assert "pip install 'demo==1.0+cu128.hopper' --extra-index-url INDEX" in page.inner_text("main")
     assert page.get_attribute("h3 >> text=cu128.hopper", "href") == "cu128.hopper/"
 
@@ -154,8 +155,8 @@ def test_a_command_says_which_machine_it_is_for(visit, site):
     page = visit(site)
     scope = "The command is for Python 3.13 on Linux x86-64, with any CPU level and glibc 2.17 or newer."
     assert scope in ask(page, "H100", python="3.13")
-    assert "no wheel for Python 3.9" in ask(page, "H100", python="3.9")
-    assert "no wheel for Linux Arm64" in ask(page, "GH200", python="3.13")
+    assert "Python 3.10 (you have 3.9)" in ask(page, "H100", python="3.9")
+    assert "Linux x86-64 (you have Linux Arm64)" in ask(page, "GH200", python="3.13")
     assert page.is_hidden("#terminal")
 
 
@@ -175,12 +176,12 @@ def test_a_visitor_whom_the_release_does_not_serve_is_sent_to_what_does(visit, t
         house = w.wheelhouse(tmp_path / version, own, version=version)
         wheelmatrix("publish", house, "--to", site, "--accept-loss", "gpu,driver")
     page = visit((site / "index.html").as_uri())
-    assert "No wheel of this release runs on Tesla V100" in ask(page, "V100", "550")
+    assert "This release has none for your Tesla V100" in ask(page, "V100", "550")
     page.click("#answer >> text=The CPU wheel")
-    page.wait_for_selector("#answer :text('CPU')")
+    page.wait_for_selector("#answer :text('Built for your CPU')")
     assert "demo==2.0+cpu" in page.inner_text("#command")
 
-    assert "needs driver 580 or newer; yours is 550" in ask(page, "H100", "550")
+    assert "driver 580 or newer (you have 550)" in ask(page, "H100", "550")
     page.click("#answer >> text=Release 1.0")
     page.wait_for_selector("h1 :text('1.0')")
     done = venv.shell(page.inner_text("#command"))
@@ -199,7 +200,7 @@ def test_a_yank_has_one_banner_and_the_builders_advice_is_not_published(visit, t
     wheelmatrix("publish", house, "--to", tmp_path / "site", "--allow-partial")
     wheelmatrix("yank", "demo", "1.0", "--from", tmp_path / "site", "--reason", "wrong sums")
     page = visit((tmp_path / "site/releases/demo/1.0/index.html").as_uri())
-    assert page.locator(".notice").all_inner_texts() == ["This release was yanked: wrong sums"]
+    assert page.locator(".notice:visible").all_inner_texts() == ["This release was yanked: wrong sums"]
     assert "cu130-cp310-x86_64" in page.content()
     assert "torch-index" not in page.content()
 
@@ -210,7 +211,7 @@ def test_the_torch_comes_from_the_index_that_it_was_built_with(visit, tmp_path):
     page = visit((tmp_path / "index.html").as_uri())
     ask(page, "H100")
     first_line = page.inner_text("#command").splitlines()[0]
-    assert first_line == "pip install 'torch==2.9.*' --index-url https://torch.example/cu128"
+    assert first_line == "pip install 'torch==2.9.*' --index-url https://torch.example/cu128 &&"
 
 
 def test_windows_and_macos_wheels_are_offered_to_those_systems_alone(visit, tmp_path):
@@ -221,11 +222,11 @@ def test_windows_and_macos_wheels_are_offered_to_those_systems_alone(visit, tmp_
     ]
     wheelmatrix("publish", w.write(tmp_path, built), "--to", tmp_path / "site")
     page = visit((tmp_path / "site/index.html").as_uri())
-    assert " cu128 " in ask(page, "H100")
+    assert " cu128. " in ask(page, "H100")
     assert "on Windows x86-64" in ask(page, "H100", platform="win_amd64")
     assert page.inner_text("#command").startswith('pip install "demo==1.0+cu126"')
     assert "macOS 11.0 or newer" in ask(page, "none", platform="macos_arm64")
-    assert "no wheel for Linux x86-64" in ask(page, "none", platform="x86_64")
+    assert "(you have Linux x86-64)" in ask(page, "none", platform="x86_64")
 
 
 HOPPER = "NV_VARIANT_PROVIDER_FORCE_SM_ARCH=9.0 NV_VARIANT_PROVIDER_FORCE_CUDA_DRIVER_VERSION=12.8"
@@ -233,10 +234,7 @@ HOPPER += " WHEELMATRIX_GPU=H100 WHEELMATRIX_DRIVER=570"
 
 
 def offer_on_default_index(venv, name, version):
-    folder = venv.python.parents[1] / "no-index" / name
-    folder.mkdir()
-    wheel = wheels.wheel(folder, {f"{name}/__init__.py": ""}, name=name, version=version, tag="py3-none-any")
-    (folder / "index.html").write_text(f'<a href="{wheel.name}">{wheel.name}</a>')
+    offer(venv.python.parents[1] / "no-index", name, version, "usual")
 
 
 @pytest.mark.parametrize(
@@ -255,6 +253,57 @@ def test_the_commands_for_wheel_variants_install_ours_with_its_dependency(visit,
         done = venv.shell(f"export {HOPPER}\n{page.inner_text(f'{where} >> code')}")
     assert venv.imported() == "cu128.hopper 1.0", done.stderr
     assert venv.shell("python -c 'import helper'").returncode == 0
+
+
+def offer(index, name, version, origin):
+    """Put a package on an index. Its ``ORIGIN`` tells it from its namesakes."""
+    module = {f"{name.replace('-', '_')}.py": f"ORIGIN = {origin!r}"}
+    wheels.wheel(index / name, module, name=name, version=version, tag="py3-none-any")
+    links = [f'<a href="{wheel.name}">{wheel.name}</a>' for wheel in (index / name).glob("*.whl")]
+    (index / name / "index.html").write_text("".join(links))
+
+
+@pytest.mark.parametrize("how", ["pip", "uv", "no script"])
+def test_a_rocm_wheel_gets_torch_and_its_runtime_from_their_indexes_or_nothing(visit, tmp_path, venv, how):
+    offer_on_default_index(venv, "torch", "2.9.0")
+    offer_on_default_index(venv, "rocm-sdk-core", "7.14.9")
+    served = tmp_path / "served"
+    served.mkdir()
+    with servers.file_server(served) as server:
+        requires = "Requires-Dist: torch==2.9.0\nRequires-Dist: rocm-sdk-core==7.14.*\n"
+        options = {"torch": "2.9", "torch_index": f"{server.url}/torch", "headers": requires}
+        wheel = w.record(tmp_path / "house", "rocm7.1", "gfx942", **options)
+        w.write(tmp_path / "house", [replace(wheel, runtime_index=f"{server.url}/amd")])
+        wheelmatrix("publish", tmp_path / "house", "--to", served / "site")
+        page = visit(f"{server.url}/site/", java_script_enabled=how != "no script")
+        assert page.locator(".one-command").count() == 0
+        if how == "no script":
+            command = page.inner_text(".variants code").replace("INDEX", f"{server.url}/site/rocm7.1/")
+        else:
+            ask(page, "MI300X", installer=how)
+            command = page.inner_text("#command")
+
+        assert venv.shell(command).returncode != 0
+        assert not list(venv.site.glob("*.dist-info"))
+
+        for version in ("2.9.0+rocm7.1", "2.9.1+rocm7.1"):
+            offer(served / "torch", "torch", version, "vendor")
+        offer(served / "amd", "rocm-sdk-core", "7.14.0", "vendor")
+        done = venv.shell(command)
+    origins = venv.shell("python -c 'import demo, torch, rocm_sdk_core as r; print(torch.ORIGIN, r.ORIGIN)'")
+    assert origins.stdout == "vendor vendor\n", done.stderr
+
+
+@pytest.mark.parametrize("naming", ["none", "variant"])
+def test_no_lead_command_takes_amds_names_from_the_usual_index(visit, tmp_path, naming):
+    requires = "Requires-Dist: rocm-sdk-core==7.14.*\n"
+    house = w.wheelhouse(tmp_path / "house", {"rocm7.1": "gfx942"}, naming=naming, headers=requires)
+    wheelmatrix("publish", house, "--to", tmp_path / "site")
+    page = visit((tmp_path / "site/index.html").as_uri())
+    assert page.locator(".one-command").count() == 0
+    ask(page, "MI300X")
+    first_step = "pip install 'rocm-sdk-core==7.14.*' --index-url https://repo.amd.com/"
+    assert page.inner_text("#command").startswith(first_step)
 
 
 def test_a_wheel_variant_installs_from_beside_its_build(visit, tmp_path, venv):

@@ -6,7 +6,7 @@ import re
 import pytest
 from msgspec.structs import replace
 from support import wheelhouses as w
-from support.browser import ask, large_release
+from support.browser import ask, changes, large_release
 
 from wheelmatrix.errors import InputError
 from wheelmatrix.fit import choose
@@ -30,6 +30,7 @@ FILL_IN = """cases => cases.map((fields) => {
 })"""
 GPUS = ["T4", "A100", "RTX 3090", "L40S", "H100", "B200", "RTX 5090", "GTX 1080", "V100", "sm_130", "sm_141"]
 GPUS += ["MI210", "MI300X", "gfx1100", "gfx1030", "gfx90a:xnack-", "gfx90a:sramecc+:xnack+"]
+GPUS += ["Radeon 780M", "gfx1036"]
 DRIVERS = [
     "",
     "",
@@ -44,7 +45,17 @@ DRIVERS = [
     "580.65",
     "615",
 ]
-WORDS = {"native": "Holds code|Tested|CPU", "jit": "JIT|Tested", "partial": "Partly", "unknown": "Unknown"}
+WORDS = {"native": "Built", "jit": "Runs on|Built and", "partial": "Only partly", "unknown": "May not"}
+# Follows each change that a dead end offers, and gives the answers to which they lead.
+FOLLOW = """fields => {
+  const go = (fragment) => {
+    location.replace(fragment);
+    dispatchEvent(new Event("hashchange"));
+    return document.getElementById("answer").textContent;
+  };
+  go(`#${new URLSearchParams(fields)}`);
+  return [...document.querySelectorAll("#answer .change")].map((link) => link.hash).map(go);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +108,7 @@ def random_fields(rng, hidden):
         "level": rng.choice(["v1", "v3", "v4"]),
         "torch": rng.choice(["", "", "2.7", "2.8", "2.9", "2.10"]),
         "torch-build": rng.choice(["", "", "cuda-12", "cuda-13", "rocm-6", "rocm-7", "cpu"]),
-        "rocm": rng.choice(["", "6", "6.1", "6.3", "6.4", "7"]),
+        "rocm": rng.choice(["none", "6", "6.1", "6.3", "6.4", "7"]),
         "feature": rng.choice(["", "", "", "fast"]),
     }
     if fields["platform"] == "aarch64":
@@ -124,7 +135,7 @@ def machine_of(fields):
         cpu_level=fields["level"],
         torch=version,
         torch_toolkit=toolkit,
-        rocm=(int(fields["rocm"][0]),) if fields["rocm"] else (),
+        rocm=(int(fields["rocm"][0]),) if fields["rocm"] != "none" else (),
         rocm_releases=(fields["rocm"],) if "." in fields["rocm"] else (),
     )
 
@@ -143,15 +154,45 @@ def test_the_page_picks_the_wheel_that_select_does(visit, request, release, hidd
             wheels, machine_of(fields), choose.Criteria(feature=fields.get("feature") or None)
         )
         if isinstance(chosen, choose.Choice):
-            badge = "Not every GPU" if chosen.unserved else WORDS[chosen.verdict]
+            badge = "Not for every GPU" if chosen.unserved else WORDS[chosen.verdict]
+            if chosen.wheel.needs_rocm and fields["rocm"] == "none":
+                badge = "Install ROCm"
+            assert ("HIP_VISIBLE_DEVICES" in answer) == bool(chosen.advice), fields
             assert file == chosen.wheel.file, fields
             assert re.match(badge, answer), fields
             verdicts.append(chosen.verdict)
         else:
             assert (file, answer[:8]) == ("", "No wheel"), fields
         assert not re.search("undefined|null|NaN|for \\.", answer), fields
-    assert count / 4 < len(verdicts) < count * 0.9
+    assert count / 5 < len(verdicts) < count * 0.9
     assert {"native", "jit"} <= set(verdicts)
+
+
+@pytest.mark.parametrize(
+    ("release", "hidden"), [pytest.param("large", ["feature"], marks=pytest.mark.slow), ("odd", [])]
+)
+def test_every_change_that_a_dead_end_names_leads_to_a_wheel(visit, request, release, hidden):
+    page = visit((request.getfixturevalue(release) / "index.html").as_uri())
+    rng = random.Random(1)
+    followed = 0
+    # A browser allows 200 changes of the address in ten seconds.
+    for fields in [random_fields(rng, hidden) for _ in range(50)]:
+        for answer in page.evaluate(FOLLOW, fields):
+            assert re.search("The wheel is", answer), fields
+            followed += 1
+    assert followed > 10
+
+
+def test_a_dead_end_names_the_nearest_changes_and_keeps_the_table_filtered(visit, tmp_path):
+    pairs = [("cu126", "2.7"), ("cu128", "2.8"), ("cu130", "2.9"), ("cu130", "2.10")]
+    built = [w.record(tmp_path, f"{cuda}.torch{each}", "sm_90", torch=each) for cuda, each in pairs]
+    pages.write_beside(w.write(tmp_path, built))
+    page = visit((tmp_path / "index.html").as_uri())
+    assert ask(page, "H100", torch="2.8", torch_build="cuda-13").startswith("No wheel")
+    assert changes(page) == ["torch 2.9 (you have 2.8)", "a torch built for CUDA 12 (you have CUDA 13)"]
+    assert page.locator(".variants h3:visible").all_inner_texts() == ["cu130.torch2.9", "cu128.torch2.8"]
+    page.click("#answer >> text=CUDA 12")
+    page.wait_for_selector("#answer:has-text('The wheel is cu128.torch2.8')")
 
 
 def generated_names():
@@ -199,7 +240,7 @@ def test_the_page_reads_names_as_select_does(visit, odd):
 
     assert "ambiguous" in ask(page, "RTX 6000")
     assert "not known" in ask(page, "Apple M4")
-    assert "(sm_120)" in ask(page, "RTX PRO 6000")
+    assert "your RTX PRO 6000 Blackwell" in ask(page, "RTX PRO 6000")
 
 
 def test_the_page_reads_drivers_as_select_does(visit, odd):
@@ -210,6 +251,7 @@ def test_the_page_reads_drivers_as_select_does(visit, odd):
             return None
 
     texts = ["550", "r550", "550.54.14", "535.x", "Driver Version: 572.16", "CUDA 12.4", "cu128", "new", "55"]
+    texts += ["KMD Version: 610.43.02", "CUDA UMD Version: 13.3", "nvidia-driver-570"]
     texts += [f"{major}.{minor}" for major in range(7, 16) for minor in range(10)]
     read = visit((odd / "index.html").as_uri()).evaluate("texts => texts.map(readDriver)", texts)
     assert dict(zip(texts, read, strict=True)) == {text: parsed(text) for text in texts}
@@ -235,13 +277,13 @@ def test_a_large_release_fits_the_window_and_follows_the_choices(visit, large):
 def test_the_page_names_what_asks_for_a_newer_driver_or_rocm(visit, odd):
     page = visit((odd / "index.html").as_uri())
     answer = ask(page, "RTX 3090", "535", python="3.9")
-    assert "needs driver 570 or newer, for cuMemcpyBatchAsync; yours is 535" in answer
-    assert "needs ROCm 6.4 or newer; yours is 6.1" in ask(page, "gfx1100", python="3.12", rocm="6.1")
+    assert "driver 570 or newer, for cuMemcpyBatchAsync (you have 535)" in answer
+    assert "ROCm 6.4 or newer (you have 6.1)" in ask(page, "gfx1100", python="3.12", rocm="6.1")
 
 
 def test_torch_from_pypi_gets_the_wheel_for_its_own_cuda(visit, large):
     page = visit((large / "index.html").as_uri())
-    assert " cu128.torch2.9.hopper " in ask(page, "H100", "580", torch="2.9")
-    assert " cu130.torch2.9.hopper " in ask(page, "H100", "580", torch_build="cuda-13")
-    assert "needs a torch built for ROCm 6 or ROCm 7; yours is for CUDA 13" in ask(page, "MI300X")
-    assert "needs ROCm 7 or 10; yours is 6" in ask(page, "MI300X", torch_build="rocm-7", rocm="6")
+    assert " cu128.torch2.9.hopper." in ask(page, "H100", "580", torch="2.9")
+    assert " cu130.torch2.9.hopper." in ask(page, "H100", "580", torch_build="cuda-13")
+    assert "a torch built for ROCm 7 (you have CUDA 13)" in ask(page, "MI300X")
+    assert "ROCm 7 or 10 (you have 6)" in ask(page, "MI300X", torch_build="rocm-7", rocm="6")

@@ -1,26 +1,38 @@
-// Words the answer to a visitor: why this wheel, or what stands in the way of every wheel.
+// Words the answer to a visitor: which wheel, and what else it takes to run it.
 //
-// An answer is {kind, word, parts, offer}. `kind` and `word` make its badge, and each part is a text or an
-// element. `offer` is the wheel to install, if there is one.
+// An answer is {kind, headline, parts, offer, nearest}. `kind` colours the headline, and each part is a text
+// or an element. `offer` is the wheel to install. If there is none, `nearest` has the offers that come closest.
 
-const VERDICT_WORDS = { native: "Holds code", jit: "JIT", partial: "Partly", unknown: "Unknown" };
-const VERDICT_MEANINGS = {
-  native: "holds machine code for",
-  jit: "is compiled by the driver at first use, which takes a while, on",
-  partial: "has only some of its kernels for",
-  unknown: "may or may not run on",
+const HEADLINES = {
+  tested: "Built and tested for",
+  native: "Built for",
+  jit: "Runs on",
+  partial: "Only partly built for",
+  unknown: "May not run on",
+};
+const VERDICT_NOTES = {
+  jit: "The driver compiles its kernels at first use, which takes a while.",
+  partial: "It has only some of its kernels for this GPU.",
 };
 const CPU_LEVEL_TITLES = { v1: "v1 (any)", v2: "v2 (SSE4)", v3: "v3 (AVX2)", v4: "v4 (AVX-512)" };
 
 function answerFor(release, machine) {
   const choice = bestOffer(release.offers, machine);
-  if (choice) return answerWithWheel(choice, machine);
-  const parts = [...whatStandsInTheWay(release, machine), ...waysOut(release, machine)];
-  return { kind: "no", word: "No wheel", parts };
+  if (!choice) return deadEnd(release, machine);
+  const usesInstalledRocm = choice.served.length && choice.offer.terms.accepts.rocms;
+  if (usesInstalledRocm && !machine.rocm && !machine.hasNoRocm) return questionAboutRocm(release, machine);
+  return answerWithWheel(choice, machine);
 }
 
-function describeGpus(gpus) {
-  return listInWords(gpus.map(describeGpu), "and");
+/** Returns "your RTX 4090 and H100". */
+function yourGpus(gpus) {
+  const names = gpus.map((gpu) => (gpu.name === gpu.arch ? `${processorOf(gpu.arch)} GPU` : gpu.name));
+  return `your ${listInWords(unique(names), "and")}`;
+}
+
+/** Returns a link that changes some of the visitor's choices. */
+function linkTo(changes, textContent) {
+  return createElement("a", { href: choicesAsFragment(changes), textContent });
 }
 
 function platformTitle(platform) {
@@ -40,42 +52,65 @@ function inOrderOf(floor, supports) {
   return supports.filter((support) => support[floor]).sort((a, b) => compareVersions(a[floor], b[floor]));
 }
 
-function needsDriver(support) {
+function driverFloor(support) {
   const cause = support.driverFunction ? `, for ${support.driverFunction}` : "";
-  return `It needs driver ${support.driver} or newer${cause}`;
+  return `driver ${support.driver} or newer${cause}`;
 }
 
-function supportsOf(choices, machine) {
-  return choices.flatMap((choice) => machine.gpus.map((gpu) => supportOn(choice.offer.terms, gpu)));
+/** rocminfo does not print ROCm's version, and a wheel imports only with the one that it was built for. */
+function questionAboutRocm(release, machine) {
+  const hasWheel = (rocm) => bestOffer(release.offers, { ...machine, rocm });
+  const runtimes = Object.keys(data.options.rocms).filter(hasWheel);
+  const links = runtimes.map((rocm) => linkTo({ rocm }, `I have ROCm ${rocmTitle(rocm)}`));
+  const advice = "The wheel must match it. Run hipconfig --version, and choose it above.";
+  const parts = [advice, ...links, linkTo({ rocm: NO_ROCM }, "I have no ROCm")];
+  return { kind: "unknown", headline: "Which ROCm is installed?", parts };
 }
 
 function answerWithWheel(choice, machine) {
   const { offer, served, unserved, verdict } = choice;
   const scope = createElement("span", { className: "scope", textContent: scopeOf(offer, machine) });
-  if (!served.length) {
-    return { kind: "native", word: "CPU", parts: [`${offer.label} needs no GPU.`, scope], offer };
-  }
+  const parts = [`The wheel is ${offer.label}.`];
+  if (!served.length) return { kind: "native", headline: "Built for your CPU", parts: [...parts, scope], offer };
 
-  const meaning = offer.compilesAtRunTime ? "compiles its kernels at run time for" : VERDICT_MEANINGS[verdict];
-  const parts = [`${offer.label} ${meaning} ${describeGpus(served)}.`];
+  const note = offer.compilesAtRunTime ? "It compiles its kernels at run time." : VERDICT_NOTES[verdict];
+  if (note) parts.push(note);
   const tests = verdict === "partial" ? [] : served.map((gpu) => bestTest(offer, gpu));
   parts.push(...unique(tests.filter(Boolean).map(describeTest)));
   const supports = served.map((gpu) => supportOn(offer.terms, gpu));
   const neediest = inOrderOf("driver", supports).at(-1);
-  if (neediest && !machine.driver) parts.push(`${needsDriver(neediest)}.`);
-  if (offer.toolkit.startsWith("ROCm")) parts.push(`It is built for ${offer.toolkit}.`);
+  if (neediest && !machine.driver) parts.push(`It needs ${driverFloor(neediest)}.`);
+  if (offer.toolkit.startsWith("ROCm")) parts.push(`It is built with ${offer.toolkit}.`);
   const rocm = inOrderOf("rocm", supports).at(-1)?.rocm;
   if (rocm) parts.push(`It needs ROCm ${rocm} or newer.`);
-
   if (unserved.length) {
-    const warning = `It does not run on ${describeGpus(unserved)}. No wheel for these choices serves them all.`;
-    parts.push(createElement("b", { textContent: warning }), scope);
-    return { kind: "partial", word: "Not every GPU", parts, offer };
+    const warning = `It does not run on ${yourGpus(unserved)}. No wheel for these choices serves them all.`;
+    parts.push(createElement("b", { textContent: warning }));
   }
-  parts.push(scope);
+  parts.push(...adviceOnOtherAmdGpus(choice, machine), scope);
+
+  const runtimes = offer.terms.accepts.rocms;
+  if (runtimes && machine.hasNoRocm) {
+    const headline = `Install ROCm ${listInWords(runtimes.map(rocmTitle), "or")} first`;
+    parts.unshift(`Without it, the wheel for ${yourGpus(served)} cannot be imported.`);
+    return { kind: "first", headline, parts, offer };
+  }
+  if (unserved.length) return { kind: "partial", headline: "Not for every GPU", parts, offer };
   const isTested = served.every((gpu, place) => tests[place]?.device === gpu.name);
-  if (isTested) return { kind: "tested", word: "Tested", parts, offer };
-  return { kind: verdict, word: VERDICT_WORDS[verdict], parts, offer };
+  const kind = isTested ? "tested" : verdict;
+  return { kind, headline: `${HEADLINES[kind]} ${yourGpus(served)}`, parts, offer };
+}
+
+/** HIP unpacks a library's kernels for every GPU that it sees, and stops at the first that has none. */
+function adviceOnOtherAmdGpus({ offer, served }, machine) {
+  const lacksCode = (gpu) => !isNvidia(gpu) && supportOn(offer.terms, gpu).verdict === "no";
+  const others = [...machine.gpus, ...machine.otherGpus].filter(lacksCode);
+  const wanted = served.filter((gpu) => !isNvidia(gpu));
+  if (!others.length || !wanted.length) return [];
+  const textContent =
+    `HIP may load no kernels while it also sees ${yourGpus(others)}. Set HIP_VISIBLE_DEVICES to ` +
+    `${yourGpus(wanted)} alone. It takes numbers, from 0, in the order of rocminfo's GPUs.`;
+  return [createElement("span", { className: "advice", textContent })];
 }
 
 /** Returns a test on this very model, or else one on another GPU of its arch. */
@@ -107,94 +142,4 @@ function scopeOf(offer, machine) {
   const conditions = needs.length ? `, with ${listInWords(needs, "and")}` : "";
   const reminder = offer.torch && !machine.torch ? " If you have torch already, choose it above." : "";
   return `The command is for ${target}${conditions}.${reminder} The download is ${offer.size}.`;
-}
-
-/** Returns the values of a fact that some wheels have, from the lowest to the highest. */
-function valuesOf(choices, read) {
-  const values = unique(choices.flatMap((choice) => read(choice.offer.terms)));
-  return values.filter((value) => value && value !== data.newer).sort(compareVersions);
-}
-
-/** For each obstacle, what the visitor chose, and what the wheels that come closest would take. */
-const OBSTACLE_SENTENCES = {
-  platform(closest, machine) {
-    const titles = valuesOf(closest, (terms) => terms.platforms).map(platformTitle);
-    return `There is no wheel for ${platformTitle(machine.platform)}, only for ${listInWords(titles, "and")}.`;
-  },
-  python(closest, machine) {
-    const pythons = valuesOf(closest, (terms) => terms.accepts.pythons);
-    return `There is no wheel for Python ${machine.python}, only for ${listInWords(pythons, "and")}.`;
-  },
-  glibc(closest, machine) {
-    const [oldest] = valuesOf(closest, (terms) => terms.glibc);
-    return `It needs glibc ${oldest} or newer; yours is ${machine.glibc}.`;
-  },
-  level(closest, machine) {
-    const [lowest] = valuesOf(closest, (terms) => terms.cpuLevel);
-    return `It needs CPU level ${CPU_LEVEL_TITLES[lowest]}; yours is ${machine.level}.`;
-  },
-  torch(closest, machine) {
-    const torches = valuesOf(closest, (terms) => terms.accepts.torches);
-    return `There is no wheel for torch ${machine.torch}, only for ${listInWords(torches, "and")}.`;
-  },
-  torchBuild(closest, machine) {
-    const titles = valuesOf(closest, (terms) => terms.accepts.torchBuilds).map(torchBuildTitle);
-    const yours = torchBuildTitle(machine.torchBuild);
-    return `It needs a torch built for ${listInWords(titles, "or")}; yours is for ${yours}.`;
-  },
-  rocm(closest, machine) {
-    const titles = valuesOf(closest, (terms) => terms.accepts.rocms).map(rocmTitle);
-    return `It needs ROCm ${listInWords(titles, "or")}; yours is ${rocmTitle(machine.rocm)}.`;
-  },
-  feature(closest, machine) {
-    return `There is no wheel with the feature ${machine.feature}.`;
-  },
-  driver(closest, machine) {
-    const [oldest] = inOrderOf("driver", supportsOf(closest, machine));
-    return `${needsDriver(oldest)}; yours is ${machine.driver}.`;
-  },
-  rocmRelease(closest, machine) {
-    const [oldest] = inOrderOf("rocm", supportsOf(closest, machine));
-    return `Its code needs ROCm ${oldest.rocm} or newer; yours is ${machine.rocm}.`;
-  },
-  failedTest() {
-    return "Its wheel failed a test.";
-  },
-};
-
-/** Names the fewest choices that would have to change. */
-function whatStandsInTheWay(release, machine) {
-  if (!release.offers.length) return ["This release has no wheel to install."];
-  const evaluated = evaluateOffers(release.offers, machine);
-  const forThisGpu = evaluated.filter((choice) => !choice.obstacles.includes("gpu"));
-  if (!forThisGpu.length) {
-    if (!machine.gpus.length) return ["This release has no CPU wheel."];
-    return [`No wheel of this release runs on ${describeGpus(machine.gpus)}.`];
-  }
-
-  const fewest = Math.min(...forThisGpu.map((choice) => choice.obstacles.length));
-  const closest = forThisGpu.filter((choice) => choice.obstacles.length === fewest);
-  // Where several changes would each do, each is named.
-  const alternatives = unique(closest.map((choice) => choice.obstacles.join())).map((key) => {
-    const alike = closest.filter((choice) => choice.obstacles.join() === key);
-    return alike[0].obstacles.map((obstacle) => OBSTACLE_SENTENCES[obstacle](alike, machine)).join(" ");
-  });
-  const subject = machine.gpus.length ? describeGpus(machine.gpus) : "CPUs";
-  const opening = `This release supports ${subject}, but not with these other choices.`;
-  return [opening, alternatives.join(" Or, with another variant: ")];
-}
-
-/** Links to an older release, and to the CPU wheel, where they would serve. */
-function waysOut(release, machine) {
-  const links = [];
-  const older = olderReleaseFor(release, machine);
-  if (older) {
-    const textContent = `Release ${older.version} has a wheel for this machine.`;
-    links.push(createElement("a", { href: older.href + choicesAsFragment(), textContent }));
-  }
-  if (machine.gpus.length && bestOffer(release.offers, { ...machine, gpus: [] })) {
-    const textContent = "The CPU wheel works, without using the GPU.";
-    links.push(createElement("a", { href: choicesAsFragment({ gpu: NO_GPU }), textContent }));
-  }
-  return links;
 }

@@ -15,31 +15,31 @@ function absoluteUrl(href) {
   return url.href;
 }
 
-/** Returns the lines that install one wheel, after the torch that it was built for. */
+/** Returns the command that installs one wheel, after what it needs from other indexes. */
 function installCommand(offer, installer, machine) {
   const quote = (word) => shellWord(word, machine.platform);
   const usesUv = installer === "uv";
   const install = usesUv ? "uv pip install" : "pip install";
 
-  const lines = [];
-  if (offer.torchIndex) {
-    // A torch that is installed already meets this line, and stays.
-    const torch = `torch==${machine.torch || offer.torch}.*`;
-    lines.push(`${install} ${quote(torch)} --index-url ${quote(offer.torchIndex)}`);
-  }
+  // What is installed already meets these steps, and stays.
+  const steps = offer.installFirst.map(
+    ({ requirements, index }) => `${install} ${requirements.map(quote).join(" ")} --index-url ${quote(index)}`,
+  );
   if (offer.pin) {
     const indexOption = usesUv ? "--index" : "--extra-index-url";
-    lines.push(`${install} ${quote(offer.pin)} ${indexOption} ${quote(absoluteUrl(offer.index))}`);
+    steps.push(`${install} ${quote(offer.pin)} ${indexOption} ${quote(absoluteUrl(offer.index))}`);
   } else if (offer.renameTo) {
     // Installers take a wheel variant as it is only under its plain name.
     const file = offer.renameTo;
-    lines.push(`curl -fLo ${quote(file)} ${quote(absoluteUrl(offer.href))}`);
-    lines.push(`echo ${quote(`${offer.sha256}  ${file}`)} | sha256sum -c && ${install} ${quote(`./${file}`)}`);
+    steps.push(`curl -fLo ${quote(file)} ${quote(absoluteUrl(offer.href))}`);
+    steps.push(`echo ${quote(`${offer.sha256}  ${file}`)} | sha256sum -c`);
+    steps.push(`${install} ${quote(`./${file}`)}`);
   } else {
     const requirement = `${offer.name} @ ${absoluteUrl(offer.href)}#sha256=${offer.sha256}`;
-    lines.push(`${install} ${quote(requirement)}`);
+    steps.push(`${install} ${quote(requirement)}`);
   }
-  return lines.join("\n");
+  // Each step runs only if the last one worked. In cmd.exe a line break would end the chain.
+  return steps.join(machine.platform.startsWith("win_") ? " && " : " &&\n");
 }
 
 /** Puts the index's address into the commands that the template wrote. */

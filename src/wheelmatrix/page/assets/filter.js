@@ -4,35 +4,39 @@
  * Returns the keys of the variants to show. Variants that differ only in their torch, feature or CPU level
  * have the same column, so only one of them is shown: the chosen one, or else the most preferred.
  */
-function variantsToShow(release, machine, chosen) {
-  const suiting = release.offers.filter((offer) => !unsuitedFacts(offer.terms, machine).length);
+function variantsToShow(release, machine, answer) {
+  const named = answer.offer ? [answer.offer] : (answer.nearest ?? []);
+  // Where no variant suits every choice, those that miss the fewest take their place.
+  const misses = release.offers.map((offer) => unsuitedFacts(offer.terms, machine).length);
+  const fewest = Math.min(...misses);
+  const suiting = release.offers.filter((_, place) => misses[place] === fewest);
+
   const offerByFamily = new Map();
-  for (const offer of chosen ? [chosen, ...suiting] : suiting) {
+  for (const offer of [...named, ...suiting]) {
     if (!offerByFamily.has(offer.family)) offerByFamily.set(offer.family, offer);
   }
   let shown = [...offerByFamily.values()];
   // The variants for other GPUs are worth seeing, but only while there is room for them.
-  if (chosen && shown.length > data.mostColumns) {
+  if (named.length && shown.length > data.mostColumns) {
     shown = shown.filter((offer) => !evaluate(offer.terms, machine).obstacles.length);
   }
-  return new Set(shown.map((offer) => offer.variant));
+  return new Set([...named, ...shown].map((offer) => offer.variant));
 }
 
-function filterRelease(article, release, machine, chosen) {
+function filterRelease(article, release, machine, answer) {
   const cards = [...article.querySelectorAll(".variants > [data-variant]")];
-  const suiting = variantsToShow(release, machine, chosen);
-  // Where nothing suits, the visitor is better served by seeing what there is.
-  const canFilter = suiting.size > 0 && suiting.size < cards.length;
+  const suiting = variantsToShow(release, machine, answer);
+  const canFilter = suiting.size < cards.length;
   const filter = article.querySelector(".filter");
   filter.hidden = !canFilter;
   const count = `${suiting.size} of ${cards.length} variants`;
-  filter.querySelector("span").textContent = `Your choices leave ${count}.`;
+  filter.querySelector("span").textContent = `These are the ${count} closest to your choices.`;
   const showsAll = !canFilter || filter.querySelector("input").checked;
   article.classList.toggle("filtered", !showsAll);
 
   for (const element of article.querySelectorAll("[data-variant]")) {
     element.hidden = !showsAll && !suiting.has(element.dataset.variant);
-    element.classList.toggle("chosen", element.dataset.variant === chosen?.variant);
+    element.classList.toggle("chosen", element.dataset.variant === answer.offer?.variant);
   }
 
   const archs = machine.gpus.map((gpu) => processorOf(gpu.arch));

@@ -1,10 +1,9 @@
 // The form: its options, the machine that it describes, and its copy in the page's address.
 
 const NO_GPU = "None (CPU only)";
-const FIELDS = [
-  "project", "gpu", "driver", "rocm", "platform", "python", "torch", "torch-build", "level", "glibc",
-  "feature", "installer",
-];
+const NO_ROCM = "none";
+const MACHINE_FIELDS = ["gpu", "driver", "rocm", "platform", "python", "torch", "torch-build", "level", "glibc"];
+const FIELDS = ["project", ...MACHINE_FIELDS, "feature", "installer"];
 // The fields that the visitor has set. The others follow the release, and stay out of the address.
 const chosenFields = new Set();
 
@@ -62,7 +61,7 @@ function offerChoices() {
   fillList("torch-build", [["", "from PyPI"], ...Object.entries(data.options.torchBuilds)]);
   const rocms = [...Object.entries(data.options.rocms), ...asPairs(data.options.rocmReleases)];
   rocms.sort(([a], [b]) => compareVersions(b, a));
-  fillList("rocm", [["", "not installed"], ...rocms]);
+  fillList("rocm", [["", "(for AMD)"], [NO_ROCM, "not installed"], ...rocms]);
 
   const usesTorch = allTerms.some((terms) => terms.accepts.torches);
   showField("torch", usesTorch);
@@ -74,12 +73,28 @@ function offerChoices() {
   showField("driver", allTerms.some((terms) => terms.forGpu));
 }
 
+/** Puts the fields about the machine back to how the page starts. */
+function forgetMachine() {
+  for (const id of MACHINE_FIELDS) chosenFields.delete(id);
+  for (const input of byId("machine").querySelectorAll("input")) input.value = "";
+  showDriverFault("");
+  offerChoices();
+}
+
+/** Shows what a failing nvidia-smi printed, or with an empty string hides it. */
+function showDriverFault(message) {
+  byId("driver-fault").hidden = !message;
+  byId("driver-fault").textContent =
+    `The NVIDIA driver is not working. nvidia-smi says: “${message}” No CUDA wheel can use the GPU until ` +
+    "that is fixed. Reboot if the driver was just updated, and otherwise install it again.";
+}
+
 /** Returns a field's value. A field that is hidden says nothing. */
 function fieldValue(id) {
   return byId(id).closest("label").hidden ? "" : byId(id).value.trim();
 }
 
-/** Returns {gpus}, and a question to the visitor too if the field does not settle them. */
+/** Returns {gpus, otherGpus}, or a question to the visitor if the field does not settle them. */
 function readGpuField() {
   const text = fieldValue("gpu");
   if (byId("gpu").closest("label").hidden || /^(none|no gpu|cpu)\b/i.test(text)) return { gpus: [] };
@@ -88,13 +103,17 @@ function readGpuField() {
     return { gpus: [], question: `Name your GPU, such as RTX 4090, MI300X or 8.6, or choose “${NO_GPU}”.` };
   }
 
+  // Beside a card, an integrated GPU has no say.
+  const judged = names.some(namesACard) ? names.filter(namesACard) : names;
+  const otherGpus = names.filter((name) => !judged.includes(name)).map((name) => gpusNamed(name)[0]);
+
   const gpusByDescription = new Map();
-  for (const name of names) {
+  for (const name of judged) {
     const candidates = onePerArch(gpusNamed(name));
     if (candidates.length !== 1) return { gpus: [], question: questionAbout(name, candidates) };
     gpusByDescription.set(describeGpu(candidates[0]), candidates[0]);
   }
-  return { gpus: [...gpusByDescription.values()] };
+  return { gpus: [...gpusByDescription.values()], otherGpus };
 }
 
 function questionAbout(name, candidates) {
@@ -133,15 +152,17 @@ function readTorchBuild(torch, platform) {
 
 /** Returns {machine}, and a question to the visitor too if the form does not describe one yet. */
 function readForm() {
-  const { gpus, question: gpuQuestion } = readGpuField();
+  const { gpus, otherGpus = [], question: gpuQuestion } = readGpuField();
   const driver = gpus.some(isNvidia) ? readDriver(fieldValue("driver")) : "";
   const platform = fieldValue("platform");
   const glibc = fieldValue("glibc");
   const isGlibc = /^2\.\d\d?$/.test(glibc);
   const torch = fieldValue("torch");
   const torchBuild = readTorchBuild(torch, platform);
+  const hasNoRocm = fieldValue("rocm") === NO_ROCM;
   const machine = {
     gpus,
+    otherGpus,
     driver: driver ?? "",
     platform,
     python: fieldValue("python"),
@@ -149,7 +170,8 @@ function readForm() {
     level: fieldValue("level") || "v1",
     torch,
     torchBuild: torchBuild ?? "",
-    rocm: fieldValue("rocm"),
+    rocm: hasNoRocm ? "" : fieldValue("rocm"),
+    hasNoRocm,
     feature: fieldValue("feature"),
   };
 
@@ -176,11 +198,9 @@ function takeChoicesFromAddress() {
   // The address of a heading holds no choices, and leaves the form as it is.
   if (!FIELDS.some((id) => choices.has(id))) return;
   chosenFields.clear();
-  for (const input of byId("machine").querySelectorAll("input")) input.value = "";
-
   const project = choices.get("project");
   if (data.releases.some((release) => release.project === project)) chooseField("project", project);
-  offerChoices();
+  forgetMachine();
   for (const id of FIELDS) {
     if (id !== "project" && choices.has(id)) chooseField(id, choices.get(id));
   }

@@ -35,6 +35,12 @@ function isCutShort(name) {
   return fullMatch(NAMES.patterns.cutShort, name.trim()) !== null;
 }
 
+/** Whether a name may mean a GPU that is no part of a CPU. */
+function namesACard(name) {
+  const gpus = gpusNamed(name);
+  return !gpus.length || gpus.some((gpu) => !data.integratedArchs.includes(processorOf(gpu.arch)));
+}
+
 /** Keeps the first GPU of each arch. */
 function onePerArch(gpus) {
   return gpus.filter((gpu) => gpu === gpus.find((other) => other.arch === gpu.arch));

@@ -5,7 +5,7 @@ let addressTimer;
 function showAnswer(answer, machine) {
   const parts = answer.parts.flatMap((part) => [part, " "]);
   if (answer.kind) {
-    parts.unshift(createElement("span", { className: `mark ${answer.kind}`, textContent: answer.word }), " ");
+    parts.unshift(createElement("span", { className: `mark ${answer.kind}`, textContent: answer.headline }), " ");
   }
   byId("answer").replaceChildren(...parts);
 
@@ -23,6 +23,12 @@ function nameTorchOnPypi(machine) {
   builds.options[0].text = isKnown ? `${torchBuildTitle(machine.torchBuild)} (PyPI)` : "from PyPI";
 }
 
+/** Debian has no `python`, and a virtual environment on Windows has no `python3`. */
+function namePythonInProbe() {
+  const probe = byId("probe");
+  probe.textContent = probe.textContent.replace(/^\w+/, byId("for-windows").checked ? "python" : "python3");
+}
+
 function update() {
   const release = currentRelease();
   const { machine, question } = readForm();
@@ -31,7 +37,7 @@ function update() {
   nameTorchOnPypi(machine);
 
   const article = byId(`release-${data.releases.indexOf(release)}`);
-  if (release.offers.length) filterRelease(article, release, machine, answer.offer);
+  if (release.offers.length) filterRelease(article, release, machine, answer);
 
   // A browser limits how often the address may change, so a burst of changes is written once.
   clearTimeout(addressTimer);
@@ -50,18 +56,25 @@ function keepChoices() {
 function takeReport(text) {
   const values = readReport(text);
   if (!Object.keys(values).length) return false;
-  // The GPU that was there before is not known to be this machine's.
-  for (const [id, value] of Object.entries({ gpu: "", ...values })) chooseField(id, value);
+
+  // A report on GPUs may be from another machine than the last one, unless the page has just asked for it.
+  const wasAskedFor = /\(UUID/.test(text) && splitGpuNames(fieldValue("gpu")).some(isCutShort);
+  if ("gpu" in values && chosenFields.has("gpu") && !wasAskedFor) forgetMachine();
+  for (const [id, value] of Object.entries(values)) chooseField(id, value);
+  if ("gpu" in values) showDriverFault(driverFaultInReport(text));
   if (!values.platform) followGpuWithPlatform();
   return true;
 }
 
 function onInput(event) {
   const { id, value } = event.target;
-  chosenFields.add(id);
-  if (id === "project") offerChoices();
-  if (id === "gpu" && isReport(value)) takeReport(value);
-  else if (id === "gpu" || id === "project") followGpuWithPlatform();
+  const tookReport = id === "gpu" && isReport(value) && takeReport(value);
+  if (!tookReport) {
+    chosenFields.add(id);
+    if (id === "project") offerChoices();
+    if (id === "gpu" || id === "project") followGpuWithPlatform();
+    if (id === "driver") showDriverFault("");
+  }
   update();
 }
 
@@ -83,6 +96,7 @@ function startPicker() {
   byId("machine").addEventListener("input", onInput);
   byId("machine").addEventListener("submit", (event) => event.preventDefault());
   byId("picker").addEventListener("paste", onPaste);
+  byId("for-windows").addEventListener("input", namePythonInProbe);
   for (const checkbox of document.querySelectorAll(".filter input")) {
     checkbox.addEventListener("input", update);
   }

@@ -8,20 +8,27 @@ const SMI_LATER_TABLE = /\|\s*(?:Processes|MIG devices):/;
 const SMI_LIST_LINE = /GPU \d+: (.+?) \(UUID/g;
 const SMI_QUERY_LINE = /Product Name\s*: (.+)/g;
 const SMI_CSV_LINE = /^(?:\d+, )?([A-Za-z][^,\n]*), (\d{3}\.\d+(?:\.\d+)?)\b/gm;
-const SMI_DRIVER = /Driver Version\s*:\s*(\d{3}(?:\.\d+){1,2})/;
+// From driver 610 on, the heading calls it KMD, the kernel mode driver.
+const SMI_DRIVER = /(?:Driver|KMD) Version\s*:\s*(\d{3}(?:\.\d+){1,2})/;
+const SMI_FAULT = /(?:NVIDIA-SMI (?:has failed|couldn't)|Failed to initialize NVML|Unable to determine the dev).*/;
+// The probe prints the exit code, and then the output.
+const PROBE_SMI_FAULT = /nvidia-smi: (?!0 )(-?\d+)(?!\d| No devices)(.*)/;
+const HIP_RUNTIME = /(?:libamdhip64\.so\.|HIP version\s*: )(\d+(?:\.\d+)?)/gi;
 const AMD_TARGET = /\bgfx[1-9]\d?\d[\da-f](?::(?:sramecc|xnack)[+-])*(?![\w-])/g;
 // The kernel gives an AMD GPU as a number, also where ROCm's tools are not installed. A CPU has 0.
 const KFD_TARGET = /gfx_target_version (\d{1,2})(\d\d)(\d\d)\b/g;
 const PROBE_PLATFORM = /platform: (?<system>linux|win|macosx)(?:-[\d.]+)?-(?<cpu>\w+)/;
 const PROBE_PYTHON = /python: (?<minor>3\.\d+)\.\d+[a-z\d+]*?(?<freeThreaded>t?)(?:\s|$)/;
-const PROBE_TORCH = /torch: (?<version>\d+\.\d+)(?<rest>\S*) cuda (?<cuda>\S+) hip (?<hip>\S+)/;
-const DRIVER = /^(?:nvidia ?)?(?:driver ?)?(?:version:? ?)?[rv]?([1-9]\d\d(?:\.\d{1,3}){0,2})(?:\.x?)?$/;
-const CUDA_WITH_DOT = /^(?:cuda[ -]?(?:version:? ?)?)?(\d\d?)\.(\d)(?:\.\d+)?$/;
+// The probe prints the lines of torch/version.py, such as `cuda: Optional[str] = '12.8'`.
+const TORCH_VARIABLE = /\b(__version__|cuda|hip|rocm)(?:: [^=]{1,30})? = ['"](\d+\.\d+)([^'"]*)/g;
+const DRIVER =
+  /^(?:nvidia[ -]?)?(?:(?:driver|kmd)[ -]?)?(?:version ?:? ?)?[rv]?([1-9]\d\d(?:\.\d{1,3}){0,2})(?:\.x?)?$/;
+const CUDA_WITH_DOT = /^(?:cuda[ -]?(?:umd )?(?:version ?:? ?)?)?(\d\d?)\.(\d)(?:\.\d+)?$/;
 const CUDA_LABEL = /^cu(?:da)?(\d\d?)(\d)$/;
 
 /** Whether a text is a tool's output, and not just the names of GPUs. */
 function isReport(text) {
-  return /[\n|]|\(UUID|HSA Agents|, \d{3}\.\d+/.test(text.trim());
+  return /[\n|]|\(UUID|HSA Agents|, \d{3}\.\d+/.test(text.trim()) || SMI_FAULT.test(text);
 }
 
 /** Returns the form's values that a report gives, by the field's id. */
@@ -30,7 +37,7 @@ function readReport(pasted) {
   const values = {
     gpu: gpusInReport(text),
     driver: driverInReport(text),
-    rocm: text.match(/HIP version\s*: (\d+\.\d+)/i)?.[1],
+    rocm: rocmInReport(text),
     platform: platformInReport(text),
     glibc: text.match(/platform: \S+ glibc (2\.\d+)/)?.[1],
     python: pythonInReport(text),
@@ -53,11 +60,14 @@ function gpusInReport(text) {
     ...firstGroups(SMI_CSV_LINE, text),
     ...amdTargetsInReport(gpuTable),
   ];
-  // The probe looks for GPUs after it has reported on torch. A failing driver may hide some.
-  const probeFoundNone = /torch: /.test(text) && PROBE_PLATFORM.test(text) && !/NVML|NVIDIA/.test(text);
-  if (!names.length && probeFoundNone) return NO_GPU;
+  // A failing driver hides its card, which still comes before an integrated GPU.
+  if (driverFaultInReport(text)) return names.filter(namesACard).map(tidyName).join("; ");
+  // The probe looks for GPUs after it has reported on ROCm.
+  if (!names.length && /rocm: /.test(text) && PROBE_PLATFORM.test(text)) {
+    return text.includes("nvidia-smi: 0") ? "" : NO_GPU;
+  }
   if (!names.length && !text.includes("|")) names = linesThatNameGpus(text);
-  if (!names.length) return undefined;
+  if (!names.length) return SMI_DRIVER.test(text) ? "" : undefined;
   return unique(names.map(tidyName)).join("; ");
 }
 
@@ -90,6 +100,21 @@ function driverInReport(text) {
   return text.match(SMI_DRIVER)?.[1] ?? csvLine?.[2];
 }
 
+/** Returns what a failing nvidia-smi printed, or an empty string. */
+function driverFaultInReport(text) {
+  const [, exitCode, output] = text.match(PROBE_SMI_FAULT) ?? [];
+  const message = text.match(SMI_FAULT)?.[0] ?? (exitCode ? output.trim() || `exit code ${exitCode}` : "");
+  return message.trim().slice(0, LONGEST_NAME);
+}
+
+/** Of several installed ROCms, returns the newest that the release has a wheel for. */
+function rocmInReport(text) {
+  if (text.includes("rocm: none")) return NO_ROCM;
+  const newestFirst = firstGroups(HIP_RUNTIME, text).sort(compareVersions).reverse();
+  const served = currentRelease().offers.flatMap((offer) => offer.terms.accepts.rocms ?? []);
+  return newestFirst.find((rocm) => served.includes(rocm.split(".")[0])) ?? newestFirst[0];
+}
+
 function platformInReport(text) {
   const probe = text.match(PROBE_PLATFORM)?.groups;
   if (!probe) return /\s(?:WDDM|TCC|MCDM)\*?\s*\|/.test(text) ? "win_amd64" : undefined;
@@ -116,17 +141,18 @@ function cpuLevelInReport(text) {
 
 function torchInReport(text) {
   if (text.includes("torch: none")) return { torch: "", "torch-build": "" };
-  const torch = text.match(PROBE_TORCH)?.groups;
+  const variables = [...text.matchAll(TORCH_VARIABLE)].map(([, name, release, rest]) => [name, { release, rest }]);
+  const { __version__: torch, cuda, hip, rocm } = Object.fromEntries(variables);
   if (!torch) return {};
+  const major = (toolkit) => versionNumbers(toolkit.release)[0];
   let build = "cpu";
-  if (torch.hip !== "None") {
-    // HIP's version is not always ROCm's, which the label gives.
-    const rocm = torch.rest.match(/\+rocm(\d+)/)?.[1] ?? versionNumbers(torch.hip)[0];
-    build = `rocm-${rocm}`;
-  } else if (torch.cuda !== "None") {
-    build = `cuda-${versionNumbers(torch.cuda)[0]}`;
+  if (cuda) {
+    build = `cuda-${major(cuda)}`;
+  } else if (rocm ?? hip) {
+    // ROCm 10 has HIP 7. A torch that has no `rocm` may still name it in its label.
+    build = `rocm-${rocm ? major(rocm) : (torch.rest.match(/\+rocm(\d+)/)?.[1] ?? major(hip))}`;
   }
-  return { torch: torch.version, "torch-build": build };
+  return { torch: torch.release, "torch-build": build };
 }
 
 /** Returns a driver's version, from that or from its CUDA version. Returns null if the text is neither. */
