@@ -504,7 +504,7 @@ def preferred(present: Iterable[_AnyGpu], integrated: Collection[str]) -> list[_
 
 def _cards(present: Iterable[_AnyGpu], integrated: Collection[str]) -> list[_AnyGpu]:
     # With HSA_OVERRIDE_GFX_VERSION the arch is a card's, and only the name shows what the GPU is.
-    return [gpu for gpu in present if gpu.name not in integrated and gpu.arch not in integrated]
+    return [gpu for gpu in present if {gpu.name, gpu.arch.partition(":")[0]}.isdisjoint(integrated)]
 
 
 # NVIDIA's GPUs

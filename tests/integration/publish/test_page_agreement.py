@@ -30,7 +30,7 @@ FILL_IN = """cases => cases.map((fields) => {
 })"""
 GPUS = ["T4", "A100", "RTX 3090", "L40S", "H100", "B200", "RTX 5090", "GTX 1080", "V100", "sm_130", "sm_141"]
 GPUS += ["MI210", "MI300X", "gfx1100", "gfx1030", "gfx90a:xnack-", "gfx90a:sramecc+:xnack+"]
-GPUS += ["Radeon 780M", "gfx1036"]
+GPUS += ["Radeon 780M", "gfx90c:xnack-"]
 DRIVERS = [
     "",
     "",
