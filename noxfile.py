@@ -61,6 +61,13 @@ def no_engine(session: nox.Session) -> None:
 
 
 @nox.session
+def containers(session: nox.Session) -> None:
+    """Run the tests that depend on who runs a container. CI runs this as an ordinary user."""
+    install(session, "test")
+    session.run("pytest", "-m", "containers", "-n", "2", *session.posargs)
+
+
+@nox.session
 def oldest(session: nox.Session) -> None:
     """Build in a container with the oldest cibuildwheel that pyproject.toml allows."""
     install(session, "test")

@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 
+from support import stock_image
 from support.tools import ROOT, lacking, need
 from wheelmatrix.cache import store
 
@@ -13,6 +14,7 @@ def need_engine(name):
     need(name)
     if subprocess.run([name, "info"], capture_output=True).returncode:
         lacking(f"{name} does not answer")
+    stock_image.provide(name)
     return name
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 from wheelmatrix import process, text, versions
 from wheelmatrix.builder import slots
-from wheelmatrix.builder.workspace import workspace
+from wheelmatrix.builder.workspace import scratch
 from wheelmatrix.cache import store
 from wheelmatrix.engine import containers
 from wheelmatrix.errors import UnavailableError
@@ -71,7 +71,7 @@ def _machine() -> str:
 def _disk() -> str:
     store.cache_dir().mkdir(parents=True, exist_ok=True)
     descriptions = []
-    for folder in (store.cache_dir(), workspace.scratch_root()):
+    for folder in (store.cache_dir(), scratch.root()):
         free = text.size(shutil.disk_usage(folder).free)
         descriptions.append(f"{free} free in {folder}")
     return "; ".join(descriptions)

@@ -1,8 +1,10 @@
 """Choosing a cell's engine and image."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+from wheelmatrix.builder.workspace import scratch
+from wheelmatrix.cache import store
 from wheelmatrix.engine import containers, images
 from wheelmatrix.engine.containerized import ContainerEngine
 from wheelmatrix.engine.containers import ContainerRuntime
@@ -11,7 +13,7 @@ from wheelmatrix.engine.protocol import Engine
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.matrix.cells import Target
 from wheelmatrix.process import Once
-from wheelmatrix.toolchain import gcc, vendor_rpms
+from wheelmatrix.toolchain import conda, gcc, vendor_rpms
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.protocol import RunsIn
 from wheelmatrix.toolchain.toolchains import Toolchains
@@ -32,70 +34,89 @@ class Engines:
 
     def check(self, cell: Target) -> None:
         """Raise ``UnavailableError`` if no engine here can build a cell. No image is pulled or built."""
-        self._runtime(cell)
+        next(self._runtimes(cell, []), None)
 
     def engine(self, cell: Target) -> Engine:
-        """The engine for a cell, with its image pulled or built."""
-        runtime = self._runtime(cell)
-        if runtime is None:
-            return LocalEngine()
-        settings = cell.settings
-        key = (
-            runtime.name,
-            settings.image,
-            self._toolchains.runs_in(cell),
-            settings.manylinux,
-            vendor_rpms.library_names(cell),
-            cell.toolkit,
-        )
-        image = self._once(key, lambda: self._image(runtime, cell))
-        make_clean_room = functools.partial(self._clean_room, runtime)
-        return ContainerEngine(runtime, image, cell.python_version, make_clean_room)
+        """The engine for a cell, with its image pulled or built, and its mounts tried."""
+        obstacles: list[UnavailableError] = []
+        for runtime in self._runtimes(cell, obstacles):
+            image = self._once(self._image_key(runtime, cell), functools.partial(self._image, runtime, cell))
+            folders = [scratch.root(), store.cache_dir()]
+            trial = functools.partial(images.check_mounts, runtime, image, folders)
+            try:
+                self._once(("mounts", runtime.name, image), trial)
+            except UnavailableError as error:
+                obstacles.append(error)
+                continue
 
-    def _runtime(self, cell: Target) -> ContainerRuntime | None:
-        """The docker or podman that builds a cell, or None for the local engine."""
+            reason = "as asked" if self._name(cell) != "auto" else "the first that works"
+            self._note_once(
+                f"engine: {runtime.name}, {f'since {_causes(obstacles)}' if obstacles else reason}"
+            )
+            make_clean_room = functools.partial(self._clean_room, runtime)
+            return ContainerEngine(runtime, image, cell.python_version, make_clean_room)
+        return LocalEngine()
+
+    def _name(self, cell: Target) -> str:
+        return self._chosen or cell.settings.engine
+
+    def _runtimes(self, cell: Target, obstacles: list[UnavailableError]) -> Iterator[ContainerRuntime]:
+        """Each docker or podman that answers for a cell. At its end, the local engine is the one to use.
+
+        ``obstacles`` gathers why each was passed over, and the caller adds its own reasons.
+        """
         self._toolchains.check_platform(cell)
-        name = self._chosen or cell.settings.engine
+        name = self._name(cell)
         runs_in = self._toolchains.runs_in(cell)
         _check_engine_suits_toolchain(name, runs_in)
 
         if name == "local":
             self._note_once("engine: local, as asked")
-            return None
+            return
         if runs_in == "machine":
             is_cross = self._pins.is_cross(cell.platform)
             purpose = f"to cross-compile for {cell.platform}" if is_cross else "for `toolchain: system`"
             self._note_once(f"engine: local, {purpose}")
-            return None
+            return
 
-        try:
-            runtime = self._once(name, lambda: self._connect(name))
-        except UnavailableError as error:
-            if runs_in == "image" and cell.settings.toolchain == "auto":
-                cause = f"this machine lacks {cell.toolkit.title} or one of its libraries, and {error.cause}"
-                fix = "install what is lacking, or start docker or podman to build in an image"
-                raise UnavailableError(cause, fix) from None
-            needs_container = name != "auto" or cell.settings.image or runs_in == "image"
-            if needs_container:
-                raise
-            self._note_once(f"engine: local, since {error.cause}")
-            return None
-        reason = "the first that answers" if name == "auto" else "as asked"
-        self._note_once(f"engine: {runtime.name}, {reason}")
-        return runtime
+        for candidate in containers.candidates(name):
+            try:
+                runtime = self._once((name, candidate), functools.partial(_connect, candidate, name))
+            except UnavailableError as error:
+                obstacles.append(error)
+            else:
+                yield runtime
 
-    def _connect(self, name: str) -> ContainerRuntime:
-        runtime = containers.connect(name)
-        runtime.remove_abandoned()
-        return runtime
+        needs_container = name != "auto" or cell.settings.image or runs_in == "image"
+        if needs_container:
+            fixes = [error.fix for error in obstacles if error.fix]
+            raise UnavailableError(_causes(obstacles), fixes[0] if fixes else containers.NO_ENGINE_FIX)
+        self._note_once(f"engine: local, since {_causes(obstacles)}")
+
+    def _image_key(self, runtime: ContainerRuntime, cell: Target) -> tuple[object, ...]:
+        return (
+            runtime.name,
+            cell.settings.image,
+            self._toolchains.runs_in(cell),
+            cell.settings.manylinux,
+            vendor_rpms.library_names(cell),
+            cell.toolkit,
+        )
 
     def _image(self, runtime: ContainerRuntime, cell: Target) -> images.Image:
         settings = cell.settings
         if settings.image:
             return images.named(runtime, settings.image, self._pins)
 
-        stock = self._stock_image(runtime, settings.manylinux)
-        if self._toolchains.runs_in(cell) != "image":
+        runs_in = self._toolchains.runs_in(cell)
+        glibc = images.stock_glibc(cell, runs_in)
+        if glibc < conda.GLIBC and cell.toolkit.kind != "cpu":
+            raise UnavailableError(
+                f"the image of {cell.toolkit.title} can be made only for manylinux 2_28 or later",
+                "raise `manylinux`, or name an image of your own with `image:`",
+            )
+        stock = self._stock_image(runtime, glibc)
+        if runs_in != "image":
             return stock or self._stand_in_image(runtime, cell)
         if stock is None:
             raise UnavailableError(
@@ -105,9 +126,9 @@ class Engines:
             return stock
         return images.with_toolkit(runtime, cell.toolkit, stock, vendor_rpms.library_names(cell))
 
-    def _stock_image(self, runtime: ContainerRuntime, policy: str) -> images.Image | None:
-        key = (runtime.name, "stock", policy)
-        return self._once(key, lambda: images.manylinux(runtime, policy, self._pins))
+    def _stock_image(self, runtime: ContainerRuntime, glibc: str) -> images.Image | None:
+        key = (runtime.name, "stock", glibc)
+        return self._once(key, lambda: images.manylinux(runtime, glibc, self._pins))
 
     def _stand_in_image(self, runtime: ContainerRuntime, cell: Target) -> images.Image:
         self._note_once("image: the manylinux image cannot be pulled, so one made from conda-forge stands in")
@@ -120,6 +141,16 @@ class Engines:
 
     def _note_once(self, message: str) -> None:
         self._once(message, lambda: self._note(message))
+
+
+def _connect(candidate: str, asked_for: str) -> ContainerRuntime:
+    runtime = containers.connect_to(candidate, must_be_here=asked_for == "auto")
+    runtime.remove_abandoned()
+    return runtime
+
+
+def _causes(obstacles: list[UnavailableError]) -> str:
+    return "; ".join(dict.fromkeys(error.cause for error in obstacles))
 
 
 def _check_engine_suits_toolchain(engine: str, runs_in: RunsIn) -> None:

@@ -17,7 +17,7 @@ from wheelmatrix.builder.remedies import (
     project_scripts,
     static_libraries,
 )
-from wheelmatrix.builder.workspace import workspace
+from wheelmatrix.builder.workspace import scratch
 from wheelmatrix.cache import store
 from wheelmatrix.diagnose import findings, rules
 from wheelmatrix.diagnose.advice import MISSING_MODULE
@@ -154,7 +154,7 @@ def _from_exit_code(code: int) -> Finding:
 
 
 def _full_tmpdir(first: Finding) -> JobError | None:
-    tmpdir = workspace.scratch_root().parent
+    tmpdir = scratch.root().parent
     usage = shutil.disk_usage(tmpdir)
     # With no room at all, a build can fail in any words.
     is_full = usage.free < (_NEARLY_FULL_BYTES if first.kind == _DISK_FULL else _FULL_BYTES)

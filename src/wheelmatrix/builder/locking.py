@@ -71,7 +71,7 @@ def _pin_images(job: Job, toolchains: Toolchains, pins: Pins) -> None:
     if name:
         pins.image(name, lambda: _digest(job))
     else:
-        images.manylinux_pin(job.settings.manylinux, job.platform, pins)
+        images.manylinux_pin(images.stock_glibc(job, runs_in), job.platform, pins)
 
 
 def _digest(job: Job) -> str:

@@ -21,7 +21,7 @@ from wheelmatrix.builder.job import Task
 from wheelmatrix.builder.precompiling import one_share, shares
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request, select
-from wheelmatrix.builder.workspace import workspace
+from wheelmatrix.builder.workspace import scratch, workspace
 from wheelmatrix.cache import budget, users
 from wheelmatrix.errors import InputError
 from wheelmatrix.manifest import diff
@@ -94,8 +94,8 @@ def _session(progress: Progress) -> Iterator[process.StopSwitch]:
     """Clean up after killed builds, use the cache for the length of the block, and then trim it."""
     limit = budget.limit()
     process.reap_orphans()
-    workspace.check_programs_can_run()
-    workspace.remove_abandoned()
+    scratch.check_programs_can_run()
+    scratch.remove_abandoned()
     stop_switch = process.StopSwitch()
     with users.registered() as user:
         with stop_switch.governing():

@@ -22,7 +22,6 @@ from wheelmatrix.engine.protocol import (
     Recipe,
     SharedAccess,
 )
-from wheelmatrix.errors import UnavailableError
 from wheelmatrix.project.cibuildwheel_settings import Tests
 from wheelmatrix.toolchain import indexes
 from wheelmatrix.versions import PythonVersion
@@ -85,17 +84,8 @@ class ContainerEngine:
     def clean_room(self, glibc: str) -> ContainerImage:
         return ContainerImage(self._runtime, self._make_clean_room(glibc))
 
-    def reclaim(self, *folders: Path) -> None:
-        if self._runtime.root_is_user:
-            return
-        owner = f"{os.getuid()}:{os.getgid()}"
-        chown = ["chown", "--no-dereference", "--recursive", "--from=0", owner, *map(str, folders)]
-        mounts = [Mount(folder, writable=True) for folder in folders]
-        # This must also happen after an interrupt, or the user could not delete the folders.
-        with process.cleaning_up(), contextlib.suppress(UnavailableError):
-            self._runtime.run(
-                self._base.name, chown, mounts=mounts, as_root=True, timeout=_SHORT_COMMAND_SECONDS
-            )
+    def reclaim(self, work: Path, *shared_folders: Path) -> None:
+        self._runtime.reclaim(self._base.name, work, *shared_folders)
 
     def build(self, recipe: Recipe, log: Log) -> process.Result:
         # -P keeps the project, which is the working directory, off cibuildwheel's import path.
@@ -167,9 +157,9 @@ def _run(argv: process.Argv, recipe: Recipe, env: dict[str, str], log: Log) -> p
 
 
 def _project_volume(recipe: Recipe) -> list[str]:
-    """The flag that gives a container the project, unless the launcher does."""
+    """The flag from which the launcher makes a container's /project, unless it does so from the checkout."""
     project = recipe.work / "project"
-    return [] if project.is_symlink() else [f"--volume={project}:/project"]
+    return [] if project.is_symlink() else [f"--volume={project}:/{HOME}/source:ro"]
 
 
 def _environment_without_cibuildwheel_settings() -> dict[str, str]:

@@ -6,7 +6,9 @@ The docker SDK is slow to import, so it is imported only where it is used.
 import atexit
 import contextlib
 import os
+import re
 import resource
+import shlex
 import shutil
 import tempfile
 import time
@@ -16,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, assert_never
 
 from wheelmatrix import process
+from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import Log, Mount
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.toolchain import indexes
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     import docker
 
 GpuVendor = Literal["", "cuda", "rocm"]
+NO_ENGINE_FIX = "install and start docker or podman, or use `--engine local`"
 
 _OWNER_LABEL = "wheelmatrix.owner"
 _RUN_LABEL = "wheelmatrix.run"
@@ -34,6 +38,9 @@ _HIGHEST_ULIMIT = 32768
 _CA_BUNDLE_IN_CONTAINER = "/wheelmatrix-ca-bundle.pem"
 # The docker and podman programs read these themselves, so they cannot hand them on from their environment.
 _CLIENT_VARIABLES = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "LD_PRELOAD", "DOCKER_HOST")
+_USER_NAME = "wheelmatrix"
+_CHOWN_SECONDS = 300
+_PODMAN_AS_DOCKER = re.compile(r"^Client:\s+Podman Engine|Emulate Docker CLI using podman", re.MULTILINE)
 
 
 class ContainerRuntime:
@@ -43,10 +50,16 @@ class ContainerRuntime:
     streams their output and passes signals on.
     """
 
-    def __init__(self, name: str, client: "docker.DockerClient", *, rootless: bool) -> None:
+    def __init__(self, name: str, client: "docker.DockerClient", info: Mapping[str, Any]) -> None:
+        """``info`` is what ``docker info`` says."""
         self.name = name
         self.client = client
-        self.root_is_user = rootless or os.getuid() == 0
+        self.setup = [
+            shutil.which(name),
+            *(info.get(key) for key in ("Name", "ServerVersion", "DockerRootDir")),
+        ]
+        """What tells this installation of the engine from another."""
+        self.root_is_user = is_rootless(info) or os.getuid() == 0
         """Whether the files that a container's root writes belong to the calling user."""
 
     def run(
@@ -61,11 +74,17 @@ class ContainerRuntime:
         log: Log | None = None,
         gpus: GpuVendor = "",
         as_root: bool = False,
+        home: Path | None = None,
         split: bool = False,
     ) -> process.Result:
-        """Run a command as the calling user, with this machine's network and index settings."""
-        user = "0:0" if as_root or self.root_is_user else f"{os.getuid()}:{os.getgid()}"
+        """Run a command as the calling user, with this machine's network and index settings.
+
+        With ``home``, which lies in one of the mounts, a user whom the image does not know gets an account.
+        """
+        user = "0:0" if as_root else self._callers_ids()
         options = ["--entrypoint=", f"--user={user}", *self._gpu_flags(gpus)]
+        if home and user != "0:0":
+            options += _account_flags(home)
         if cwd:
             options.append(f"--workdir={cwd}")
 
@@ -81,6 +100,27 @@ class ContainerRuntime:
         with self.tracked(mounts) as flags:
             command = [self.name, "run", *flags, *options, image, *argv]
             return process.run(command, env=client_env, timeout=timeout, log=log, split=split)
+
+    def reclaim(self, image: str, folder: Path, *shared_folders: Path) -> None:
+        """Give the calling user what a container wrote into folders, so that it can be deleted.
+
+        In ``folder`` that is everything: tar, run by root, keeps the owners that an archive names. In
+        ``shared_folders``, which may hold other users' files, it is only what root owns.
+        """
+        chown = ["chown", "--no-dereference", "--recursive", self._callers_ids()]
+        commands = []
+        if os.getuid() != 0 and _has_foreign_files(folder):
+            commands.append(shlex.join([*chown, str(folder)]))
+        if shared_folders and not self.root_is_user:
+            commands.append(shlex.join([*chown, "--from=0", *map(str, shared_folders)]))
+        if not commands:
+            return
+
+        mounts = [Mount(path, writable=True) for path in (folder, *shared_folders)]
+        # This must also happen after an interrupt.
+        with process.cleaning_up(), contextlib.suppress(UnavailableError):
+            script = "; ".join(commands)
+            self.run(image, ["sh", "-c", script], mounts=mounts, as_root=True, timeout=_CHOWN_SECONDS)
 
     def network_variables(self, *, offline: bool = False) -> dict[str, str]:
         """This machine's index, proxy and certificate settings, as a container needs them."""
@@ -116,6 +156,10 @@ class ContainerRuntime:
         for container, owner in self._owners_of_labelled(_OWNER_LABEL).items():
             if process.is_dead(owner):
                 self._remove(container)
+
+    def _callers_ids(self) -> str:
+        """The user and group that the calling user is in a container."""
+        return "0:0" if self.root_is_user else f"{os.getuid()}:{os.getgid()}"
 
     def _gpu_flags(self, vendor: GpuVendor) -> list[str]:
         match vendor:
@@ -157,13 +201,43 @@ def amd_device_groups(dev: Path = Path("/dev")) -> list[str]:
     return [str(group) for group in sorted(groups)]
 
 
+def _account_flags(home: Path) -> list[str]:
+    """The flags that give the calling user a name and a home. Many packages ask for both on import."""
+    uid, gid = os.getuid(), os.getgid()
+    tables = {
+        "passwd": f"root:x:0:0::/root:/bin/sh\n{_USER_NAME}:x:{uid}:{gid}::{home}:/bin/sh\n",
+        "group": f"root:x:0:\n{_USER_NAME}:x:{gid}:\n",
+    }
+    flags = [f"--env=HOME={home}", f"--env=USER={_USER_NAME}", f"--env=LOGNAME={_USER_NAME}"]
+    for name, content in tables.items():
+        store.write(home / f".{name}", content)
+        flags.append(f"--volume={home}/.{name}:/etc/{name}:ro")
+    return flags
+
+
+def _has_foreign_files(folder: Path) -> bool:
+    for parent, folders, files in os.walk(folder):
+        if any(Path(parent, name).lstat().st_uid != os.getuid() for name in (*folders, *files)):
+            return True
+    return False
+
+
+def _shareable_copy(file: Path) -> Path:
+    """A copy of a file in the cache. Docker Desktop for Linux mounts nothing from outside the user's home."""
+    content = file.read_bytes()
+    copy = store.cache_dir() / "downloads" / f"{store.digest(content)[:12]}-{file.name}"
+    if not copy.exists():
+        store.write(copy, content)
+    return copy
+
+
 def _volume_flags(mounts: Sequence[Mount]) -> list[str]:
     """The flags for these mounts, and for the files that the index settings name."""
     flags = []
     is_writable = dict.fromkeys(indexes.local_paths(), False)
     if bundle := indexes.ca_bundle():
         is_writable.pop(bundle, None)
-        flags.append(f"--volume={bundle}:{_CA_BUNDLE_IN_CONTAINER}:ro")
+        flags.append(f"--volume={_shareable_copy(bundle)}:{_CA_BUNDLE_IN_CONTAINER}:ro")
     for mount in mounts:
         is_writable[mount.path] = mount.writable
     for path, writable in is_writable.items():
@@ -185,14 +259,18 @@ def _ulimit_flags() -> list[str]:
 
 def connect(name: str) -> ContainerRuntime:
     """Connect to ``docker`` or ``podman``; for ``auto``, to the first of them that runs on this machine."""
-    candidates = ("docker", "podman") if name == "auto" else (name,)
     reasons = []
-    for candidate in candidates:
+    for candidate in candidates(name):
         try:
-            return _connect(candidate, must_be_here=name == "auto")
+            return connect_to(candidate, must_be_here=name == "auto")
         except UnavailableError as error:
             reasons.append(error.cause)
-    raise UnavailableError("; ".join(reasons), "install and start docker or podman, or use `--engine local`")
+    raise UnavailableError("; ".join(reasons), NO_ENGINE_FIX)
+
+
+def candidates(name: str) -> tuple[str, ...]:
+    """The engines that a name stands for, in the order in which they are tried."""
+    return ("docker", "podman") if name == "auto" else (name,)
 
 
 def runs_here(info: Mapping[str, Any]) -> bool:
@@ -210,9 +288,18 @@ def is_rootless(info: Mapping[str, Any]) -> bool:
     return is_docker_desktop_vm or "rootless" in str(info.get("SecurityOptions"))
 
 
-def _connect(name: str, *, must_be_here: bool) -> ContainerRuntime:
+def connect_to(name: str, *, must_be_here: bool) -> ContainerRuntime:
+    """Connect to ``docker`` or ``podman``."""
     if not shutil.which(name):
         raise UnavailableError(f"{name} is not installed")
+    if name == "docker":
+        # The SDK leaves its socket open when it cannot connect, so the command line tries first.
+        version = process.run(["docker", "version"], timeout=_API_TIMEOUT_SECONDS, split=True)
+        if _PODMAN_AS_DOCKER.search(f"{version.output}\n{version.errors}"):
+            # Under docker's name, cibuildwheel would take it for a docker that is too old.
+            return connect_to("podman", must_be_here=must_be_here)
+        if not version.ok:
+            raise _no_answer("docker", version.errors)
     import docker
 
     with contextlib.ExitStack() as on_failure:
@@ -225,16 +312,11 @@ def _connect(name: str, *, must_be_here: bool) -> ContainerRuntime:
         if must_be_here and not runs_here(info):
             raise UnavailableError(f"{name} runs on another machine, {info.get('Name')}")
         on_failure.pop_all()
-    return ContainerRuntime(name, client, rootless=is_rootless(info))
+    return ContainerRuntime(name, client, info)
 
 
 def _docker_client() -> "docker.DockerClient":
     import docker
-
-    # The SDK leaves its socket open when it cannot connect, so the command line tries first.
-    version = process.run(["docker", "version"], timeout=_API_TIMEOUT_SECONDS, split=True)
-    if not version.ok:
-        raise _no_answer("docker", version.errors)
 
     # The SDK must talk to the daemon that the command line does, which a context may choose.
     environment = dict(os.environ)

@@ -1,6 +1,7 @@
 """The images that docker or podman holds: looking one up, pulling it, building it and removing it."""
 
 import contextlib
+import re
 import tarfile
 import tempfile
 import time
@@ -8,13 +9,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelmatrix import process
+from wheelmatrix import process, text
 from wheelmatrix.cache import store
 from wheelmatrix.engine.containers import ContainerRuntime
 from wheelmatrix.errors import UnavailableError
 
 _LABEL = "wheelmatrix.image"
 _SECONDS_IN_A_DAY = 24 * 3600
+_LINES_SHOWN = 15
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 class Hashes(NamedTuple):
@@ -168,6 +171,16 @@ def _explained(task: str) -> Iterator[None]:
 
     try:
         yield
+    except docker.errors.BuildError as error:
+        printed = "".join(chunk.get("stream", "") for chunk in error.build_log)
+        lines = [line for line in _COLOUR.sub("", printed).splitlines() if line.strip()]
+        # Docker's own lines, about its steps, are not the cause.
+        lines = [line for line in lines if not line.startswith((" --->", "Removing intermediate"))]
+        last_lines = "".join(f"\n  | {line}" for line in lines[-_LINES_SHOWN:])
+        raise UnavailableError(
+            text.hide_logins(f"cannot {task}: {error.msg.strip()}{last_lines}"),
+            "if a package cannot be fetched, check the version, the network and the proxy",
+        ) from None
     except (OSError, docker.errors.DockerException) as error:
         fix = "check that the engine runs and has disk space"
         raise UnavailableError(f"cannot {task}: {error}", fix) from None

@@ -13,16 +13,21 @@ from typing import NamedTuple
 from wheelmatrix.cache import store
 from wheelmatrix.engine import image_store
 from wheelmatrix.engine.containers import ContainerRuntime
+from wheelmatrix.engine.protocol import Mount
 from wheelmatrix.errors import UnavailableError
+from wheelmatrix.gpu import drivers
 from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.matrix.cells import Target
 from wheelmatrix.toolchain import conda, gcc, indexes, vendor_rpms
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.toolchain.protocol import RunsIn
 from wheelmatrix.versions import PythonVersion
 
 _USERLAND = ("bash", "coreutils", "diffutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
 _CLEAN_ROOM_LINKS = {"bin": "usr/bin", "lib": "lib64", "usr/bin/sh": "bash"}
-_DEFAULT_MANYLINUX = "manylinux_2_28"
-_RETRY_PULL_AFTER_SECONDS = 24 * 3600
+_STOCK_IMAGE_VARIABLE = "WHEELMATRIX_MANYLINUX_IMAGE"
+_RETRY_AFTER_SECONDS = 24 * 3600
+_SHORT_COMMAND_SECONDS = 300
 
 
 class Image(NamedTuple):
@@ -54,23 +59,37 @@ def digest_of(runtime: ContainerRuntime, name: str, *, offline: bool = False) ->
     return image_store.find_or_pull(runtime, name, offline=offline).portable
 
 
-def manylinux_pin(policy: str, platform: str, pins: Pins) -> str:
-    """The exact name of the stock manylinux image: the lock's choice, or else cibuildwheel's."""
+def stock_glibc(cell: Target, runs_in: RunsIn) -> str:
+    """The newest glibc that a cell's stock image may have."""
+    if runs_in == "image":
+        return gcc.glibc(cell)
+    # Downloaded compilers bring the policy's glibc. They, torch and the build requirements need this one.
+    return max(gcc.glibc(cell), conda.GLIBC)
+
+
+def manylinux_pin(glibc: str, platform: str, pins: Pins) -> str:
+    """The exact name of the stock image for a glibc: the lock's choice, or else cibuildwheel's."""
     pinned = resources.files("cibuildwheel") / "resources" / "pinned_docker_images.cfg"
     table = configparser.ConfigParser(inline_comment_prefixes="#")
     table.read_string(pinned.read_text())
 
-    name = f"manylinux_{policy}"
-    if name not in table[platform]:
-        name = _DEFAULT_MANYLINUX
+    # Not every policy has an image. cibuildwheel lists them from old to new.
+    name = "manylinux2014"
+    for listed in table[platform]:
+        if listed.startswith("manylinux_") and drivers.numbers(listed) <= drivers.numbers(glibc):
+            name = listed
     repository, _, default_digest = table[platform][name].partition("@")
     digest = pins.image(f"{name}_{platform}", lambda: default_digest)
     return f"{repository}@{digest}"
 
 
-def manylinux(runtime: ContainerRuntime, policy: str, pins: Pins) -> Image | None:
+def manylinux(runtime: ContainerRuntime, glibc: str, pins: Pins) -> Image | None:
     """The stock manylinux image, or None if it cannot be had. A failed pull is not repeated for a day."""
-    name = manylinux_pin(policy, os.uname().machine, pins)
+    if own := os.environ.get(_STOCK_IMAGE_VARIABLE):
+        hashes = image_store.find_or_pull(runtime, own, offline=pins.offline)
+        return Image(name=hashes.id, identity=f"{own.partition('@')[0]}@{hashes.portable}")
+
+    name = manylinux_pin(glibc, os.uname().machine, pins)
     image = Image(name=name, identity=name.rpartition("/")[2])
     if image_store.find(runtime, name):
         return image
@@ -120,8 +139,33 @@ def with_toolkit(
 
     arguments = {"BASE": base.name, **vendor_rpms.build_arguments(toolkit, libraries)}
     name = image_store.build(runtime, toolkit.kind, arguments, add_files=add_files)
-    hashes = image_store.find_or_pull(runtime, name)
-    return Image(name=name, identity=f"{name}@{hashes.id}")
+    # An image's id covers the time of its build. The recipe and the packages are the same on every runner.
+    listing = runtime.run(name, ["rpm", "--query", "--all"], timeout=_SHORT_COMMAND_SECONDS, split=True)
+    packages = store.digest(sorted(listing.output.split()))
+    return Image(name=image_store.find_or_pull(runtime, name).id, identity=f"{name}@rpms:{packages}")
+
+
+def check_mounts(runtime: ContainerRuntime, image: Image, folders: Sequence[Path]) -> None:
+    """Raise ``UnavailableError`` unless a container sees these folders. A pass holds for a day.
+
+    Docker Desktop refuses a folder that is not shared with it, and Ubuntu's snap has a /tmp of its own.
+    """
+    key = store.digest(runtime.setup, os.getuid(), list(map(str, folders)))[:12]
+    last_pass = store.cache_dir() / "locks" / f"mounts-{key}.passed"
+    if _is_recent(last_pass):
+        return
+    for folder in folders:
+        with tempfile.NamedTemporaryFile(dir=folder, prefix="mount-trial-") as marker:
+            look = ["sh", "-c", 'test -e "$0"', marker.name]
+            mounts = [Mount(folder)]
+            trial = runtime.run(image.name, look, mounts=mounts, as_root=True, timeout=_SHORT_COMMAND_SECONDS)
+        if not trial.ok:
+            reason = " ".join(trial.output.split())[:400] or "its container sees none of the files"
+            raise UnavailableError(
+                f"{runtime.name} cannot run a container that mounts {folder}: {reason}",
+                "set TMPDIR and WHEELMATRIX_CACHE_DIR to folders that it may mount, or use `--engine local`",
+            )
+    store.write(last_pass, "")
 
 
 def ready(runtime: ContainerRuntime, base: Image, python: PythonVersion) -> str:
@@ -135,7 +179,7 @@ def python_folder(python: PythonVersion) -> str:
 
 
 def _is_recent(stamp: Path) -> bool:
-    return stamp.exists() and time.time() - stamp.stat().st_mtime <= _RETRY_PULL_AFTER_SECONDS
+    return stamp.exists() and time.time() - stamp.stat().st_mtime <= _RETRY_AFTER_SECONDS
 
 
 def _add_system_libraries(context: tarfile.TarFile, packages: CleanRoomPackages, *, offline: bool) -> None:

@@ -58,7 +58,7 @@ class LocalEngine:
     def clean_room(self, glibc: str) -> None:
         return None
 
-    def reclaim(self, *folders: Path) -> None:
+    def reclaim(self, work: Path, *shared_folders: Path) -> None:
         """A local build runs as the user, so its files are the user's already."""
 
     def build(self, recipe: Recipe, log: Log) -> process.Result:

@@ -124,8 +124,8 @@ class Engine(Protocol):
     def clean_room(self, glibc: str) -> ContainerImage | None:
         """An image with this glibc and little else, to test a wheel there. None as for ``build_image``."""
 
-    def reclaim(self, *folders: Path) -> None:
-        """Make the files that a build left in these folders the user's own."""
+    def reclaim(self, work: Path, *shared_folders: Path) -> None:
+        """Make the files that a build left in its own folder, and in shared ones, the user's own."""
 
     def build(self, recipe: Recipe, log: Log) -> process.Result:
         """Run the hooks, make the wheel, repair it and run the project's tests."""

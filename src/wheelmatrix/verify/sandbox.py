@@ -98,16 +98,21 @@ class Sandbox:
             if not inherit_all:
                 # Every container gets the index and proxy settings, and those may hold logins.
                 variables = dict.fromkeys(_names_with_logins(runtime.network_variables()), "") | variables
-            result = runtime.run(
-                self.image,
-                command,
-                mounts=self._mounts(readable),
-                env=variables,
-                cwd=cwd,
-                timeout=timeout,
-                log=log,
-                gpus=self.gpu_vendor or "",
-            )
+            try:
+                result = runtime.run(
+                    self.image,
+                    command,
+                    mounts=self._mounts(readable),
+                    env=variables,
+                    cwd=cwd,
+                    timeout=timeout,
+                    log=log,
+                    gpus=self.gpu_vendor or "",
+                    home=self.folder / "home",
+                )
+            finally:
+                if runtime.root_is_user:  # As root there, a test can give files to other users.
+                    runtime.reclaim(self.image, self.folder)
         else:
             inherited = _inherited_variables(self.options)
             if not inherit_all:

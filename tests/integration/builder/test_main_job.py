@@ -263,7 +263,8 @@ def test_an_ordinary_user_builds_with_an_installed_wheelmatrix_from_an_awkward_p
         subprocess.run(install, check=True)
         project = Project(home, {"k.cu": KERNEL}).matrix(CUDA, engine="docker")
         subprocess.run(["chown", "-R", "nobody", home], check=True)
-        env = {name: os.environ[name] for name in os.environ.keys() & {"SSL_CERT_FILE", "HTTPS_PROXY"}}
+        inherited = {"SSL_CERT_FILE", "HTTPS_PROXY", "WHEELMATRIX_MANYLINUX_IMAGE"}
+        env = {name: os.environ[name] for name in os.environ.keys() & inherited}
         done = subprocess.run(
             [home / "venv/bin/wheelmatrix", *project.arguments()],
             env={**env, "HOME": name, "PATH": f"{Path(need('docker')).parent}:/usr/bin:/bin"},

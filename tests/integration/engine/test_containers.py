@@ -6,12 +6,19 @@ import time
 import uuid
 
 import pytest
+from support import servers
 from support.engines import need_engine
 
 from wheelmatrix import process
+from wheelmatrix.cache import store
 from wheelmatrix.engine import containers, image_store, images
+from wheelmatrix.errors import UnavailableError
+from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.toolchain import indexes
+from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.versions import PythonVersion
+
+pytestmark = pytest.mark.containers
 
 # The layout of a manylinux image: its Pythons, and tools whose environment is made from one of them.
 LIKE_MANYLINUX = """
@@ -56,6 +63,53 @@ def test_the_images_own_pythons_and_tools_outlive_the_ready_layer(runtime, clean
         "home = /opt/_internal/cpython-312/bin",
         "/wheelmatrix/venv",
     ]
+
+
+# The vendor's repository is out of reach, so dnf and rpm are scripts. The time of day marks each build.
+WITH_DNF = """
+FROM {base}
+RUN echo VERSION_ID=8.10 > /etc/os-release && mkdir -p /etc/dnf /etc/yum.repos.d \\
+ && printf '#!/bin/sh\\n%s\\n' '{dnf}' > /usr/bin/dnf \\
+ && printf '#!/bin/sh\\ncat /packages\\n' > /usr/bin/rpm && chmod +x /usr/bin/dnf /usr/bin/rpm
+"""
+
+
+def image_with_dnf(runtime, clean_room, dnf):
+    dockerfile = WITH_DNF.format(base=clean_room, dnf=dnf)
+    name = f"wheelmatrix-test/with-dnf:{store.digest(dockerfile)[:12]}"
+    build = ["docker", "build", "--network=host", "--quiet", "--tag", name, "-"]
+    return images.Image(subprocess.check_output(build, input=dockerfile, text=True).strip(), "base")
+
+
+def test_an_image_is_known_by_its_recipe_and_its_packages(runtime, clean_room, tmp_path):
+    made = []
+    with servers.file_server(tmp_path) as repository:
+        fetch = (
+            f"exec 3<>/dev/tcp/127.0.0.1/{repository.server_port}; echo GET /newest HTTP/1.0 >&3; echo >&3"
+        )
+        base = image_with_dnf(runtime, clean_room, f"{fetch}; tail -n 1 <&3 > /packages; date +%N > /when")
+        for newest in ("hip-7.1.0", "hip-7.1.0", "hip-7.1.1"):
+            (tmp_path / "newest").write_text(newest)
+            made.append(images.with_toolkit(runtime, Toolkit("rocm", 7, 1), base))
+            runtime.client.api.remove_image(made[-1].identity.partition("@")[0])
+    assert len({image.name for image in made}) == 3
+    assert made[0].identity == made[1].identity != made[2].identity
+
+
+def test_a_failed_image_build_shows_its_cause(runtime, clean_room):
+    dnf = "echo Error: cannot download https://me:hunter22@example.org/repomd.xml >&2; exit 1"
+    with pytest.raises(
+        UnavailableError, match=r"\| Error: cannot download https://\*\*\*@example.org/repomd"
+    ):
+        images.with_toolkit(runtime, Toolkit("rocm", 7, 1), image_with_dnf(runtime, clean_room, dnf))
+
+
+@pytest.mark.parametrize(
+    ("glibc", "image"),
+    [("2.17", "2014"), ("2.24", "2014"), ("2.28", "_2_28"), ("2.31", "_2_28"), ("2.35", "_2_34")],
+)
+def test_the_stock_image_is_the_newest_that_meets_a_policy(glibc, image):
+    assert f"/manylinux{image}_x86_64@sha256:" in images.manylinux_pin(glibc, "x86_64", Pins())
 
 
 def test_a_container_trusts_our_certificates_and_may_replace_its_own(

@@ -10,7 +10,7 @@ from wheelmatrix.engine.protocol import ContainerImage
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.versions import PythonVersion
 
-pytestmark = pytest.mark.engine_lookup
+pytestmark = [pytest.mark.engine_lookup, pytest.mark.containers]
 
 ON_OLD_GLIBC = "import os; assert os.confstr('CS_GNU_LIBC_VERSION') == 'glibc 2.28'"
 

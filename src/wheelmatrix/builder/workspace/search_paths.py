@@ -15,6 +15,7 @@ from typing import NamedTuple, assert_never
 from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.matrix.cells import Target
+from wheelmatrix.toolchain import conda, gcc
 from wheelmatrix.versions import PythonVersion
 
 PREFIX_PLACEHOLDER = re.compile(r"(?<!\$)\{prefix\}")
@@ -53,7 +54,7 @@ def prefix_library_folders(layout: Layout, cell: Target) -> list[str]:
 
 def install(layout: Layout, cell: Target, setup: Setup) -> None:
     """Write the files that ``variables`` and ``compiler_flags`` refer to."""
-    if setup.toolchain.has_sysroot and setup.engine.image:
+    if setup.toolchain.has_sysroot and not _hides_usr(cell, setup):
         layout.link("image", "/usr")
 
     # An extension module needs none of libpython's symbols when it is linked, and may not depend on it.
@@ -61,7 +62,7 @@ def install(layout: Layout, cell: Target, setup: Setup) -> None:
 
     lines = _python_for_cmake(layout, cell.python_version)
     lines += [f'include("{file}")' for file in setup.toolchain.cmake_files(layout.home)]
-    if _hides_usr(setup):
+    if _hides_usr(cell, setup):
         folders = ["/usr/include", "/usr/lib", "/usr/lib64", f"/usr/lib/{_multiarch(cell)}", "/lib", "/lib64"]
         lines.append("list(APPEND CMAKE_SYSTEM_IGNORE_PREFIX_PATH /usr /)")
         # CMake before 3.23 knows only this one.
@@ -108,7 +109,7 @@ def variables(layout: Layout, cell: Target, setup: Setup) -> dict[str, str]:
         # scikit-build-core shows CMake only the environment's own packages, and torch lies apart from those.
         prefixes = [found.get("CMAKE_PREFIX_PATH"), f"{layout.home}/torch/torch/share/cmake"]
         found["CMAKE_PREFIX_PATH"] = ":".join(filter(None, prefixes))
-    if _hides_usr(setup):
+    if _hides_usr(cell, setup):
         found.setdefault("PKG_CONFIG_LIBDIR", ":".join(_LOCAL_PKG_CONFIG))
     elif "PKG_CONFIG_PATH" in found:
         # This replaces a manylinux image's value, by which alone its pkg-config looks in /usr/local.
@@ -155,8 +156,10 @@ def _standard_toolkit_path(cell: Target) -> str | None:
             assert_never(cell.toolkit.kind)
 
 
-def _hides_usr(setup: Setup) -> bool:
-    return setup.toolchain.has_sysroot and not setup.engine.image
+def _hides_usr(cell: Target, setup: Setup) -> bool:
+    # The stock image is then newer than the policy. Its headers declare what the older glibc lacks.
+    image_is_too_new = not cell.settings.image and gcc.glibc(cell) < conda.GLIBC
+    return setup.toolchain.has_sysroot and (image_is_too_new or not setup.engine.image)
 
 
 def _multiarch(cell: Target) -> str:
@@ -169,11 +172,16 @@ def _empty_libpython(python: PythonVersion) -> str:
 
 
 def _python_for_cmake(layout: Layout, python: PythonVersion) -> list[str]:
-    """The answers for the old ``find_package(PythonLibs)``, which cannot see into a virtual environment."""
+    """What leads each of CMake's ways to find a Python to the job's, where there are others on PATH."""
     library = f"python/lib/libpython{python}.so"
     if not (layout.folder / library).exists():
         library = _empty_libpython(python)
     return [
+        # A project for a CMake before 3.15 would get the highest version.
+        "set(Python_FIND_STRATEGY LOCATION)",
+        "set(Python3_FIND_STRATEGY LOCATION)",
+        # The old PythonInterp and PythonLibs cannot see into a virtual environment.
+        f'set(PYTHON_EXECUTABLE "{layout.python_home}/bin/python" CACHE FILEPATH "")',
         f'set(PYTHON_INCLUDE_DIR "{layout.home}/python/include/python{python}" CACHE PATH "")',
         f'set(PYTHON_LIBRARY "{layout.home}/{library}" CACHE FILEPATH "")',
     ]

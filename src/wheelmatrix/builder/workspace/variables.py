@@ -62,6 +62,9 @@ def _defaults(layout: Layout, setup: Setup) -> dict[str, str]:
     return {
         "TMPDIR": f"{layout.root}/tmp",
         "LANG": "C.UTF-8",
+        # A manylinux image sets these, which win over LANG. ccache hashes the locale.
+        "LC_ALL": "",
+        "LANGUAGE": "",
         "PYTHONHASHSEED": "0",
         "SOURCE_DATE_EPOCH": setup.variables.get("SOURCE_DATE_EPOCH", _EARLIEST_ZIP_TIME),
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",

@@ -1,21 +1,18 @@
-"""A job's working folder: where it lies, how it is filled, and its removal."""
+"""A job's working folder: how it is filled, and its removal."""
 
 import contextlib
-import errno
-import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelmatrix import text
 from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.workspace import (
     auditwheel,
     compilers,
     gpu_queries,
     hooks,
+    scratch,
     search_paths,
     shared,
     shim_config,
@@ -25,48 +22,11 @@ from wheelmatrix.builder.workspace import (
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import HOME, LAUNCHER, Mount, Recipe
-from wheelmatrix.errors import UnavailableError
 from wheelmatrix.matrix.cells import Job
 from wheelmatrix.project import cibuildwheel_settings, snapshot
 from wheelmatrix.toolchain import tools as build_tools
 
 _PROGRAMS = Path(__file__).with_name("programs")
-_PLAIN_PATH = re.compile(r"[\w/.-]+", re.ASCII)
-
-
-def scratch_root() -> Path:
-    """The folder in which jobs work.
-
-    Compilers hash their source's path, so it is the same in every run. Build systems break on spaces and
-    quotes, so a TMPDIR that has any is passed over.
-    """
-    parent = Path(tempfile.gettempdir()).resolve()
-    if not _PLAIN_PATH.fullmatch(str(parent)):
-        parent = Path("/tmp")
-    root = parent / f"wheelmatrix-{os.getuid()}"
-    with _naming_a_full_disk(parent):
-        root.mkdir(mode=0o700, exist_ok=True)
-    if root.is_symlink() or root.stat().st_uid != os.getuid():
-        raise UnavailableError(f"{root} belongs to another user", "set TMPDIR to a folder of your own")
-    return root
-
-
-def check_programs_can_run() -> None:
-    """Refuse a TMPDIR or a cache on a file system from which no program may be started."""
-    folders = {"TMPDIR": scratch_root().parent, "WHEELMATRIX_CACHE_DIR": store.cache_dir()}
-    for variable, folder in folders.items():
-        if folder.exists() and os.statvfs(folder).f_flag & os.ST_NOEXEC:
-            raise UnavailableError(
-                f"{folder} is mounted noexec, and a build must run programs from it",
-                f"set {variable} to a folder on another file system",
-            )
-
-
-def remove_abandoned() -> None:
-    """Delete the working folders of runs that were killed."""
-    for work in scratch_root().glob("*/"):
-        with contextlib.suppress(OSError), store.locked(work.with_suffix(".lock"), store.give_up):
-            store.remove(work)
 
 
 def has_own_folder(setup: Setup) -> bool:
@@ -85,17 +45,19 @@ def prepared(job: Job, setup: Setup, jobs: int) -> Iterator[Recipe]:
     The folder is gone when the block ends. Jobs that need the same folder take turns in it.
     """
     owner = job.id if has_own_folder(setup) else job.family
-    work = scratch_root() / store.digest(owner, setup.source.release)[:12]
+    work = scratch.root() / store.digest(owner, setup.source.release)[:12]
     with contextlib.ExitStack() as stack:
-        with _naming_a_full_disk(work.parents[1]):
+        with scratch.naming_a_full_disk(work.parents[1]):
             stack.enter_context(store.locked(work.with_suffix(".lock")))
         if work.exists():  # A killed run left it, perhaps with files of a container's root.
             setup.engine.reclaim(work, shim_config.objects_dir())
-        store.remove(work)
+        _remove_if_possible(work)
+        if work.exists():  # Only an engine that is not at hand could delete it.
+            work.rename(tempfile.mkdtemp(prefix="left-", dir=work.parent))
         stack.callback(_remove_if_possible, work)
 
         installs = shared.install(job, setup)
-        with _naming_a_full_disk(work.parents[1]):
+        with scratch.naming_a_full_disk(work.parents[1]):
             recipe = _fill(work, job, setup, installs, jobs)
         yield recipe
 
@@ -176,18 +138,3 @@ def _remove_if_possible(work: Path) -> None:
     # What cannot be deleted now must not hide the job's own outcome. The next run tries again.
     with contextlib.suppress(OSError):
         store.remove(work)
-
-
-@contextlib.contextmanager
-def _naming_a_full_disk(tmpdir: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        # shutil.copytree gathers its errors as text, with no number.
-        is_full = any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
-        if not is_full:
-            raise
-        raise UnavailableError(
-            f"TMPDIR, where jobs work, is full: {tmpdir} holds {text.size(shutil.disk_usage(tmpdir).total)}",
-            "free some space there, or set TMPDIR to a folder on a larger disk",
-        ) from None

@@ -7,10 +7,13 @@ set -e
 home=${0%/programs/*}
 observer=$home/observer
 
-# In a container, a project that lies deep in its checkout. git wants files that its own user owns.
+# In a container the project is copied, since git wants files that its own user owns. cibuildwheel does that
+# itself, unless the project lies deep in its checkout.
 if [ -d "$home/checkout" ]; then
     cp -R --preserve=mode,timestamps "$home/checkout" /checkout
     cp -P "$home/project" /project
+elif [ -d "$home/source" ]; then
+    cp -R --preserve=mode,timestamps "$home/source" /project
 fi
 
 if [ ! -e "$observer/calls" ]; then
