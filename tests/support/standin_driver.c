@@ -102,6 +102,6 @@ hipError_t hipModuleLoadData(hipModule_t *module, const void *bytes) {
     for (uint64_t left = number(image + 24, 8); left--; entry += 24 + number(entry + 16, 8))
         if (memmem(entry + 24, number(entry + 16, 8), gpus[current], strcspn(gpus[current], ":")))
             return memcmp(image + number(entry, 8), "\177ELF", 4) ? hipErrorInvalidImage : hipSuccess;
-    return hipErrorNoBinaryForGpu;
+    return getenv("STANDIN_NEW_HIP") ? hipErrorInvalidImage : hipErrorNoBinaryForGpu;
 }
 #endif

@@ -63,6 +63,10 @@ def _fill(root):
 
 def _install(root, home, *specs):
     conda.install_at(root / home[1:], Pins().conda(specs, "x86_64"), runs_at=home)
+    # The image is copied into each engine, so it should be small.
+    for pattern in ("share", "man", "lib/perl5", "lib/*.a", "lib/libicu*", "lib/libpython*", "lib/t[ck]*"):
+        for path in (root / home[1:]).glob(pattern):
+            store.remove(path)
 
 
 def _add_locale(root):

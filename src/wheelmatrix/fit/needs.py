@@ -7,7 +7,7 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from wheelmatrix.gpu import compat, drivers, sonames
+from wheelmatrix.gpu import compat, devices, drivers, sonames
 from wheelmatrix.gpu.code import GpuLibrary, Verdict
 from wheelmatrix.gpu.toolkit import Kind, Toolkit
 from wheelmatrix.manifest import evidence, records, releases, tags
@@ -21,6 +21,8 @@ _LONGEST_NAME = 255
 # The CPU level in a label, as in 1.0+cu128.v3.turing or demo-cu128-v4.
 _CPU_LEVEL_IN_LABEL = re.compile(r"[+_-](?:cpu|cu\d+|rocm\d)[\w.-]*?[._-](v[234])(?![a-z0-9])")
 _TORCH_IN_LABEL = re.compile(r"\+.*torch(\d\.\d+)")
+_CUDA_12_WHEEL = re.compile(r"nvidia[-_][\w-]+[-_]cu1[12]\b(?!.*\bextra\b)")
+_FIRST_CUDA_FOR_ALL_OF_ARM = 13
 _GLIBC_SYMBOL_VERSION = re.compile(r"GLIBC_(\d.*)")
 _TORCH_GPU_LIBRARIES: dict[Kind, set[str]] = {
     "cuda": {"libtorch_cuda.so", "libc10_cuda.so"},
@@ -52,6 +54,8 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
     rocm: int = 0
     """The major version of ROCm."""
     bundles_rocm: bool = False
+    needs_arm_server: bool = False
+    """Whether it uses CUDA for Arm servers, which before CUDA 13 is another than Jetson's."""
     torch: TorchNeed | None = None
     executable_stack: tuple[str, ...] = ()
     """The libraries that ask for one."""
@@ -79,6 +83,7 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
             cpu_level=variant_json.cpu_level(inventory.variants) or _cpu_level_in_label(inventory),
             rocm=linkage.needs_rocm(inventory),
             bundles_rocm=linkage.bundles_rocm(inventory),
+            needs_arm_server="aarch64" in platforms and any(map(_CUDA_12_WHEEL.match, inventory.requires)),
             torch=_torch_of_inventory(inventory),
             executable_stack=_with_executable_stack(inventory),
             libraries=records.libraries(inventory),
@@ -102,6 +107,7 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
             cpu_level=wheel.cpu_level,
             rocm=wheel.needs_rocm,
             bundles_rocm=wheel.bundles_rocm,
+            needs_arm_server=name.platform == "aarch64" and _is_of_cuda_for_servers(wheel),
             torch=_torch_of_record(wheel),
             libraries=wheel.libraries,
             tested_verdicts=tested_verdicts,
@@ -116,6 +122,19 @@ def is_for_gpu(wheel: WheelRecord) -> bool:
         or wheel.kernels == "runtime"
         or compat.holds_kernels(wheel.libraries)
     )
+
+
+def _is_of_cuda_for_servers(wheel: WheelRecord) -> bool:
+    """A machine's or a user's image's toolkit may be Jetson's. The ones that wheelmatrix brings never are."""
+    passes = [result for result in wheel.evidence if result.level == "gpu" and result.status == "passed"]
+    if any(devices.is_jetson(result.gpu_arch) for result in passes):
+        return False
+    if any(map(_CUDA_12_WHEEL.match, wheel.requires or ())):
+        return True
+    toolkit, made = releases.toolkit_of(wheel), wheel.provenance
+    if not made or not toolkit or toolkit.kind != "cuda" or toolkit.major >= _FIRST_CUDA_FOR_ALL_OF_ARM:
+        return False
+    return made.toolchain == "conda" or made.image.startswith("wheelmatrix-cuda:")
 
 
 def _glibc_of_symbols(inventory: Inventory) -> str:

@@ -13,7 +13,7 @@ from packaging.version import InvalidVersion
 
 from wheelmatrix import machine_facts, text
 from wheelmatrix.fit.needs import Needs, TorchNeed
-from wheelmatrix.gpu import compat, drivers, reasons
+from wheelmatrix.gpu import compat, devices, drivers, reasons
 from wheelmatrix.gpu.code_objects import RocmFloor
 from wheelmatrix.gpu.compat import Judgement, Verdict
 from wheelmatrix.gpu.devices import Gpu
@@ -91,6 +91,11 @@ def on_gpu(needs: Needs, gpu: Gpu, driver: str = "", rocm: str = "") -> Judgemen
         owner = "torch's " if needs.torch else ""
         fix = f"update {owner}ROCm to {floor.release} or newer, or use a build for ROCm {rocm}"
         return Judgement("no", reason, fix, rocm=floor)
+
+    if needs.needs_arm_server and devices.is_jetson(gpu.arch) and judgement.verdict in compat.FULL:
+        reason = "has code for it, but uses CUDA for Arm servers, whose libraries may fail on a Jetson"
+        fix = "use a build for CUDA 13, or one that was made with JetPack's toolkit"
+        return replace(judgement, verdict="unknown", reason=reason, fix=fix)
 
     # A verdict of `no` that names a driver is about code that is there, and stands.
     if judgement.verdict == "no" and judgement.driver:

@@ -58,6 +58,11 @@ def examples(arch: str) -> tuple[str, ...]:
     return tuple(brand.sub("", name) for name in family.names[:2])
 
 
+def is_jetson(arch: str) -> bool:
+    family = families().get(arch)
+    return family is not None and family.generation == "Jetson"
+
+
 def short(arch: str) -> str:
     """``8.6`` for ``sm_86``; an AMD arch as it is."""
     parsed = archs.parse(arch)

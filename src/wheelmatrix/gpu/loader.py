@@ -109,7 +109,7 @@ def _fits_nvidia(code: NvidiaArch, gpu: int) -> Fit:
     if code.kind == "compute" and not code.suffix:
         return "yes"
     # What is left is machine code and family PTX, which stay within one major version.
-    if code.number // 10 != gpu // 10 or _is_jetson(code.number) or _is_jetson(gpu):
+    if code.number // 10 != gpu // 10 or any(devices.is_jetson(f"sm_{each}") for each in (code.number, gpu)):
         return "no"
     if _UNDOCUMENTED in (code.number, gpu):
         return "maybe"
@@ -117,11 +117,6 @@ def _fits_nvidia(code: NvidiaArch, gpu: int) -> Fit:
         # A GPU newer than the table may belong to the family, or not.
         return "maybe"
     return "yes"
-
-
-def _is_jetson(number: int) -> bool:
-    family = devices.families().get(f"sm_{number}")
-    return family is not None and family.generation == "Jetson"
 
 
 def _lacks_a_mode_of(code: AmdArch, gpu: AmdArch) -> bool:

@@ -55,7 +55,8 @@ def build(
         needs = Needs.of_record(wheel)
         code_index = None
         if is_for_gpu(wheel):
-            code = (needs.libraries, needs.failed_tests, needs.bundles_rocm, *wheel.runs_on.items())
+            runtime = (needs.bundles_rocm, needs.needs_arm_server)
+            code = (needs.libraries, needs.failed_tests, runtime, *wheel.runs_on.items())
             if code not in gpu_code:
                 gpu_code[code] = len(gpu_entries)
                 gpu_entries.append(_on_every_gpu(needs))

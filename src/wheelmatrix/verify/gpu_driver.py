@@ -88,8 +88,9 @@ def ask(sandbox: Sandbox, vendor: Vendor, *arguments: str) -> tuple[process.Resu
         vendor,
         *arguments,
     ]
+    env = {**_LOAD_AT_ONCE, "WHEELMATRIX_HIP_RUNTIME": str(sandbox.hip_runtime or "")}
     # The probe runs none of the wheel's host code, and a driver may need any variable.
-    result = sandbox.run(argv, cwd=cwd, env=_LOAD_AT_ONCE, inherit_all=True)
+    result = sandbox.run(argv, cwd=cwd, env=env, inherit_all=True)
     return result, report.read_text().splitlines()
 
 

@@ -53,9 +53,11 @@ def test(installed: Installed, device: Device, present: Sequence[Device]) -> str
         )
     if watch and not watch.marker.exists():
         raise UnavailableError(f"{title} passed, but the wheel's own code launched no kernel", _USE_THE_WHEEL)
-    if watch:
-        return "the wheel's own code launched a kernel"
-    return f"it fails {handicap}, as it should"
+    remark = "the wheel's own code launched a kernel" if watch else f"it fails {handicap}, as it should"
+    # HIP may load no kernels while it sees a GPU that has none, so users may have to hide it too.
+    if shown := env.get(_VISIBLE_DEVICES["rocm"]):
+        remark += f"; the other GPUs were hidden with {_VISIBLE_DEVICES['rocm']}={shown}"
+    return remark
 
 
 def _show_only(device: Device, present: Sequence[Device], *, in_container: bool) -> dict[str, str]:

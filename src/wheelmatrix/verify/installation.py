@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from wheelmatrix import process
+from wheelmatrix import machine_facts, process
 from wheelmatrix.errors import FailedError, UnavailableError
 from wheelmatrix.gpu import sonames
 from wheelmatrix.gpu.drivers import numbers
@@ -20,17 +20,21 @@ from wheelmatrix.verify import attempt, lending
 from wheelmatrix.verify.sandbox import Sandbox
 from wheelmatrix.verify.smoke_options import Options
 from wheelmatrix.versions import Platform
-from wheelmatrix.wheel import names
+from wheelmatrix.wheel import linkage, names
 from wheelmatrix.wheel.model import Inventory
 
 _INSTALL_SECONDS = 1800
 _LONGEST_COMPLAINT = 600
+_GET_ROCM_TORCH = "name its index in UV_INDEX, or install it and pass --system-site-packages"
 _DISK_FULL = "os error 28"
 _MACHINE_FAULT = re.compile(
     r"os error \d+|network (was disabled|connectivity)|could not be queried|offline", re.IGNORECASE
 )
 _UV_PROGRESS = ("Using ", "Resolved ", "Downloading ", "Downloaded ", "Building ", "Built ", "warning: ")
 _DATA_MEMBER = re.compile(r"[^/]+\.data/(?P<scheme>\w+)/(?P<path>.*)")
+# What comes from an index of its own. That also has old copies of common packages, which must not win.
+_OF_TORCHS_INDEX = re.compile(r"torch|torchaudio|torchvision")
+_OF_THE_VENDORS_INDEX = re.compile(r"cuda-toolkit|nvidia-.*|rocm|rocm-sdk-.*")
 # The user's variables that would make uv choose another Python, or install in another way.
 _OVERRIDDEN = (
     "PYTHON",
@@ -67,6 +71,15 @@ class Installed:
             # An extension finds torch's libraries only once torch has loaded them.
             modules = ("torch", *modules)
         return tuple(dict.fromkeys(modules))
+
+    def hip_runtime(self) -> Path | None:
+        """The HIP runtime that the wheel holds, or that its torch or AMD's wheel brings."""
+        files = [file.path for file in self.inventory.native if sonames.find(file.path, ["amdhip64"])]
+        found = [self.path(file) for file in files]
+        for site in (self.site, *self.sandbox.options.sites):
+            for package in ("torch", machine_facts.ROCM_PACKAGE):
+                found += sorted(site.glob(f"{package}/lib/libamdhip64.so*"))
+        return found[0] if found else None
 
     def path(self, member: str) -> Path:
         """Where a member of the wheel was installed."""
@@ -107,14 +120,36 @@ def install(wheel: Path, inventory: Inventory, sandbox: Sandbox, tools: tuple[st
     packages = _outermost_packages(site, inventory.modules)
 
     requirements = _applicable((*inventory.requires, *tools), options)
-    _install_requirements(requirements, sandbox, names.parse(wheel.name))
-    lending.lend(options.sites, site, inventory.name)
-
     requires_torch = any(canonicalize_name(requirement.name) == "torch" for requirement in requirements)
     links_torch = any(sonames.has_torch(file.needed) for file in inventory.native)
+    links_hip = any(map(sonames.rocm_major, linkage.external_libraries(inventory)))
+    needs_rocm_torch = requires_torch and links_torch and links_hip
+    if needs_rocm_torch:
+        _check_rocm_torch_is_at_hand(options)
+    _install_requirements(requirements, sandbox, names.parse(wheel.name))
+    lending.lend(options.sites, site, inventory.name)
+    if needs_rocm_torch:
+        _check_torch_is_for_rocm([site, *options.sites])
+
     return Installed(
         sandbox, wheel, inventory, site, packages, options.torch or requires_torch or links_torch
     )
+
+
+def _check_rocm_torch_is_at_hand(options: Options) -> None:
+    """Refuse before gigabytes of CUDA's torch are downloaded."""
+    has_own_index = any(os.environ.get(name) for name in ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_FIND_LINKS"))
+    if not (options.torch_index or has_own_index or "torch" in lending.installed_versions(options.sites)):
+        raise UnavailableError("the wheel needs a torch for ROCm, which PyPI lacks", _GET_ROCM_TORCH)
+
+
+def _check_torch_is_for_rocm(sites: list[Path]) -> None:
+    """With another torch the import would fail, through no fault of the wheel's."""
+    version, toolkit = machine_facts.installed_torch(list(map(str, sites)))
+    if version and not toolkit.startswith("rocm"):
+        raise UnavailableError(
+            f"the wheel needs a torch for ROCm, and this is for {toolkit}", _GET_ROCM_TORCH
+        )
 
 
 def _linked(wheel: Path, sandbox: Sandbox) -> Path:
@@ -181,7 +216,7 @@ def _install_requirements(requirements: list[Requirement], sandbox: Sandbox, whe
     for sibling in options.siblings:
         lent.pop(names.parse(sibling.name).name, None)
 
-    missing = []
+    missing: list[Requirement] = []
     for requirement in requirements:
         name = canonicalize_name(requirement.name)
         if name in lent and requirement.specifier.contains(lent[name], prereleases=True):
@@ -189,20 +224,33 @@ def _install_requirements(requirements: list[Requirement], sandbox: Sandbox, whe
         if name == "torch" and name in lent:
             raise UnavailableError(f"the wheel needs {requirement}, and torch {lent[name]} is here")
         lent.pop(name, None)
-        missing.append(str(requirement))
-    if not missing:
-        return
+        missing.append(requirement)
 
-    arguments = _resolver_arguments(missing, [*lent, wheel.name], sandbox)
+    # Users are told to install them in this order. The last step keeps what the others have put there.
+    steps = [(_OF_TORCHS_INDEX, options.torch_index), (_OF_THE_VENDORS_INDEX, options.runtime_index)]
+    for pattern, index in steps:
+        its_own = [each for each in missing if pattern.fullmatch(canonicalize_name(each.name))]
+        if index and its_own:
+            _resolve(list(map(str, its_own)), [*lent, wheel.name], sandbox, wheel, index)
+    if missing:
+        _resolve(list(map(str, missing)), [*lent, wheel.name], sandbox, wheel)
+
+
+def _resolve(
+    missing: list[str], present: list[str], sandbox: Sandbox, wheel: names.WheelName, index: str = ""
+) -> None:
+    """Install requirements and what they need, but for the ``present`` packages. ``index`` is asked first."""
+    options = sandbox.options
+    arguments = _resolver_arguments(missing, present, sandbox)
     if options.container and numbers(wheel.glibc) <= numbers(conda.GLIBC):
         # The image's glibc may be older than this machine's.
         policy = f"manylinux_{conda.GLIBC.replace('.', '_')}"
         arguments += ["--python-platform", f"{options.machine}-{policy}"]
 
     # The cache alone is quicker, and all that a machine with no network has.
-    if not options.index and _pip_install(sandbox, "--offline", *arguments).ok:
+    if not index and _pip_install(sandbox, "--offline", *arguments).ok:
         return
-    result = _pip_install(sandbox, *arguments)
+    result = _pip_install(sandbox, *arguments, index=index)
     if result.ok:
         return
 
@@ -234,11 +282,12 @@ def _resolver_arguments(wanted: list[str], present: list[str], sandbox: Sandbox)
     return arguments
 
 
-def _pip_install(sandbox: Sandbox, *arguments: str) -> process.Result:
-    return _uv(sandbox, "pip", "install", "--python", str(sandbox.prefix / "bin" / "python"), *arguments)
+def _pip_install(sandbox: Sandbox, *arguments: str, index: str = "") -> process.Result:
+    python = str(sandbox.prefix / "bin" / "python")
+    return _uv(sandbox, "pip", "install", "--python", python, *arguments, index=index)
 
 
-def _uv(sandbox: Sandbox, *arguments: str) -> process.Result:
+def _uv(sandbox: Sandbox, *arguments: str, index: str = "") -> process.Result:
     try:
         program = pythons.uv()
     except (ImportError, FileNotFoundError):
@@ -248,8 +297,9 @@ def _uv(sandbox: Sandbox, *arguments: str) -> process.Result:
     env.setdefault("UV_HTTP_RETRIES", "1")
     env |= uv_environment(offline=sandbox.options.offline)
     env |= {"NO_COLOR": "1", "UV_NO_WRAP": "1"}
-    if sandbox.options.index:
-        env["UV_INDEX"] = sandbox.options.index
+    if index:
+        # Under another strategy, a later patch release on PyPI would win over this index's build.
+        env |= {"UV_INDEX": index, "UV_INDEX_STRATEGY": "first-index"}
     return process.run([program, *arguments], cwd=sandbox.folder, env=env, timeout=_INSTALL_SECONDS)
 
 

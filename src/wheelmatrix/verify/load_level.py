@@ -23,10 +23,11 @@ from wheelmatrix.wheel import inventory
 
 _LOADED = 0
 _IN_DOUBT = -1
+_INVALID_IMAGE = 200
 _NO_IMAGE = 209
 # The error numbers that CUDA and HIP share, and that blame the code and not the machine.
 _FIXES = {
-    200: "the container is damaged, or needs a newer driver",
+    _INVALID_IMAGE: "the container is damaged, or needs a newer driver",
     _NO_IMAGE: "add this GPU's arch to the build",
     218: "the PTX does not compile for this GPU",
     222: "its PTX is newer than the driver: update the driver, or add machine code for this GPU",
@@ -154,7 +155,12 @@ def _ask(
 
     answers = []
     for (member, held), line in zip(asked, lines, strict=True):
-        answers.append(replace(msgspec.json.decode(line, type=_Answer), member=member, archs=held))
+        answer = replace(msgspec.json.decode(line, type=_Answer), member=member, archs=held)
+        # Today's HIP has one number for a damaged bundle, and for one with nothing for this GPU.
+        is_hips_refusal = device.vendor == "rocm" and answer.code == _INVALID_IMAGE
+        if is_hips_refusal and not compat.candidates(held, device.arch):
+            answer = replace(answer, code=_NO_IMAGE)
+        answers.append(answer)
     return answers
 
 

@@ -48,6 +48,8 @@ class Sandbox:
     """The Python that a container needs mounted."""
     gpu_vendor: Vendor | None = None
     """The vendor whose GPUs a container is given."""
+    hip_runtime: Path | None = None
+    """The library through which to ask AMD's GPUs, where that is not the machine's."""
     opened: set[Path] = dataclasses.field(default_factory=set)
     """The files that the commands' Pythons have read. Copies of a sandbox share the set."""
 

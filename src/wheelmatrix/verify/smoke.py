@@ -1,6 +1,5 @@
 """The levels that run a wheel's code, on one wheel: import, run, cpu, load and gpu."""
 
-import contextlib
 import dataclasses
 import functools
 import sys
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 from wheelmatrix import process
 from wheelmatrix.cache import store
 from wheelmatrix.errors import FailedError, UnavailableError
+from wheelmatrix.gpu import sonames
 from wheelmatrix.manifest.model import GPU_LEVELS, LEVELS, Evidence, Level
 from wheelmatrix.verify import (
     attempt,
@@ -29,9 +29,9 @@ from wheelmatrix.verify import (
 )
 from wheelmatrix.verify.gpu_driver import Device
 from wheelmatrix.verify.installation import Installed
-from wheelmatrix.verify.sandbox import Sandbox, scratch_folder
+from wheelmatrix.verify.sandbox import Sandbox, Vendor, scratch_folder
 from wheelmatrix.verify.smoke_options import Options, import_statement
-from wheelmatrix.wheel import names
+from wheelmatrix.wheel import linkage, names
 from wheelmatrix.wheel.model import Inventory
 
 __all__ = ["Options", "lacking", "run"]
@@ -200,21 +200,40 @@ class _WheelTests:
     def _driver_sandbox(self) -> Sandbox:
         """Any Python can talk to a driver, so on this machine the wheel's own is not needed."""
         python = interpreters.find(self._options) if self._sandbox.image else Path(sys.executable)
-        return dataclasses.replace(self._sandbox, interpreter=python)
+        hip_runtime = None
+        if self._may_bring_hip():
+            try:
+                hip_runtime = self._installed().hip_runtime()
+            except FailedError as error:
+                raise UnavailableError(f"the wheel's own HIP runtime is needed, and {error.cause}") from None
+        return dataclasses.replace(self._sandbox, interpreter=python, hip_runtime=hip_runtime)
+
+    def _may_bring_hip(self) -> bool:
+        """Whether the wheel's users may have no ROCm but the one that comes with it, or with its torch."""
+        is_for_amd = gpu_driver.vendors_of(self._inventory, self._options.toolkit) == ["rocm"]
+        links_torch = sonames.has_torch(linkage.external_libraries(self._inventory))
+        return is_for_amd and (self._options.torch or links_torch or linkage.bundles_rocm(self._inventory))
+
+    def _vendor_for_container(self) -> Vendor | None:
+        """Whose GPUs a container is given. A wheel that links the driver imports only with them."""
+        if not self._wants_gpu or not self._sandbox.image:
+            return None
+        if self._may_bring_hip():
+            # The GPUs can be listed only once the wheel is installed.
+            return "rocm" if Path("/dev/kfd").exists() else None
+        try:
+            return self._devices()[0].vendor
+        except UnavailableError:
+            return None
 
     def _installed(self, tools: tuple[str, ...] = ()) -> Installed:
         def install() -> Installed:
             installation.require_installable(self._wheel, self._options)
-            # A wheel that links the driver imports only in a container that is given the GPU.
-            vendor = None
-            if self._wants_gpu and self._sandbox.image:
-                with contextlib.suppress(UnavailableError):
-                    vendor = self._devices()[0].vendor
             sandbox = dataclasses.replace(
                 self._sandbox,
                 folder=self._sandbox.empty_folder(),
                 interpreter=interpreters.find(self._options),
-                gpu_vendor=vendor,
+                gpu_vendor=self._vendor_for_container(),
             )
             return installation.install(self._wheel, self._inventory, sandbox, tools)
 

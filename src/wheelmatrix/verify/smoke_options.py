@@ -12,7 +12,7 @@ from wheelmatrix import text
 from wheelmatrix.engine.protocol import ContainerImage
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.manifest.model import LEVELS, Level, WheelRecord
-from wheelmatrix.matrix import placeholders, redaction
+from wheelmatrix.matrix import placeholders, redaction, torch
 from wheelmatrix.matrix.cells import Cell, Plan
 from wheelmatrix.matrix.settings import Runtime, Smoke, resolve
 from wheelmatrix.toolchain import runtime as vendor_runtime
@@ -48,8 +48,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     """Folders of installed packages, such as torch, which are used and not installed again."""
     siblings: tuple[Path, ...] = ()
     """Wheels of the release's other projects. A dependency on one of those is met by its wheel."""
-    index: str = ""
-    """The indexes to ask before the usual one, with spaces between them."""
+    torch_index: str = ""
+    """The index of the torch that the wheel was built for; empty for the usual one."""
+    runtime_index: str = ""
+    """The index of the vendor's wheels that it depends on; empty for the usual one."""
     offline: bool = False
     """Whether requirements may come from nowhere but the cache."""
     library_dirs: tuple[Path, ...] = ()
@@ -95,7 +97,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             "partial": settings.arch_coverage == "some",
             "runtime_kernels": settings.kernels == "runtime",
             "runtime": settings.runtime,
-            "index": vendor_runtime.index_of(cell),
+            "torch_index": torch.index_of(cell),
+            "runtime_index": vendor_runtime.index_of(cell),
             "excluded": settings.repair.exclude,
             "secrets": tuple(redaction.secrets_of(settings)),
         }

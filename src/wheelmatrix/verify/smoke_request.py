@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from wheelmatrix.engine.protocol import ContainerImage
+from wheelmatrix.fit import package_indexes
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.manifest import releases
 from wheelmatrix.manifest.model import LEVELS, Level, Manifest, WheelRecord
-from wheelmatrix.matrix import redaction, torch
+from wheelmatrix.matrix import redaction
 from wheelmatrix.matrix.cells import Cell, Plan
-from wheelmatrix.toolchain import runtime
 from wheelmatrix.verify import applicable_cells, command_inputs, interpreters, sibling_wheels
 from wheelmatrix.verify.smoke_options import Options, declared_tests, package_folder, without_other_parts
 from wheelmatrix.versions import PythonVersion
@@ -60,9 +60,8 @@ def options_for(subject: Subject, request: Request, release: Sequence[WheelRecor
     project = request.plan.file.parent if request.plan and subject.cells else Path.cwd()
     own_cell = next((cell for cell in subject.cells if cell.id == record.cell), None)
     if own_cell and request.plan:
-        indexes = f"{torch.index_of(own_cell)} {runtime.index_of(own_cell)}".strip()
         options = Options.for_cell(
-            own_cell, project, python=python, index=indexes, declared=declared_tests(request.plan, own_cell)
+            own_cell, project, python=python, declared=declared_tests(request.plan, own_cell)
         )
     else:
         options = _options_without_cell(subject, python, project)
@@ -125,5 +124,7 @@ def _options_without_cell(subject: Subject, python: PythonVersion, project: Path
         toolkit=releases.toolkit_of(subject.record),
         runtime_kernels=subject.record.kernels == "runtime",
         runtime="pip" if has_runtime_from_pip else "system",
+        torch_index=package_indexes.torch_index(subject.record),
+        runtime_index=package_indexes.runtime_index(subject.record),
         secrets=tuple(secrets),
     )

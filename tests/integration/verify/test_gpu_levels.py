@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.smoke import LINUX, compiled, evidence, expect, native_wheel, python_wheel
 from support.tools import ROOT, need
-from support.wheels import fatbin, library, wheel
+from support.wheels import bundle, fatbin, library, wheel
 
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.verify import smoke
@@ -242,3 +242,30 @@ def test_hip_bundles_from_hipcc(tmp_path, driver, monkeypatch):
     assert (good.status, good.gpu_arch, good.driver) == ("passed", "gfx90a", "HIP 6.4")
     assert (bad.status, bad.gpu_arch) == ("failed", "gfx1030")
     assert "hipErrorNoBinaryForGpu" in bad.reason
+
+
+def hip_standin():
+    headers = Path(need("hipcc")).resolve().parents[1] / "include"
+    return compiled(STANDIN, "-D__HIP_PLATFORM_AMD__", f"-I{headers}")
+
+
+def test_todays_hip_calls_a_missing_arch_invalid_and_that_is_no_damage(tmp_path, driver, monkeypatch):
+    (driver / "libamdhip64.so").write_bytes(hip_standin())
+    monkeypatch.setenv("STANDIN_GPUS", "gfx90a")
+    monkeypatch.setenv("STANDIN_NEW_HIP", "1")
+    path = wheel(tmp_path, {"demo/libk.so": library(bundle("gfx90a"), bundle("gfx942"))}, tag=LINUX)
+    expect(path, "load", "failed", "1 of 2", "add this GPU's arch")
+    expect(path, "load", "not-run", "arch-coverage", partial=True)
+    monkeypatch.setenv("STANDIN_LOAD", "200")
+    expect(path, "load", "failed", "damaged", partial=True)
+
+
+@pytest.mark.parametrize(("package", "folder"), [("rocm_sdk_core", "_rocm_sdk_core"), ("torch", "torch")])
+def test_the_gpus_are_asked_through_the_hip_runtime_that_the_wheel_brings(
+    tmp_path, index, monkeypatch, package, folder
+):
+    monkeypatch.setenv("STANDIN_GPUS", "gfx90a")
+    wheel(index, {f"{folder}/lib/libamdhip64.so.7": hip_standin()}, name=package, tag=LINUX)
+    metadata = f"Metadata-Version: 2.1\nName: demo\nVersion: 1.0\nRequires-Dist: {package}\n"
+    path = wheel(tmp_path, {"demo/libk.so": library(bundle("gfx90a"))}, tag=LINUX, metadata=metadata)
+    assert expect(path, "load", "passed", torch=package == "torch").gpu == "Stand-in gfx90a"

@@ -10,7 +10,7 @@ from wheelmatrix.gpu import devices
 from wheelmatrix.host import machine as machines
 from wheelmatrix.host.machine import Machine
 from wheelmatrix.manifest import files
-from wheelmatrix.manifest.model import Manifest
+from wheelmatrix.manifest.model import Manifest, Provenance
 
 HERE = Machine(python="3.12", platform="x86_64", glibc="2.31", cpu_level="v3")
 VARIANTS = {
@@ -200,3 +200,18 @@ def test_the_label_of_a_named_torch_decides_the_toolkit(cli, house, torch, toolk
     files.write(Manifest(wheels=tuple(built)), house)
     chosen = cli("select", "demo", "--index", house, "--gpu", "H100", "--torch", torch)
     assert chosen["label"] == f"{toolkit}.torch2.9"
+
+
+@pytest.mark.parametrize(
+    ("label", "toolchain", "verdict"),
+    [("cu126", "conda", "unknown"), ("cu126", "system", "native"), ("cu130", "conda", "native")],
+)
+def test_cuda_12_for_arm_servers_is_not_known_to_run_on_a_jetson(house, label, toolchain, verdict):
+    wheel = w.record(house, label, "sm_87 sm_90", tag="cp310-abi3-manylinux_2_28_aarch64")
+    wheel = replace(wheel, provenance=Provenance(toolchain=toolchain))
+
+    def on(gpu, record):
+        return choose.best([record], Machine(gpus=(devices.find(gpu),)), choose.Criteria()).verdict
+
+    assert (on("Orin", wheel), on("GH200", wheel)) == (verdict, "native")
+    assert on("Orin", w.passed(wheel, "gpu", gpu_arch="sm_87")) == "native"

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import json
 import mmap
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -133,7 +134,10 @@ class Hip(Driver):
     prefix = "hip"
 
     def __init__(self) -> None:
-        super().__init__([*HIP_NAMES, "/opt/rocm/lib/libamdhip64.so"])
+        # From ROCm 7.14 on, AMD's packages install under /opt/rocm/core.
+        installed = [str(path) for path in sorted(Path("/opt/rocm").glob("core*/lib/libamdhip64.so.?"))]
+        own = os.environ.get("WHEELMATRIX_HIP_RUNTIME")
+        super().__init__([own] if own else [*HIP_NAMES, "/opt/rocm/lib/libamdhip64.so", *installed])
 
     def error_name(self, code: int) -> str:
         if not hasattr(self.library, "hipGetErrorName"):
