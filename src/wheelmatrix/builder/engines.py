@@ -87,6 +87,11 @@ class Engines:
             else:
                 yield runtime
 
+        if runs_in == "image" and cell.settings.toolchain == "auto" and name == "auto":
+            raise UnavailableError(
+                f"this machine lacks {cell.toolkit.title} or one of its libraries, and {_causes(obstacles)}",
+                "install what is lacking, or start docker or podman to build in an image",
+            )
         needs_container = name != "auto" or cell.settings.image or runs_in == "image"
         if needs_container:
             fixes = [error.fix for error in obstacles if error.fix]
