@@ -63,7 +63,7 @@ def library(request, tmp_path_factory):
 
 
 def loaded_by_amd(library):
-    """The code that each GPU gets. As HIP does, this asks for the GPU's own, and then its generic target's."""
+    """The code that each GPU gets. Like HIP, this asks for its own and then for its generic target's."""
     section = ELFFile(io.BytesIO(library.read_bytes())).get_section_by_name(".hip_fatbin")
     (bundle := library.with_suffix(".bundle")).write_bytes(section.data())
 

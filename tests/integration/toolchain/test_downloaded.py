@@ -5,7 +5,7 @@ import re
 
 import pytest
 from support import arm
-from support.engines import need_rocm
+from support.engines import need_engine, need_rocm
 from support.projects import HOST, KERNEL, Project, extension, import_evidence, statuses, vendor_archs
 from support.tools import need, wheelmatrix, wheelmatrix_json
 
@@ -23,10 +23,15 @@ cmake_minimum_required(VERSION 3.21)
 project(tiny LANGUAGES C CXX HIP)
 find_package(hipblas REQUIRED)
 find_package(hipcub REQUIRED)
+find_package(hipfft REQUIRED)
+find_package(hiprand REQUIRED)
+find_package(hipsolver REQUIRED)
+find_package(hipsparse REQUIRED)
 find_package(rocthrust REQUIRED)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 Python_add_library(tiny MODULE WITH_SOABI module.c kernel.hip)
-target_link_libraries(tiny PRIVATE roc::hipblas hip::hipcub roc::rocthrust)
+target_link_libraries(tiny PRIVATE roc::hipblas hip::hipcub roc::rocthrust
+  hip::hipfft hip::hiprand roc::hipsolver roc::hipsparse)
 install(TARGETS tiny DESTINATION .)
 """
 HIP_PYPROJECT = """
@@ -43,6 +48,10 @@ HIP_KERNEL = """
 #include <hip/hip_runtime.h>
 #include <hipblas/hipblas.h>
 #include <hipcub/warp/warp_reduce.hpp>
+#include <hipfft/hipfft.h>
+#include <hiprand/hiprand.h>
+#include <hipsolver/hipsolver.h>
+#include <hipsparse/hipsparse.h>
 #include <thrust/complex.h>
 #include <sstream>
 static_assert(HIP_VERSION_MAJOR == 6 && HIP_VERSION_MINOR == 4);
@@ -54,6 +63,8 @@ extern "C" int answer() {
     hipblasHandle_t handle;
     std::stringstream text;
     text << hipblasCreate(&handle);
+    text << hipfftCreate(nullptr) << hiprandGetVersion(nullptr);
+    text << hipsolverCreate(nullptr) << hipsparseCreate(nullptr);
     return text.str().size();
 }
 """
@@ -63,6 +74,12 @@ printf '#if __HIP_DEVICE_COMPILE__ && !__gfx942__\\n#error not the shim\\n#endif
 for compiler in amdclang++ "$(hipconfig -l)/clang" "$ROCM_PATH/lib/llvm/bin/clang++" hipcc; do
     "$compiler" -x hip -nogpuinc -nogpulib -c "$TMPDIR/a.hip" -o "$TMPDIR/a.o"
 done
+"""
+# What `dnf install extra-devel` would leave in the image.
+INSTALL_EXTRA = """
+mkdir -p /usr/include /usr/lib64
+echo 'extern "C" int extra();' > /usr/include/extra.h
+echo 'int extra(void) { return 7; }' | cc -shared -fPIC -x c - -o /usr/lib64/libextra.so
 """
 
 
@@ -88,7 +105,8 @@ def test_cuda_13_5_comes_from_nvidias_wheels_of_one_release(tmp_path):
 def test_rocm_6_4_builds_with_its_libraries_and_no_installation(tmp_path):
     files = {"CMakeLists.txt": HIP_CMAKE, "pyproject.toml": HIP_PYPROJECT, "kernel.hip": HIP_KERNEL}
     project = Project(tmp_path, files)
-    build = {"rocm": "6.4", "archs": ["gfx942"], "libraries": ["hipBLAS", "rocThrust", "hipCUB"]}
+    libraries = ["hipBLAS", "rocThrust", "hipCUB", "hipFFT", "hipRAND", "hipSOLVER", "hipSPARSE"]
+    build = {"rocm": "6.4", "archs": ["gfx942"], "libraries": libraries}
     project.matrix(build, toolchain="conda", before_build=WAYS_TO_CLANG)
     project.build()
 
@@ -98,10 +116,11 @@ def test_rocm_6_4_builds_with_its_libraries_and_no_installation(tmp_path):
     assert (vendor_archs(wheel), record["needs_rocm"]) == ({"gfx942"}, 6)
     needed = set(re.findall(rb"lib\w+\.so\.\d+", extension(wheel).read_bytes()))
     assert {b"libhipblas.so.2", b"libamdhip64.so.6"} <= needed
+    assert {b"libhipfft.so.0", b"libhiprand.so.1", b"libhipsolver.so.0", b"libhipsparse.so.1"} <= needed
     imported = import_evidence(record)
     assert imported["status"] == "passed"
     assert re.fullmatch(
-        r"with libamdhip64\.so\.6\S* from conda-forge and against stubs of libhipblas", imported["reason"]
+        r"with libamdhip64\.so\.6\S* from conda-forge and against stubs of libhipblas, .*", imported["reason"]
     )
     # The toolchain's real path in a command would make the wheel depend on where the cache lies.
     commands = "".join(re.findall(r"wheelmatrix: ran in .*", project.log()))
@@ -137,6 +156,25 @@ def test_a_real_hip_runtime_judges_the_import(tmp_path, at_import, code, words):
     )
     errors = project.build(code=code).stderr
     assert words in (errors if code else import_evidence(project.manifest["wheels"][0])["reason"])
+
+
+def test_clang_sees_the_headers_and_libraries_of_the_image(tmp_path):
+    need_engine("docker")
+    source = "#include <extra.h>\n" + KERNEL.replace("42", "extra()")
+    project = Project(tmp_path, {"k.cu": source}, flags=["-lextra"])
+    project.matrix({"rocm": "6.4", "archs": ["gfx942"]}, engine="docker", before_all=INSTALL_EXTRA).build()
+    assert "from conda-forge" in import_evidence(project.manifest["wheels"][0])["reason"]
+
+
+def test_a_rocm_that_needs_an_image_is_locked_by_its_base_and_asks_for_an_engine(tmp_path):
+    project = Project(tmp_path, {"k.cu": KERNEL}).matrix({"rocm": "7.1", "archs": ["gfx942"]}, engine="auto")
+    # With no program on PATH, there is no docker and no podman.
+    (programs := tmp_path / "bin").mkdir()
+    (programs / "git").symlink_to(need("git"))
+    env = {"PATH": str(programs), "WHEELMATRIX_MANYLINUX_IMAGE": ""}
+    lock = wheelmatrix_json("lock", "-f", project.folder / "matrix.yaml", env=env)
+    assert (list(lock["images"]), lock["debian"]) == (["manylinux_2_28_x86_64"], {})
+    assert "this machine lacks ROCm 7.1" in project.build("--locked", code=3, env=env).stderr
 
 
 def test_the_lock_pins_debians_packages_by_hash(tmp_path):
