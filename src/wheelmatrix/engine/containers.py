@@ -285,7 +285,10 @@ def is_rootless(info: Mapping[str, Any]) -> bool:
     """Whether the daemon that gave this ``docker info`` maps a container's root to the calling user."""
     # Docker Desktop for Linux does so too. Under WSL, where the kernel is Microsoft's, it does not.
     is_docker_desktop_vm = str(info.get("KernelVersion")).endswith("-linuxkit")
-    return is_docker_desktop_vm or "rootless" in str(info.get("SecurityOptions"))
+    # podman has a field for it, and docker a security option.
+    return (
+        is_docker_desktop_vm or bool(info.get("Rootless")) or "rootless" in str(info.get("SecurityOptions"))
+    )
 
 
 def connect_to(name: str, *, must_be_here: bool) -> ContainerRuntime:

@@ -10,6 +10,7 @@ from support.projects import CPU, HOST, PYPROJECT, PYTHON, Project, statuses
 from support.tools import need
 
 from wheelmatrix.builder.workspace import scratch
+from wheelmatrix.cache import store
 
 pytestmark = pytest.mark.containers
 
@@ -61,6 +62,8 @@ def test_a_wheel_that_asks_for_its_user_imports_and_unpacked_files_are_deleted(t
     passed = statuses(project.manifest["wheels"][0])
     assert (passed["import"], passed["run"]) == ("passed", "passed")
     assert not list(scratch.root().glob(f"*/wheelmatrix/prefix/release/{name}"))
+    if os.getuid():
+        assert {path.lstat().st_uid for path in store.cache_dir().glob("objects/*")} == {os.getuid()}
 
 
 @each_engine

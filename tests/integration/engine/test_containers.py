@@ -68,7 +68,8 @@ def test_the_images_own_pythons_and_tools_outlive_the_ready_layer(runtime, clean
 # The vendor's repository is out of reach, so dnf and rpm are scripts. The time of day marks each build.
 WITH_DNF = """
 FROM {base}
-RUN echo VERSION_ID=8.10 > /etc/os-release && mkdir -p /etc/dnf /etc/yum.repos.d \\
+RUN echo VERSION_ID=8.10 > /etc/os-release && mkdir -p /etc/dnf /etc/yum.repos.d /etc/ld.so.conf.d \\
+ && echo "#!/bin/sh" > /usr/bin/ldconfig && chmod +x /usr/bin/ldconfig \\
  && printf '#!/bin/sh\\n%s\\n' '{dnf}' > /usr/bin/dnf \\
  && printf '#!/bin/sh\\ncat /packages\\n' > /usr/bin/rpm && chmod +x /usr/bin/dnf /usr/bin/rpm
 """

@@ -12,6 +12,7 @@ DESKTOP = {"Name": "docker-desktop", "OperatingSystem": "Docker Desktop"}
     [
         ({"Name": os.uname().nodename}, True, False),
         ({"Name": os.uname().nodename, "SecurityOptions": ["name=rootless"]}, True, True),
+        ({"Name": os.uname().nodename, "SecurityOptions": ["name=seccomp"], "Rootless": True}, True, True),
         ({"Name": "another-machine", "OperatingSystem": "Ubuntu 24.04 LTS"}, False, False),
         ({**DESKTOP, "KernelVersion": "6.10.14-linuxkit"}, True, True),
         ({**DESKTOP, "KernelVersion": "5.15.167.4-microsoft-standard-WSL2"}, True, False),
