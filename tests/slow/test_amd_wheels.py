@@ -12,7 +12,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support.projects import KERNEL, Project, extension, statuses, unpacked, vendor_archs
+from support.projects import KERNEL, Project, extension, import_evidence, statuses, unpacked, vendor_archs
 from support.servers import file_server
 from support.tools import wheelmatrix_json
 
@@ -69,7 +69,7 @@ def core_files(prefix):
 
 def devel_archive(prefix, others):
     """The headers, and a link to each file of the other wheels."""
-    links = {"llvm": "lib/llvm", "amdgcn": "lib/llvm/amdgcn"}
+    links = {"llvm": "lib/llvm"}  # Before ROCm 7.11, no link leads to the device libraries.
     links |= {"lib/libamdhip64.so": "libamdhip64.so.6", "lib/libhipblas.so": "libhipblas.so.2"}
     for package, names in others.items():
         links |= {name: os.path.relpath(f"/{package}/{name}", Path("/devel", name).parent) for name in names}
@@ -118,13 +118,26 @@ def index(tmp_path):
         yield f"http://user:sesame-street@127.0.0.1:{server.server_port}/"
 
 
-def test_a_wheel_is_built_with_amds_wheels_and_depends_on_them(tmp_path, index):
-    # A cache of its own keeps these wheels out of the user's. It shares conda's downloads.
+@pytest.fixture
+def env(tmp_path):
+    """A cache of its own keeps these wheels out of the user's. It shares conda's downloads."""
     (tmp_path / "cache/downloads").mkdir(parents=True)
     for part in ("conda", "repodata", "solves"):
         (tmp_path / "cache/downloads" / part).symlink_to(store.cache_dir() / "downloads" / part)
-    env = {"WHEELMATRIX_CACHE_DIR": str(tmp_path / "cache")}
+    return {"WHEELMATRIX_CACHE_DIR": str(tmp_path / "cache")}
 
+
+def test_by_default_amds_wheels_build_a_wheel_that_does_not_depend_on_them(tmp_path, index, env):
+    project = Project(tmp_path, {"k.cu": KERNEL})
+    project.matrix({"rocm": "7.14", "archs": ["gfx942"]}, toolchain_index=index).build(env=env)
+
+    (record,) = project.manifest["wheels"]
+    assert record["provenance"]["toolchain"] == "pip"
+    assert import_evidence(record)["reason"] == "with libamdhip64.so.6 from AMD's wheels"
+    assert "rocm-sdk" not in next(unpacked(project.wheels[0]).glob("*.dist-info/METADATA")).read_text()
+
+
+def test_a_wheel_is_built_with_amds_wheels_and_depends_on_them(tmp_path, index, env):
     project = Project(tmp_path, {"k.cu": KERNEL + USES_HIPBLAS}, flags=["-lhipblas"])
     build = {"rocm": "7.14", "archs": ["gfx942"], "libraries": ["hipblas"]}
     project.matrix(build, toolchain="pip", toolchain_index=index)
@@ -139,4 +152,5 @@ def test_a_wheel_is_built_with_amds_wheels_and_depends_on_them(tmp_path, index):
     assert "Requires-Dist: rocm-sdk-core==7.14.*" in metadata
     assert "Requires-Dist: rocm-sdk-libraries==7.14.*" in metadata
     assert b"$ORIGIN/_rocm_sdk_core/lib" in extension(wheel).read_bytes()
+    assert import_evidence(record)["reason"] == "with libamdhip64.so.6 from AMD's wheels"
     assert "sesame" not in str(lock) + str(project.manifest) + project.log()

@@ -5,6 +5,7 @@ It has the layout of AMD's current releases, whatever release it stands for::
     bin/hipcc                       the shim
     bin/amdclang, bin/amdclang++    lead to those in llvm/bin
     bin/hipconfig                   the real one, but `hipconfig -l` names llvm/bin
+    bin/hipcc_cmake_linker_helper   what FindHIP.cmake links with; it calls bin/hipcc
     llvm/bin/clang++                the shim; the other names of clang there call it
     lib/llvm                        the same folder as llvm. All else in lib is the real ROCm's.
 """
@@ -66,8 +67,10 @@ def launchers(toolchain: Toolchain, home: str) -> dict[str, str]:
     return {
         "rocm/llvm/bin/clang": _launcher([f"{llvm_bin}/clang++", "--driver-mode=gcc"]),
         "rocm/bin/hipconfig": _launcher(["env", f"HIP_CLANG_PATH={llvm_bin}", hipconfig]),
+        # Its first argument is clang's folder.
+        "rocm/bin/hipcc_cmake_linker_helper": _launcher([f"{home}/rocm/bin/hipcc"], skipped=1),
     }
 
 
-def _launcher(argv: list[str]) -> str:
-    return f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'
+def _launcher(argv: list[str], *, skipped: int = 0) -> str:
+    return f'#!/bin/sh\nshift {skipped}\nexec {shlex.join(argv)} "$@"\n'

@@ -74,6 +74,8 @@ printf '#if __HIP_DEVICE_COMPILE__ && !__gfx942__\\n#error not the shim\\n#endif
 for compiler in amdclang++ "$(hipconfig -l)/clang" "$ROCM_PATH/lib/llvm/bin/clang++" hipcc; do
     "$compiler" -x hip -nogpuinc -nogpulib -c "$TMPDIR/a.hip" -o "$TMPDIR/a.o"
 done
+helper=$ROCM_PATH/bin/hipcc_cmake_linker_helper
+"$helper" "$(hipconfig -l)" -nogpuinc -nogpulib -c "$TMPDIR/a.hip" -o "$TMPDIR/a.o"
 """
 # What `dnf install extra-devel` would leave in the image.
 INSTALL_EXTRA = """

@@ -46,10 +46,7 @@ _HIP_ERROR_NO_DEVICE = 100
 # Generic targets need version 6, also in CMake's probes. The shim asks for 5 in a job that has none.
 _CLANG_SETTINGS = f"--rocm-path=<CFGDIR>/../{_FOLDER}\n-mcode-object-version=6\n"
 _HIPBLASLT_HEADERS = "libhipblaslt-dev"
-_HIPBLASLT_EXPORT = """\
-#pragma once
-#define HIPBLASLT_EXPORT __attribute__((unavailable("add hipblaslt to `libraries:` in the matrix")))
-"""
+_FOR_HIPBLASLT_CALLS = '"add hipblaslt to `libraries:` in the matrix"'
 _HIPBLASLT_CMAKE = """\
 if(NOT TARGET roc::hipblaslt)
   add_library(roc::hipblaslt INTERFACE IMPORTED)
@@ -128,7 +125,12 @@ def _keep_only_types_of_hipblaslt(root: Path) -> None:
 
     torch's headers and CMake files need only its types. A call is made an error, and nothing links it.
     """
-    (root / "include/hipblaslt/hipblaslt-export.h").write_text(_HIPBLASLT_EXPORT)
+    header = root / "include/hipblaslt/hipblaslt.h"
+    unavailable = f"__attribute__((unavailable({_FOR_HIPBLASLT_CALLS})))"
+    header.write_text(header.read_text().replace("HIPBLASLT_EXPORT", unavailable))
+    for extension_header in header.parent.glob("hipblaslt-ext*"):
+        extension_header.write_text(f"#error {_FOR_HIPBLASLT_CALLS}\n")
+
     cmake_folder = root / _DEBIAN_LIB / "cmake/hipblaslt"
     (cmake_folder / "hipblaslt-config.cmake").write_text(_HIPBLASLT_CMAKE)
     (root / _DEBIAN_LIB / "libhipblaslt.so").unlink()
