@@ -23,7 +23,7 @@ from wheelmatrix.builder.inputs import outside
 from wheelmatrix.builder.precompiling import shares
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request
-from wheelmatrix.builder.workspace import cache_indexes, observer, workspace
+from wheelmatrix.builder.workspace import cache_indexes, observer, scratch, workspace
 from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.manifest.model import Evidence
@@ -208,7 +208,7 @@ class FakeBuild:
             (requirements, "for_build", lambda *_: world.requirements),
             (requirements, "for_torch", lambda cell, *_: world.torch if cell.torch else ()),
             (workspace, "prepared", prepared),
-            (workspace, "remove_abandoned", lambda: None),
+            (scratch, "remove_abandoned", lambda: None),
             (process, "reap_orphans", lambda: None),
             (observer, "run", observed),
             (verifying, "tested", imported),
