@@ -160,6 +160,7 @@ def test_a_real_hip_runtime_judges_the_import(tmp_path, at_import, code, words):
     assert words in (errors if code else import_evidence(project.manifest["wheels"][0])["reason"])
 
 
+@pytest.mark.slow
 def test_clang_sees_the_headers_and_libraries_of_the_image(tmp_path):
     need_engine("docker")
     source = "#include <extra.h>\n" + KERNEL.replace("42", "extra()")

@@ -143,6 +143,12 @@ def test_the_switch_from_a_static_library_to_a_shared_one(cell_of, tmp_path):
     assert static_libraries.switches(["NCCL"], source, has_one) == lines[:1]
 
 
+def test_an_image_that_is_made_here_installs_the_named_libraries(cell_of):
+    log = "a.hip:1:10: fatal error: 'hipblas/hipblas.h' file not found"
+    said = advice(log, cell_of("rocm: 7.1, archs: [gfx90a]"), installs_packages=False)
+    assert said == "Add `libraries: [hipblas]` to the matrix."
+
+
 def test_a_toolchain_that_installs_nothing_says_so(cell_of):
     said = advice("sh: 1: aclocal: not found", cell_of(f"{CUDA}, toolchain: system"), installs_packages=False)
     assert "install the package that has aclocal on this machine" in said

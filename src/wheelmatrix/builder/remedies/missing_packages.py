@@ -89,7 +89,10 @@ def advice(missing: Sequence[Missing], cell: Target, *, installs_packages: bool)
             f"The matrix has the package of {names} already, so the project looks for it in a fixed place or "
             "in another form; `wheelmatrix build --shell CELL` shows what is there."
         )
-    if installs_packages or all(item.key == "build-requires" for item in missing):
+    always_obeyed = {"build-requires"}
+    if settings.toolchain in ("auto", "image") and not settings.image:
+        always_obeyed.add("libraries")  # An image is made with them.
+    if installs_packages or all(item.key in always_obeyed for item in missing):
         return f"Add {' and '.join(lines)} to the matrix."
     places = {"system": "on this machine", "image": "in the image, or in `before-all`"}
     where = places.get(settings.toolchain, "on this machine or, for an image, in `before-all`")
