@@ -160,7 +160,9 @@ jobs:
             earlier=${earlier// $name / }
           done <<< "$SECRETS"
           echo "WHEELMATRIX_SECRETS=$names" >> "$GITHUB_ENV"
-          # Once publish-env is passed on, these are the names that only build-env has.
+          # Once publish-env is passed on, these are the names that only build-env has. They are emptied, so
+          # that a later step can tell them from its own variables of the same name, such as GH_TOKEN.
+          for name in $earlier; do echo "$name=" >> "$GITHUB_ENV"; done
           echo "BUILD_ONLY=$earlier" >> "$GITHUB_ENV"
       - &setup
         name: Set up
@@ -205,6 +207,13 @@ jobs:
           for runner in $GPU_RUNNERS; do flags+=("--gpu-runner=$runner"); done
           matrices=$(wheelmatrix plan -f "$MATRIX" --format github "${flags[@]}")
           precompile=$(python -c 'import json, sys; print("precompile" in json.load(sys.stdin))' <<< "$matrices")
+          if [[ $REQUIRE =~ cpu ]]; then
+            needy=$(wheelmatrix plan -f "$MATRIX" --json 2> /dev/null | jq -r '[.cells[]
+              | select(.runtime == "system" and .toolkit != "cpu" and .torch == "") | .toolkit] | unique | join(", ")')
+            if [[ -n $needy ]]; then
+              echo "::warning::require names cpu, and the merge job's runner has no $needy to import the wheels with; install it in setup"
+            fi
+          fi
           lfs_files=$(git ls-files --recurse-submodules ':(attr:filter=lfs)')
           call=$(sha256sum <<< "$INPUTS" | cut -c 1-12)
           echo "call=$call" >> "$GITHUB_OUTPUT"
@@ -464,14 +473,14 @@ jobs:
           path: ${{ runner.temp }}/wheelhouse
           compression-level: 0
           overwrite: true
+      - &install-boto3
+        if: ${{ contains(inputs.publish, 's3://') }}
+        run: python -m pip install boto3
       - &publish-secrets
         name: Pass on the secrets for S3
         env:
           SECRETS: ${{ secrets.publish-env }}
         run: *export-secrets
-      - &install-boto3
-        if: ${{ contains(inputs.publish, 's3://') }}
-        run: python -m pip install boto3
       - name: Compare with the last release
         env:
           BASELINE: ${{ inputs.baseline }}
@@ -482,7 +491,7 @@ jobs:
           GIT_CONFIG_KEY_0: credential.helper
           GIT_CONFIG_VALUE_0: "!gh auth git-credential"
         run: |
-          for name in $BUILD_ONLY; do unset "$name"; done
+          for name in $BUILD_ONLY; do [[ -n ${!name-} ]] || unset "$name"; done
           new=$RUNNER_TEMP/wheelhouse/manifest.json
           index=$RUNNER_TEMP/last
           mkdir "$index"
@@ -524,8 +533,8 @@ jobs:
       - *build-secrets
       - *setup
       - *install
-      - *publish-secrets
       - *install-boto3
+      - *publish-secrets
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: ${{ inputs.artifact }}
@@ -541,7 +550,7 @@ jobs:
           GIT_CONFIG_VALUE_0: "!gh auth git-credential"
         run: |
           # A build's AWS_ENDPOINT_URL, say, must not decide where the release goes.
-          for name in $BUILD_ONLY; do unset "$name"; done
+          for name in $BUILD_ONLY; do [[ -n ${!name-} ]] || unset "$name"; done
           wheels=$RUNNER_TEMP/wheelhouse
           site=$RUNNER_TEMP/site
           tag=${REF:-$GITHUB_REF_NAME}

@@ -114,7 +114,7 @@ class Run:
         context = {
             "inputs": {name: inputs.get(name, spec.get("default")) for name, spec in call["inputs"].items()},
             "secrets": dict.fromkeys(call["secrets"], "") | self.secrets,
-            "github": {"token": "", "run_id": 7, "run_attempt": next(self._attempts)},
+            "github": {"token": "of-the-run", "run_id": 7, "run_attempt": next(self._attempts)},
         }
         for name in names or self.workflow["jobs"]:
             job = self.workflow["jobs"][name]

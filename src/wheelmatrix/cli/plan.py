@@ -119,6 +119,7 @@ def _cell(cell: Cell) -> dict[str, object]:
         "toolkit": str(cell.toolkit),
         "toolchain": toolchain_rules.on_plain_machine(cell),
         "prefers_installed": cell.settings.toolchain == "auto",
+        "runtime": cell.settings.runtime,
         "package": hide_logins(cell.settings.package),
         "torch": cell.torch,
         "torch_build": torch.build_of(cell).name if cell.torch else "",

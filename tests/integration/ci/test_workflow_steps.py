@@ -27,6 +27,7 @@ supports: [A100]
 # Stands in for GitHub's command line. The release is a folder, and is immutable once it is no draft.
 GH = """\
 #!/bin/sh
+case ${GH_TOKEN:-none} in none | for-the-build) exit 4 ;; esac
 case $2 in
   view) ls "$RELEASE" ;;
   create) mkdir "$RELEASE" && case $* in *--draft*) touch "$RELEASE/.draft" ;; esac ;;
@@ -65,7 +66,7 @@ def test_from_a_commit_to_an_install(tmp_path):
     }
     run = Run(WORKFLOW, tmp_path, origin, env)
     # As with a private index, pip finds wheelmatrix only where `setup` has used a secret.
-    run.secrets = {"build-env": "LOGIN=letmein"}
+    run.secrets = {"build-env": "LOGIN=letmein\nGH_TOKEN=for-the-build"}
     inputs = {
         "wheelmatrix": "--requirement=wanted.txt",
         "setup": 'test "$LOGIN" = letmein; echo wheelmatrix > wanted.txt',
@@ -184,6 +185,19 @@ def test_a_build_stops_before_its_job_is_cancelled(run, tmp_path, runner, minute
     assert int(plan(run, **limit)["job-minutes"]) > 1000
     run.jobs("precompile", "build", setup='echo "$BUILD_DEADLINE"; false', **limit)
     assert int(run.log.split()[-1]) - time.time() == pytest.approx(minutes * 60, abs=60)
+
+
+def test_a_wheel_that_the_cpu_level_cannot_import_is_named_before_the_build(run):
+    need("jq")
+    warning = "runner has no rocm-6.4 to import"
+    plan(run, require="cpu", artifact="cuda")
+    assert "::warning::" not in run.log
+    (run.origin / "matrix.yaml").write_text(MATRIX.replace("{cpu: true}", "{rocm: 6.4, archs: gfx90a}"))
+    git(run.origin, "commit", "--all", "--message", "Build for ROCm")
+    plan(run, require="import", artifact="import")
+    assert warning not in run.log
+    assert plan(run, require="cpu", artifact="rocm")
+    assert warning in run.log
 
 
 @pytest.mark.slow
