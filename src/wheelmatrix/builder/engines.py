@@ -11,9 +11,10 @@ from wheelmatrix.engine.containers import ContainerRuntime
 from wheelmatrix.engine.local import LocalEngine
 from wheelmatrix.engine.protocol import Engine
 from wheelmatrix.errors import UnavailableError
+from wheelmatrix.matrix import toolchain_rules
 from wheelmatrix.matrix.cells import Target
 from wheelmatrix.process import Once
-from wheelmatrix.toolchain import conda, gcc, vendor_rpms
+from wheelmatrix.toolchain import gcc, vendor_rpms
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.protocol import RunsIn
 from wheelmatrix.toolchain.toolchains import Toolchains
@@ -115,11 +116,8 @@ class Engines:
 
         runs_in = self._toolchains.runs_in(cell)
         glibc = images.stock_glibc(cell, runs_in)
-        if glibc < conda.GLIBC and cell.toolkit.kind != "cpu":
-            raise UnavailableError(
-                f"the image of {cell.toolkit.title} can be made only for manylinux 2_28 or later",
-                "raise `manylinux`, or name an image of your own with `image:`",
-            )
+        if runs_in == "image" and (lack := toolchain_rules.too_old_for_vendor_image(cell)):
+            raise UnavailableError(*lack)
         stock = self._stock_image(runtime, glibc)
         if runs_in != "image":
             return stock or self._stand_in_image(runtime, cell)
@@ -129,7 +127,8 @@ class Engines:
             )
         if cell.toolkit.kind == "cpu":
             return stock
-        return images.with_toolkit(runtime, cell.toolkit, stock, vendor_rpms.library_names(cell))
+        libraries = vendor_rpms.library_names(cell)
+        return images.with_toolkit(runtime, cell.toolkit, stock, libraries, offline=self._pins.offline)
 
     def _stock_image(self, runtime: ContainerRuntime, glibc: str) -> images.Image | None:
         key = (runtime.name, "stock", glibc)

@@ -69,10 +69,13 @@ def build(
     arguments: dict[str, str],
     inputs: object = None,
     add_files: Callable[[tarfile.TarFile], object] | None = None,
+    *,
+    offline: bool = False,
 ) -> str:
     """Build the image of a recipe in ``docker/`` unless it is here, and return its name.
 
     ``add_files`` adds to the build context, and ``inputs`` must stand for all that it adds.
+    ``offline`` is for a recipe that downloads.
     """
     files = _recipe_files(recipe)
     contents = [path.read_bytes() for path in files.values()]
@@ -83,6 +86,8 @@ def build(
         store.write(_use_stamp(tag), "")
         if find(runtime, tag):
             return tag
+        if offline:
+            raise UnavailableError(f"the image {tag} is not here", "run once without --offline")
         with tempfile.TemporaryFile(dir=store.cache_dir()) as context_file:
             with tarfile.open(fileobj=context_file, mode="w") as context:
                 for name, path in files.items():

@@ -129,7 +129,12 @@ def clean_room(runtime: ContainerRuntime, pins: Pins | None = None, glibc: str =
 
 
 def with_toolkit(
-    runtime: ContainerRuntime, toolkit: Toolkit, base: Image, libraries: Sequence[str] = ()
+    runtime: ContainerRuntime,
+    toolkit: Toolkit,
+    base: Image,
+    libraries: Sequence[str] = (),
+    *,
+    offline: bool = False,
 ) -> Image:
     """A manylinux image with the vendor's own packages for a toolkit, and for these of its libraries."""
 
@@ -138,7 +143,7 @@ def with_toolkit(
             context.add(bundle, "ca.pem")
 
     arguments = {"BASE": base.name, **vendor_rpms.build_arguments(toolkit, libraries)}
-    name = image_store.build(runtime, toolkit.kind, arguments, add_files=add_files)
+    name = image_store.build(runtime, toolkit.kind, arguments, add_files=add_files, offline=offline)
     # An image's id covers the time of its build. The recipe and the packages are the same on every runner.
     listing = runtime.run(name, ["rpm", "--query", "--all"], timeout=_SHORT_COMMAND_SECONDS, split=True)
     packages = store.digest(sorted(listing.output.split()))

@@ -5,6 +5,7 @@ from typing import NamedTuple, assert_never
 
 from wheelmatrix.errors import InputError
 from wheelmatrix.gpu import libraries
+from wheelmatrix.gpu.drivers import numbers
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.matrix import amd_index
 from wheelmatrix.matrix.cells import Target
@@ -15,6 +16,7 @@ _LAST_CUDA_ON_CONDA = Toolkit("cuda", 13, 2)
 _FIRST_NVCC_WHEEL = Toolkit("cuda", 13, 0)  # The wheel of that name for CUDA 12 holds only ptxas.
 _FIRST_ROCM_WHEEL = Toolkit("rocm", 7, 9)
 _ROCM_WITHOUT_RPMS = (Toolkit("rocm", 7, 9), Toolkit("rocm", 7, 10))
+_FIRST_WITH_RPMS = "2_28"
 ROCM_FROM_DEBIAN = (Toolkit("rocm", 6, 4),)
 """The releases in toolchain/debian.toml."""
 _MISMATCHED_ENGINES = (("image", "local"), ("system", "docker"), ("system", "podman"))
@@ -100,7 +102,22 @@ def errors(cell: Target) -> list[Lack]:
     if settings.toolchain == "image" and not settings.image and toolkit in _ROCM_WITHOUT_RPMS:
         cause = f"AMD has no packages of {toolkit.title} to make an image from"
         found.append(Lack(cause, "remove `toolchain: image`, or name an image with `image:`"))
+    if settings.toolchain == "image" and (lack := too_old_for_vendor_image(cell)):
+        found.append(lack)
     return found
+
+
+def too_old_for_vendor_image(cell: Target) -> Lack | None:
+    """Why the vendor's packages cannot go into the manylinux image that a cell asks for, if they cannot."""
+    settings = cell.settings
+    if settings.image or cell.toolkit.kind == "cpu" or not settings.manylinux:
+        return None
+    if numbers(settings.manylinux) >= numbers(_FIRST_WITH_RPMS):
+        return None
+    return Lack(
+        f"the image of {cell.toolkit.title} can be made only for manylinux {_FIRST_WITH_RPMS} or later",
+        "raise `manylinux`, or name an image of your own with `image:`",
+    )
 
 
 def warnings(cell: Target) -> list[str]:
@@ -117,6 +134,8 @@ def warnings(cell: Target) -> list[str]:
             f"with `engine: local`, only a machine that has {toolkit.title} can build this entry; "
             "with docker or podman, any can"
         )
+    if toolchain == "image" and settings.toolchain == "auto" and (lack := too_old_for_vendor_image(cell)):
+        found.append(f"only a machine that has {toolkit.title} can build this entry: {'; '.join(lack)}")
     if (toolchain, settings.engine) in _MISMATCHED_ENGINES:
         found.append(f"`toolchain: {toolchain}` cannot run on `engine: {settings.engine}`; remove `engine`")
 

@@ -97,6 +97,16 @@ def test_an_image_is_known_by_its_recipe_and_its_packages(runtime, clean_room, t
     assert made[0].identity == made[1].identity != made[2].identity
 
 
+def test_an_offline_run_uses_a_vendors_image_and_makes_none(runtime, clean_room):
+    base = image_with_dnf(runtime, clean_room, f"echo {uuid.uuid4()} > /packages")
+    rocm = Toolkit("rocm", 7, 1)
+    with pytest.raises(UnavailableError, match="without --offline"):
+        images.with_toolkit(runtime, rocm, base, offline=True)
+    made = images.with_toolkit(runtime, rocm, base)
+    assert images.with_toolkit(runtime, rocm, base, offline=True) == made
+    runtime.client.api.remove_image(made.identity.partition("@")[0])
+
+
 def test_a_failed_image_build_shows_its_cause(runtime, clean_room):
     dnf = "echo Error: cannot download https://me:hunter22@example.org/repomd.xml >&2; exit 1"
     with pytest.raises(

@@ -112,6 +112,22 @@ def test_plan_names_the_toolchain_of_a_machine_with_no_rocm(tmp_path, build, too
     assert (cell["toolchain"], cell["prefers_installed"]) == (toolchain, True)
 
 
+def test_plan_knows_that_a_vendors_image_needs_a_newer_manylinux(tmp_path):
+    old = "archs: gfx90a, manylinux: 2014"
+    (warning,) = planned(tmp_path, f"rocm: 7.1, {old}").warnings
+    assert "only a machine that has ROCm 7.1" in warning
+    with pytest.raises(InputError, match="only for manylinux 2_28 or later"):
+        planned(tmp_path, f"rocm: 7.1, toolchain: image, {old}")
+    assert planned(tmp_path, f"rocm: 7.1, image: mine, {old}").warnings == ()
+
+
+def test_plan_refuses_code_that_its_torchs_rocm_cannot_load(tmp_path):
+    with pytest.raises(InputError, match=r"gfx11-generic needs ROCm 6\.4, and torch 2\.7 brings ROCm 6\.3"):
+        planned(tmp_path, "rocm: 6.4, torch: 2.7, archs: gfx11-generic")
+    for mended in ("torch: 2.8", "torch: 2.7+rocm6.4", "torch: 2.7, torch-index: /srv/amd"):
+        assert planned(tmp_path, f"rocm: 6.4, {mended}, archs: gfx11-generic").cells
+
+
 def test_every_rocm_of_torch_has_a_toolchain_on_a_plain_machine(tmp_path):
     toolkits = {kit for version in torch.releases() for kit in torch.toolkits(version, "x86_64")}
     versions = sorted(toolkit.version for toolkit in toolkits if toolkit.kind == "rocm")

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from wheelmatrix.gpu import code_objects, drivers
+from wheelmatrix.gpu.code import Image
 from wheelmatrix.matrix import torch
 from wheelmatrix.matrix.cells import Cell
 from wheelmatrix.matrix.planning.expansion import Origin
@@ -14,6 +16,7 @@ def check(origins: Sequence[Origin], faults: Faults) -> None:
             line = origin.line_of("torch")
             if _check_that_it_exists(origin.cell, line, faults):
                 _warn_of_surprises(origin.cell, line, faults)
+                _check_that_it_loads_the_code(origin.cell, line, faults)
             _warn_of_family_archs(origin.cell, line, faults)
 
 
@@ -64,6 +67,18 @@ def _warn_of_surprises(cell: Cell, line: int, faults: Faults) -> None:
     mismatch = torch.mismatch_with_pypi(cell.torch, toolkit, cell.platform)
     if mismatch:
         faults.warn(line, mismatch)
+
+
+def _check_that_it_loads_the_code(cell: Cell, line: int, faults: Faults) -> None:
+    """A torch brings its own ROCm, which may be older than the one that compiles the cell."""
+    build = torch.build_of(cell)
+    if cell.toolkit.kind != "rocm" or (cell.settings.torch_index and not cell.variant.torch_build):
+        return
+    for arch in cell.archs:
+        floor = code_objects.floor_of([Image(arch)])
+        if drivers.numbers(build.toolkit.version) < drivers.numbers(floor.release):
+            cause = f"{arch} needs ROCm {floor.release}, and torch {cell.torch} brings {build.toolkit.title}"
+            faults.add(line, cause, "name the GPUs' own archs, or take a newer torch")
 
 
 def _warn_of_family_archs(cell: Cell, line: int, faults: Faults) -> None:
