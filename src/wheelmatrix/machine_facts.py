@@ -645,9 +645,14 @@ def amd_gpus(root: Path = ROOT) -> tuple[Device, ...]:
         gpus = _from_rocminfo(root)
     # The second numbers the GPUs that the first has left.
     for variable in ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
-        visible = os.environ.get(variable, "").replace(" ", "").split(",")
-        gpus = [gpu for number, gpu in enumerate(gpus) if str(number) in visible] or gpus
+        gpus = [gpus[number] for number in visible_numbers(variable) if number < len(gpus)] or gpus
     return tuple(gpus)
+
+
+def visible_numbers(variable: str) -> tuple[int, ...]:
+    """The GPUs that a variable such as ``HIP_VISIBLE_DEVICES`` lists by number, in its order."""
+    words = os.environ.get(variable, "").replace(" ", "").split(",")
+    return tuple(dict.fromkeys(int(word) for word in words if word.isdecimal()))
 
 
 def hip_runtimes(sites: Iterable[str], root: Path = ROOT) -> tuple[str, ...]:

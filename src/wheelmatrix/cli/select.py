@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import shlex
 
 from msgspec.structs import replace
 
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         output.result(summary(chosen))
         for step in chosen.install_first:
-            output.result(f"  install first: {' '.join(step.requirements)}, from {step.index}")
+            output.result(f"  install first: pip install {shlex.join(step.arguments())}")
         output.result(f"  url: {chosen.url}#sha256={chosen.sha256}")
     return 0
 
@@ -66,7 +67,8 @@ def select(args: argparse.Namespace, index: Index, python: installer.Interpreter
     wanted = selection.requirement(args.name)
     target = _target_machine(args, python)
     criteria = choose.Criteria(cpu=args.cpu, feature=args.feature)
-    chosen = selection.select(wanted, index, target, criteria)
+    _, installed_torch = _installed_torch(python, target)
+    chosen = selection.select(wanted, index, target, criteria, installed_torch)
     for warning in chosen.warnings:
         output.warn(warning)
     return chosen
@@ -98,11 +100,8 @@ def _target_machine(args: argparse.Namespace, python: installer.Interpreter) -> 
 
     if args.torch is not None:
         torch, torch_toolkit = machine.parse_torch(args.torch)
-    elif target.python == python.version:
-        torch, torch_toolkit = machine_facts.installed_torch(python.path)
     else:
-        # The interpreter at hand is not the one that the wheel is for, and neither is its torch.
-        torch, torch_toolkit = "", ""
+        torch, torch_toolkit = _installed_torch(python, target)
     return replace(
         target,
         torch=torch,
@@ -110,3 +109,8 @@ def _target_machine(args: argparse.Namespace, python: installer.Interpreter) -> 
         platform=args.platform or target.platform,
         cpu_level=args.cpu_level or target.cpu_level,
     )
+
+
+def _installed_torch(python: installer.Interpreter, target: machine.Machine) -> tuple[str, str]:
+    """Its version and toolkit. If the wheel is for another Python than this one, nothing is known."""
+    return machine_facts.installed_torch(python.path) if target.python == python.version else ("", "")

@@ -70,15 +70,12 @@ def commands(
         raise InputError(f"{target.program} has no pip", "pass --installer uv")
     if tool != "uv" and target.has_pip:
         installer = [target.program, "-m", "pip", "install"]
-        index_option = "--index-url"
+        tool = "pip"
     else:
         installer = [uv.find_uv_bin(), "pip", "install", "--python", target.program]
-        index_option = "--index"  # This one comes before the user's other indexes.
+        tool = "uv"
 
-    # An installer leaves alone what is installed already, and then asks no index.
-    steps = [
-        [*installer, *step.requirements, f"{index_option}={step.index}"] for step in chosen.install_first
-    ]
+    steps = [[*installer, *step.arguments(tool)] for step in chosen.install_first]
     extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
     return [*steps, [*installer, f"{chosen.name}{extras} @ {url}#sha256={chosen.sha256}"]]
 

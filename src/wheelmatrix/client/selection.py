@@ -11,13 +11,16 @@ from packaging.version import Version
 from wheelmatrix.client.index_reader import Index, Offer, OfferedRelease
 from wheelmatrix.errors import FailedError, InputError
 from wheelmatrix.fit import choose, package_indexes
-from wheelmatrix.fit.package_indexes import Prerequisite
+from wheelmatrix.fit.package_indexes import InstalledTorch, Prerequisite
 from wheelmatrix.gpu.code import Verdict
+from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.host.machine import Machine
 from wheelmatrix.manifest.model import WheelRecord
+from wheelmatrix.matrix import torch
 
 _MOST_RELEASES_TRIED = 20
 _MOST_NAMES_SUGGESTED = 5
+_REPLACE_TORCH = "to replace your torch, name the one that you want, as in --torch 2.9+cu128 or 2.9+rocm6.4"
 
 
 class Selection(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,14 +59,19 @@ def requirement(written: str) -> Requirement:
     return wanted
 
 
-def select(wanted: Requirement, index: Index, machine: Machine, criteria: choose.Criteria) -> Selection:
-    """The best wheel of the newest release that has one for the machine."""
+def select(
+    wanted: Requirement, index: Index, machine: Machine, criteria: choose.Criteria, installed_torch: str = ""
+) -> Selection:
+    """The best wheel of the newest release that has one for the machine.
+
+    ``installed_torch`` is the toolkit of the torch that is really there. The machine may name another.
+    """
     newest_version: Version | None = None
     newest_reasons: dict[str, str] = {}
     for release, wheels in _candidates(wanted, index):
         outcome = choose.best(wheels, machine, criteria)
         if isinstance(outcome, choose.Choice):
-            return _selection(outcome, machine, release, newest_version or release.version)
+            return _selection(outcome, machine, release, newest_version or release.version, installed_torch)
         if newest_version is None:
             newest_version = release.version
             newest_reasons = outcome
@@ -74,7 +82,8 @@ def select(wanted: Requirement, index: Index, machine: Machine, criteria: choose
             "ask for another version, or pin one with ==",
         )
     lines = "".join(f"\n  - {label}: {reason}" for label, reason in sorted(newest_reasons.items()))
-    raise FailedError(f"no wheel of {wanted.name} fits this machine; in {newest_version}:{lines}")
+    fix = _REPLACE_TORCH if any("torch" in reason for reason in newest_reasons.values()) else ""
+    raise FailedError(f"no wheel of {wanted.name} fits this machine; in {newest_version}:{lines}", fix)
 
 
 def _candidates(wanted: Requirement, index: Index) -> Iterator[tuple[OfferedRelease, list[WheelRecord]]]:
@@ -123,7 +132,11 @@ def _allowed_files(wanted: Requirement, offers: Mapping[str, Offer]) -> set[str]
 
 
 def _selection(
-    choice: choose.Choice, machine: Machine, release: OfferedRelease, newest_version: Version
+    choice: choose.Choice,
+    machine: Machine,
+    release: OfferedRelease,
+    newest_version: Version,
+    installed_torch: str,
 ) -> Selection:
     wheel = choice.wheel
     offer = release.offers[wheel.file]
@@ -142,7 +155,13 @@ def _selection(
     elif choice.verdict == "unknown":
         warnings.append("it cannot be told whether it will run")
 
-    prerequisites = [package_indexes.torch_prerequisite(wheel), package_indexes.runtime_prerequisite(wheel)]
+    suitability = _suitability(installed_torch, wheel)
+    torch_steps = package_indexes.torch_steps(wheel, suitability)
+    # A wheel that is tied to no torch fits whatever is installed. That is replaced only on request.
+    if torch_steps and suitability == "unsuitable" and machine.torch_toolkit == installed_torch:
+        torch_steps = ()
+        warnings.append(f"your torch is for {installed_torch}, and cannot use an AMD GPU; {_REPLACE_TORCH}")
+
     other_names = {other.name for other in release.offers.values()} - {wheel.name}
     return Selection(
         file=wheel.file,
@@ -156,6 +175,16 @@ def _selection(
         reason=choice.reason,
         warnings=tuple(warnings),
         conflicts=tuple(sorted(other_names)),
-        install_first=tuple(filter(None, prerequisites)),
+        install_first=(*torch_steps, *package_indexes.runtime_steps(wheel)),
         advice=choice.advice,
     )
+
+
+def _suitability(installed_torch: str, wheel: WheelRecord) -> InstalledTorch:
+    """Whether a torch of this toolkit can stay. An installer sees to its version."""
+    wanted = package_indexes.torch_of(wheel)
+    if not installed_torch or wanted is None:
+        return "none"
+    installed = Toolkit.from_name(installed_torch)
+    suits = torch.are_compatible(wanted.toolkit, installed) if wheel.torch else installed.kind == "rocm"
+    return "suitable" if suits else "unsuitable"

@@ -177,7 +177,7 @@ def _torch_of_inventory(inventory: Inventory) -> TorchNeed | None:
     external = linkage.external_libraries(inventory)
     if not sonames.has_torch(external):
         return None
-    versions = _required_torch(inventory.requires)
+    versions = required_torch(inventory.requires)
     label = _TORCH_IN_LABEL.search(inventory.version[:_LONGEST_NAME])
     if not versions and label:
         versions = _minor_release(label[1])
@@ -185,7 +185,7 @@ def _torch_of_inventory(inventory: Inventory) -> TorchNeed | None:
     return TorchNeed(versions, kinds, hip=linkage.linked_hip(inventory))
 
 
-def _required_torch(requires: tuple[str, ...]) -> SpecifierSet:
+def required_torch(requires: tuple[str, ...]) -> SpecifierSet:
     """The torch versions that METADATA asks for unconditionally."""
     # Importing the requirement parser is slow, and most wheels do not link torch.
     from packaging.requirements import InvalidRequirement, Requirement

@@ -131,7 +131,9 @@ def advice_on_other_amd_gpus(needs: Needs, machine: Machine) -> str:
     is_served = [on_gpu(needs, gpu).verdict != "no" for gpu in amd_gpus]
     if all(is_served) or not any(is_served):
         return ""
-    numbers = ",".join(str(number) for number, served in enumerate(is_served) if served)
+    # The new value replaces the present one, so it must use the same numbers.
+    numbered = zip(machine.hip_numbers or range(len(amd_gpus)), is_served, strict=False)
+    numbers = ",".join(str(number) for number, served in numbered if served)
     other = amd_gpus[is_served.index(False)]
     return f"HIP may load no kernels while it also sees the {other}; run with HIP_VISIBLE_DEVICES={numbers}"
 

@@ -28,6 +28,8 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     """The major versions that are installed, on a machine with an AMD GPU."""
     rocm_releases: tuple[str, ...] = ()
     """Those of them whose minor version is known too, such as ``6.1``."""
+    hip_numbers: tuple[int, ...] = ()
+    """The numbers of its AMD GPUs, where ``HIP_VISIBLE_DEVICES`` has picked them."""
     fault: str = ""
     """Why ``gpus`` may be incomplete."""
     glibc: str = ""
@@ -49,6 +51,7 @@ def detect() -> Machine:
     machine = Machine(
         gpus=gpus,
         driver=found.driver,
+        hip_numbers=machine_facts.visible_numbers("HIP_VISIBLE_DEVICES"),
         fault=found.fault,
         glibc=machine_facts.installed_glibc(),
         platform=platform.machine(),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from wheelmatrix.gpu import archs, compat, devices, drivers
 from wheelmatrix.manifest import evidence, tags
 from wheelmatrix.manifest.model import Evidence, WheelRecord
-from wheelmatrix.page import gpu_support, systems
+from wheelmatrix.page import gpu_support
 
 
 class Mark(NamedTuple):
@@ -37,7 +37,7 @@ class _Column:
 
     def mark(self, arch: str) -> Mark:
         """Return how the variant runs on a GPU. The worst of its wheels speaks for them all."""
-        if systems.is_jetson(arch) and tags.name_of(self.wheels[0].file).platform != "aarch64":
+        if devices.is_jetson(arch) and tags.name_of(self.wheels[0].file).platform != "aarch64":
             return Mark("no")
         for wheel in self.wheels:
             failures = evidence.failures(wheel, arch)

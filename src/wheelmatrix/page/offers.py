@@ -8,7 +8,6 @@ from packaging.version import Version
 from wheelmatrix import machine_facts, text
 from wheelmatrix.fit import choose, rule
 from wheelmatrix.fit.needs import Needs, is_for_gpu
-from wheelmatrix.fit.package_indexes import Prerequisite
 from wheelmatrix.gpu import compat, devices, drivers
 from wheelmatrix.host.machine import Machine
 from wheelmatrix.manifest import tags
@@ -69,7 +68,8 @@ class Offer(msgspec.Struct, frozen=True, rename="camel"):
     """A requirement that no other index can meet, or an empty string. It is installed from ``index``."""
     index: str
     torch: str
-    install_first: tuple[Prerequisite, ...]
+    install_first: int
+    """Its place among the page's first steps."""
 
 
 class OlderRelease(msgspec.Struct, frozen=True):
@@ -95,6 +95,7 @@ def script_data(sections: Sequence[Section]) -> object:
     data = {
         "releases": offered,
         "gpuTables": tables.gpu_tables,
+        "firstSteps": tables.first_steps,
         "options": tables.options,
         "newer": form_options.NEWER,
         "mostColumns": view.MOST_COLUMNS,
@@ -105,17 +106,25 @@ def script_data(sections: Sequence[Section]) -> object:
         "archAfterTheTable": gpu_support.arch_after_the_table(),
         "driversByCuda": gpu_support.drivers_by_cuda(),
         "driverAfterTheTable": drivers.BEYOND_TABLE,
+        "hipOfRocm": {str(rocm): str(hip) for rocm, hip in machine_facts.HIP_RUNTIME_OF_ROCM.items()},
         "cpuFlags": {level: sorted(flags) for level, flags in machine_facts.CPU_LEVELS.items()},
     }
     return msgspec.to_builtins(data)
 
 
 class _Tables:
-    """Works out wheels' terms. Many wheels have the same table of GPU support, which is kept once."""
+    """Works out wheels' terms. A table that many wheels have, such as of GPU support, is kept once."""
 
     def __init__(self, page_options: Options) -> None:
         self.options = page_options
         self.gpu_tables: list[Mapping[str, GpuSupport]] = []
+        self.first_steps: list[prerequisites.StepTable] = []
+
+    def first_steps_of(self, wheel: WheelRecord) -> int:
+        steps = prerequisites.table(wheel)
+        if steps not in self.first_steps:
+            self.first_steps.append(steps)
+        return self.first_steps.index(steps)
 
     def terms_of(self, wheel: WheelRecord) -> Terms:
         name = tags.name_of(wheel.file)
@@ -145,11 +154,13 @@ def _release(section: Section, tables: _Tables) -> Release:
     for older in section.older:
         distinct_terms = dict.fromkeys(tables.terms_of(wheel) for wheel in older.wheels)
         older_releases.append(OlderRelease(older.version, older.href, list(distinct_terms)))
-    offers = [_offer(section, wheel, tables.terms_of(wheel)) for wheel in wheels]
+    offers = [
+        _offer(section, wheel, tables.terms_of(wheel), tables.first_steps_of(wheel)) for wheel in wheels
+    ]
     return Release(section.project, offers, older_releases)
 
 
-def _offer(section: Section, wheel: WheelRecord, terms: Terms) -> Offer:
+def _offer(section: Section, wheel: WheelRecord, terms: Terms, first_steps: int) -> Offer:
     href = section.links[wheel.file]
     has_variant_name = names.variant_label(href.rpartition("/")[2])
     toolkit = view.toolkit_title(wheel)
@@ -173,7 +184,7 @@ def _offer(section: Section, wheel: WheelRecord, terms: Terms) -> Offer:
         pin=f"{wheel.name}=={wheel.version}" if can_be_pinned else "",
         index=f"{section.root}{folder}/" if can_be_pinned else "",
         torch=wheel.torch,
-        install_first=prerequisites.of_wheel(wheel),
+        install_first=first_steps,
     )
 
 

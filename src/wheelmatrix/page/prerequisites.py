@@ -1,30 +1,34 @@
 """What the page's commands install before a wheel, since the usual index would give the wrong packages."""
 
 import shlex
+from typing import get_args
 
 from wheelmatrix.fit import package_indexes
-from wheelmatrix.fit.package_indexes import Prerequisite
+from wheelmatrix.fit.package_indexes import InstalledTorch, Prerequisite
 from wheelmatrix.manifest.model import WheelRecord
-from wheelmatrix.wheel import linkage
+
+StepTable = dict[str, dict[InstalledTorch, list[list[str]]]]
 
 
-def of_wheel(wheel: WheelRecord) -> tuple[Prerequisite, ...]:
-    """Return the very torch that it was built against, and AMD's runtime wheels."""
-    return tuple(filter(None, (_torch(wheel), package_indexes.runtime_prerequisite(wheel))))
+def of_wheel(wheel: WheelRecord, installed: InstalledTorch = "none") -> tuple[Prerequisite, ...]:
+    """Return the steps that install its torch, and AMD's runtime wheels."""
+    if not wheel.torch:
+        installed = "suitable"  # The page does not ask for the visitor's torch then, so it must keep it.
+    torch_steps = package_indexes.torch_steps(wheel, installed)
+    if not torch_steps and package_indexes.torch_index(wheel):
+        # PyPI's would do, but this is the very one that it was tested with, and for a CPU far smaller.
+        torch_steps = (package_indexes.torch_step(wheel, "suitable"),)
+    return (*torch_steps, *package_indexes.runtime_steps(wheel))
+
+
+def table(wheel: WheelRecord) -> StepTable:
+    """Return the arguments of each step, by the installer and then by the visitor's torch."""
+    steps = {installed: of_wheel(wheel, installed) for installed in get_args(InstalledTorch)}
+    return {
+        tool: {installed: [step.arguments(tool) for step in steps[installed]] for installed in steps}
+        for tool in ("pip", "uv")
+    }
 
 
 def pip_commands(wheel: WheelRecord) -> list[str]:
-    return [
-        shlex.join(["pip", "install", *step.requirements, "--index-url", step.index])
-        for step in of_wheel(wheel)
-    ]
-
-
-def _torch(wheel: WheelRecord) -> Prerequisite | None:
-    index = package_indexes.torch_index(wheel)
-    if not index:
-        return None
-    built_for = f"torch>={wheel.torch}" if wheel.torch_abi == "stable" else f"torch=={wheel.torch}.*"
-    # A torch that missed the wheel's own requirement would be replaced by the usual index's.
-    required = linkage.requirement_of("torch", wheel.requires or ()) or built_for
-    return Prerequisite(tuple(dict.fromkeys([built_for, required])), index)
+    return [shlex.join(["pip", "install", *step.arguments()]) for step in of_wheel(wheel)]

@@ -56,15 +56,10 @@ def oldest_release(name: WheelName) -> str:
     return ""
 
 
-def is_jetson(gpu_arch: str) -> bool:
-    family = devices.families().get(gpu_arch)
-    return family is not None and family.generation == "Jetson"
-
-
 def gpus_with_arm_cpu() -> list[str]:
     """Return the names and archs that imply an Arm machine."""
     found = list(_WITH_ARM_CPU)
     for arch, family in devices.families().items():
-        if is_jetson(arch):
+        if devices.is_jetson(arch):
             found += [arch, *family.names]
     return found

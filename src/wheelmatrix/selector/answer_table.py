@@ -4,10 +4,10 @@ The backend has no copy of the rule. For each fact about a machine, the table li
 each wheel accepts, and the backend only looks its own up.
 """
 
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from wheelmatrix import machine_facts
@@ -72,8 +72,8 @@ def build(
                 "accepts": _accepted_values(needs),
                 "gpu_code": code_index,
                 "needs_gpu": _needs_gpu(wheel),
-                "torch_first": msgspec.to_builtins(package_indexes.torch_prerequisite(wheel)),
-                "rocm_first": msgspec.to_builtins(package_indexes.runtime_prerequisite(wheel)),
+                "torch_first": _torch_first(wheel),
+                "rocm_first": _as_command(package_indexes.runtime_steps(wheel)),
                 "toolkit": wheel.toolkit,
             }
         )
@@ -86,6 +86,19 @@ def build(
         "gpu_archs": list(compat.gpu_archs()),
         "gpu_names": devices.name_tables(),
     }
+
+
+def _torch_first(wheel: WheelRecord) -> dict[str, str] | None:
+    """Where PyPI's torch would not do: the torch that does, and the command that installs it."""
+    wanted = package_indexes.torch_of(wheel)
+    steps = package_indexes.torch_steps(wheel, "none")
+    if wanted is None or not steps:
+        return None
+    return {"version": wanted.version, "build": wanted.toolkit.label, "command": _as_command(steps)}
+
+
+def _as_command(steps: Sequence[package_indexes.Prerequisite]) -> str:
+    return " && ".join(shlex.join(["pip", "install", *step.arguments()]) for step in steps)
 
 
 def _needs_gpu(wheel: WheelRecord) -> bool:

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelmatrix.errors import InputError
+from wheelmatrix.fit import package_indexes
 from wheelmatrix.manifest.model import WheelRecord
 from wheelmatrix.selector import answer_table
 from wheelmatrix.selector.answer_table import WheelLink
@@ -102,6 +103,10 @@ def _common_requirements(wheels: Sequence[WheelRecord]) -> list[str] | None:
     """The dependencies that all the wheels have. None if they differ, or cannot be repeated."""
     distinct = {None if wheel.requires is None else frozenset(wheel.requires) for wheel in wheels}
     common = distinct.pop() if len(distinct) == 1 else None
+    # A lock tool would take these from PyPI, and never run the backend that prevents it.
+    for wheel in wheels:
+        if package_indexes.torch_steps(wheel, "none") or package_indexes.runtime_steps(wheel):
+            return None
     # A record's URL may have lost its login.
     if common is None or any("@" in line for line in common):
         return None

@@ -33,7 +33,6 @@ _MACHINE_FAULT = re.compile(
 _UV_PROGRESS = ("Using ", "Resolved ", "Downloading ", "Downloaded ", "Building ", "Built ", "warning: ")
 _DATA_MEMBER = re.compile(r"[^/]+\.data/(?P<scheme>\w+)/(?P<path>.*)")
 # What comes from an index of its own. That also has old copies of common packages, which must not win.
-_OF_TORCHS_INDEX = re.compile(r"torch|torchaudio|torchvision")
 _OF_THE_VENDORS_INDEX = re.compile(r"cuda-toolkit|nvidia-.*|rocm|rocm-sdk-.*")
 # The user's variables that would make uv choose another Python, or install in another way.
 _OVERRIDDEN = (
@@ -227,7 +226,7 @@ def _install_requirements(requirements: list[Requirement], sandbox: Sandbox, whe
         missing.append(requirement)
 
     # Users are told to install them in this order. The last step keeps what the others have put there.
-    steps = [(_OF_TORCHS_INDEX, options.torch_index), (_OF_THE_VENDORS_INDEX, options.runtime_index)]
+    steps = [(linkage.OF_TORCHS_INDEX, options.torch_index), (_OF_THE_VENDORS_INDEX, options.runtime_index)]
     for pattern, index in steps:
         its_own = [each for each in missing if pattern.fullmatch(canonicalize_name(each.name))]
         if index and its_own:

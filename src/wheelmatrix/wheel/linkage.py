@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from wheelmatrix.gpu import compat, sonames
 from wheelmatrix.wheel.model import Inventory
 
+OF_TORCHS_INDEX = re.compile(r"torch(?:audio|vision)?")
+"""The packages that are built for one toolkit and one torch, and so must come from one index."""
+
 
 def is_shared_library(path: str) -> bool:
     """Whether an ELF file is named like one that is loaded into Python, and not like a program."""
@@ -31,9 +34,9 @@ def rocm_packages(requires: Iterable[str]) -> tuple[str, ...]:
     return _unconditional(r"rocm(?:[-_.]sdk[\w.-]*)?", requires)
 
 
-def requirement_of(name: str, requires: Iterable[str]) -> str:
-    """The line of ``Requires-Dist`` that always asks for this package; empty if there is none."""
-    return next(iter(_unconditional(re.escape(name), requires)), "")
+def torch_packages(requires: Iterable[str]) -> tuple[str, ...]:
+    """The lines of ``Requires-Dist`` that always ask for a package of torch's index."""
+    return _unconditional(OF_TORCHS_INDEX.pattern, requires)
 
 
 def _unconditional(name_pattern: str, requires: Iterable[str]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 import pytest
 from msgspec.structs import replace
-from support import servers, wheels
+from support import servers, torch_indexes, wheels
 from support import wheelhouses as w
 from support.browser import ask, changes
 from support.tools import need, wheelmatrix
@@ -292,6 +292,33 @@ def test_a_rocm_wheel_gets_torch_and_its_runtime_from_their_indexes_or_nothing(v
         done = venv.shell(command)
     origins = venv.shell("python -c 'import demo, torch, rocm_sdk_core as r; print(torch.ORIGIN, r.ORIGIN)'")
     assert origins.stdout == "vendor vendor\n", done.stderr
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_the_command_replaces_a_torch_for_another_toolkit(visit, tmp_path, venv, installer):
+    served, house = tmp_path / "served", tmp_path / "house"
+    torch_indexes.write(served)
+    with servers.file_server(served) as server:
+        venv.env |= torch_indexes.as_usual_index(server.url)
+        options = {"torch": "2.9", "headers": "Requires-Dist: torch==2.9.*\n"}
+        for_amd = w.record(house, "rocm6.4", "gfx942", torch_index=f"{server.url}/rocm/", **options)
+        w.write(house, [for_amd, w.record(house, "cu128", "sm_90", **options)])
+        wheelmatrix("publish", house, "--to", served / "site")
+        page = visit(f"{server.url}/site/")
+        venv.shell(f"pip install torch --index-url {server.url}/cpu/")
+
+        ask(page, "H100", installer=installer, torch="2.9", torch_build="cpu")
+        page.click("text=a torch built for CUDA 12")
+        page.wait_for_selector("#answer:has-text('It replaces any torch')")
+        done = venv.shell(page.inner_text("#command"))
+        assert torch_indexes.installed(venv) == ["torch-2.9.1"], done.stderr
+
+        assert "It replaces any torch" in ask(page, "MI300X", torch="")
+        done = venv.shell(page.inner_text("#command"))
+        assert torch_indexes.installed(venv) == ["torch-2.9.1+rocm6.4"], done.stderr
+
+    assert "replaces" not in ask(page, "MI300X", torch="2.9", torch_build="rocm-6")
+    assert "--force-reinstall" not in page.inner_text("#command")
 
 
 @pytest.mark.parametrize("naming", ["none", "variant"])

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from msgspec.structs import replace
-from support import servers, wheels
+from support import servers, torch_indexes, wheels
 from support import wheelhouses as w
 from support.tools import wheelmatrix, wheelmatrix_json
 
@@ -132,6 +132,41 @@ def test_install_takes_torch_and_rocm_from_their_own_indexes(tmp_path, venv, too
         wheelmatrix("install", "demo", *options, env=venv.env | usual)
     assert venv.imported() == "rocm7.9 1.0"
     assert [(venv.site / name).read_text() for name in ("torch.py", "rocm_sdk_core.py")] == ["torch", "amd"]
+
+
+@pytest.fixture
+def torches(tmp_path, venv):
+    torch_indexes.write(tmp_path / "indexes")
+    with servers.file_server(tmp_path / "indexes") as server:
+        venv.env |= torch_indexes.as_usual_index(server.url)
+        yield server.url
+
+
+@each_tool
+def test_install_replaces_cudas_torch_when_it_is_asked_to(tmp_path, venv, torches, tool):
+    house = tmp_path / "house"
+    requires = "Requires-Dist: torch>=2.9\nRequires-Dist: torchvision\n"
+    wheel = w.record(
+        house, "rocm6.4", "gfx942", torch="2.9", torch_index=f"{torches}/rocm/", headers=requires
+    )
+    w.write(house, [replace(wheel, torch_abi="stable")])
+    venv.shell("pip install torch==2.9.1 torchvision")
+    venv.env["PIP_EXTRA_INDEX_URL"] = f"{torches}/usual/"
+
+    install = ("install", "demo", "--index", house, "--gpu", "MI300X", "--installer", tool)
+    assert "--torch 2.9+cu128 or" in wheelmatrix(*install, env=venv.env, code=1).stderr
+    assert torch_indexes.installed(venv) == ["torch-2.9.1", "torchvision-0.24.1"]
+    wheelmatrix(*install, "--torch", "2.9+rocm6.4", env=venv.env)
+    assert torch_indexes.installed(venv) == ["torch-2.9.1+rocm6.4", "torchvision-0.24.1+rocm6.4"]
+    assert "--force-reinstall" not in wheelmatrix(*install, "--dry-run", env=venv.env).stdout
+
+
+def test_install_keeps_a_torch_that_the_wheel_is_not_tied_to(tmp_path, venv, torches):
+    house = w.wheelhouse(tmp_path / "house", {"rocm6.4": "gfx942"}, headers="Requires-Dist: torch\n")
+    venv.shell("pip install torch")
+    done = wheelmatrix("install", "demo", "--index", house, "--gpu", "MI300X", env=venv.env)
+    assert "cannot use an AMD GPU; to replace your torch" in done.stderr
+    assert torch_indexes.installed(venv) == ["torch-2.14.0"]
 
 
 def test_a_private_and_unsteady_index(server, venv):

@@ -46,6 +46,12 @@ HSA Agents
       Name:                    amdgcn-amd-amdhsa--gfx1100
       Name:                    amdgcn-amd-amdhsa--gfx11-generic
 """
+AMD_SMI = """\
+| AMD-SMI 26.2.0+0a1b2c3d      amdgpu version: 6.16.6   ROCm version: 10.1.0   |
+| BDF                        GPU-Name | Mem-Uti   Temp   UEC       Power-Usage |
+| 0000:1b:00.0    AMD Instinct MI300X | 0 %      38 °C   0           131/750 W |
+|   0       0       2        SPX/NPS1 | 0 %        N/A           283/196592 MB |
+"""
 
 
 def table(*names, mode="Off"):
@@ -79,6 +85,15 @@ REPORTS = [
     (PROBE, "None (CPU only)", ""),
     (PROBE + "Failed to initialize NVML: Driver/library version mismatch\n", "", ""),
     (ROCMINFO, "gfx90a:sramecc+:xnack-; gfx1100", ""),
+    # With HSA_OVERRIDE_GFX_VERSION, the kernel and rocminfo give two archs for one GPU.
+    (PROBE + "gfx_target_version 100301\n  Name: gfx1030\n", "gfx1030", ""),
+    (PROBE + "gfx_target_version 110003\n  Name: gfx1100\n", "gfx1100", ""),
+    (
+        PROBE + "gfx_target_version 110003\n  Name: gfx1100\nNVIDIA L4, 580.65.06\n",
+        "L4; gfx1103",
+        "580.65.06",
+    ),
+    (AMD_SMI, "Instinct MI300X", ""),
 ]
 
 
@@ -143,6 +158,8 @@ def test_an_amd_visitor_is_asked_for_their_rocm_or_told_to_install_it(visit, amd
     page.click("text=I have ROCm 6")
     page.wait_for_selector("#answer:has-text('The wheel is rocm6.4')")
     assert "The wheel is rocm7.1" in paste(page, "HIP version: 7.0.51831\n== hipconfig\n")
+    assert "The wheel is rocm6.4" in paste(page, "6.4.43484-123eb5128")
+    assert "The wheel is rocm7.1" in paste(page, AMD_SMI)
 
     page.select_option("#rocm", label="not installed")
     assert page.inner_text("#answer .mark") == "Install ROCm 7 or 10 first"
@@ -155,6 +172,8 @@ def test_an_integrated_gpu_has_no_say_beside_a_card(visit, amd_site):
     answer = paste(page, PROBE + laptop + "NVIDIA GeForce RTX 5070 Laptop GPU, 580.65.06\n")
     assert answer.startswith("Runs on your GeForce RTX 5070")
     assert "gfx1103" not in answer
+    lspci = "01:00.0 VGA compatible controller: NVIDIA Corporation Device 2f58 (rev a1)\n"
+    assert "is not known here" in paste(page, f"{lspci}65:00.0 Display controller: AMD Radeon 780M\n")
     assert ask(page, "T4; Radeon 780M").startswith("No wheel")
     assert ask(page, "H100; Radeon Vega 8; gfx90c:xnack-").startswith("Runs on your H100 ")
     assert ask(page, "Radeon 780M", rocm="7").startswith("Built for your Radeon 780M")

@@ -124,6 +124,8 @@ def test_amd_gpus_come_from_the_kernel(tmp_path, monkeypatch):
     assert machine_facts.amd_gpus(root)[1] == Device("gfx1031", "gfx1030")
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "1")
     assert [gpu.name for gpu in machine_facts.amd_gpus(root)] == ["gfx1031"]
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "1,0")
+    assert [gpu.name for gpu in machine_facts.amd_gpus(root)] == ["AMD Instinct MI210"]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import email
 import itertools
 import json
+import re
 import tarfile
 
 import pytest
@@ -183,6 +184,15 @@ def test_an_amd_gpu_without_code_is_to_be_hidden(wheels):
     assert best.advice.endswith("Radeon Graphics (gfx1036); run with HIP_VISIBLE_DEVICES=1")
 
 
+def test_the_advice_keeps_the_numbers_of_gpus_that_were_picked_already(wheels, monkeypatch):
+    gpus = [Device("Radeon Graphics", "gfx1036"), Device("Radeon RX 7900 XTX", "gfx1100")]
+    monkeypatch.setattr(machine_facts, "nvidia_gpus", lambda *_: FoundGpus())
+    monkeypatch.setattr(machine_facts, "amd_gpus", lambda *_: gpus)
+    monkeypatch.setattr(machine_facts, "hip_runtimes", lambda _: ("6.4",))
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "3,2")
+    assert choose.best(wheels, machines.detect(), choose.Criteria()).advice.endswith("DEVICES=2")
+
+
 @pytest.mark.parametrize(
     ("variable", "written", "expected"),
     [
@@ -225,6 +235,24 @@ def test_it_does_not_let_the_installer_bring_the_wrong_torch(chosen, house, labe
         with pytest.raises(Refusal, match=fix):
             chosen(table, gpu=gpu, torch=told)
     assert chosen(table, gpu=gpu, torch=f"{torch}+{build}") == label
+
+
+@pytest.mark.parametrize(
+    ("required", "known", "torch"),
+    [
+        ("torch>=2.4", {}, "2.9+rocm6.4"),
+        ("torchvision", {}, "2.9+rocm6.4"),
+        ("torch<2.8", {}, "2.7+rocm6.3"),
+        ("torch==2.11.0", {"toolkit": "", "torch": "2.11"}, "2.11+rocm7.2"),
+    ],
+)
+def test_a_rocm_wheel_that_names_no_torch_build_still_gets_rocms(chosen, house, required, known, torch):
+    wheel = w.record(house, "rocm6.4", "gfx90a", naming="variant", headers=f"Requires-Dist: {required}\n")
+    table = table_of([replace(wheel, **known)])
+    with pytest.raises(Refusal, match=re.escape(f"WHEELMATRIX_TORCH={torch}")) as refusal:
+        chosen(table, gpu="MI210")
+    assert f"/whl/{torch.partition('+')[2]}`" in str(refusal.value)
+    assert chosen(table, gpu="MI210", torch=torch) == "rocm6.4"
 
 
 def test_it_names_amds_index_until_amds_wheels_are_there(chosen, house, tmp_path, monkeypatch):
@@ -309,6 +337,19 @@ def test_the_selector_describes_the_project_but_claims_no_variants_dependency(cl
             cli("publish", house, "--to", site, "--selector", same_root)["sdists"][0]["status"] == "present"
         )
     assert w.snapshot(site) == before
+
+
+@pytest.mark.parametrize(
+    ("label", "held", "stated"), [("cu128", "sm_90", True), ("rocm6.4", "gfx90a", False)]
+)
+def test_a_lock_tool_is_told_only_of_a_torch_that_pypi_has(cli, house, site, label, held, stated):
+    wheel = w.record(
+        house, label, held, naming="variant", torch="2.9", headers="Requires-Dist: torch==2.9.*\n"
+    )
+    cli("publish", w.write(house, [wheel]), "--to", site, "--selector", ROOT)
+    info = email.message_from_bytes(selector_in(site)[0]["PKG-INFO"])
+    expected = ("torch==2.9.*", None) if stated else (None, "Requires-Dist")
+    assert (info["Requires-Dist"], info["Dynamic"]) == expected
 
 
 def test_the_selector_follows_later_wheels_yanks_and_releases(cli, tmp_path, site):

@@ -140,6 +140,8 @@ function scopeOf(offer, machine) {
   }
   const target = `Python ${machine.python} on ${platformTitle(machine.platform)}`;
   const conditions = needs.length ? `, with ${listInWords(needs, "and")}` : "";
-  const reminder = offer.torch && !machine.torch ? " If you have torch already, choose it above." : "";
+  const replacesTorch = stepsBefore(offer, machine).flat().includes("--force-reinstall");
+  let reminder = replacesTorch ? " It replaces any torch that is installed." : "";
+  if (offer.torch && !machine.torch) reminder += " If you have torch already, choose it above.";
   return `The command is for ${target}${conditions}.${reminder} The download is ${offer.size}.`;
 }

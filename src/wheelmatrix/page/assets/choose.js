@@ -1,8 +1,8 @@
 // Picks the wheel that `wheelmatrix select` would, by looking up the answers that offers.py prepared.
 //
 // A machine is {gpus, driver, platform, python, glibc, level, torch, torchBuild, rocm, feature}.
-// A fact that is an empty string is not known, and is never held against a wheel. Two more fields have no
-// say in the choice: `otherGpus`, the integrated ones beside a card, and `hasNoRocm`.
+// A fact that is an empty string is not known, and is never held against a wheel. Three more fields have no
+// say in the choice: `otherGpus`, the integrated ones beside a card, `hasNoRocm` and `needsNewTorch`.
 
 const NO_SUPPORT = { verdict: "no", driver: "", steps: [] };
 

@@ -15,16 +15,21 @@ function absoluteUrl(href) {
   return url.href;
 }
 
+/** Returns the installer's arguments for each step that comes before the wheel's own. */
+function stepsBefore(offer, machine, installer = "pip") {
+  const byTorch = data.firstSteps[offer.installFirst][installer];
+  if (machine.needsNewTorch) return byTorch.unsuitable;
+  return machine.torch ? byTorch.suitable : byTorch.none;
+}
+
 /** Returns the command that installs one wheel, after what it needs from other indexes. */
 function installCommand(offer, installer, machine) {
   const quote = (word) => shellWord(word, machine.platform);
   const usesUv = installer === "uv";
   const install = usesUv ? "uv pip install" : "pip install";
 
-  // What is installed already meets these steps, and stays.
-  const steps = offer.installFirst.map(
-    ({ requirements, index }) => `${install} ${requirements.map(quote).join(" ")} --index-url ${quote(index)}`,
-  );
+  const before = stepsBefore(offer, machine, usesUv ? "uv" : "pip");
+  const steps = before.map((words) => `${install} ${words.map(quote).join(" ")}`);
   if (offer.pin) {
     const indexOption = usesUv ? "--index" : "--extra-index-url";
     steps.push(`${install} ${quote(offer.pin)} ${indexOption} ${quote(absoluteUrl(offer.index))}`);

@@ -96,6 +96,7 @@ function linkToWay({ changes }, machine) {
   // "From PyPI" would mean another build under another version of torch.
   const values = machine.torch ? { "torch-build": machine.torchBuild } : {};
   for (const { field, value } of changes) values[field] = value;
+  if (changes.some(({ field }) => field === "torch-build")) values["new-torch"] = "yes";
   const texts = changes.map(({ wanted, own }) => `${wanted} (you have ${own})`);
   const link = linkTo(values, listInWords(texts, "and"));
   link.className = "change";

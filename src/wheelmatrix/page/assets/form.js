@@ -2,7 +2,9 @@
 
 const NO_GPU = "None (CPU only)";
 const NO_ROCM = "none";
-const MACHINE_FIELDS = ["gpu", "driver", "rocm", "platform", "python", "torch", "torch-build", "level", "glibc"];
+// A dead end's link sets the last of these. It says that the other two name a torch that is yet to be installed.
+const TORCH_FIELDS = ["torch", "torch-build", "new-torch"];
+const MACHINE_FIELDS = ["gpu", "driver", "rocm", "platform", "python", ...TORCH_FIELDS, "level", "glibc"];
 const FIELDS = ["project", ...MACHINE_FIELDS, "feature", "installer"];
 // The fields that the visitor has set. The others follow the release, and stay out of the address.
 const chosenFields = new Set();
@@ -170,6 +172,7 @@ function readForm() {
     level: fieldValue("level") || "v1",
     torch,
     torchBuild: torchBuild ?? "",
+    needsNewTorch: Boolean(torch && byId("new-torch").value),
     rocm: hasNoRocm ? "" : fieldValue("rocm"),
     hasNoRocm,
     feature: fieldValue("feature"),

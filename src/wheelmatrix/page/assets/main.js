@@ -73,6 +73,7 @@ function onInput(event) {
     chosenFields.add(id);
     if (id === "project") offerChoices();
     if (id === "gpu" || id === "project") followGpuWithPlatform();
+    if (TORCH_FIELDS.includes(id)) setField("new-torch", "");
     if (id === "driver") showDriverFault("");
   }
   update();

@@ -1,4 +1,4 @@
-// Reads what a visitor pastes: the output of nvidia-smi, rocminfo, lspci, or the page's own probe line.
+// Reads what a visitor pastes: the output of nvidia-smi, amd-smi, rocminfo, lspci, or the page's own probe line.
 // A paste may have lost its line breaks, so the tables are read by their borders.
 
 // The first cell of a GPU's row holds its number, its name, and its persistence mode or Windows driver model.
@@ -13,7 +13,12 @@ const SMI_DRIVER = /(?:Driver|KMD) Version\s*:\s*(\d{3}(?:\.\d+){1,2})/;
 const SMI_FAULT = /(?:NVIDIA-SMI (?:has failed|couldn't)|Failed to initialize NVML|Unable to determine the dev).*/;
 // The probe prints the exit code, and then the output.
 const PROBE_SMI_FAULT = /nvidia-smi: (?!0 )(-?\d+)(?!\d| No devices)(.*)/;
-const HIP_RUNTIME = /(?:libamdhip64\.so\.|HIP version\s*: )(\d+(?:\.\d+)?)/gi;
+// In amd-smi's table, the first cell of a GPU's row holds its PCI address and its name.
+const AMD_SMI_ROW = /\|\s*[\da-f]{4}:[\da-f]{2}:[\da-f]{2}\.\d\s+([^|\s][^|]*?)\s*\|/g;
+// lspci has no name for a card that is newer than its database.
+const LSPCI_NVIDIA_CARD = /(?:VGA compatible|3D) controller[^:]*: NVIDIA/;
+const HIP_RUNTIME = /(?:libamdhip64\.so\.|(?:HIP|ROCm) version\s*: )(\d+(?:\.\d+)?)/gi;
+const HIPCONFIG_VERSION = /^(\d+\.\d+)\.\d{5}-[\da-f]*/gm;
 const AMD_TARGET = /\bgfx[1-9]\d?\d[\da-f](?::(?:sramecc|xnack)[+-])*(?![\w-])/g;
 // The kernel gives an AMD GPU as a number, also where ROCm's tools are not installed. A CPU has 0.
 const KFD_TARGET = /gfx_target_version (\d{1,2})(\d\d)(\d\d)\b/g;
@@ -28,7 +33,8 @@ const CUDA_LABEL = /^cu(?:da)?(\d\d?)(\d)$/;
 
 /** Whether a text is a tool's output, and not just the names of GPUs. */
 function isReport(text) {
-  return /[\n|]|\(UUID|HSA Agents|, \d{3}\.\d+/.test(text.trim()) || SMI_FAULT.test(text);
+  const signs = [/[\n|]|\(UUID|HSA Agents|, \d{3}\.\d+/, SMI_FAULT, HIPCONFIG_VERSION];
+  return signs.some((sign) => text.trim().search(sign) >= 0);
 }
 
 /** Returns the form's values that a report gives, by the field's id. */
@@ -53,13 +59,15 @@ function firstGroups(pattern, text) {
 
 function gpusInReport(text) {
   const gpuTable = text.split(SMI_LATER_TABLE)[0];
-  let names = [
+  const named = [
     ...firstGroups(SMI_ROW, gpuTable),
     ...firstGroups(SMI_LIST_LINE, text),
     ...firstGroups(SMI_QUERY_LINE, text),
     ...firstGroups(SMI_CSV_LINE, text),
-    ...amdTargetsInReport(gpuTable),
+    ...firstGroups(AMD_SMI_ROW, gpuTable),
   ];
+  const hasCard = named.length > 0 || Boolean(driverFaultInReport(text));
+  let names = [...named, ...amdTargetsInReport(gpuTable, hasCard)];
   // A failing driver hides its card, which still comes before an integrated GPU.
   if (driverFaultInReport(text)) return names.filter(namesACard).map(tidyName).join("; ");
   // The probe looks for GPUs after it has reported on ROCm.
@@ -71,20 +79,25 @@ function gpusInReport(text) {
   return unique(names.map(tidyName)).join("; ");
 }
 
-/** rocminfo names each GPU twice, and the second time with its modes. */
-function amdTargetsInReport(text) {
+/**
+ * HSA_OVERRIDE_GFX_VERSION changes what rocminfo says and ROCm runs, and not what the kernel says. So rocminfo
+ * counts, unless it would turn an integrated GPU beside a card into a second card.
+ */
+function amdTargetsInReport(text, hasCard) {
   const fromKernel = [...text.matchAll(KFD_TARGET)].map(
     ([, major, minor, step]) => `gfx${major}${Number(minor)}${Number(step).toString(16)}`,
   );
-  const named = text.match(AMD_TARGET) ?? [];
-  const targets = unique([...named, ...fromKernel]);
+  const fromRocminfo = text.match(AMD_TARGET);
+  const onlyIntegrated = fromKernel.length > 0 && !fromKernel.some(namesACard);
+  const targets = unique(!fromRocminfo || (hasCard && onlyIntegrated) ? fromKernel : fromRocminfo);
+  // rocminfo names each GPU twice, and the second time with its modes.
   return targets.filter((target) => !targets.some((other) => other.startsWith(`${target}:`)));
 }
 
 /** Reads a plain list, such as lspci's. A number alone on a line is no GPU, unless it is a capability. */
 function linesThatNameGpus(text) {
   const lines = text.split("\n").map((line) => line.trim());
-  return lines.filter((line) => !/^\d+$/.test(line) && gpusNamed(line).length);
+  return lines.filter((line) => LSPCI_NVIDIA_CARD.test(line) || (!/^\d+$/.test(line) && gpusNamed(line).length));
 }
 
 /** Returns the table's name for a GPU, where that leaves no more doubt than the name as it was printed. */
@@ -110,7 +123,10 @@ function driverFaultInReport(text) {
 /** Of several installed ROCms, returns the newest that the release has a wheel for. */
 function rocmInReport(text) {
   if (text.includes("rocm: none")) return NO_ROCM;
-  const newestFirst = firstGroups(HIP_RUNTIME, text).sort(compareVersions).reverse();
+  const versions = [...firstGroups(HIP_RUNTIME, text), ...firstGroups(HIPCONFIG_VERSION, text)];
+  // amd-smi gives ROCm's version, whose major number may not be that of its HIP runtime.
+  const runtimes = versions.map((version) => lookUp(data.hipOfRocm, version.split(".")[0]) ?? version);
+  const newestFirst = runtimes.sort(compareVersions).reverse();
   const served = currentRelease().offers.flatMap((offer) => offer.terms.accepts.rocms ?? []);
   return newestFirst.find((rocm) => served.includes(rocm.split(".")[0])) ?? newestFirst[0];
 }

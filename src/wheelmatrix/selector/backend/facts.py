@@ -51,7 +51,7 @@ def read(table: dict[str, Any]) -> Facts:
         # A CPU that is no x86 has no level.
         "cpu_level": [machine_facts.cpu_level() or "v1"],
     }
-    if any("torch" in wheel["accepts"] for wheel in table["wheels"]):
+    if any("torch" in wheel["accepts"] or wheel["torch_first"] for wheel in table["wheels"]):
         values.update(_torch())
 
     gpus: list[str] = []

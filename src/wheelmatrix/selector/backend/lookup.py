@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from typing import Any, NamedTuple
 
 from wheelmatrix import machine_facts
@@ -158,20 +157,19 @@ def _require_known_torch(table: dict[str, Any], machine: Facts, fitting: list[di
 
 def _require_prerequisites(wheel: dict[str, Any], machine: Facts) -> None:
     """Refuse where the installer would go on to take the wrong packages from its usual index."""
-    kind, _, release = wheel["toolkit"].partition("-")
-    if wheel["torch_first"] and "torch_toolkit" not in machine.values:
-        build = f"rocm{release}" if kind == "rocm" else f"cu{release.replace('.', '')}"
-        variable = f"WHEELMATRIX_TORCH={wheel['accepts']['torch'][0]}+{build}"
-        cause = f"{wheel['label']} needs a torch for {build}, and the one on PyPI is not"
-        raise Refusal(cause, _install_first(wheel["torch_first"], variable))
+    torch = wheel["torch_first"]
+    if torch and "torch_toolkit" not in machine.values:
+        cause = f"{wheel['label']} needs a torch for {torch['build']}, and the one on PyPI is not"
+        variable = f"WHEELMATRIX_TORCH={torch['version']}+{torch['build']}"
+        raise Refusal(cause, _install_first(torch["command"], variable))
     if wheel["rocm_first"] and not machine.has_rocm_packages:
         cause = f"{wheel['label']} needs AMD's ROCm wheels, which are not on PyPI"
+        release = wheel["toolkit"].partition("-")[2]
         raise Refusal(cause, _install_first(wheel["rocm_first"], f"WHEELMATRIX_ROCM={release or 7}"))
 
 
-def _install_first(prerequisite: dict[str, Any], variable: str) -> str:
-    words = ["pip", "install", *prerequisite["requirements"], "--index-url", prerequisite["index"]]
-    return f"first run `{shlex.join(words)}`; uv hides what is installed, so with uv also set {variable}"
+def _install_first(command: str, variable: str) -> str:
+    return f"first run `{command}`; uv hides what is installed, so with uv also set {variable}"
 
 
 def _nothing_fits(table: dict[str, Any], machine: Facts, closest: dict[str, _Mismatch]) -> Refusal:
