@@ -7,7 +7,9 @@ from pathlib import Path
 from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import ContainerImage, Log
+from wheelmatrix.fit import package_indexes
 from wheelmatrix.manifest.model import GPU_LEVELS, Evidence, Level, WheelRecord
+from wheelmatrix.matrix import torch
 from wheelmatrix.matrix.cells import Cell, Plan
 from wheelmatrix.matrix.settings import Smoke
 from wheelmatrix.toolchain import gcc, requirements, runtime, tools
@@ -38,6 +40,7 @@ def tested(
         declared=declared,
         driver_stubs=lambda: _driver_stubs(setup),
         sites=torch_sites,
+        torch_index=_torch_index(cell, record),
         siblings=siblings,
         library_dirs=_system_runtime(cell, setup),
         stub_runtime=setup.toolchain.has_stub_runtime,
@@ -63,6 +66,13 @@ def current_evidence(record: WheelRecord, cell: Cell, plan: Plan) -> WheelRecord
         cell, plan.file.parent, declared=smoke_options.declared_tests(plan, cell)
     )
     return command_inputs.current(record, options, options.recorded_commands())
+
+
+def _torch_index(cell: Cell, record: WheelRecord) -> str:
+    """A ROCm wheel may require a torch that it was not built against, and PyPI's is for CUDA."""
+    if cell.torch or not package_indexes.torch_of(record):
+        return torch.index_of(cell)
+    return cell.settings.torch_index or package_indexes.torch_index(record)
 
 
 def _test_image(cell: Cell, setup: Setup) -> ContainerImage | None:

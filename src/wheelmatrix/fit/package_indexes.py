@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from wheelmatrix.fit.needs import required_torch
+from wheelmatrix.gpu import toolkit_facts
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.manifest import releases, tags
 from wheelmatrix.manifest.model import WheelRecord
@@ -54,8 +55,8 @@ def torch_of(wheel: WheelRecord) -> Torch | None:
         return Torch(wheel.torch, toolkit)
 
     # A ROCm wheel may require torch without being tied to one, and a wheel from elsewhere may name no ROCm.
-    is_for_amd = any(arch.startswith("gfx") for arch in (*wheel.archs, *wheel.requested))
-    if not is_for_amd or not (wheel.torch or linkage.torch_packages(wheel.requires or ())):
+    vendors = {toolkit_facts.kind_of(arch) for arch in (*wheel.archs, *wheel.requested)}
+    if vendors != {"rocm"} or not (wheel.torch or linkage.torch_packages(wheel.requires or ())):
         return None
     versions = required_torch(wheel.requires or ())
     if wheel.torch:

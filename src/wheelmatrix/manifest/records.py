@@ -105,6 +105,9 @@ def with_cell(record: WheelRecord, cell: "Cell") -> WheelRecord:
         project = _without_suffix(record.name, cell.label)
     torch_minor = ".".join(cell.torch.split(".")[:2])
     requires_rocm = bool(linkage.rocm_packages(record.requires or ()))
+    torch_index = torch.index_of(cell)
+    if cell.toolkit.kind == "rocm" and linkage.torch_packages(record.requires or ()):
+        torch_index = torch_index or cell.settings.torch_index  # It may have been built without torch.
     if cell.settings.kernels == "runtime" and cell.toolkit.kind != "cpu":
         record = _with_runtime_kernels(record, cell.toolkit.kind)
     return replace(
@@ -116,7 +119,7 @@ def with_cell(record: WheelRecord, cell: "Cell") -> WheelRecord:
         index_folder=cell.index_folder,
         toolkit=str(cell.toolkit),
         torch=torch_minor,
-        torch_index=text.hide_logins(torch.index_of(cell)),
+        torch_index=text.hide_logins(torch_index),
         runtime_index=text.hide_logins(cell.settings.toolchain_index) if requires_rocm else "",
         torch_abi=cell.settings.torch_abi,
         feature=cell.feature,

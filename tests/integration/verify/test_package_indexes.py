@@ -2,7 +2,9 @@
 
 import pytest
 from support import servers, wheels
+from support.projects import KERNEL, PYPROJECT, ROCM, Project, statuses
 from support.smoke import ANY, LINUX, expect
+from support.tools import need
 
 TORCHES = {"rocm": "hip = '6.4.1'", "cuda": "cuda = '12.8'"}
 
@@ -51,3 +53,15 @@ def test_a_rocm_wheel_is_not_tested_with_cudas_torch(tmp_path, indexes, monkeypa
     assert not indexes.requests
     monkeypatch.setenv("UV_INDEX", f"{indexes.url}/usual/")
     expect(path, "import", "not-run", "this is for cuda-12.8")
+
+
+def test_a_build_tests_with_rocms_torch_also_where_it_compiled_without_one(tmp_path):
+    need("hipcc")
+    torch(tmp_path / "rocm/torch", "2.0.1+rocm5.4", "rocm")
+    project = Project(tmp_path, {"k.cu": KERNEL, "pyproject.toml": f'{PYPROJECT}dependencies = ["torch"]\n'})
+    is_for_rocm = "python -c 'import torch.version as torch; assert torch.hip'"
+    with servers.file_server(tmp_path / "rocm") as index:
+        project.matrix(ROCM, torch_index=index.url, smoke={"run": is_for_rocm})
+        project.build(env={"UV_FIND_LINKS": str(tmp_path)})  # The machine's own folder may hold a torch.
+    (record,) = project.manifest["wheels"]
+    assert (statuses(record)["run"], record["torch_index"]) == ("passed", index.url)

@@ -255,6 +255,11 @@ def test_a_rocm_wheel_that_names_no_torch_build_still_gets_rocms(chosen, house, 
     assert chosen(table, gpu="MI210", torch=torch) == "rocm6.4"
 
 
+def test_a_wheel_for_both_vendors_is_not_tied_to_rocms_torch(chosen, house):
+    wheel = w.record(house, "cu128", "sm_90", naming="variant", headers="Requires-Dist: torch\n")
+    assert chosen(table_of([replace(wheel, toolkit="", archs=("sm_90", "gfx90a"))]), gpu="H100") == "cu128"
+
+
 def test_it_names_amds_index_until_amds_wheels_are_there(chosen, house, tmp_path, monkeypatch):
     requires = "Requires-Dist: rocm-sdk-core==7.9.*\nRequires-Dist: rocm-smi-helper\n"
     table = table_of([w.record(house, "rocm7.9", "gfx942", naming="variant", headers=requires)])
