@@ -98,6 +98,19 @@ def test_cuda_builds_in_a_container_and_shares_objects_with_the_local_engine(tmp
     assert vendor_archs(project.wheels[0]) == {"sm_80", "sm_90"}
     assert project.manifest["wheels"][0]["provenance"]["image"]
 
+    # The module reads Python.h, and the image has a Python of its own.
+    project.build("--engine=local")
+    assert "objects: 1 compiled, 1 from the cache" in project.log()
+
+
+def test_without_the_stock_image_a_stand_in_shares_every_object_with_the_local_engine(tmp_path):
+    docker = tmp_path / "docker"
+    docker.write_text(f'#!/bin/sh\n[ "$1" != pull ] && exec {need(need_engine("docker"))} "$@"\n')
+    docker.chmod(0o755)
+    no_registry = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "WHEELMATRIX_MANYLINUX_IMAGE": ""}
+    project = Project(tmp_path, {"k.cu": KERNEL}).matrix(CUDA)
+    assert "stands in" in project.build("--engine=docker", env=no_registry).stderr
+
     project.build("--engine=local")
     assert "objects: 0 compiled, 2 from the cache" in project.log()
 
