@@ -157,6 +157,8 @@ def _selection(
 
     suitability = _suitability(installed_torch, wheel)
     torch_steps = package_indexes.torch_steps(wheel, suitability)
+    if suitability == "none":
+        torch_steps = torch_steps[-1:]  # There is none to replace, and one that we cannot read must stay.
     # A wheel that is tied to no torch fits whatever is installed. That is replaced only on request.
     if torch_steps and suitability == "unsuitable" and machine.torch_toolkit == installed_torch:
         torch_steps = ()

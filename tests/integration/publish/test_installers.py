@@ -150,10 +150,11 @@ def test_install_replaces_cudas_torch_when_it_is_asked_to(tmp_path, venv, torche
         house, "rocm6.4", "gfx942", torch="2.9", torch_index=f"{torches}/rocm/", headers=requires
     )
     w.write(house, [replace(wheel, torch_abi="stable")])
+    install = ("install", "demo", "--index", house, "--gpu", "MI300X", "--installer", tool)
+    assert "--force-reinstall" not in wheelmatrix(*install, "--dry-run", env=venv.env).stdout
+
     venv.shell("pip install torch==2.9.1 torchvision")
     venv.env["PIP_EXTRA_INDEX_URL"] = f"{torches}/usual/"
-
-    install = ("install", "demo", "--index", house, "--gpu", "MI300X", "--installer", tool)
     assert "--torch 2.9+cu128 or" in wheelmatrix(*install, env=venv.env, code=1).stderr
     assert torch_indexes.installed(venv) == ["torch-2.9.1", "torchvision-0.24.1"]
     wheelmatrix(*install, "--torch", "2.9+rocm6.4", env=venv.env)
