@@ -50,10 +50,10 @@ class Engines:
                 obstacles.append(error)
                 continue
 
-            reason = "as asked" if self._name(cell) != "auto" else "the first that works"
-            self._note_once(
-                f"engine: {runtime.name}, {f'since {_causes(obstacles)}' if obstacles else reason}"
-            )
+            reason = "the first that works" if self._name(cell) == "auto" else "as asked"
+            if obstacles:
+                reason = f"since {_causes(obstacles)}"
+            self._note_once(f"engine: {runtime.name}, {reason}")
             make_clean_room = functools.partial(self._clean_room, runtime)
             return ContainerEngine(runtime, image, cell.python_version, make_clean_room)
         return LocalEngine()

@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import shlex
 
 from msgspec.structs import replace
 
@@ -50,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         output.result(summary(chosen))
         for step in chosen.install_first:
-            output.result(f"  install first: pip install {shlex.join(step.arguments())}")
+            output.result(f"  install first: {step.pip_command()}")
         output.result(f"  url: {chosen.url}#sha256={chosen.sha256}")
     return 0
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from wheelmatrix import process
 from wheelmatrix.engine import images, steps
-from wheelmatrix.engine.containers import ContainerRuntime
+from wheelmatrix.engine.containers import SHORT_COMMAND_SECONDS, ContainerRuntime
 from wheelmatrix.engine.protocol import (
     BUILD_FLAGS,
     HOME,
@@ -29,7 +29,6 @@ from wheelmatrix.versions import PythonVersion
 # A build's variables enter the container with this in front of their names. Under their own names
 # they would act on cibuildwheel and on the docker client too.
 _CARRIED = "WHEELMATRIX_SET_"
-_SHORT_COMMAND_SECONDS = 300
 
 
 class ContainerEngine:
@@ -76,7 +75,7 @@ class ContainerEngine:
         return SharedAccess.READ_ONLY
 
     def run_in_image(self, argv: process.Argv) -> process.Result:
-        return self._runtime.run(self._base.name, argv, timeout=_SHORT_COMMAND_SECONDS, split=True)
+        return self._runtime.run(self._base.name, argv, timeout=SHORT_COMMAND_SECONDS, split=True)
 
     def build_image(self) -> ContainerImage:
         return ContainerImage(self._runtime, self._base.name)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 GpuVendor = Literal["", "cuda", "rocm"]
 NO_ENGINE_FIX = "install and start docker or podman, or use `--engine local`"
+SHORT_COMMAND_SECONDS = 300
 
 _OWNER_LABEL = "wheelmatrix.owner"
 _RUN_LABEL = "wheelmatrix.run"
@@ -39,7 +40,6 @@ _CA_BUNDLE_IN_CONTAINER = "/wheelmatrix-ca-bundle.pem"
 # The docker and podman programs read these themselves, so they cannot hand them on from their environment.
 _CLIENT_VARIABLES = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "LD_PRELOAD", "DOCKER_HOST")
 _USER_NAME = "wheelmatrix"
-_CHOWN_SECONDS = 300
 _PODMAN_AS_DOCKER = re.compile(r"^Client:\s+Podman Engine|Emulate Docker CLI using podman", re.MULTILINE)
 
 
@@ -120,7 +120,7 @@ class ContainerRuntime:
         # This must also happen after an interrupt.
         with process.cleaning_up(), contextlib.suppress(UnavailableError):
             script = "; ".join(commands)
-            self.run(image, ["sh", "-c", script], mounts=mounts, as_root=True, timeout=_CHOWN_SECONDS)
+            self.run(image, ["sh", "-c", script], mounts=mounts, as_root=True, timeout=SHORT_COMMAND_SECONDS)
 
     def network_variables(self, *, offline: bool = False) -> dict[str, str]:
         """This machine's index, proxy and certificate settings, as a container needs them."""

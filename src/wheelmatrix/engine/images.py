@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from wheelmatrix.cache import store
 from wheelmatrix.engine import image_store
-from wheelmatrix.engine.containers import ContainerRuntime
+from wheelmatrix.engine.containers import SHORT_COMMAND_SECONDS, ContainerRuntime
 from wheelmatrix.engine.protocol import Mount
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.gpu import drivers
@@ -27,7 +27,6 @@ _USERLAND = ("bash", "coreutils", "diffutils", "findutils", "gawk", "grep", "gzi
 _CLEAN_ROOM_LINKS = {"bin": "usr/bin", "lib": "lib64", "usr/bin/sh": "bash"}
 _STOCK_IMAGE_VARIABLE = "WHEELMATRIX_MANYLINUX_IMAGE"
 _RETRY_AFTER_SECONDS = 24 * 3600
-_SHORT_COMMAND_SECONDS = 300
 
 
 class Image(NamedTuple):
@@ -145,7 +144,7 @@ def with_toolkit(
     arguments = {"BASE": base.name, **vendor_rpms.build_arguments(toolkit, libraries)}
     name = image_store.build(runtime, toolkit.kind, arguments, add_files=add_files, offline=offline)
     # An image's id covers the time of its build. The recipe and the packages are the same on every runner.
-    listing = runtime.run(name, ["rpm", "--query", "--all"], timeout=_SHORT_COMMAND_SECONDS, split=True)
+    listing = runtime.run(name, ["rpm", "--query", "--all"], timeout=SHORT_COMMAND_SECONDS, split=True)
     packages = store.digest(sorted(listing.output.split()))
     return Image(name=image_store.find_or_pull(runtime, name).id, identity=f"{name}@rpms:{packages}")
 
@@ -163,7 +162,7 @@ def check_mounts(runtime: ContainerRuntime, image: Image, folders: Sequence[Path
         with tempfile.NamedTemporaryFile(dir=folder, prefix="mount-trial-") as marker:
             look = ["sh", "-c", 'test -e "$0"', marker.name]
             mounts = [Mount(folder)]
-            trial = runtime.run(image.name, look, mounts=mounts, as_root=True, timeout=_SHORT_COMMAND_SECONDS)
+            trial = runtime.run(image.name, look, mounts=mounts, as_root=True, timeout=SHORT_COMMAND_SECONDS)
         if not trial.ok:
             reason = " ".join(trial.output.split())[:400] or "its container sees none of the files"
             raise UnavailableError(

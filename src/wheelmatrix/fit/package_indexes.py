@@ -1,6 +1,7 @@
 """What a wheel depends on that the usual package index cannot give it, and where that comes from."""
 
 import re
+import shlex
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -39,6 +40,10 @@ class Prerequisite(msgspec.Struct, frozen=True):
         elif self.index:
             index = ["--index-url", self.index]
         return [*self.requirements, *index, *self.options]
+
+    def pip_command(self) -> str:
+        """The step as a user types it."""
+        return shlex.join(["pip", "install", *self.arguments()])
 
 
 class Torch(NamedTuple):

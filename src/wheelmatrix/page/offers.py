@@ -154,13 +154,11 @@ def _release(section: Section, tables: _Tables) -> Release:
     for older in section.older:
         distinct_terms = dict.fromkeys(tables.terms_of(wheel) for wheel in older.wheels)
         older_releases.append(OlderRelease(older.version, older.href, list(distinct_terms)))
-    offers = [
-        _offer(section, wheel, tables.terms_of(wheel), tables.first_steps_of(wheel)) for wheel in wheels
-    ]
+    offers = [_offer(section, wheel, tables) for wheel in wheels]
     return Release(section.project, offers, older_releases)
 
 
-def _offer(section: Section, wheel: WheelRecord, terms: Terms, first_steps: int) -> Offer:
+def _offer(section: Section, wheel: WheelRecord, tables: _Tables) -> Offer:
     href = section.links[wheel.file]
     has_variant_name = names.variant_label(href.rpartition("/")[2])
     toolkit = view.toolkit_title(wheel)
@@ -168,7 +166,7 @@ def _offer(section: Section, wheel: WheelRecord, terms: Terms, first_steps: int)
     # PyPI takes no local version, so a namesake there cannot meet such a pin.
     can_be_pinned = folder is not None and Version(wheel.version).local
     return Offer(
-        terms=terms,
+        terms=tables.terms_of(wheel),
         label=wheel.label,
         variant=view.variant_key(wheel),
         family=" ".join([toolkit, *wheel.archs]),
@@ -184,7 +182,7 @@ def _offer(section: Section, wheel: WheelRecord, terms: Terms, first_steps: int)
         pin=f"{wheel.name}=={wheel.version}" if can_be_pinned else "",
         index=f"{section.root}{folder}/" if can_be_pinned else "",
         torch=wheel.torch,
-        install_first=first_steps,
+        install_first=tables.first_steps_of(wheel),
     )
 
 

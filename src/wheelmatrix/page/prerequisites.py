@@ -1,6 +1,5 @@
 """What the page's commands install before a wheel, since the usual index would give the wrong packages."""
 
-import shlex
 from typing import get_args
 
 from wheelmatrix.fit import package_indexes
@@ -23,12 +22,9 @@ def of_wheel(wheel: WheelRecord, installed: InstalledTorch = "none") -> tuple[Pr
 
 def table(wheel: WheelRecord) -> StepTable:
     """Return the arguments of each step, by the installer and then by the visitor's torch."""
-    steps = {installed: of_wheel(wheel, installed) for installed in get_args(InstalledTorch)}
-    return {
-        tool: {installed: [step.arguments(tool) for step in steps[installed]] for installed in steps}
-        for tool in ("pip", "uv")
-    }
-
-
-def pip_commands(wheel: WheelRecord) -> list[str]:
-    return [shlex.join(["pip", "install", *step.arguments()]) for step in of_wheel(wheel)]
+    by_tool: StepTable = {"pip": {}, "uv": {}}
+    for installed in get_args(InstalledTorch):
+        steps = of_wheel(wheel, installed)
+        for tool, by_torch in by_tool.items():
+            by_torch[installed] = [step.arguments(tool) for step in steps]
+    return by_tool

@@ -119,6 +119,7 @@ def _card(section: Section, wheels: Sequence[WheelRecord]) -> VariantCard:
     folder = section.folders.get(first.file)
     can_be_pinned = folder is not None and Version(first.version).local
     by_python = sorted(wheels, key=lambda wheel: drivers.numbers(wheel.file))
+    install_first = [step.pip_command() for step in prerequisites.of_wheel(first)]
     return VariantCard(
         key=variant_key(first),
         label=first.label,
@@ -128,7 +129,7 @@ def _card(section: Section, wheels: Sequence[WheelRecord]) -> VariantCard:
         archs=archs.ordered(arch for wheel in wheels for arch in wheel.archs),
         index_href=f"{section.root}{folder}/" if folder else "",
         pin=f"{first.name}=={first.version}" if can_be_pinned else "",
-        install_first=prerequisites.pip_commands(first),
+        install_first=install_first,
         is_yanked=first.label in section.yanks,
         wheels=[_wheel_line(section, wheel) for wheel in by_python],
     )

@@ -4,7 +4,6 @@ The backend has no copy of the rule. For each fact about a machine, the table li
 each wheel accepts, and the backend only looks its own up.
 """
 
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -98,7 +97,7 @@ def _torch_first(wheel: WheelRecord) -> dict[str, str] | None:
 
 
 def _as_command(steps: Sequence[package_indexes.Prerequisite]) -> str:
-    return " && ".join(shlex.join(["pip", "install", *step.arguments()]) for step in steps)
+    return " && ".join(step.pip_command() for step in steps)
 
 
 def _needs_gpu(wheel: WheelRecord) -> bool:

@@ -66,10 +66,11 @@ function gpusInReport(text) {
     ...firstGroups(SMI_CSV_LINE, text),
     ...firstGroups(AMD_SMI_ROW, gpuTable),
   ];
-  const hasCard = named.length > 0 || Boolean(driverFaultInReport(text));
+  const driverFails = Boolean(driverFaultInReport(text));
+  const hasCard = named.length > 0 || driverFails;
   let names = [...named, ...amdTargetsInReport(gpuTable, hasCard)];
   // A failing driver hides its card, which still comes before an integrated GPU.
-  if (driverFaultInReport(text)) return names.filter(namesACard).map(tidyName).join("; ");
+  if (driverFails) return names.filter(namesACard).map(tidyName).join("; ");
   // The probe looks for GPUs after it has reported on ROCm.
   if (!names.length && /rocm: /.test(text) && PROBE_PLATFORM.test(text)) {
     return text.includes("nvidia-smi: 0") ? "" : NO_GPU;
