@@ -31,6 +31,7 @@ FILL_IN = """cases => cases.map((fields) => {
 GPUS = ["T4", "A100", "RTX 3090", "L40S", "H100", "B200", "RTX 5090", "GTX 1080", "V100", "sm_130", "sm_141"]
 GPUS += ["MI210", "MI300X", "gfx1100", "gfx1030", "gfx90a:xnack-", "gfx90a:sramecc+:xnack+"]
 GPUS += ["Radeon 780M", "gfx90c:xnack-"]
+GPUS += ["A100", "H100"]  # Twice, so that enough of the random machines get a wheel.
 DRIVERS = [
     "",
     "",
@@ -164,7 +165,7 @@ def test_the_page_picks_the_wheel_that_select_does(visit, request, release, hidd
         else:
             assert (file, answer[:8]) == ("", "No wheel"), fields
         assert not re.search("undefined|null|NaN|for \\.", answer), fields
-    assert count / 5 < len(verdicts) < count * 0.9
+    assert count / 4 < len(verdicts) < count * 0.9
     assert {"native", "jit"} <= set(verdicts)
 
 
