@@ -145,8 +145,11 @@ def with_toolkit(
     name = image_store.build(runtime, toolkit.kind, arguments, add_files=add_files, offline=offline)
     # An image's id covers the time of its build. The recipe and the packages are the same on every runner.
     listing = runtime.run(name, ["rpm", "--query", "--all"], timeout=SHORT_COMMAND_SECONDS, split=True)
+    image_id = image_store.find_or_pull(runtime, name).id
+    if not listing.ok:
+        return Image(name=image_id, identity=f"{name}@{image_id}")
     packages = store.digest(sorted(listing.output.split()))
-    return Image(name=image_store.find_or_pull(runtime, name).id, identity=f"{name}@rpms:{packages}")
+    return Image(name=image_id, identity=f"{name}@rpms:{packages}")
 
 
 def check_mounts(runtime: ContainerRuntime, image: Image, folders: Sequence[Path]) -> None:

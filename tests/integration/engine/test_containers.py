@@ -97,6 +97,16 @@ def test_an_image_is_known_by_its_recipe_and_its_packages(runtime, clean_room, t
     assert made[0].identity == made[1].identity != made[2].identity
 
 
+def test_an_image_whose_packages_cannot_be_listed_is_known_by_its_id(runtime, clean_room):
+    base = image_with_dnf(runtime, clean_room, "date +%N > /when")
+    identities = set()
+    for _ in range(2):
+        made = images.with_toolkit(runtime, Toolkit("rocm", 7, 1), base)
+        identities.add(made.identity)
+        runtime.client.api.remove_image(made.identity.partition("@")[0])
+    assert len(identities) == 2
+
+
 def test_an_offline_run_uses_a_vendors_image_and_makes_none(runtime, clean_room):
     base = image_with_dnf(runtime, clean_room, f"echo {uuid.uuid4()} > /packages")
     rocm = Toolkit("rocm", 7, 1)
