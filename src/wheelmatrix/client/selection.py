@@ -12,6 +12,7 @@ from wheelmatrix.client.index_reader import Index, Offer, OfferedRelease
 from wheelmatrix.errors import FailedError, InputError
 from wheelmatrix.fit import choose, package_indexes
 from wheelmatrix.fit.package_indexes import InstalledTorch, Prerequisite
+from wheelmatrix.fit.rule import Aspect, Mismatch
 from wheelmatrix.gpu.code import Verdict
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.host.machine import Machine
@@ -67,22 +68,22 @@ def select(
     ``installed_torch`` is the toolkit of the torch that is really there. The machine may name another.
     """
     newest_version: Version | None = None
-    newest_reasons: dict[str, str] = {}
+    mismatches: dict[str, Mismatch] = {}
     for release, wheels in _candidates(wanted, index):
         outcome = choose.best(wheels, machine, criteria)
         if isinstance(outcome, choose.Choice):
             return _selection(outcome, machine, release, newest_version or release.version, installed_torch)
         if newest_version is None:
             newest_version = release.version
-            newest_reasons = outcome
+            mismatches = outcome
 
     if newest_version is None:
         raise FailedError(
             f"{index.url} has no release of {wanted} that is not yanked",
             "ask for another version, or pin one with ==",
         )
-    lines = "".join(f"\n  - {label}: {reason}" for label, reason in sorted(newest_reasons.items()))
-    fix = _REPLACE_TORCH if any("torch" in reason for reason in newest_reasons.values()) else ""
+    lines = "".join(f"\n  - {label}: {mismatch.reason}" for label, mismatch in sorted(mismatches.items()))
+    fix = _REPLACE_TORCH if any(mismatch.aspect == Aspect.TORCH for mismatch in mismatches.values()) else ""
     raise FailedError(f"no wheel of {wanted.name} fits this machine; in {newest_version}:{lines}", fix)
 
 

@@ -192,9 +192,7 @@ def _judge(contents: Inventory, machine: Machine, findings: Findings) -> CheckRe
     gpus = []
     for gpu in devices.preferred(machine.gpus):
         on_gpu = rule.on_gpu(needs, gpu, machine.driver, rule.rocm_release(needs, machine))
-        fields = msgspec.structs.asdict(on_gpu)
-        fields["rocm"] = on_gpu.rocm.release
-        gpus.append(GpuResult(gpu.name, gpu.arch, **fields))
+        gpus.append(_gpu_result(gpu, on_gpu))
     judgement = _over_all_gpus(gpus) if gpus else _without_gpu(needs, machine)
 
     mismatches = [*rule.mismatches(needs, machine), *findings.problems]
@@ -209,6 +207,20 @@ def _judge(contents: Inventory, machine: Machine, findings: Findings) -> CheckRe
     notes = (*findings.notes, *_notes(needs, machine, judgement))
     return CheckResult(
         judgement.verdict, judgement.reason, judgement.fix, contents.file, tuple(gpus), machine, notes
+    )
+
+
+def _gpu_result(gpu: devices.Gpu, judgement: Judgement) -> GpuResult:
+    return GpuResult(
+        name=gpu.name,
+        arch=gpu.arch,
+        verdict=judgement.verdict,
+        reason=judgement.reason,
+        fix=judgement.fix,
+        driver=judgement.driver,
+        alternatives=judgement.alternatives,
+        driver_function=judgement.driver_function,
+        rocm=judgement.rocm.release,
     )
 
 

@@ -49,8 +49,8 @@ class Rank(NamedTuple):
     file: str
 
 
-def best(wheels: Iterable[WheelRecord], machine: Machine, criteria: Criteria) -> Choice | dict[str, str]:
-    """The best wheel. If none fits, the reason for each variant, by its label."""
+def best(wheels: Iterable[WheelRecord], machine: Machine, criteria: Criteria) -> Choice | dict[str, Mismatch]:
+    """The best wheel. If none fits, what stands against each variant, by its label."""
     choices: list[Choice] = []
     mismatches: dict[str, list[Mismatch]] = defaultdict(list)
     for wheel in wheels:
@@ -62,7 +62,7 @@ def best(wheels: Iterable[WheelRecord], machine: Machine, criteria: Criteria) ->
 
     if not choices:
         # Of a variant's wheels, the one that came closest has the most useful reason.
-        return {label: max(found).reason for label, found in mismatches.items()}
+        return {label: max(found) for label, found in mismatches.items()}
 
     winner, *others = sorted(choices, key=_order)
     for runner_up in others:

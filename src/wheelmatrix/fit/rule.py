@@ -13,7 +13,7 @@ from packaging.version import InvalidVersion
 
 from wheelmatrix import machine_facts, text
 from wheelmatrix.fit.needs import Needs, TorchNeed
-from wheelmatrix.gpu import compat, devices, drivers, reasons
+from wheelmatrix.gpu import compat, devices, drivers
 from wheelmatrix.gpu.code_objects import RocmFloor
 from wheelmatrix.gpu.compat import Judgement, Verdict
 from wheelmatrix.gpu.devices import Gpu
@@ -95,7 +95,7 @@ def on_gpu(needs: Needs, gpu: Gpu, driver: str = "", rocm: str = "") -> Judgemen
     if needs.needs_arm_server and devices.is_jetson(gpu.arch) and judgement.verdict in compat.FULL:
         reason = "has code for it, but uses CUDA for Arm servers, whose libraries may fail on a Jetson"
         fix = "use a build for CUDA 13, or one that was made with JetPack's toolkit"
-        return replace(judgement, verdict="unknown", reason=reason, fix=fix)
+        return judgement.overruled("unknown", reason, fix)
 
     # A verdict of `no` that names a driver is about code that is there, and stands.
     if judgement.verdict == "no" and judgement.driver:
@@ -153,8 +153,8 @@ def _with_linked_hip(judgement: Judgement, needs: Needs) -> Judgement:
     if not floor or major <= drivers.numbers(floor)[0]:
         return judgement
     owner = "a torch that brings " if needs.torch else ""
-    reason = judgement.reason.replace(reasons.needs_rocm(floor), f"needs {owner}HIP {major}")
-    return replace(judgement, reason=reason, rocm=RocmFloor())
+    caveat = f"needs {owner}HIP {major}" if judgement.caveats.rocm else ""
+    return replace(judgement, caveats=judgement.caveats._replace(rocm=caveat), rocm=RocmFloor())
 
 
 def _other_means(needs: Needs, gpu: Gpu) -> str:

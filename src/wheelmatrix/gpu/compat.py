@@ -14,6 +14,7 @@ from wheelmatrix.gpu.code_objects import RocmFloor
 from wheelmatrix.gpu.devices import Gpu
 from wheelmatrix.gpu.loader import candidates, reach
 from wheelmatrix.gpu.outcomes import DriverFloor, LibraryResult
+from wheelmatrix.gpu.reasons import Caveats
 
 __all__ = [
     "FULL",
@@ -51,7 +52,7 @@ class Judgement(msgspec.Struct, frozen=True):
     """A verdict on one GPU, in words."""
 
     verdict: Verdict
-    reason: str
+    finding: str
     fix: str = ""
     driver: str = ""
     """The oldest NVIDIA driver that runs the code, if there is code for this GPU."""
@@ -61,6 +62,15 @@ class Judgement(msgspec.Struct, frozen=True):
     """The imported function that sets ``driver``, if one does."""
     rocm: RocmFloor = RocmFloor()
     """The oldest ROCm that loads the code, where its version or its target sets one."""
+    caveats: Caveats = Caveats()
+
+    @property
+    def reason(self) -> str:
+        return "; ".join(filter(None, (self.finding, *self.caveats)))
+
+    def overruled(self, verdict: Verdict, finding: str, fix: str) -> "Judgement":
+        """Return another verdict on the same code, which has the same floors."""
+        return replace(self, verdict=verdict, finding=finding, fix=fix, caveats=Caveats())
 
 
 def judge(libraries: Sequence[GpuLibrary], gpu: Gpu, driver: str = "") -> Judgement:
@@ -94,16 +104,12 @@ def with_imports(judgement: Judgement, libraries: Iterable[GpuLibrary], gpu: Gpu
     raised = replace(judgement, driver=floor.driver, driver_function=floor.function)
     if not driver:
         needed = reasons.needs_driver(floor.driver, floor.function)
-        lower = reasons.needs_driver(judgement.driver, judgement.driver_function)
-        clauses = [clause for clause in judgement.reason.split("; ") if clause != lower]
-        return replace(raised, reason="; ".join([*clauses, needed]))
+        return replace(raised, caveats=judgement.caveats._replace(driver=needed))
     if not drivers.at_least(driver, floor.driver):
         reason = f"{floor.cause} needs driver {floor.driver} or newer; yours is {driver}"
-        return replace(
-            raised, verdict="no", reason=reason, fix=f"update the driver to {floor.driver} or newer"
-        )
+        return raised.overruled("no", reason, f"update the driver to {floor.driver} or newer")
     if floor.driver == drivers.BEYOND_TABLE and judgement.verdict in FULL:
-        return replace(raised, verdict="unknown", reason=outcomes.newer_than_table(floor))
+        return raised.overruled("unknown", outcomes.newer_than_table(floor), judgement.fix)
     return raised
 
 
@@ -202,7 +208,14 @@ def _judge_together(libraries: Sequence[GpuLibrary], gpu: Gpu, driver: str) -> J
     reason, fix = reasons.explain(verdict, results, gpu, driver, held_archs(libraries))
     floor = _driver_floor(results)
     return Judgement(
-        verdict, reason, fix, floor.driver, tuple(alternatives), floor.function, _rocm_floor(results)
+        verdict,
+        reason,
+        fix,
+        driver=floor.driver,
+        alternatives=tuple(alternatives),
+        driver_function=floor.function,
+        rocm=_rocm_floor(results),
+        caveats=reasons.caveats(verdict, results, driver),
     )
 
 

@@ -1,6 +1,7 @@
 """A verdict in words: the reason, and the way out."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from wheelmatrix.gpu import archs, code_objects, devices, loader, outcomes
 from wheelmatrix.gpu.code import Verdict, held_archs
@@ -14,6 +15,14 @@ _JIT_CAVEAT = (
 )
 
 
+class Caveats(NamedTuple):
+    """The clauses that qualify a verdict, by their subject."""
+
+    rocm: str = ""
+    driver: str = ""
+    jit: str = ""
+
+
 def explain(
     verdict: Verdict, results: Sequence[LibraryResult], gpu: Gpu, driver: str, held: set[str]
 ) -> tuple[str, str]:
@@ -24,7 +33,21 @@ def explain(
         return doubt, "try it on that GPU, with `wheelmatrix smoke`"
     if verdict in ("no", "partial"):
         return _failure(results, gpu, driver, held)
-    return _success(verdict, found, driver), ""
+    return _success(verdict, found), ""
+
+
+def caveats(verdict: Verdict, results: Sequence[LibraryResult], driver: str) -> Caveats:
+    """Return what code that runs in full still needs. The driver is named only if it is not known."""
+    if verdict not in ("native", "jit"):
+        return Caveats()
+    found = [outcome for result in results for outcome in result.outcomes]
+    rocm = code_objects.highest(outcome.rocm for outcome in found)
+    floor = outcomes.highest(outcome.floor for outcome in found)
+    return Caveats(
+        rocm=f"needs ROCm {rocm.release} or newer" if rocm.release else "",
+        driver=needs_driver(floor.driver, floor.function) if floor.driver and not driver else "",
+        jit=_JIT_CAVEAT if verdict == "jit" else "",
+    )
 
 
 def other_vendor(held: Iterable[str], gpu: Gpu) -> tuple[str, str]:
@@ -40,28 +63,12 @@ def needs_driver(driver: str, function: str) -> str:
     return f"needs driver {driver} or newer" + (f", for {function}" if function else "")
 
 
-def needs_rocm(release: str) -> str:
-    """The clause that states the oldest ROCm that loads the code."""
-    return f"needs ROCm {release} or newer"
-
-
-def _success(verdict: Verdict, found: Sequence[Outcome], driver: str) -> str:
+def _success(verdict: Verdict, found: Sequence[Outcome]) -> str:
     deciding = [outcome for outcome in found if outcome.verdict == verdict]
     loads = ", ".join(archs.ordered(arch for outcome in deciding for arch in outcome.loads))
     if verdict == "jit":
-        clauses = [f"the driver compiles its {loads} PTX at first use, which takes a while"]
-    else:
-        clauses = [f"runs its {loads} machine code"]
-
-    rocm = code_objects.highest(outcome.rocm for outcome in found)
-    if rocm.release:
-        clauses.append(needs_rocm(rocm.release))
-    floor = outcomes.highest(outcome.floor for outcome in found)
-    if floor.driver and not driver:
-        clauses.append(needs_driver(floor.driver, floor.function))
-    if verdict == "jit":
-        clauses.append(_JIT_CAVEAT)
-    return "; ".join(clauses)
+        return f"the driver compiles its {loads} PTX at first use, which takes a while"
+    return f"runs its {loads} machine code"
 
 
 def _failure(results: Sequence[LibraryResult], gpu: Gpu, driver: str, held: set[str]) -> tuple[str, str]:

@@ -41,7 +41,11 @@ def machine(*gpus, **facts):
 
 
 def best(wheels, there, **wish):
-    return choose.best(wheels, there, choose.Criteria(**wish))
+    """The choice, or else each variant's reason."""
+    outcome = choose.best(wheels, there, choose.Criteria(**wish))
+    if isinstance(outcome, choose.Choice):
+        return outcome
+    return {label: mismatch.reason for label, mismatch in outcome.items()}
 
 
 def test_the_installed_rocm_decides_among_rocm_wheels(tmp_path):
