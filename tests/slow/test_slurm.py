@@ -9,13 +9,13 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
 from support.projects import CPU, empty_cache
 from support.servers import HOST, free_port
 from support.tools import ROOT, lacking, need, wheelmatrix
+from support.waiting import until
 from support.workflows import stalling_project
 
 CONFIG = """\
@@ -51,10 +51,7 @@ builds:
 
 
 def wait_for(ready, what, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not ready():
-        assert time.monotonic() < deadline, f"{what} did not start"
-        time.sleep(0.5)
+    until(ready, f"{what} to start", seconds, pause=0.5)
 
 
 @pytest.fixture

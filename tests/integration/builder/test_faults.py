@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 import uuid
 import zipfile
 from pathlib import Path
@@ -15,6 +14,7 @@ import pytest
 from support.engines import need_engine
 from support.projects import CPU, HOST, Project, empty_cache, statuses
 from support.tools import command, lacking, need, wheelmatrix_json
+from support.waiting import until
 
 from wheelmatrix.cache import store
 from wheelmatrix.manifest import files
@@ -23,12 +23,12 @@ SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 
 
 def wait_for(condition, process=None, pause=0.005):
-    deadline = time.monotonic() + 300
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        assert process is None or process.poll() is None, "the build ended first"
-        time.sleep(pause)
-    return found
+    def is_met():
+        found = condition()
+        assert found or process is None or process.poll() is None, "the build ended first"
+        return found
+
+    return until(is_met, "the build", seconds=300, pause=pause)
 
 
 def running(word):

@@ -153,6 +153,8 @@ def test_a_header_that_is_replaced_during_the_build_leaves_nothing_stale(tmp_pat
     header.write_text("#define VALUE 1\n")
     newer.write_text("#define VALUE 2\n")
     # As a package manager does it, with a rename that keeps an old mtime.
+    # ccache forgives a change in a compile's first moments, and no program can set a change time. So this
+    # waits, but for a minimum, which a slow machine only exceeds.
     replace = (
         f'case "$*" in *a.o*{step}*|*{step}*a.o*) sleep 0.3; mv {newer} {header} 2>/dev/null || true;; esac'
     )

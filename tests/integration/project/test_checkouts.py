@@ -64,7 +64,8 @@ def test_a_fresh_clones_files_are_all_of_one_time_which_is_the_present(checkout,
     commit(checkout, {f"file-{number}": "" for number in range(300)})
     git(tmp_path, "clone", checkout, "clone")
     earlier_output = write(tmp_path, {"output": ""}) / "output"
-    time.sleep(0.05)
+    a_moment_ago = time.time() - 0.05
+    os.utime(earlier_output, (a_moment_ago, a_moment_ago))
     (modified,) = set(times_in_a_copy(tmp_path / "clone", tmp_path / "copy").values())
     assert earlier_output.stat().st_mtime_ns < modified < time.time_ns()
 

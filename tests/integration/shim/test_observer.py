@@ -47,7 +47,7 @@ def python(code):
         ('ln "$OUT/file" mine', "file", "read", True),
         ('cp "$OUT/file" mine; cp mine "$OUT/file"', "file", "read", True),
         ('echo 1 > mine; cp mine "$OUT/file"; cat "$OUT/file"', "file", "exists", True),
-        ('(sleep 0.1; cat "$OUT/file") & wait', "file", "read", True),
+        ('mkfifo go; (read line < go; cat "$OUT/file") & echo > go; wait; rm go', "file", "read", True),
         (
             python('os.access("inner", os.R_OK, dir_fd=os.open(out + "/folder", 0))'),
             "folder/inner",

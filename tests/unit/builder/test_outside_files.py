@@ -5,13 +5,14 @@ import time
 
 import msgspec
 import pytest
+from support.waiting import next_file_tick
 
 from wheelmatrix.builder.inputs import outside
 from wheelmatrix.builder.inputs.outside import Observation
 
 
 def looked_at(*paths, use="read"):
-    time.sleep(0.02)  # The clock of files ticks slowly.
+    next_file_tick()
     return seen_since(time.time_ns(), {path: (use, os.path.lexists(path)) for path in paths})
 
 
@@ -53,7 +54,7 @@ def test_a_change_while_the_job_ran_is_never_current(tmp_path, change):
     header = tmp_path / "a.h"
     header.write_text("1")
     read_at = time.time_ns()
-    time.sleep(0.02)
+    next_file_tick()
     change(header)
     assert outside.changed_files(seen_since(read_at, {header: ("read", True)})) == [str(header)]
 

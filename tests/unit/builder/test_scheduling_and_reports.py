@@ -1,6 +1,7 @@
 import threading
 
 import pytest
+from support.waiting import until_it_calls
 
 from wheelmatrix import process, text
 from wheelmatrix.builder import common_traits, slots
@@ -24,7 +25,7 @@ def test_jobs_share_the_slots_and_a_retry_waits_to_be_alone():
     with shared.taken() as first, shared.taken() as second, shared.taken() as third:
         assert [first.jobs, second.jobs, third.jobs] == [3, 3, 2]
         (thread := threading.Thread(target=retry)).start()
-        thread.join(0.05)
+        until_it_calls(thread, threading.Condition.wait)
         order.append("others end")
     thread.join()
     assert order == ["others end", slots.Share(2, is_alone=True)]

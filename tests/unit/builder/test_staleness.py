@@ -3,12 +3,12 @@
 import os
 import random
 import shutil
-import time
 from pathlib import Path
 
 import msgspec
 import pytest
 from msgspec.structs import replace
+from support.waiting import next_file_tick
 
 from wheelmatrix.builder.inputs import staleness
 from wheelmatrix.cache import store
@@ -149,7 +149,7 @@ def test_two_checkouts_do_not_share_what_their_own_folders_gave(fake):
 def test_an_outside_file_counts(fake, merged, only):
     header = fake.folder / "outside.h"
     header.write_text("1")
-    time.sleep(0.02)  # The clock of files ticks slowly.
+    next_file_tick()
     fake.world.outside = (header,)
     fake.matrix(CUDA, {"cpu": True}).build()
     before = fake.wheels
@@ -167,7 +167,7 @@ def test_an_outside_file_counts(fake, merged, only):
 def test_a_merged_wheel_whose_outside_files_are_not_known_is_built_again(fake):
     header = fake.folder / "outside.h"
     header.write_text("1")
-    time.sleep(0.02)
+    next_file_tick()
     fake.world.outside = (header,)
     fake.matrix(CUDA).build()
     (fake.output / ".wheelmatrix.json").unlink()

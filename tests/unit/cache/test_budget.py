@@ -6,6 +6,7 @@ import sys
 import time
 
 import pytest
+from support.waiting import next_file_tick
 
 from wheelmatrix.cache import budget, contents, store, users
 from wheelmatrix.errors import InputError, UnavailableError
@@ -88,7 +89,7 @@ def test_what_another_build_uses_stays_until_that_build_is_killed(cache):
     argv = [sys.executable, "-c", ANOTHER_BUILD, "theirs"]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
-        time.sleep(0.02)  # The clock of files ticks slowly.
+        next_file_tick()
         trimmed(1)
         assert left() == ["theirs", "uv"]
         with pytest.raises(UnavailableError, match="a build is using the cache"):

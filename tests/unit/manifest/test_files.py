@@ -12,6 +12,9 @@ from wheelmatrix.manifest.model import Failure
 # Written by the first release. Never change it: every later release must open it.
 FROZEN = Path(__file__).with_name("manifest-schema-1.json")
 
+# From Python 3.14 on, the size of the stack sets the limit, which is then far higher.
+TOO_DEEP = 2_000_000
+
 
 def keeps(old, new):
     """Whether ``new`` holds all that ``old`` does."""
@@ -58,8 +61,8 @@ def test_a_field_of_a_later_release_is_ignored():
         (b'{"schema": 1,\n\n "plan": \xe2\x80\x9cx"}', "line 3"),
         (b'{"schema": 1, "plan": "\xff"}', "not a valid manifest"),
         (b'{"schema": 1, "wheels": [{"file": 1}]}', r"wheels\[0\].file"),
-        (b'{"schema": 1, "x": ' + b"[" * 99_999 + b"]" * 99_999 + b"}", "nests far deeper"),
-        (b'{"schema": 1, "x": ' + b'{"a":[],"b":' * 99_999, "nests far deeper"),
+        (b'{"schema": 1, "x": ' + b"[" * TOO_DEEP + b"]" * TOO_DEEP + b"}", "nests far deeper"),
+        (b'{"schema": 1, "x": ' + b'{"a":[],"b":' * TOO_DEEP, "nests far deeper"),
         (files.encode(manifest(record(), record())), "2 times"),
         (files.encode(manifest(record(sha256="abc"))), "sha256"),
         (files.encode(manifest(record(python="cp3x"))), "not a Python version"),

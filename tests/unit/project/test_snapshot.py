@@ -11,6 +11,7 @@ import time
 import pytest
 from support.checkouts import write
 from support.tools import need
+from support.waiting import next_file_tick
 
 from wheelmatrix.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.project import digests, fetch, snapshot
@@ -196,7 +197,7 @@ def test_an_edit_that_keeps_size_and_time_is_seen(package, reads, settled, way):
 
     file = package / "src/a.cu"
     status = file.stat()
-    time.sleep(0.02)  # past one tick of the kernel's clock
+    next_file_tick()
     edited = file if way == "in place" else package / "new"
     edited.write_text("b")
     os.utime(edited, ns=(status.st_atime_ns, status.st_mtime_ns))

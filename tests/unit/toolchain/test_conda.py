@@ -6,9 +6,9 @@ import io
 import json
 import tarfile
 import threading
-import time
 
 import pytest
+from support.waiting import until_it_calls
 
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.toolchain import conda
@@ -49,10 +49,11 @@ def test_a_download_cut_short_installs_nothing_and_the_next_try_works(tmp_path, 
 def test_the_loop_outlasts_a_thread_that_is_still_handing_over_its_result(monkeypatch):
     order = []
     has_begun = threading.Event()
+    closer = threading.current_thread()
 
     def slowly(*args, **options):
         has_begun.set()
-        time.sleep(0.1)
+        until_it_calls(closer, JoiningLoop.close)
         order.append("handed over")
 
     monkeypatch.setattr(asyncio.SelectorEventLoop, "call_soon_threadsafe", slowly)
