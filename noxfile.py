@@ -4,6 +4,7 @@
 """The project's tasks. ``nox -l`` lists them, and ``scripts/nox`` installs nox if it is missing."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -19,6 +20,8 @@ nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
+NEWEST_PYTHON = "3.14"
+IN_PARALLEL = ["-n", "auto", "--maxprocesses=4", "--dist=worksteal"]
 # One needs a GPU, and the other only serves other benchmarks.
 NOT_RUN_BY_DEFAULT = {"gpu_agreement", "peer"}
 BENCHMARKS = sorted({path.stem for path in Path("benchmarks").glob("*.py")} - NOT_RUN_BY_DEFAULT)
@@ -39,9 +42,16 @@ def shell_scripts() -> list[str]:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the unit and integration tests. Those that lack a tool skip, and fail in CI."""
+    """Run the unit tests and a few real builds from end to end. Arguments after -- go to pytest."""
     install(session, "test")
-    session.run("pytest", *(session.posargs or ["-n", "auto", "--maxprocesses=4", "--dist=worksteal"]))
+    session.run("pytest", *IN_PARALLEL, *session.posargs)
+
+
+@nox.session
+def integration(session: nox.Session) -> None:
+    """Run the other integration tests. Those that lack a tool skip, and fail in CI."""
+    install(session, "test")
+    session.run("pytest", *IN_PARALLEL, "-m", "not (unit or end_to_end or slow)", *session.posargs)
 
 
 @nox.session
@@ -81,10 +91,16 @@ def oldest(session: nox.Session) -> None:
 
 @nox.session
 def coverage(session: nox.Session) -> None:
-    """Report what the unit tests cover. Arguments after -- name other tests."""
-    install(session, "test")
-    chosen = session.posargs or ["tests/unit"]
-    session.run("pytest", "--quiet", "-n", "auto", "--maxprocesses=4", "--cov", "--cov-report=term", *chosen)
+    """Run the unit tests on the newest Python, and fail if they cover too little."""
+    install(session)
+    # The machine need not have that Python: wheelmatrix downloads it, as it does for a build.
+    newest = session.run("python", "scripts/provide_python.py", NEWEST_PYTHON, silent=True, stderr=None)
+    venv = Path(session.create_tmp(), "venv")
+    session.run("uv", "venv", "--quiet", "--clear", f"--python={str(newest).strip()}", venv)
+    requirements = nox.project.dependency_groups(PYPROJECT, "test")
+    session.run("uv", "pip", "install", "--quiet", f"--python={venv}", "-e", ".", *requirements)
+    arguments = ["--quiet", *IN_PARALLEL, "--cov", "--cov-report=term", "tests/unit", *session.posargs]
+    session.run(str(venv / "bin/pytest"), *arguments, external=True)
 
 
 @nox.session
@@ -110,6 +126,17 @@ def docs(session: nox.Session) -> None:
     install(session)
     for script in sorted(Path("scripts").glob("generate_*.py")):
         session.run("python", script)
+
+
+@nox.session
+def release(session: nox.Session) -> None:
+    """Set the version named after --, date the changelog, and build and check the sdist and the wheel."""
+    session.install(*nox.project.dependency_groups(PYPROJECT, "release"))
+    session.run("python", "scripts/prepare_release.py", *session.posargs)
+    shutil.rmtree("dist", ignore_errors=True)
+    session.run("python", "-m", "build", "--installer=uv")
+    session.run("twine", "check", "--strict", *sorted(Path("dist").iterdir()))
+    session.log("Nothing is committed, tagged or pushed. docs/contributing.md has the remaining steps.")
 
 
 @nox.session

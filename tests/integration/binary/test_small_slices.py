@@ -114,6 +114,7 @@ def test_a_slice_is_as_small_as_a_build_for_its_archs(link, tmp_path, how):
     assert_survives_the_tools(library, assert_loads_its_containers)
 
 
+@pytest.mark.end_to_end
 def test_a_library_that_was_repaired_can_be_sliced_twice(link, tmp_path):
     fat = link(tmp_path / "fat.so")
     patchelf("--set-soname", "lib" + "x" * 200 + ".so", fat)

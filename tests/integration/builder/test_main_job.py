@@ -42,6 +42,7 @@ extern "C" int answer() {
 """
 
 
+@pytest.mark.end_to_end
 def test_the_example_gives_cuda_rocm_and_cpu_wheels(tmp_path):
     only = [f"--only={label}-cp312-*" for label in ("cu130.*", "rocm*", "cpu")]
     manifest = wheelmatrix_json(

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from support.projects import CPU, CUDA, HOST, Project
 from support.tools import ROOT, wheelmatrix
 
@@ -13,6 +14,7 @@ def nox(folder, *args, code=0):
     return done.stdout + done.stderr
 
 
+@pytest.mark.end_to_end
 def test_a_label_is_built_tested_and_published(tmp_path):
     project = Project(tmp_path, {"host.cpp": HOST}).matrix(CPU, CUDA)
     wheelmatrix("init", "--nox", cwd=project.folder)

@@ -65,6 +65,7 @@ def test_wheels_that_live_elsewhere(tmp_path, venv, tool):
 
 
 @each_tool
+@pytest.mark.end_to_end
 def test_install_takes_the_right_variant_and_changes_to_another(site, server, venv, tool):
     wheelmatrix("install", "demo", "--index", server.url, "--gpu", "MI210", "--installer", tool, env=venv.env)
     assert venv.imported() == "rocm6.4 2.0"
