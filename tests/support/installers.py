@@ -10,7 +10,7 @@ from support import servers
 from support import wheelhouses as w
 from support.tools import wheelmatrix
 from wheelmatrix.client import selection
-from wheelmatrix.client.index_reader import Index
+from wheelmatrix.client.selection import Index
 from wheelmatrix.errors import FailedError
 from wheelmatrix.fit import check, choose
 from wheelmatrix.gpu import devices, drivers

@@ -8,7 +8,7 @@ import msgspec
 
 from wheelmatrix.cli import output, select
 from wheelmatrix.client import installer, selection
-from wheelmatrix.client.index_reader import Index
+from wheelmatrix.client.selection import Index
 from wheelmatrix.errors import InputError
 from wheelmatrix.wheel import names
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from wheelmatrix import machine_facts, text
 from wheelmatrix.cli import output
 from wheelmatrix.client import installer, selection
-from wheelmatrix.client.index_reader import Index
+from wheelmatrix.client.selection import Index
 from wheelmatrix.errors import UnavailableError
 from wheelmatrix.fit import choose
 from wheelmatrix.host import machine

@@ -1,14 +1,16 @@
-"""Finding the best wheel for a machine among an index's releases."""
+"""Reading the index that ``--index`` names, and finding the best wheel for a machine among its releases."""
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+from urllib.parse import quote
 
 import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelmatrix.client.index_reader import Index, Offer, OfferedRelease
 from wheelmatrix.errors import FailedError, InputError
 from wheelmatrix.fit import choose, package_indexes
 from wheelmatrix.fit.package_indexes import InstalledTorch, Prerequisite
@@ -16,8 +18,11 @@ from wheelmatrix.fit.rule import Aspect, Mismatch
 from wheelmatrix.gpu.code import Verdict
 from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.host.machine import Machine
-from wheelmatrix.manifest.model import WheelRecord
+from wheelmatrix.manifest import files, releases
+from wheelmatrix.manifest.model import Manifest, WheelRecord
 from wheelmatrix.matrix import torch
+from wheelmatrix.publish import web
+from wheelmatrix.publish.index import catalog, storage
 
 _MOST_RELEASES_TRIED = 20
 _MOST_NAMES_SUGGESTED = 5
@@ -44,6 +49,97 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
     """What the usual index cannot give it."""
     advice: str = ""
     """What to do so that it runs."""
+
+
+class Offer(NamedTuple):
+    """A wheel that an index lists."""
+
+    name: str
+    version: str
+    url: str
+    yanked: bool | str = False
+
+
+class OfferedRelease(NamedTuple):
+    version: Version
+    offers: Mapping[str, Offer]
+    """By the wheel's file name in the manifest."""
+    read_manifest: Callable[[], Manifest]
+    """Most releases are never looked at, so their manifests are not fetched."""
+
+
+class Index:
+    """An index's URL or folder, or a wheelhouse."""
+
+    def __init__(self, place: str) -> None:
+        scheme = storage.scheme_of(place)
+        if not place or scheme not in ("", "file", "http", "https"):
+            fix = "give the index's http(s) URL, or its folder"
+            raise InputError(f"pip cannot install from {place!r}", fix)
+        # People copy the URL of whichever file of the index they have open.
+        for file in ("index.html", catalog.KEY, files.NAME):
+            place = place.removesuffix(file)
+
+        self._folder = None
+        if not scheme.startswith("http"):
+            self._folder = storage.path_of(place).absolute()
+            place = self._folder.as_uri()
+        self._url_with_login = place.rstrip("/") + "/"
+        self.url = web.without_login(self._url_with_login)
+
+    def with_login(self, url: str) -> str:
+        """The URL of a wheel, with the index's login if the wheel lies in the index."""
+        if url.startswith(self.url):
+            return self._url_with_login + url.removeprefix(self.url)
+        return url
+
+    def projects(self) -> dict[str, list[OfferedRelease]]:
+        """The releases of each project."""
+        found: dict[str, list[OfferedRelease]] = defaultdict(list)
+        catalog_data = self._read(catalog.KEY)
+        if catalog_data is not None:
+            for name, project in catalog.decode(catalog_data, self.url).projects.items():
+                found[name] = [self._published(release) for release in project.releases]
+            return dict(found)
+
+        manifest_data = self._read(files.NAME)
+        if manifest_data is None:
+            raise InputError(
+                f"there is no index at {self.url}: it has no {catalog.KEY}",
+                "give the root that `wheelmatrix publish` wrote, not the folder of one variant, nor simple/",
+            )
+        for release in releases.split(files.parse(manifest_data, self.url + files.NAME)):
+            found[release.project].append(self._built(release))
+        return dict(found)
+
+    def _published(self, release: catalog.Release) -> OfferedRelease:
+        offers = {}
+        for file in release.files:
+            offers[file.file] = Offer(file.name, file.version, file.link(self.url), file.yanked)
+
+        def read_manifest() -> Manifest:
+            return release.parse_manifest(self._read(release.manifest_key), self.url)
+
+        return OfferedRelease(Version(release.version), offers, read_manifest)
+
+    def _built(self, release: releases.ProjectRelease) -> OfferedRelease:
+        offers = {}
+        for wheel in release.manifest.wheels:
+            offers[wheel.file] = Offer(wheel.name, wheel.version, self.url + quote(wheel.file))
+        return OfferedRelease(Version(release.version), offers, lambda: release.manifest)
+
+    def _read(self, key: str) -> bytes | None:
+        """A file of the index; None if it has none of that name."""
+        if self._folder:
+            return storage.Folder(self._folder).read(key).data
+        response = web.get(self._url_with_login + key)
+        if response.status == 200:
+            return response.body
+        if response.status == 404:
+            return None
+        needs_login = response.status in (401, 403)
+        fix = "put the login in ~/.netrc or in the URL" if needs_login else "check the URL"
+        raise InputError(f"{self.url}{key} answers {response.status}", fix)
 
 
 def requirement(written: str) -> Requirement:
@@ -91,7 +187,7 @@ def _candidates(wanted: Requirement, index: Index) -> Iterator[tuple[OfferedRele
     """The releases that were asked for, newest first, each with the wheels that may be taken from it."""
     projects = index.projects()
     allowed = _allowed_files(wanted, _offers_named(wanted.name, projects, index.url))
-    every_release = [release for releases in projects.values() for release in releases]
+    every_release = [release for offered in projects.values() for release in offered]
     matching = [release for release in every_release if not allowed.isdisjoint(release.offers)]
     matching.sort(key=lambda release: release.version, reverse=True)
 
@@ -111,8 +207,8 @@ def _offers_named(
     """By file name, the wheels of a project, or of one of its variants under ``naming: suffix``."""
     normalised = canonicalize_name(name)
     offers = {}
-    for project, releases in projects.items():
-        for release in releases:
+    for project, offered in projects.items():
+        for release in offered:
             for file, offer in release.offers.items():
                 if normalised in (project, offer.name):
                     offers[file] = offer

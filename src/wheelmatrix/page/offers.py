@@ -1,38 +1,46 @@
-"""The data from which the page's script picks a wheel and writes its install command."""
+"""The data from which the page's script fills its form, picks a wheel and writes its install command."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from typing import get_args
 
 import msgspec
-from packaging.version import Version
 
 from wheelmatrix import machine_facts, text
-from wheelmatrix.fit import choose, rule
-from wheelmatrix.fit.needs import Needs, is_for_gpu
-from wheelmatrix.gpu import compat, devices, drivers
-from wheelmatrix.host.machine import Machine
-from wheelmatrix.manifest import tags
+from wheelmatrix.fit import answer_table, choose
+from wheelmatrix.fit.answer_table import AnswerTable, Terms
+from wheelmatrix.fit.package_indexes import InstalledTorch
+from wheelmatrix.gpu import code_objects, devices, drivers, toolkit_facts
+from wheelmatrix.gpu.toolkit import TITLES, Toolkit
+from wheelmatrix.manifest import releases, tags
 from wheelmatrix.manifest.model import WheelRecord
-from wheelmatrix.page import form_options, gpu_support, grid, prerequisites, systems, view
-from wheelmatrix.page.form_options import Accepted, Options
-from wheelmatrix.page.gpu_support import GpuSupport
-from wheelmatrix.page.sections import Section
+from wheelmatrix.matrix import torch
+from wheelmatrix.page import model
+from wheelmatrix.page.model import Section
 from wheelmatrix.wheel import names
 
+# A visitor can choose these even if no wheel is for them, and is then told so.
+_USUAL_SYSTEMS = ("x86_64", "aarch64", "win_amd64", "macos_arm64")
+# Besides the Jetsons, these GPUs come only with an Arm CPU.
+_WITH_ARM_CPU = ("GH200", "GB200", "GB300", "GB10", "DGX Spark", "T4G")
 
-class Terms(msgspec.Struct, frozen=True, rename="camel"):
-    """What a wheel asks of a machine."""
+_FirstSteps = dict[str, dict[InstalledTorch, list[list[str]]]]
 
-    platforms: tuple[str, ...]
-    accepts: Accepted
-    glibc: str
-    cpu_level: str
-    feature: str
-    failed_a_test: bool
-    for_gpu: bool
-    for_cpu: bool
-    """Whether a machine with no GPU gets it."""
-    gpu_table: int
-    """Its place among the page's tables of GPU support."""
+
+class Options(msgspec.Struct, frozen=True, rename="camel"):
+    """The values that a visitor can choose in the form. The versions are listed from old to new."""
+
+    platforms: dict[str, str]
+    """The title of each system."""
+    pythons: tuple[str, ...]
+    torches: tuple[str, ...]
+    torch_builds: dict[str, str]
+    """The title of each toolkit that a torch can be built for. Only its major version matters."""
+    pypi_torch_builds: dict[str, dict[str, str]]
+    """By platform and torch version, the build that PyPI has."""
+    rocms: dict[str, str]
+    """By the major version of the HIP runtime, the ROCm versions that have it, in words."""
+    rocm_releases: tuple[str, ...]
+    """The releases of those major versions within which some code needs a later one."""
 
 
 class GpuTest(msgspec.Struct, frozen=True):
@@ -90,21 +98,19 @@ def script_data(sections: Sequence[Section]) -> object:
     wheels = [wheel for section in sections for wheel in section.offered_wheels()]
     for section in sections:
         wheels += [wheel for older in section.older for wheel in older.wheels]
-    tables = _Tables(form_options.for_wheels(wheels))
-    offered = [_release(section, tables) for section in sections]
+    table = AnswerTable()
+    first_steps: list[_FirstSteps] = []
+    offered = [_release(section, table, first_steps) for section in sections]
     data = {
         "releases": offered,
-        "gpuTables": tables.gpu_tables,
-        "firstSteps": tables.first_steps,
-        "options": tables.options,
-        "newer": form_options.NEWER,
-        "mostColumns": view.MOST_COLUMNS,
-        "verdicts": compat.VERDICTS,
+        "table": table.without_reasons(),
+        "firstSteps": first_steps,
+        "options": _options(wheels),
+        "mostColumns": model.MOST_COLUMNS,
         "gpuNames": devices.lookup_tables(),
         "integratedArchs": devices.names().integrated,
-        "gpusWithArmCpu": systems.gpus_with_arm_cpu(),
-        "archAfterTheTable": gpu_support.arch_after_the_table(),
-        "driversByCuda": gpu_support.drivers_by_cuda(),
+        "gpusWithArmCpu": _gpus_with_arm_cpu(),
+        "driversByCuda": answer_table.drivers_by_cuda(),
         "driverAfterTheTable": drivers.BEYOND_TABLE,
         "hipOfRocm": {str(rocm): str(hip) for rocm, hip in machine_facts.HIP_RUNTIME_OF_ROCM.items()},
         "cpuFlags": {level: sorted(flags) for level, flags in machine_facts.CPU_LEVELS.items()},
@@ -112,66 +118,32 @@ def script_data(sections: Sequence[Section]) -> object:
     return msgspec.to_builtins(data)
 
 
-class _Tables:
-    """Works out wheels' terms. A table that many wheels have, such as of GPU support, is kept once."""
+def _release(section: Section, table: AnswerTable, first_steps: list[_FirstSteps]) -> Release:
+    offers = []
+    for wheel in sorted(section.offered_wheels(), key=choose.preference):
+        steps_index = answer_table.intern(first_steps, _first_steps(wheel))
+        offers.append(_offer(section, wheel, table.add(wheel), steps_index))
 
-    def __init__(self, page_options: Options) -> None:
-        self.options = page_options
-        self.gpu_tables: list[Mapping[str, GpuSupport]] = []
-        self.first_steps: list[prerequisites.StepTable] = []
-
-    def first_steps_of(self, wheel: WheelRecord) -> int:
-        steps = prerequisites.table(wheel)
-        if steps not in self.first_steps:
-            self.first_steps.append(steps)
-        return self.first_steps.index(steps)
-
-    def terms_of(self, wheel: WheelRecord) -> Terms:
-        name = tags.name_of(wheel.file)
-        table = gpu_support.of_wheel(wheel) if is_for_gpu(wheel) else {}
-        if table not in self.gpu_tables:
-            self.gpu_tables.append(table)
-
-        # Nothing about a machine of which nothing is known can be wrong, so only a failed test is left.
-        failed_a_test = any(rule.mismatches(Needs.of_record(wheel), Machine()))
-        without_gpu = choose.evaluate(wheel, Machine(cpu_level=wheel.cpu_level), choose.Criteria())
-        return Terms(
-            platforms=tuple(systems.of_wheel(name)),
-            accepts=form_options.accepted_by(wheel, self.options),
-            glibc=name.glibc,
-            cpu_level=wheel.cpu_level,
-            feature=wheel.feature,
-            failed_a_test=failed_a_test,
-            for_gpu=is_for_gpu(wheel),
-            for_cpu=isinstance(without_gpu, choose.Choice) or not is_for_gpu(wheel),
-            gpu_table=self.gpu_tables.index(table),
-        )
-
-
-def _release(section: Section, tables: _Tables) -> Release:
-    wheels = sorted(section.offered_wheels(), key=choose.preference)
     older_releases = []
     for older in section.older:
-        distinct_terms = dict.fromkeys(tables.terms_of(wheel) for wheel in older.wheels)
-        older_releases.append(OlderRelease(older.version, older.href, list(distinct_terms)))
-    offers = [_offer(section, wheel, tables) for wheel in wheels]
+        distinct_terms: list[Terms] = []
+        for wheel in older.wheels:
+            answer_table.intern(distinct_terms, table.add(wheel))
+        older_releases.append(OlderRelease(older.version, older.href, distinct_terms))
     return Release(section.project, offers, older_releases)
 
 
-def _offer(section: Section, wheel: WheelRecord, tables: _Tables) -> Offer:
+def _offer(section: Section, wheel: WheelRecord, terms: Terms, steps_index: int) -> Offer:
     href = section.links[wheel.file]
     has_variant_name = names.variant_label(href.rpartition("/")[2])
-    toolkit = view.toolkit_title(wheel)
-    folder = section.folders.get(wheel.file)
-    # PyPI takes no local version, so a namesake there cannot meet such a pin.
-    can_be_pinned = folder is not None and Version(wheel.version).local
+    toolkit = model.toolkit_title(wheel)
     return Offer(
-        terms=tables.terms_of(wheel),
+        terms=terms,
         label=wheel.label,
-        variant=view.variant_key(wheel),
+        variant=model.variant_key(wheel),
         family=" ".join([toolkit, *wheel.archs]),
         toolkit=toolkit,
-        system=systems.oldest_release(tags.name_of(wheel.file)),
+        system=model.oldest_system(wheel),
         compiles_at_run_time=wheel.kernels == "runtime",
         tests=_gpu_tests(wheel),
         size=text.size(wheel.size),
@@ -179,17 +151,96 @@ def _offer(section: Section, wheel: WheelRecord, tables: _Tables) -> Offer:
         href=href,
         sha256=wheel.sha256,
         rename_to=names.plain(wheel.file) if has_variant_name else "",
-        pin=f"{wheel.name}=={wheel.version}" if can_be_pinned else "",
-        index=f"{section.root}{folder}/" if can_be_pinned else "",
+        pin=section.pin(wheel),
+        index=section.index_href(wheel),
         torch=wheel.torch,
-        install_first=tables.first_steps_of(wheel),
+        install_first=steps_index,
     )
 
 
 def _gpu_tests(wheel: WheelRecord) -> tuple[GpuTest, ...]:
-    tested_archs = {result.gpu_arch.partition(":")[0] for result in wheel.evidence}
+    tested_archs = {model.processor(result.gpu_arch) for result in wheel.evidence}
     tests = []
     for arch in sorted(tested_archs):
-        for result in grid.passed_tests(wheel, arch):
-            tests.append(GpuTest(arch, grid.device_of(result), result.level, result.driver))
+        for result in model.passed_tests(wheel, arch):
+            tests.append(GpuTest(arch, model.device_of(result), result.level, result.driver))
     return tuple(tests)
+
+
+def _first_steps(wheel: WheelRecord) -> _FirstSteps:
+    """Return the arguments of each prerequisite, by the installer and then by the visitor's torch."""
+    by_tool: _FirstSteps = {"pip": {}, "uv": {}}
+    for installed in get_args(InstalledTorch):
+        steps = model.prerequisites(wheel, installed)
+        for tool, by_torch in by_tool.items():
+            by_torch[installed] = [step.arguments(tool) for step in steps]
+    return by_tool
+
+
+def _gpus_with_arm_cpu() -> list[str]:
+    """Return the names and archs that imply an Arm machine."""
+    found = list(_WITH_ARM_CPU)
+    for arch, family in devices.families().items():
+        if devices.is_jetson(arch):
+            found += [arch, *family.names]
+    return found
+
+
+def _options(wheels: Sequence[WheelRecord]) -> Options:
+    """Return the usual values, and any others that these wheels are for."""
+    platforms = list(_USUAL_SYSTEMS)
+    for wheel in wheels:
+        platforms += model.systems_of(wheel)
+    torch_versions = [*torch.releases(), *(wheel.torch for wheel in wheels if wheel.torch)]
+    torches = _ascending(torch.minor(version) for version in torch_versions)
+
+    toolkits = [*toolkit_facts.known("cuda"), *toolkit_facts.known("rocm")]
+    toolkits += filter(None, map(releases.toolkit_of, wheels))
+    builds = {_build_of(toolkit): _title_of(toolkit) for toolkit in sorted(toolkits)}
+    builds["cpu"] = "CPU only"
+
+    rocm_majors = {toolkit.major for toolkit in toolkits if toolkit.kind == "rocm"}
+    rocm_majors.update(wheel.needs_rocm for wheel in wheels if wheel.needs_rocm)
+    return Options(
+        platforms={system: model.system_title(system) for system in platforms if system != "any"},
+        pythons=tuple(str(python) for python in tags.pythons(wheels)),
+        torches=torches,
+        torch_builds=builds,
+        pypi_torch_builds={platform: _on_pypi(torches, platform) for platform in ("x86_64", "aarch64")},
+        rocms=_rocms_by_runtime(rocm_majors),
+        rocm_releases=_rocm_releases(),
+    )
+
+
+def _rocms_by_runtime(majors: Iterable[int]) -> dict[str, str]:
+    by_runtime: dict[int, list[str]] = {}
+    for major in sorted(majors):
+        runtime = machine_facts.HIP_RUNTIME_OF_ROCM.get(major, major)
+        by_runtime.setdefault(runtime, []).append(str(major))
+    return {str(runtime): " or ".join(versions) for runtime, versions in by_runtime.items()}
+
+
+def _rocm_releases() -> tuple[str, ...]:
+    majors = {drivers.numbers(floor.release)[0] for floor in code_objects.FLOORS}
+    return tuple(toolkit.version for toolkit in toolkit_facts.known("rocm") if toolkit.major in majors)
+
+
+def _on_pypi(torches: Iterable[str], platform: str) -> dict[str, str]:
+    builds = {}
+    for version in torches:
+        toolkit = torch.on_pypi(version, platform)
+        if toolkit:
+            builds[version] = _build_of(toolkit)
+    return builds
+
+
+def _build_of(toolkit: Toolkit) -> str:
+    return "cpu" if toolkit.kind == "cpu" else f"{toolkit.kind}-{toolkit.major}"
+
+
+def _title_of(toolkit: Toolkit) -> str:
+    return f"{TITLES[toolkit.kind]} {toolkit.major}"
+
+
+def _ascending(versions: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(versions), key=drivers.numbers))

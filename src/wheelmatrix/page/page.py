@@ -16,8 +16,8 @@ from wheelmatrix import text
 from wheelmatrix.cache import store
 from wheelmatrix.manifest import files, releases, tags
 from wheelmatrix.manifest.model import Manifest
-from wheelmatrix.page import offers, view
-from wheelmatrix.page.sections import ReleaseLink, Section
+from wheelmatrix.page import model, offers, view
+from wheelmatrix.page.model import ReleaseLink, Section
 
 NAME = "index.html"
 
@@ -59,7 +59,7 @@ def render(sections: Sequence[Section], history: Mapping[str, Sequence[ReleaseLi
     html = _template().render(
         releases=[view.of_release(section) for section in sections],
         root=sections[0].root if sections else "",
-        most_columns=view.MOST_COLUMNS,
+        most_columns=model.MOST_COLUMNS,
         history=history or {},
         data=offers.script_data(sections),
         probe=_asset("probe.txt").strip(),

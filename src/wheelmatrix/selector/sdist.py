@@ -2,20 +2,20 @@
 
 import gzip
 import io
-import json
 import tarfile
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelmatrix.errors import InputError
-from wheelmatrix.fit import package_indexes
+from wheelmatrix.fit import choose, package_indexes
+from wheelmatrix.fit.answer_table import AnswerTable
+from wheelmatrix.gpu import devices
 from wheelmatrix.manifest.model import WheelRecord
-from wheelmatrix.selector import answer_table
-from wheelmatrix.selector.answer_table import WheelLink
 from wheelmatrix.wheel import names
 from wheelmatrix.wheel.metadata import Headers
 
@@ -31,6 +31,14 @@ backend-path = ["."]
 _FIRST_WITH_DYNAMIC = "2.2"
 # Every member has one date, so that the same release always gives the same bytes.
 _DATE = 1_577_836_800
+
+
+class WheelLink(NamedTuple):
+    """Where the selector downloads a wheel."""
+
+    url: str
+    metadata_sha256: str | None = None
+    """The hash of its METADATA, where that is served beside it."""
 
 
 class BuiltSdist(NamedTuple):
@@ -72,14 +80,13 @@ def build(
     With ``for_gpus``, a machine with a GPU is refused a CPU wheel even if ``wheels`` holds no other.
     """
     pkg_info = _pkg_info(description, _common_requirements(wheels))
-    choices = answer_table.build(project, version, wheels, links)
-    choices["for_gpus"] |= for_gpus
+    release = describe_release(project, version, wheels, links, for_gpus=for_gpus)
     serves_metadata = all(links[wheel.file].metadata_sha256 for wheel in wheels)
-    backend = f"{_BACKEND}.with_metadata" if serves_metadata else _BACKEND
+    backend = f"{_BACKEND}:WithMetadata" if serves_metadata else _BACKEND
     members = {
         "PKG-INFO": bytes(pkg_info),
         "pyproject.toml": _PYPROJECT.format(backend=backend).encode(),
-        f"{_BACKEND}/table.json": json.dumps(choices, separators=(",", ":")).encode(),
+        f"{_BACKEND}/table.json": msgspec.json.encode(release),
         f"{_BACKEND}/machine_facts.py": (resources.files("wheelmatrix") / "machine_facts.py").read_bytes(),
     }
     for module in resources.files("wheelmatrix.selector.backend").iterdir():
@@ -91,12 +98,59 @@ def build(
     return BuiltSdist(f"{stem}.tar.gz", _archive(stem, members), pkg_info.first("Requires-Python"))
 
 
+def describe_release(
+    project: str,
+    version: str,
+    wheels: Sequence[WheelRecord],
+    links: Mapping[str, WheelLink],
+    *,
+    for_gpus: bool = False,
+) -> dict[str, Any]:
+    """Return what the backend reads from ``table.json``. The wheels are in the order of preference."""
+    table = AnswerTable()
+    entries = []
+    for wheel in sorted(wheels, key=choose.preference):
+        entry = {
+            "file": names.plain(wheel.file),
+            "url": links[wheel.file].url,
+            "metadata_sha256": links[wheel.file].metadata_sha256,
+            "sha256": wheel.sha256,
+            "label": wheel.label,
+            "toolkit": wheel.toolkit,
+            "terms": table.add(wheel),
+            "torch_first": _torch_first(wheel),
+            "rocm_first": _as_command(package_indexes.runtime_steps(wheel)),
+        }
+        entries.append(entry)
+    return {
+        "name": project,
+        "version": version,
+        "wheels": entries,
+        "table": table,
+        "for_gpus": for_gpus or bool(table.gpu_answers),
+        "gpu_names": devices.name_tables(),
+    }
+
+
 def read_description(selector: bytes) -> bytes:
     """The PKG-INFO of a selector that ``build`` made."""
     with tarfile.open(fileobj=io.BytesIO(selector)) as archive:
         [member] = [member for member in archive if member.name.endswith("/PKG-INFO")]
         content = archive.extractfile(member)
         return content.read() if content else b""
+
+
+def _torch_first(wheel: WheelRecord) -> dict[str, str] | None:
+    """Where PyPI's torch would not do: the torch that does, and the command that installs it."""
+    wanted = package_indexes.torch_of(wheel)
+    steps = package_indexes.torch_steps(wheel, "none")
+    if wanted is None or not steps:
+        return None
+    return {"version": wanted.version, "build": wanted.toolkit.label, "command": _as_command(steps)}
+
+
+def _as_command(steps: Sequence[package_indexes.Prerequisite]) -> str:
+    return " && ".join(step.pip_command() for step in steps)
 
 
 def _common_requirements(wheels: Sequence[WheelRecord]) -> list[str] | None:

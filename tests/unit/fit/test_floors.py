@@ -18,7 +18,7 @@ from wheelmatrix.host import machine
 from wheelmatrix.manifest import diff, evidence, records, table
 from wheelmatrix.manifest.model import Evidence, Manifest, Support, WheelRecord
 from wheelmatrix.matrix.settings import Settings
-from wheelmatrix.selector import answer_table
+from wheelmatrix.selector import sdist
 from wheelmatrix.selector.backend import facts, lookup
 from wheelmatrix.selector.backend.refusal import Refusal
 from wheelmatrix.wheel import inventory
@@ -52,9 +52,9 @@ def record_of(folder, files, cell=None):
 
 
 def selector_choice(record, gpu, driver="", **values):
-    built = answer_table.build("demo", "1.0", [record], {record.file: answer_table.WheelLink("")})
+    built = sdist.describe_release("demo", "1.0", [record], {record.file: sdist.WheelLink("")})
     described = facts.Facts({"python": ["3.12"], **values}, [gpu], driver, "")
-    return lookup.choose(json.loads(json.dumps(built)), described)
+    return lookup.choose(json.loads(msgspec.json.encode(built)), described)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from support import wheelhouses as w
 
 from wheelmatrix.manifest import files
 from wheelmatrix.manifest.model import Failure, Manifest, Support
-from wheelmatrix.page import grid, page
+from wheelmatrix.page import page, view
 
 H200 = {"gpu": "NVIDIA H200", "gpu_arch": "sm_90"}
 
@@ -18,7 +18,8 @@ def hopper(house):
 
 def marks(*wheels):
     return {
-        row.arch: (row.marks[0].kind, row.marks[0].note.replace("\xa0", " ")) for row in grid.rows([wheels])
+        row.arch: (row.marks[0].kind, row.marks[0].note.replace("\xa0", " "))
+        for row in view.grid_rows([wheels])
     }
 
 

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 from support import wheelhouses as w
 
 from wheelmatrix.client import selection
-from wheelmatrix.client.index_reader import Index
+from wheelmatrix.client.selection import Index
 from wheelmatrix.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.fit import choose
 from wheelmatrix.gpu import devices

@@ -1,11 +1,13 @@
 """The selector's table and backend, in this process. Real installers run it in the integration tests."""
 
+import contextlib
 import email
 import itertools
 import json
 import re
 import tarfile
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 from support import wheelhouses as w
@@ -19,7 +21,7 @@ from wheelmatrix.host import machine as machines
 from wheelmatrix.host.machine import Machine
 from wheelmatrix.machine_facts import Device, FoundGpus
 from wheelmatrix.publish.index import catalog
-from wheelmatrix.selector import answer_table
+from wheelmatrix.selector import sdist as selector_sdist
 from wheelmatrix.selector.backend import facts, lookup
 from wheelmatrix.selector.backend.refusal import Refusal
 
@@ -36,8 +38,8 @@ MACHINE = {"platform": ["x86_64"], "python": ["3.12"], "glibc": ["2.31"], "cpu_l
 
 def table_of(wheels):
     """The table as the backend gets it: through JSON."""
-    links = {wheel.file: answer_table.WheelLink("") for wheel in wheels}
-    return json.loads(json.dumps(answer_table.build("demo", "1.0", wheels, links)))
+    links = {wheel.file: selector_sdist.WheelLink("") for wheel in wheels}
+    return json.loads(msgspec.json.encode(selector_sdist.describe_release("demo", "1.0", wheels, links)))
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +92,19 @@ def test_the_table_gives_the_answers_of_select(wheels, table):
         assert label == (best.wheel.label if isinstance(best, choose.Choice) else None), (gpus, driver)
         answers.add(label)
     assert answers == {None, *VARIANTS, "cpu.v3"} - {"cpu"}
+
+
+@pytest.mark.parametrize(
+    ("held", "served"), [("sm_200", ["sm_200", "sm_201"]), ("compute_200", ["sm_200", "sm_201", "sm_210"])]
+)
+def test_code_for_an_unknown_generation_serves_the_gpus_that_select_says(house, held, served):
+    wheel = w.record(house, "cu130", held, naming="variant")
+    table = table_of([wheel])
+    for gpu in ("sm_190", "sm_200", "sm_201", "sm_210"):
+        best = choose.best([wheel], Machine(gpus=(Gpu(gpu, gpu),)), choose.Criteria())
+        assert isinstance(best, choose.Choice) == (gpu in served)
+        with contextlib.nullcontext() if gpu in served else pytest.raises(Refusal):
+            lookup.choose(table, facts.Facts(MACHINE, [gpu], "", ""))
 
 
 @pytest.mark.parametrize(

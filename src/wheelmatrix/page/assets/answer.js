@@ -19,7 +19,7 @@ const CPU_LEVEL_TITLES = { v1: "v1 (any)", v2: "v2 (SSE4)", v3: "v3 (AVX2)", v4:
 function answerFor(release, machine) {
   const choice = bestOffer(release.offers, machine);
   if (!choice) return deadEnd(release, machine);
-  const usesInstalledRocm = choice.served.length && choice.offer.terms.accepts.rocms;
+  const usesInstalledRocm = choice.served.length && accepted(choice.offer.terms, "rocm");
   if (usesInstalledRocm && !machine.rocm && !machine.hasNoRocm) return questionAboutRocm(release, machine);
   return answerWithWheel(choice, machine);
 }
@@ -53,7 +53,7 @@ function inOrderOf(floor, supports) {
 }
 
 function driverFloor(support) {
-  const cause = support.driverFunction ? `, for ${support.driverFunction}` : "";
+  const cause = support.driver_function ? `, for ${support.driver_function}` : "";
   return `driver ${support.driver} or newer${cause}`;
 }
 
@@ -89,7 +89,7 @@ function answerWithWheel(choice, machine) {
   }
   parts.push(...adviceOnOtherAmdGpus(choice, machine), scope);
 
-  const runtimes = offer.terms.accepts.rocms;
+  const runtimes = accepted(offer.terms, "rocm");
   if (runtimes && machine.hasNoRocm) {
     const headline = `Install ROCm ${listInWords(runtimes.map(rocmTitle), "or")} first`;
     parts.unshift(`Without it, the wheel for ${yourGpus(served)} cannot be imported.`);
@@ -129,12 +129,12 @@ function describeTest(test) {
 function scopeOf(offer, machine) {
   const needs = [];
   if (/x86_64|amd64/.test(machine.platform)) {
-    const level = offer.terms.cpuLevel;
+    const [level] = accepted(offer.terms, "cpu_level");
     needs.push(level === "v1" ? "any CPU level" : `CPU level ${CPU_LEVEL_TITLES[level]} or higher`);
   }
   if (offer.system) needs.push(`${offer.system} or newer`);
   if (offer.torch) {
-    const builds = offer.terms.accepts.torchBuilds;
+    const builds = accepted(offer.terms, "torch_toolkit");
     const builtFor = builds ? ` for ${listInWords(builds.map(torchBuildTitle), "or")}` : "";
     needs.push(`torch ${machine.torch || offer.torch}${builtFor}`);
   }

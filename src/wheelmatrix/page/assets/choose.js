@@ -1,4 +1,4 @@
-// Picks the wheel that `wheelmatrix select` would, by looking up the answers that offers.py prepared.
+// Picks the wheel that `wheelmatrix select` would, by looking the machine up in the table of answer_table.py.
 //
 // A machine is {gpus, driver, platform, python, glibc, level, torch, torchBuild, rocm, feature}.
 // A fact that is an empty string is not known, and is never held against a wheel. Three more fields have no
@@ -6,32 +6,26 @@
 
 const NO_SUPPORT = { verdict: "no", driver: "", steps: [] };
 
-/** Whether a wheel accepts a value. With null for its list, the wheel does not care. */
-function acceptsValue(accepted, value) {
-  return accepted === null || !value || accepted.includes(value);
+/** Returns the values of a fact that a wheel accepts, or undefined if it does not care. */
+function accepted(terms, fact) {
+  return data.table.value_sets[terms.accepts[fact]];
 }
 
-/** Whether a wheel accepts a version. One that is newer than every option counts as `data.newer`. */
-function acceptsVersion(accepted, version, options) {
-  // `data.newer` says nothing of free-threaded Pythons, which take no wheel for an earlier one.
-  const isNewer = compareVersions(version, options.at(-1)) > 0 && !version.endsWith("t");
-  return acceptsValue(accepted, isNewer ? data.newer : version);
-}
-
-/** For each fact about a machine other than its GPUs, whether it suits a wheel's terms. */
-const SUITS = {
-  platform: (terms, machine) => terms.platforms.includes("any") || terms.platforms.includes(machine.platform),
-  python: (terms, machine) => acceptsVersion(terms.accepts.pythons, machine.python, data.options.pythons),
-  glibc: (terms, machine) => !machine.glibc || compareVersions(machine.glibc, terms.glibc) >= 0,
-  level: (terms, machine) => terms.cpuLevel <= machine.level,
-  torch: (terms, machine) => acceptsVersion(terms.accepts.torches, machine.torch, data.options.torches),
-  torchBuild: (terms, machine) => acceptsValue(terms.accepts.torchBuilds, machine.torchBuild),
-  rocm: (terms, machine) => acceptsValue(terms.accepts.rocms, machine.rocm.split(".")[0]),
-  feature: (terms, machine) => !machine.feature || machine.feature === terms.feature,
-};
-
+/** Returns the facts about a machine, other than its GPUs, that do not suit a wheel. */
 function unsuitedFacts(terms, machine) {
-  return Object.keys(SUITS).filter((fact) => !SUITS[fact](terms, machine));
+  const values = {
+    platform: machine.platform,
+    python: machine.python,
+    glibc: machine.glibc,
+    cpu_level: machine.level,
+    torch: machine.torch,
+    torch_toolkit: machine.torchBuild,
+    rocm: machine.rocm.split(".")[0],
+  };
+  const isRefused = (fact) => values[fact] && accepted(terms, fact)?.includes(values[fact]) === false;
+  const unsuited = Object.keys(values).filter(isRefused);
+  if (machine.feature && machine.feature !== terms.feature) unsuited.push("feature");
+  return unsuited;
 }
 
 /** Whether a driver meets a floor. A bare branch, such as 450, stands for its last release. */
@@ -41,17 +35,15 @@ function meetsFloor(driver, floor) {
 }
 
 function supportOn(terms, gpu) {
-  const table = data.gpuTables[terms.gpuTable];
-  const listed = lookUp(table, gpu.arch) ?? lookUp(table, processorOf(gpu.arch));
-  if (listed) return listed;
-  const isAfterTheTable = isNvidia(gpu) && compareVersions(gpu.arch, data.archAfterTheTable) > 0;
-  return (isAfterTheTable && table[data.archAfterTheTable]) || NO_SUPPORT;
+  const answers = data.table.gpu_answers[terms.gpus] ?? {};
+  const fallback = data.table.newer_archs.includes(gpu.arch) ? "newer" : processorOf(gpu.arch);
+  return { ...NO_SUPPORT, ...(lookUp(answers, gpu.arch) ?? lookUp(answers, fallback)) };
 }
 
 /** Whether the machine's ROCm is known to be too old for the code. torch brings a ROCm of its own. */
 function lacksRocm(terms, gpu, machine) {
   const floor = supportOn(terms, gpu).rocm;
-  return Boolean(floor && machine.rocm && !terms.accepts.torches) && !meetsFloor(machine.rocm, floor);
+  return Boolean(floor && machine.rocm && !accepted(terms, "torch")) && !meetsFloor(machine.rocm, floor);
 }
 
 function verdictOn(terms, gpu, machine) {
@@ -63,7 +55,7 @@ function verdictOn(terms, gpu, machine) {
 }
 
 function verdictRank(verdict) {
-  return data.verdicts.indexOf(verdict);
+  return data.table.verdicts.indexOf(verdict);
 }
 
 /**
@@ -72,9 +64,9 @@ function verdictRank(verdict) {
  */
 function evaluate(terms, machine) {
   const obstacles = unsuitedFacts(terms, machine);
-  if (terms.failedATest) obstacles.push("failedTest");
+  if (terms.failed_a_test) obstacles.push("failedTest");
   if (!machine.gpus.length) {
-    if (!terms.forCpu) obstacles.push("gpu");
+    if (terms.needs_gpu) obstacles.push("gpu");
     return { obstacles, served: [], unserved: [], verdict: "native" };
   }
 
@@ -87,7 +79,7 @@ function evaluate(terms, machine) {
     else obstacles.push(newerDriverHelps ? "driver" : "gpu");
   }
   const ranks = served.map((gpu) => verdictRank(verdictOn(terms, gpu, machine)));
-  return { obstacles, served, unserved, verdict: data.verdicts[Math.max(0, ...ranks)] };
+  return { obstacles, served, unserved, verdict: data.table.verdicts[Math.max(0, ...ranks)] };
 }
 
 function evaluateOffers(offers, machine) {

@@ -9,10 +9,10 @@ function distance(left, right) {
   return Math.abs(rank(left) - rank(right));
 }
 
-/** Returns the value that is closest to the visitor's own, and of two such the newer. */
-function closestTo(own, values) {
-  const known = values.filter((value) => value !== data.newer).sort(compareVersions).reverse();
-  return known.sort((a, b) => distance(a, own) - distance(b, own))[0];
+/** Returns the option that a wheel accepts and that is closest to the visitor's own; of two such, the newer. */
+function closestTo(own, options, acceptedValues) {
+  const newestFirst = options.filter((value) => acceptedValues.includes(value)).sort(compareVersions).reverse();
+  return newestFirst.sort((a, b) => distance(a, own) - distance(b, own))[0];
 }
 
 function lowestFloor(floor, terms, machine) {
@@ -20,7 +20,7 @@ function lowestFloor(floor, terms, machine) {
 }
 
 function changeOfRocm(terms, machine) {
-  const runtime = terms.accepts.rocms && closestTo(machine.rocm, terms.accepts.rocms);
+  const runtime = accepted(terms, "rocm")?.[0];
   const floor = lowestFloor("rocm", terms, machine)?.rocm;
   const hasFloor = floor && (!runtime || floor.startsWith(`${runtime}.`));
   const wanted = hasFloor ? `ROCm ${floor} or newer` : `ROCm ${rocmTitle(runtime)}`;
@@ -30,26 +30,27 @@ function changeOfRocm(terms, machine) {
 /** For each obstacle, the field and value that remove it, with the wanted and the visitor's own in words. */
 const CHANGES = {
   platform(terms, machine) {
-    const [value] = terms.platforms;
+    const [value] = accepted(terms, "platform");
     return { field: "platform", value, wanted: platformTitle(value), own: platformTitle(machine.platform) };
   },
   python(terms, machine) {
-    const value = closestTo(machine.python, terms.accepts.pythons);
+    const value = closestTo(machine.python, data.options.pythons, accepted(terms, "python"));
     return { field: "python", value, wanted: `Python ${value}`, own: machine.python };
   },
   glibc(terms, machine) {
-    return { field: "glibc", value: terms.glibc, wanted: `glibc ${terms.glibc} or newer`, own: machine.glibc };
+    const [value] = accepted(terms, "glibc");
+    return { field: "glibc", value, wanted: `glibc ${value} or newer`, own: machine.glibc };
   },
-  level(terms, machine) {
-    const value = terms.cpuLevel;
+  cpu_level(terms, machine) {
+    const [value] = accepted(terms, "cpu_level");
     return { field: "level", value, wanted: `CPU level ${CPU_LEVEL_TITLES[value]}`, own: machine.level };
   },
   torch(terms, machine) {
-    const value = closestTo(machine.torch, terms.accepts.torches);
+    const value = closestTo(machine.torch, data.options.torches, accepted(terms, "torch"));
     return { field: "torch", value, wanted: `torch ${value}`, own: machine.torch };
   },
-  torchBuild(terms, machine) {
-    const [value] = terms.accepts.torchBuilds;
+  torch_toolkit(terms, machine) {
+    const [value] = accepted(terms, "torch_toolkit");
     const wanted = `a torch built for ${torchBuildTitle(value)}`;
     return { field: "torch-build", value, wanted, own: torchBuildTitle(machine.torchBuild) };
   },

@@ -48,14 +48,15 @@ function offerChoices() {
   const valuesIn = (read) => unique(allTerms.flatMap(read)).filter(Boolean).sort(compareVersions);
 
   const platforms = Object.entries(data.options.platforms);
-  const servedPlatforms = valuesIn((terms) => terms.platforms);
+  const servedPlatforms = valuesIn((terms) => accepted(terms, "platform"));
   const [firstServed] = platforms.find(([platform]) => servedPlatforms.includes(platform)) ?? platforms[0];
   fillList("platform", platforms, firstServed);
 
-  const servedPythons = valuesIn((terms) => terms.accepts.pythons).filter((python) => /\d$/.test(python));
+  const acceptedPythons = valuesIn((terms) => accepted(terms, "python")).filter((python) => /\d$/.test(python));
+  const servedPythons = data.options.pythons.filter((python) => acceptedPythons.includes(python));
   fillList("python", asPairs(data.options.pythons), servedPythons.at(-1));
 
-  const levels = valuesIn((terms) => terms.cpuLevel);
+  const levels = valuesIn((terms) => accepted(terms, "cpu_level")[0]);
   fillList("level", Object.entries(CPU_LEVEL_TITLES), levels[0]);
   const features = valuesIn((terms) => terms.feature);
   fillList("feature", [["", "any"], ...asPairs(features)]);
@@ -65,14 +66,14 @@ function offerChoices() {
   rocms.sort(([a], [b]) => compareVersions(b, a));
   fillList("rocm", [["", "(for AMD)"], [NO_ROCM, "not installed"], ...rocms]);
 
-  const usesTorch = allTerms.some((terms) => terms.accepts.torches);
+  const usesTorch = allTerms.some((terms) => accepted(terms, "torch"));
   showField("torch", usesTorch);
   showField("torch-build", usesTorch);
-  showField("rocm", allTerms.some((terms) => terms.accepts.rocms));
+  showField("rocm", allTerms.some((terms) => accepted(terms, "rocm")));
   showField("level", levels.some((level) => level !== "v1"));
   showField("feature", features.length > 0);
-  showField("gpu", allTerms.some((terms) => terms.forGpu));
-  showField("driver", allTerms.some((terms) => terms.forGpu));
+  showField("gpu", allTerms.some((terms) => terms.gpus !== null));
+  showField("driver", allTerms.some((terms) => terms.gpus !== null));
 }
 
 /** Puts the fields about the machine back to how the page starts. */

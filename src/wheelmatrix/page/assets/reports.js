@@ -128,7 +128,7 @@ function rocmInReport(text) {
   // amd-smi gives ROCm's version, whose major number may not be that of its HIP runtime.
   const runtimes = versions.map((version) => lookUp(data.hipOfRocm, version.split(".")[0]) ?? version);
   const newestFirst = runtimes.sort(compareVersions).reverse();
-  const served = currentRelease().offers.flatMap((offer) => offer.terms.accepts.rocms ?? []);
+  const served = currentRelease().offers.flatMap((offer) => accepted(offer.terms, "rocm") ?? []);
   return newestFirst.find((rocm) => served.includes(rocm.split(".")[0])) ?? newestFirst[0];
 }
 

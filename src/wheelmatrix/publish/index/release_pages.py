@@ -10,7 +10,7 @@ from wheelmatrix.fit import variants
 from wheelmatrix.manifest import files as manifests
 from wheelmatrix.manifest.model import Manifest
 from wheelmatrix.page import page as compatibility_page
-from wheelmatrix.page.sections import OlderWheels, ReleaseLink, Section
+from wheelmatrix.page.model import OlderWheels, ReleaseLink, Section
 from wheelmatrix.publish.index.catalog import RELEASES, Catalog, Release, ReleaseId
 from wheelmatrix.publish.index.storage import Storage
 from wheelmatrix.wheel import names

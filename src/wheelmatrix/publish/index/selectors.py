@@ -13,7 +13,7 @@ from wheelmatrix.publish.index import catalog
 from wheelmatrix.publish.index.catalog import Release, Sdist, Selector
 from wheelmatrix.publish.index.storage import Storage
 from wheelmatrix.selector import sdist
-from wheelmatrix.selector.answer_table import WheelLink
+from wheelmatrix.selector.sdist import WheelLink
 from wheelmatrix.wheel import metadata
 
 

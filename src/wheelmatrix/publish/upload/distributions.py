@@ -15,7 +15,7 @@ from wheelmatrix.publish.index.catalog import File
 from wheelmatrix.publish.upload import pypi_rules
 from wheelmatrix.publish.upload.pypi_rules import Limits
 from wheelmatrix.selector import sdist as selector_sdist
-from wheelmatrix.selector.answer_table import WheelLink
+from wheelmatrix.selector.sdist import WheelLink
 from wheelmatrix.wheel import metadata, names
 
 

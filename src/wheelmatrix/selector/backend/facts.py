@@ -42,22 +42,24 @@ class Facts(NamedTuple):
         return ", ".join(parts)
 
 
-def read(table: dict[str, Any]) -> Facts:
+def read(release: dict[str, Any]) -> Facts:
     """This machine. A GPU is looked for only if the release has wheels for one."""
+    glibc = _major_and_minor(machine_facts.installed_glibc())
     values = {
-        "platform": [platform.machine() if sys.platform == "linux" else sys.platform],
+        "platform": [_platform(glibc)],
         "python": [_python()],
-        "glibc": [_major_and_minor(machine_facts.installed_glibc()) or "none"],
         # A CPU that is no x86 has no level.
         "cpu_level": [machine_facts.cpu_level() or "v1"],
     }
-    if any("torch" in wheel["accepts"] or wheel["torch_first"] for wheel in table["wheels"]):
+    if glibc:
+        values["glibc"] = [glibc]
+    if any("torch" in wheel["terms"]["accepts"] or wheel["torch_first"] for wheel in release["wheels"]):
         values.update(_torch())
 
     gpus: list[str] = []
     driver = ""
-    if table["for_gpus"] and _variable("WHEELMATRIX_GPU").lower() not in _NO_GPU:
-        gpus, driver = _gpus_and_driver(table)
+    if release["for_gpus"] and _variable("WHEELMATRIX_GPU").lower() not in _NO_GPU:
+        gpus, driver = _gpus_and_driver(release)
     if any(gpu.startswith("gfx") for gpu in gpus):
         values.update(_rocm())
 
@@ -77,6 +79,12 @@ def _major_and_minor(version: str) -> str:
     return ".".join(map(str, machine_facts.numbers(version)[:2]))
 
 
+def _platform(glibc: str) -> str:
+    if sys.platform != "linux":
+        return sys.platform
+    return platform.machine() if glibc else f"musl_{platform.machine()}"
+
+
 def _python() -> str:
     if sys.implementation.name != "cpython":
         return sys.implementation.name
@@ -84,16 +92,16 @@ def _python() -> str:
     return f"{sys.version_info.major}.{sys.version_info.minor}{threading}"
 
 
-def _gpus_and_driver(table: dict[str, Any]) -> tuple[list[str], str]:
-    names = machine_facts.GpuNames(*table["gpu_names"])
+def _gpus_and_driver(release: dict[str, Any]) -> tuple[list[str], str]:
+    names = machine_facts.GpuNames(*release["gpu_names"])
     driver = _named_driver()
     gpus = _named_gpus(names)
     if not gpus:
         found = machine_facts.detect_gpus(names)
         # Nobody would see a warning that the GPU that is left may not be the one that is meant.
         if found.fault or not found.gpus:
-            if any(wheel["needs_gpu"] for wheel in table["wheels"]):
-                raise _no_gpu(table, found.fault)
+            if any(wheel["terms"]["needs_gpu"] for wheel in release["wheels"]):
+                raise _no_gpu(release, found.fault)
             return [], ""
         gpus = list(found.gpus)
         driver = driver or found.driver
@@ -104,15 +112,15 @@ def _gpus_and_driver(table: dict[str, Any]) -> tuple[list[str], str]:
     return list(dict.fromkeys(archs)), driver
 
 
-def _no_gpu(table: dict[str, Any], fault: str) -> Refusal:
-    cause = f"no GPU is visible, so it cannot tell which wheel of {table['name']} you need"
+def _no_gpu(release: dict[str, Any], fault: str) -> Refusal:
+    cause = f"no GPU is visible, so it cannot tell which wheel of {release['name']} you need"
     if fault:
         cause += f" ({fault})"
     fix = (
         "where the GPU is hidden, as in `docker build` or when you make a lock file, name the one that will "
         "be used: WHEELMATRIX_GPU=H100 (or 9.0, or gfx90a), and WHEELMATRIX_DRIVER=550 if you know it"
     )
-    if not all(wheel["needs_gpu"] for wheel in table["wheels"]):
+    if not all(wheel["terms"]["needs_gpu"] for wheel in release["wheels"]):
         fix += "; for the CPU wheel, set WHEELMATRIX_GPU=none"
     return Refusal(cause, fix)
 
