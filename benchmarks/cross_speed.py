@@ -18,7 +18,7 @@ from wheelmatrix.builder.inputs.setups import Setups
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request
 from wheelmatrix.builder.workspace import shared
-from wheelmatrix.matrix import planner
+from wheelmatrix.planning import planner
 
 PROJECT = Path(__file__).resolve().parent / "sorter"
 ARCHS = sys.argv[1:] or ["75", "80", "86", "89", "90", "120"]

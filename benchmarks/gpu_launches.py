@@ -14,8 +14,8 @@ from pathlib import Path
 from gpu_agreement import SOURCE, TAG
 from support.wheels import wheel
 
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.matrix.settings import Smoke
+from wheelmatrix.config.settings import Smoke
+from wheelmatrix.vendors.toolkit import Toolkit
 from wheelmatrix.verify import interpreters, smoke
 from wheelmatrix.wheel import inventory
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from wheelmatrix.builder import request
 from wheelmatrix.builder.inputs.setups import Setups
 from wheelmatrix.builder.progress import Progress
-from wheelmatrix.matrix import planner
+from wheelmatrix.planning import planner
 from wheelmatrix.toolchain import requirements
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -9,7 +9,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from msgspec.structs import replace
 from support.manifests import manifest, record
 
-from wheelmatrix.manifest import diff, files, merge, supports, table
+from wheelmatrix.release import diff, files, merge, supports, table
 
 SHARDS = 32
 ARCH_SETS = ["sm_75", "sm_80 sm_86", "sm_89", "sm_90 compute_90", "sm_100 sm_120"]

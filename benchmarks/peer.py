@@ -17,12 +17,12 @@ from wheelmatrix.builder import request, slots
 from wheelmatrix.builder.inputs.setups import Setups
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.workspace import shared, workspace
-from wheelmatrix.cache import store
 from wheelmatrix.engine import images
-from wheelmatrix.gpu import spellings
-from wheelmatrix.matrix import planner
+from wheelmatrix.planning import planner
 from wheelmatrix.toolchain import conda, pythons
 from wheelmatrix.toolchain.tools import install_strace
+from wheelmatrix.util import store
+from wheelmatrix.vendors import spellings
 
 _WHEELMATRIX = ("-m", "wheelmatrix")
 

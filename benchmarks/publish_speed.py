@@ -12,9 +12,9 @@ from msgspec.structs import replace
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support import wheelhouses, wheels
 
-from wheelmatrix.cache import store
-from wheelmatrix.manifest.model import Manifest
 from wheelmatrix.publish.index import additions, storage
+from wheelmatrix.release.model import Manifest
+from wheelmatrix.util import store
 
 ARCH_SETS = {"ampere": "sm_80 sm_86", "hopper": "sm_90 compute_90", "all": "sm_80 sm_86 sm_90 compute_90"}
 VARIANTS = {

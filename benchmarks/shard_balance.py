@@ -9,8 +9,8 @@ import random
 import tempfile
 from pathlib import Path
 
-from wheelmatrix.matrix import shards
-from wheelmatrix.matrix.planner import plan
+from wheelmatrix.planning import shards
+from wheelmatrix.planning.planner import plan
 
 SHARDS = 32
 SEEDS = 20

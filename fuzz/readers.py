@@ -17,8 +17,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 with atheris.instrument_imports(include=["wheelmatrix"]):
     from wheelmatrix.binary import finder, limits, slicing
     from wheelmatrix.binary.span import Span
-    from wheelmatrix.cache import store
-    from wheelmatrix.errors import InputError
+    from wheelmatrix.util import store
+    from wheelmatrix.util.errors import InputError
     from wheelmatrix.wheel import inventory, rewrite
 
 from support import wheels

@@ -5,11 +5,11 @@ import json
 import re
 from pathlib import Path
 
-from wheelmatrix.gpu import archs, toolkit_facts
-from wheelmatrix.manifest import files
-from wheelmatrix.matrix import settings, torch
-from wheelmatrix.matrix.reading import matrix_file
-from wheelmatrix.matrix.reading.forms import keys_of
+from wheelmatrix.config import matrix_file, settings
+from wheelmatrix.config.forms import keys_of
+from wheelmatrix.planning import torch
+from wheelmatrix.release import files
+from wheelmatrix.vendors import archs, toolkit_facts
 
 ROOT = Path(__file__).resolve().parents[1]
 REGION = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)

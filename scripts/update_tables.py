@@ -23,13 +23,13 @@ def main() -> None:
     )
     arguments = parser.parse_args()
 
-    toolkits_file = PACKAGE / "gpu" / "toolkit_facts.toml"
+    toolkits_file = PACKAGE / "vendors" / "toolkit_facts.toml"
     toolkits = tomlkit.parse(toolkits_file.read_text())
     cuda.update(toolkits["cuda"], arguments.index)
     toolkits_file.write_text(tomlkit.dumps(toolkits))
-    driver_functions.update(PACKAGE / "gpu" / "driver_functions.toml", arguments.index)
+    driver_functions.update(PACKAGE / "vendors" / "driver_functions.toml", arguments.index)
 
-    torch_file = PACKAGE / "matrix" / "torch.toml"
+    torch_file = PACKAGE / "planning" / "torch.toml"
     releases = tomlkit.parse(torch_file.read_text())
     torch.update(releases, arguments.index, arguments.pytorch_index)
     torch_file.write_text(tomlkit.dumps(releases))

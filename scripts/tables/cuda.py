@@ -10,7 +10,7 @@ import tomlkit
 
 from tables import index
 from wheelmatrix.toolchain import conda, gcc, sites
-from wheelmatrix.versions import Platform
+from wheelmatrix.util.versions import Platform
 
 _FIRST_WITH_A_WHEEL = (13, 0)
 _HOST_COMPILER = ("gxx_linux-64=12", "sysroot_linux-64=2.28")

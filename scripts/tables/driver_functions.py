@@ -10,7 +10,7 @@ import tomlkit
 
 from tables import index
 from wheelmatrix.toolchain import sites
-from wheelmatrix.versions import Platform
+from wheelmatrix.util.versions import Platform
 
 _PROJECTS = ("nvidia-cuda-runtime-cu11", "nvidia-cuda-runtime-cu12", "nvidia-cuda-runtime")
 _HEADERS = re.compile(r"cuda(|EGL|GL|VDPAU|Profiler)(Typedefs)?\.h")

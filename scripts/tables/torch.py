@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from tables import index
 from wheelmatrix.toolchain import pythons, sites
-from wheelmatrix.versions import Platform, PythonVersion
+from wheelmatrix.util.versions import Platform, PythonVersion
 
 # Earlier releases get no more wheels, and their rows hold facts that no file name shows.
 _FIRST_REWRITTEN = (2, 12)

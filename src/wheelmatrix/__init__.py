@@ -4,7 +4,7 @@ The names in ``__all__`` are the whole public Python interface. Every submodule 
 """
 
 from wheelmatrix.api import add_nox_sessions, build, check, inspect, plan
-from wheelmatrix.errors import FailedError, InputError, UnavailableError, WheelmatrixError
+from wheelmatrix.util.errors import FailedError, InputError, UnavailableError, WheelmatrixError
 from wheelmatrix.version import __version__
 
 __all__ = [

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wheelmatrix.errors import FailedError, InputError
+from wheelmatrix.util.errors import FailedError, InputError
 
 if TYPE_CHECKING:
     from wheelmatrix.builder.progress import Progress
     from wheelmatrix.builder.request import Request
     from wheelmatrix.builder.run import Outcome
-    from wheelmatrix.fit.check import CheckResult, EnvironmentResult
-    from wheelmatrix.fit.slicer import SliceResult
-    from wheelmatrix.manifest.model import Manifest
-    from wheelmatrix.matrix.cells import Plan
+    from wheelmatrix.compat.check import CheckResult, EnvironmentResult
+    from wheelmatrix.compat.slicer import SliceResult
+    from wheelmatrix.planning.cells import Plan
+    from wheelmatrix.release.model import Manifest
     from wheelmatrix.wheel.model import Inventory
 
 StrPath = str | os.PathLike[str]
@@ -25,7 +25,7 @@ StrPath = str | os.PathLike[str]
 
 def plan(file: StrPath = "matrix.yaml") -> "Plan":
     """Expand and check a matrix file. All of its faults are raised in one ``InputError``."""
-    from wheelmatrix.matrix import planner
+    from wheelmatrix.planning import planner
 
     return planner.plan(Path(file))
 
@@ -50,7 +50,7 @@ def check(
 
     ``python`` is a version, or the path of an environment to check against.
     """
-    from wheelmatrix.fit import check
+    from wheelmatrix.compat import check
 
     return check.check(file, gpu=gpu, driver=driver, python=python, glibc=glibc, rocm=rocm)
 
@@ -64,14 +64,14 @@ def check_environment(
     rocm: str | None = None,
 ) -> "EnvironmentResult":
     """``check`` for every GPU package in an environment. Only the command line promises this."""
-    from wheelmatrix.fit import check
+    from wheelmatrix.compat import check
 
     return check.check_environment(gpu=gpu, driver=driver, python=python, glibc=glibc, rocm=rocm)
 
 
 def slice_wheel(wheel: StrPath, archs: Sequence[str], output: StrPath, *, label: str = "") -> "SliceResult":
     """Write a wheel with only some of its archs into a folder. Only the command line promises this."""
-    from wheelmatrix.fit import slicer
+    from wheelmatrix.compat import slicer
 
     return slicer.slice_wheel(Path(wheel), archs, Path(output), label)
 
@@ -98,7 +98,7 @@ def build(
     """
     from wheelmatrix.builder.progress import Progress
     from wheelmatrix.builder.request import Request
-    from wheelmatrix.matrix import shards
+    from wheelmatrix.planning import shards
 
     request = Request(
         output=Path(output),
@@ -125,7 +125,7 @@ def build_plan(plan: "Plan", request: "Request", progress: "Progress") -> "Outco
 
     from wheelmatrix.builder import run
     from wheelmatrix.builder.request import ENGINES
-    from wheelmatrix.page import page
+    from wheelmatrix.publish.page import page
 
     if request.engine not in (None, *ENGINES):
         raise InputError(f"there is no engine {request.engine}", f"choose from {', '.join(ENGINES)}")
@@ -152,6 +152,6 @@ def add_nox_sessions(
     ``build_args`` and ``publish_args`` are used when nox is given no arguments after ``--``. The sessions run
     the wheelmatrix that the noxfile imported, unless ``install`` says what pip should install for them.
     """
-    from wheelmatrix import nox_sessions
+    from wheelmatrix.ci import nox_sessions
 
     nox_sessions.add(Path(file), Path(output), build_args, publish_args, install)

@@ -16,12 +16,12 @@ from support.projects import KERNEL, Project, extension, import_evidence, status
 from support.servers import file_server
 from support.tools import wheelmatrix_json
 
-from wheelmatrix.cache import store
 from wheelmatrix.engine.local import LocalEngine
-from wheelmatrix.matrix import planner
-from wheelmatrix.project import reader
+from wheelmatrix.planning import planner
+from wheelmatrix.source import reader
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.toolchains import Toolchains
+from wheelmatrix.util import store
 
 VERSION = "7.14.0"
 LLVM_PROGRAMS = ("clang", "clang++", "clang-offload-bundler", "ld.lld", "lld", "llvm-objcopy")

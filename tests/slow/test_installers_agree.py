@@ -3,9 +3,9 @@
 import pytest
 from support import installers, servers
 
-from wheelmatrix.gpu import devices, drivers
 from wheelmatrix.toolchain import pythons
-from wheelmatrix.versions import PythonVersion
+from wheelmatrix.util.versions import PythonVersion
+from wheelmatrix.vendors import devices, drivers
 
 PYTHONS = ("3.11", "3.12", "3.14t")
 CAPABILITIES = ("6.0", "7.0", "7.5", "8.0", "8.6", "8.9", "9.0", "10.0", "10.3", "12.0", "12.1")

@@ -7,10 +7,10 @@ import pytest
 from support.published import download, torch_environment
 from support.tools import ROOT
 
-from wheelmatrix.fit import rule
-from wheelmatrix.fit.check import check
-from wheelmatrix.fit.needs import Needs
-from wheelmatrix.gpu import devices
+from wheelmatrix.compat import rule
+from wheelmatrix.compat.check import check
+from wheelmatrix.compat.needs import Needs
+from wheelmatrix.vendors import devices
 from wheelmatrix.wheel import inventory
 
 CASES = json.loads((ROOT / "tests/data/published-verdicts.json").read_text())["wheels"]

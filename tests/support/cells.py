@@ -1,8 +1,8 @@
 """Cells made by hand, for tests that need no matrix file."""
 
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.matrix.cells import Cell, Variant
-from wheelmatrix.versions import Platform, PythonVersion
+from wheelmatrix.planning.cells import Cell, Variant
+from wheelmatrix.util.versions import Platform, PythonVersion
+from wheelmatrix.vendors.toolkit import Toolkit
 
 
 def make_cell(*, id, job, python, platform, settings, **variant):

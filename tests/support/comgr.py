@@ -27,8 +27,8 @@ def code_objects(bundle, targets):
 
 
 def _installed():
-    from wheelmatrix.cache import store
     from wheelmatrix.toolchain import debian
+    from wheelmatrix.util import store
 
     hashes = json.loads((Path(__file__).parents[1] / "data/comgr-packages.json").read_text())
     snapshot = debian.rocm_releases()["6.4"].snapshot

@@ -7,7 +7,7 @@ import tempfile
 
 from support import stock_image
 from support.tools import ROOT, lacking, need
-from wheelmatrix.cache import store
+from wheelmatrix.util import store
 
 
 def need_engine(name):

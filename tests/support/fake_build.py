@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import yaml
 
 from support import wheels
-from wheelmatrix import api, process
+from wheelmatrix import api
 from wheelmatrix.builder import verifying
 from wheelmatrix.builder.engines import Engines
 from wheelmatrix.builder.inputs import outside
@@ -24,14 +24,14 @@ from wheelmatrix.builder.precompiling import shares
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request
 from wheelmatrix.builder.workspace import cache_indexes, observer, scratch, workspace
-from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import HOME
-from wheelmatrix.manifest.model import Evidence
-from wheelmatrix.page import page
+from wheelmatrix.publish.page import page
+from wheelmatrix.release.model import Evidence
 from wheelmatrix.shim import objects, recording
 from wheelmatrix.toolchain import pythons, requirements, tools
 from wheelmatrix.toolchain.protocol import Compilers
 from wheelmatrix.toolchain.toolchains import Toolchains
+from wheelmatrix.util import process, store
 
 
 @dataclass

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from support import servers
 from support import wheelhouses as w
 from support.tools import wheelmatrix
-from wheelmatrix.client import selection
-from wheelmatrix.client.selection import Index
-from wheelmatrix.errors import FailedError
-from wheelmatrix.fit import check, choose
-from wheelmatrix.gpu import devices, drivers
-from wheelmatrix.host.machine import Machine
-from wheelmatrix.manifest import files
-from wheelmatrix.versions import PythonVersion
+from wheelmatrix.compat import check, choose
+from wheelmatrix.machine.machine import Machine
+from wheelmatrix.publish.client import selection
+from wheelmatrix.publish.client.selection import Index
+from wheelmatrix.release import files
+from wheelmatrix.util.errors import FailedError
+from wheelmatrix.util.versions import PythonVersion
+from wheelmatrix.vendors import devices, drivers
 
 VARIANTS = {
     "cu126.volta": "sm_70 sm_75",

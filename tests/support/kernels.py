@@ -1,7 +1,7 @@
 """Compiling one kernel on one core and on several."""
 
 from support import shims
-from wheelmatrix.cache import store
+from wheelmatrix.util import store
 
 HEADER = """
 struct Pair { int first; short second; };

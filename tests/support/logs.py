@@ -2,7 +2,7 @@
 
 import io
 
-from wheelmatrix.diagnose.findings import diagnose
+from wheelmatrix.advice.diagnosis import diagnose
 
 
 def findings_in(log, toolkit=None, in_matrix=False):

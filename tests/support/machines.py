@@ -1,7 +1,7 @@
 """Several machines, played in turn on this one."""
 
 from support.tools import wheelmatrix_json
-from wheelmatrix.cache import store
+from wheelmatrix.util import store
 
 
 class Machines:

@@ -2,9 +2,9 @@
 
 import hashlib
 
-from wheelmatrix.gpu import archs
-from wheelmatrix.gpu.code import GpuLibrary, Image, Shape
-from wheelmatrix.manifest.model import Manifest, PlannedCell, WheelRecord
+from wheelmatrix.release.model import Manifest, PlannedCell, WheelRecord
+from wheelmatrix.vendors import archs
+from wheelmatrix.vendors.code import GpuLibrary, Image, Shape
 
 PTX_ISA = {
     "11.2": "7.2",

@@ -5,8 +5,8 @@ import textwrap
 
 import pytest
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.matrix.planner import plan
+from wheelmatrix.planning.planner import plan
+from wheelmatrix.util.errors import InputError
 
 
 def write(folder, text):

@@ -3,9 +3,9 @@
 import re
 import subprocess
 
-from wheelmatrix.gpu import archs, toolkit_facts
-from wheelmatrix.gpu.spellings import parse_archs
-from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.vendors import archs, toolkit_facts
+from wheelmatrix.vendors.spellings import parse_archs
+from wheelmatrix.vendors.toolkit import Toolkit
 
 
 def check_row(version, prefix, folder):

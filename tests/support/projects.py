@@ -16,7 +16,7 @@ from elftools.elf.elffile import ELFFile
 
 from support.compilers import cuobjdump, new_bundler
 from support.tools import wheelmatrix
-from wheelmatrix.cache import store
+from wheelmatrix.util import store
 
 PYPROJECT = """
 [build-system]

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from wheelmatrix.cache import store
+from wheelmatrix.util import store
 
 WHEELS = json.loads((Path(__file__).parents[1] / "data/published-wheels.json").read_text())
 

@@ -16,8 +16,8 @@ import pytest
 
 from support.published import download
 from support.tools import need
-from wheelmatrix.cache import store
 from wheelmatrix.toolchain import stubs
+from wheelmatrix.util import store
 
 VERSION = "2.9.1"
 PYTHON = "3.11"

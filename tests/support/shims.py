@@ -15,12 +15,12 @@ from support.tools import need
 from wheelmatrix.builder import command_log
 from wheelmatrix.builder.workspace import shim_config
 from wheelmatrix.builder.workspace.programs import read_trace
-from wheelmatrix.cache import store
 from wheelmatrix.shim import rewriting
 from wheelmatrix.shim.command import Command
 from wheelmatrix.shim.config import Config
 from wheelmatrix.toolchain import conda, tools
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.util import store
 
 ROLES = ("cc", "c++", "nvcc", "hipcc", "clang")
 

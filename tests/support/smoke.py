@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support import wheels
 from support.tools import need
-from wheelmatrix.matrix.settings import Smoke
+from wheelmatrix.config.settings import Smoke
 from wheelmatrix.verify import smoke
 from wheelmatrix.verify.interpreters import OWN_PYTHON
 from wheelmatrix.wheel import inventory

@@ -11,10 +11,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from wheelmatrix.cache import store
 from wheelmatrix.engine import containers, images
 from wheelmatrix.toolchain import conda
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.util import store
 
 PYTHONS = ("3.11", "3.14")
 DOCKERFILE = """

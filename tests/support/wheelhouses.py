@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from support import wheels
 from support.cells import make_cell
-from wheelmatrix.fit import variants
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.manifest import evidence, files, records
-from wheelmatrix.manifest.model import Evidence, Manifest, PlannedCell, Provenance, SdistRecord
-from wheelmatrix.matrix.settings import Settings
-from wheelmatrix.wheel import inventory, labels
+from wheelmatrix.compat import variants
+from wheelmatrix.config.settings import Settings
+from wheelmatrix.release import evidence, files, records
+from wheelmatrix.release.model import Evidence, Manifest, PlannedCell, Provenance, SdistRecord
+from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.wheel import inventory, names
 
 ABI3 = "cp310-abi3-manylinux_2_17_x86_64"
 VARIANTS = {"cu128.ampere": "sm_80 sm_86", "cu128.hopper": "sm_90 compute_90", "rocm6.4": "gfx90a", "cpu": ""}
@@ -42,7 +42,7 @@ def record(folder, label, held="", *, name="demo", version="1.0", naming="local"
         content[f"{module}/_kernels.so"] = wheels.library(code)
     elif toolkit.kind == "rocm":
         content[f"{module}/_kernels.so"] = wheels.library(wheels.bundle(*archs))
-    name, version = labels.labelled(name, version, label, naming)
+    name, version = names.labelled(name, version, label, naming)
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Python: >=3.10\n"
     path = wheels.wheel(
         folder, content, name=name, version=version, tag=tag, metadata=metadata + more.pop("headers", "")

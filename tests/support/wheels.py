@@ -14,7 +14,7 @@ import zlib
 import lz4.block
 import zstandard
 
-from wheelmatrix.gpu import archs
+from wheelmatrix.vendors import archs
 
 TAG = "cp312-cp312-manylinux_2_28_x86_64"
 PROGBITS, STRTAB, DYNAMIC, NOTE, NOBITS = 1, 3, 6, 7, 8

@@ -8,9 +8,9 @@ from support import interface
 from support.interface import FIRST_RELEASE
 from support.tools import wheelmatrix, wheelmatrix_json
 
-from wheelmatrix.manifest import files
+from wheelmatrix.release import files
 from wheelmatrix.toolchain import lockfile, tools
-from wheelmatrix.versions import Platform
+from wheelmatrix.util.versions import Platform
 
 FROZEN = json.loads((FIRST_RELEASE / "interface.json").read_text())
 

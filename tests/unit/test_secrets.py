@@ -3,12 +3,12 @@ import json
 import pytest
 from support.manifests import manifest, record
 
-from wheelmatrix import text
 from wheelmatrix.cli.main import main
-from wheelmatrix.manifest import files
-from wheelmatrix.manifest.model import Provenance
-from wheelmatrix.matrix import redaction
-from wheelmatrix.matrix.settings import Settings, Smoke
+from wheelmatrix.config.settings import Settings, Smoke
+from wheelmatrix.planning import redaction
+from wheelmatrix.release import files
+from wheelmatrix.release.model import Provenance
+from wheelmatrix.util import text
 
 
 @pytest.mark.parametrize(

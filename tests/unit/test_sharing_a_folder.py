@@ -5,13 +5,13 @@ import sys
 
 from support import wheelhouses as w
 
-from wheelmatrix.cache import store
-from wheelmatrix.manifest import files, folders, merge
-from wheelmatrix.page import page
+from wheelmatrix.publish.page import page
+from wheelmatrix.release import files, folders, merge
+from wheelmatrix.util import store
 
 HALF_WAY = """
 import pathlib, sys
-from wheelmatrix.cache import store
+from wheelmatrix.util import store
 with store.atomic(pathlib.Path(sys.argv[1])) as temporary:
     temporary.write_text("whole")
     print(flush=True)

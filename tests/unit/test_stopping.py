@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from wheelmatrix import process
+from wheelmatrix.util import process
 
 
 def test_a_switch_reaches_its_pools_tasks_and_not_another_threads_work(tmp_path):

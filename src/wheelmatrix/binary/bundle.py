@@ -12,11 +12,10 @@ from typing import IO
 from msgspec.structs import replace
 
 from wheelmatrix.binary import compression, device_code, limits
-from wheelmatrix.binary.device_code import Contents
-from wheelmatrix.binary.gpu_container import UNKNOWN, Container, Entry
+from wheelmatrix.binary.device_code import UNKNOWN, Container, Contents, Entry
 from wheelmatrix.binary.span import DamagedError, Span
-from wheelmatrix.gpu import archs
-from wheelmatrix.gpu.code import Compression, Image
+from wheelmatrix.vendors import archs
+from wheelmatrix.vendors.code import Compression, Image
 
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"

@@ -9,14 +9,396 @@ Slicing leaves zeros behind each container. Three steps remove them, and no code
 3. The whole pages of that space are cut out of the file.
 """
 
-from typing import IO
+import math
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from struct import Struct
+from typing import IO, NamedTuple
 
-from wheelmatrix.binary import compaction_plan, dynamic, elf, finder
-from wheelmatrix.binary.compaction_plan import REGISTRATION_SECTIONS, TAGS_OF_MOVABLE_TABLES, Move, Plan
-from wheelmatrix.binary.elf import Elf
-from wheelmatrix.binary.elf_editor import WORD, Editor, UnknownLayoutError, overlaps
-from wheelmatrix.binary.span import DamagedError, Span
-from wheelmatrix.errors import FailedError
+from wheelmatrix.binary import dynamic, elf, finder, limits
+from wheelmatrix.binary.device_code import Container
+from wheelmatrix.binary.elf import Elf, Section, Segment
+from wheelmatrix.binary.span import CHUNK, DamagedError, Span
+from wheelmatrix.util.errors import FailedError
+
+# ----------------------------------------------------------------------------------------------------------
+# Editing the layout of a linked 64-bit ELF file in place: moving loaded bytes, and cutting some out.
+
+
+WORD = Struct("<Q")
+
+_SHT_RELR = 19
+# Android's packed relocations, which only its own linker writes.
+_SHT_ANDROID = (0x60000001, 0x60000002, 0x6FFFFF00)
+# The place, the type, the symbol and the addend.
+_RELA = Struct("<QIIq")
+_ADDEND_OFFSET = 16
+# By machine: R_*_RELATIVE, which adds the load address.
+_RELATIVE = {elf.EM_X86_64: 8, elf.EM_AARCH64: 1027}
+_ET_DYN = 3
+
+
+class UnknownLayoutError(Exception):
+    """The file is laid out in a way that is not safe to edit. It is raised before anything is written."""
+
+
+class Pointer(NamedTuple):
+    """A word that the loader fills in with an address in the same file."""
+
+    place: int
+    """The word's own address."""
+    target: int
+    stored_at: tuple[int, ...]
+    """The file offsets at which ``target`` is stored. None, if it is a symbol's value."""
+
+
+class Editor:
+    """A shared library that is open for writing. The tables are edited in memory, until ``save``."""
+
+    def __init__(self, file: Elf, stream: IO[bytes]) -> None:
+        header = file.header
+        is_understood = file.layout is elf.LITTLE_ENDIAN_64 and header.machine in _RELATIVE
+        # With more sections than the header can count, some of its fields mean something else.
+        if not is_understood or header.type != _ET_DYN or not header.section_count:
+            raise UnknownLayoutError
+        if any(section.type in (elf.SHT_REL, *_SHT_ANDROID) for section in file.sections):
+            raise UnknownLayoutError
+        if not all(map(_is_ordinary, file.segments)):
+            raise UnknownLayoutError
+        self.file = file
+        self.header = header
+        self.sections = list(file.sections)
+        self.segments = list(file.segments)
+        self._descriptor = stream.fileno()
+
+    def pointers_into(self, index: int) -> Iterator[Pointer]:
+        """The pointers that lead into a section, from the dynamic relocations."""
+        section = self.file.sections[index]
+        addresses = range(section.address, section.address + section.size)
+        for table in self.file.sections:
+            if table.type == elf.SHT_RELA and table.flags & elf.SHF_ALLOC:
+                yield from self._in_rela_table(table, index, addresses)
+            elif table.type == _SHT_RELR:
+                yield from self._in_relr_table(table, addresses)
+
+    def write(self, offset: int, data: bytes) -> None:
+        while data:
+            # On a full disk, a write stops short before one fails.
+            written = os.pwrite(self._descriptor, data, offset)
+            offset += written
+            data = data[written:]
+
+    def copy(self, source: int, destination: int, size: int) -> None:
+        """Copy bytes within the file. If the two ranges overlap, the destination must come first."""
+        if source == destination:
+            return
+        for done in range(0, size, CHUNK):
+            data = os.pread(self._descriptor, min(CHUNK, size - done), source + done)
+            self.write(destination + done, data)
+
+    def cut_out(self, offset: int, size: int) -> None:
+        """Remove bytes from the file, and lower the offsets of all that lies behind them."""
+
+        def lowered(old: int) -> int:
+            return old - size if old >= offset + size else min(old, offset)
+
+        file_size = self.file.span.size
+        self.copy(offset + size, offset, file_size - offset - size)
+        os.ftruncate(self._descriptor, file_size - size)
+        self.sections = [section._replace(offset=lowered(section.offset)) for section in self.sections]
+        self.segments = [segment._replace(offset=lowered(segment.offset)) for segment in self.segments]
+        self.header = self.header._replace(
+            segments_offset=lowered(self.header.segments_offset),
+            sections_offset=lowered(self.header.sections_offset),
+        )
+
+    def save(self) -> None:
+        """Write the header and both tables."""
+        layout = self.file.layout
+        header = self.header._replace(segment_count=len(self.segments))
+        self.write(elf.IDENT_SIZE, layout.header.pack(*header))
+        try:
+            segments = b"".join(layout.segment.pack(*segment) for segment in self.segments)
+            sections = b"".join(layout.section.pack(*section) for section in self.sections)
+        except struct.error:
+            # An address that was moved became negative, so it never agreed with its offset.
+            raise DamagedError("its ELF sections and segments contradict each other") from None
+        self.write(header.segments_offset, segments)
+        self.write(header.sections_offset, sections)
+
+    def _in_rela_table(self, table: Section, index: int, addresses: range) -> Iterator[Pointer]:
+        symbol_values = {}
+        if 0 < table.link < len(self.file.sections):
+            for number, symbol in enumerate(self.file.symbols(self.file.sections[table.link])):
+                if symbol.section == index:
+                    symbol_values[number] = symbol.value
+
+        relative = _RELATIVE[self.header.machine]
+        for row, (place, kind, symbol_number, addend) in enumerate(self.file.contents(table).records(_RELA)):
+            if symbol_number in symbol_values:
+                if addend:
+                    raise UnknownLayoutError
+                yield Pointer(place, symbol_values[symbol_number], ())
+            elif kind == relative and addend in addresses:
+                stored_at = [table.offset + row * _RELA.size + _ADDEND_OFFSET]
+                # GNU ld stores the address in the word itself too, and cuobjdump may read it there.
+                word = self.file.at_address(place)
+                if word.peek(0, WORD.size) == WORD.pack(addend):
+                    stored_at.append(word.start)
+                yield Pointer(place, addend, tuple(stored_at))
+
+    def _in_relr_table(self, table: Section, addresses: range) -> Iterator[Pointer]:
+        for place in _relr_places(value for (value,) in self.file.contents(table).records(WORD)):
+            word = self.file.at_address(place)
+            (target,) = word.unpack(WORD, 0, "a relocated word")
+            if target in addresses:
+                yield Pointer(place, target, (word.start,))
+
+
+def _contains(outer: Segment | Section, offset: int, size: int) -> bool:
+    """Whether a range of the file lies within a segment or a section."""
+    return outer.offset <= offset and offset + size <= outer.offset + outer.size
+
+
+def _overlaps(part: Segment | Section, offset: int, size: int) -> bool:
+    """Whether a segment or a section has bytes in a range of the file."""
+    is_stored = part.size > 0 and not (isinstance(part, Section) and part.type == elf.SHT_NOBITS)
+    return is_stored and part.offset < offset + size and offset < part.offset + part.size
+
+
+def _is_ordinary(segment: Segment) -> bool:
+    """Whether a segment's numbers agree with each other, as a linker's do."""
+    is_plausible = segment.size <= segment.memory_size and segment.address + segment.memory_size < 1 << 63
+    return is_plausible and segment.physical_address == segment.address
+
+
+def _relr_places(entries: Iterator[int]) -> Iterator[int]:
+    """An even entry is an address. An odd one is a bitmap of the 63 words that come next."""
+    next_place = 0
+    for entry in entries:
+        if entry % 2 == 0:
+            yield entry
+            next_place = entry + WORD.size
+            continue
+        for bit in range(63):
+            if entry >> (bit + 1) & 1:
+                yield next_place + bit * WORD.size
+        next_place += 63 * WORD.size
+
+
+# ----------------------------------------------------------------------------------------------------------
+# Works out how ``compaction`` can shrink a library, and refuses any layout that is not understood.
+
+
+# Each section of containers, with the section of the records that register them with the runtime.
+REGISTRATION_SECTIONS = {b".nv_fatbin": b".nvFatBinSegment", b".hip_fatbin": b".hipFatBinSegment"}
+# The tables that the loader finds by one dynamic entry alone, and that can therefore move.
+TAGS_OF_MOVABLE_TABLES = (dynamic.DT_HASH, dynamic.DT_GNU_HASH, dynamic.DT_SYMTAB, dynamic.DT_STRTAB)
+_SMALLEST_PAGE = 4096
+_TABLE_ALIGNMENT = 8
+
+
+class Move(NamedTuple):
+    """Loaded bytes that get a new place."""
+
+    offset: int
+    address: int
+    size: int
+    new_offset: int
+    new_address: int
+
+    @property
+    def new_end(self) -> int:
+        return self.new_offset + self.size
+
+
+class Plan(NamedTuple):
+    section_index: int
+    segment_index: int
+    containers: list[Move]
+    pointers: list[Pointer]
+    evicted: Move | None
+    """What makes way for one more row in the table of segments."""
+    used_end: int
+    """The offset at which the unused space starts."""
+    tail: Segment | None
+    """The second half of the segment; None if nothing follows the section in it."""
+    page: int
+    cut_size: int
+
+
+def _make_plan(editor: Editor, name: bytes) -> Plan:
+    """Work out every change, and refuse whatever is not understood. Nothing is written."""
+    file = editor.file
+    indexes = [index for index, section in enumerate(file.sections) if file.name(section) == name]
+    if len(indexes) != 1:
+        raise UnknownLayoutError
+    section = file.sections[indexes[0]]
+    section_end = section.offset + section.size
+    segment_index = _segment_of(file, section)
+
+    found = _containers_in(file, section)
+    containers = _packed(found, section)
+    pointers = list(editor.pointers_into(indexes[0]))
+    _check_references(file, indexes[0], found, pointers, REGISTRATION_SECTIONS[name])
+
+    used_end = containers[-1].new_end
+    tail = _tail(file, file.segments[segment_index], section_end)
+    evicted = _eviction(file, section, used_end) if tail else None
+    if evicted:
+        used_end = evicted.new_end
+    page = _page_size(file)
+    cut_size = max(0, section_end - used_end) // page * page
+    return Plan(indexes[0], segment_index, containers, pointers, evicted, used_end, tail, page, cut_size)
+
+
+def _segment_of(file: Elf, section: Section) -> int:
+    """The index of the one segment that touches a section, which must load all of it."""
+    touching = [
+        i for i, segment in enumerate(file.segments) if _overlaps(segment, section.offset, section.size)
+    ]
+    if len(touching) != 1:
+        raise UnknownLayoutError
+    segment = file.segments[touching[0]]
+    is_loaded_there = section.address - section.offset == segment.address - segment.offset
+    if (
+        segment.type != elf.PT_LOAD
+        or not is_loaded_there
+        or not _contains(segment, section.offset, section.size)
+    ):
+        raise UnknownLayoutError
+    return touching[0]
+
+
+def _containers_in(file: Elf, section: Section) -> list[Container]:
+    containers = []
+    for found in finder.scan(file.span, limits.Budget(file.span.size), data=False):
+        if isinstance(found, str):
+            # Behind code of an unknown kind there may be containers that were not seen.
+            raise UnknownLayoutError
+        if _contains(section, found.container.span.start, found.container.span.size):
+            containers.append(found.container)
+    if not containers:
+        raise UnknownLayoutError
+    return containers
+
+
+def _packed(containers: Sequence[Container], section: Section) -> list[Move]:
+    """A new place for each container, with no more space between them than their alignment needs."""
+    load_bias = section.address - section.offset
+    moves = []
+    end = section.offset
+    for container in containers:
+        span = container.span
+        address = span.start + load_bias
+        alignment = math.gcd(address, max(section.alignment, _TABLE_ALIGNMENT))
+        new_offset = end + -(end + load_bias) % alignment
+        moves.append(Move(span.start, address, span.size, new_offset, new_offset + load_bias))
+        end = new_offset + span.size
+    return moves
+
+
+def _check_references(
+    file: Elf, index: int, containers: Sequence[Container], pointers: Sequence[Pointer], registration: bytes
+) -> None:
+    """Make sure that the containers are reached in no other way than by pointers that can be changed.
+
+    Code can also compute an address, which leaves no trace. The compilers' own code never does, so each
+    container must have a registration record, which only a compiler makes.
+    """
+    records = file.section_named(registration)
+    if records is None:
+        raise UnknownLayoutError
+    record_addresses = range(records.address, records.address + records.size)
+    registered = {pointer.target for pointer in pointers if pointer.place in record_addresses}
+
+    load_bias = file.sections[index].address - file.sections[index].offset
+    starts = {container.span.start + load_bias: container for container in containers}
+    for address, container in starts.items():
+        if address not in registered and not _is_link_stub(container):
+            raise UnknownLayoutError
+    if any(pointer.target not in starts for pointer in pointers):
+        raise UnknownLayoutError
+
+    for table in file.sections:
+        if table.type == elf.SHT_DYNSYM:
+            exported = {symbol.value for symbol in file.symbols(table) if symbol.section == index}
+            if not exported <= starts.keys():
+                raise UnknownLayoutError
+
+
+def _is_link_stub(container: Container) -> bool:
+    """nvcc adds one to every link. Where nothing is relocatable, its record is optimised away."""
+    images, has_kernels = container.describe()
+    return bool(images) and not has_kernels
+
+
+def _tail(file: Elf, segment: Segment, section_end: int) -> Segment | None:
+    """The part of a segment from the first section after the containers on."""
+    rest = segment.offset + segment.size - section_end
+    if rest == 0 and segment.memory_size == segment.size:
+        return None
+    later = [section.offset for section in file.sections if _overlaps(section, section_end, rest)]
+    if not later:
+        raise UnknownLayoutError
+    skipped = min(later) - segment.offset
+    return segment._replace(
+        offset=segment.offset + skipped,
+        address=segment.address + skipped,
+        physical_address=segment.physical_address + skipped,
+        size=segment.size - skipped,
+        memory_size=segment.memory_size - skipped,
+    )
+
+
+def _eviction(file: Elf, containers: Section, free_offset: int) -> Move | None:
+    """The move that frees one row behind the table of segments. None if that row is free already."""
+    row_size = file.layout.segment.size
+    table_start = file.header.segments_offset
+    row_start = table_start + len(file.segments) * row_size
+    table_size = row_start + row_size - table_start
+    if not any(
+        each.type == elf.PT_LOAD and _contains(each, table_start, table_size) for each in file.segments
+    ):
+        raise UnknownLayoutError
+
+    in_the_way = [section for section in file.sections if _overlaps(section, row_start, row_size)]
+    if not in_the_way:
+        return None
+    start = min(section.offset for section in in_the_way)
+    end = max(section.offset + section.size for section in in_the_way)
+    # One segment may cover several notes, which then move together.
+    for segment in file.segments:
+        if segment.type not in (elf.PT_LOAD, elf.PT_PHDR) and _overlaps(segment, start, end - start):
+            start = min(start, segment.offset)
+            end = max(end, segment.offset + segment.size)
+
+    moving = [section for section in file.sections if _overlaps(section, start, end - start)]
+    table_addresses = {value for _, tag, value in dynamic.entries(file) if tag in TAGS_OF_MOVABLE_TABLES}
+    for section in moving:
+        is_movable = section.type == elf.SHT_NOTE or section.address in table_addresses
+        is_inside = start <= section.offset and section.offset + section.size <= end
+        if not is_movable or not is_inside or section.alignment > _TABLE_ALIGNMENT:
+            raise UnknownLayoutError
+
+    new_offset = free_offset + (start - free_offset) % _TABLE_ALIGNMENT
+    address = start + moving[0].address - moving[0].offset
+    return Move(start, address, end - start, new_offset, new_offset + containers.address - containers.offset)
+
+
+def _page_size(file: Elf) -> int:
+    """A segment's offset and address must stay equal modulo this."""
+    declared = max(segment.alignment for segment in file.segments if segment.type == elf.PT_LOAD)
+    if file.header.machine != elf.EM_X86_64:
+        return max(declared, _SMALLEST_PAGE)
+    # Older linkers declare 2 MiB, though x86-64 maps files in pages of 4 KiB.
+    needed = max(section.alignment for section in file.sections)
+    return max(_SMALLEST_PAGE, min(declared, needed))
+
+
+# ----------------------------------------------------------------------------------------------------------
+# Takes the zeros out of a sliced library, so that it is small on disk too.
 
 
 def compact(stream: IO[bytes]) -> None:
@@ -27,7 +409,7 @@ def compact(stream: IO[bytes]) -> None:
             if file is None or file.section_named(name) is None:
                 continue
             editor = Editor(file, stream)
-            plan = compaction_plan.make(editor, name)
+            plan = _make_plan(editor, name)
         except (UnknownLayoutError, DamagedError):
             continue
         if plan.cut_size:
@@ -107,7 +489,9 @@ def _update_symbols(editor: Editor, plan: Plan) -> None:
 
 def _sections_in(file: Elf, move: Move) -> set[int]:
     """The indexes of the sections that a move takes along."""
-    return {index for index, section in enumerate(file.sections) if overlaps(section, move.offset, move.size)}
+    return {
+        index for index, section in enumerate(file.sections) if _overlaps(section, move.offset, move.size)
+    }
 
 
 def _evict(editor: Editor, move: Move) -> None:
@@ -117,12 +501,12 @@ def _evict(editor: Editor, move: Move) -> None:
     address_change = move.new_address - move.address
 
     for index, section in enumerate(editor.sections):
-        if overlaps(section, move.offset, move.size):
+        if _overlaps(section, move.offset, move.size):
             editor.sections[index] = section._replace(
                 offset=section.offset + offset_change, address=section.address + address_change
             )
     for index, segment in enumerate(editor.segments):
-        if segment.type != elf.PT_LOAD and overlaps(segment, move.offset, move.size):
+        if segment.type != elf.PT_LOAD and _overlaps(segment, move.offset, move.size):
             editor.segments[index] = segment._replace(
                 offset=segment.offset + offset_change,
                 address=segment.address + address_change,

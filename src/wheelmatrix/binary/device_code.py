@@ -1,11 +1,20 @@
-"""The inside of one image: an NVIDIA cubin, PTX text, or an AMD code object."""
+"""GPU code, whatever its vendor: the containers that hold it, and the images inside them."""
 
+import abc
 import re
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import IO, NamedTuple
 
-from wheelmatrix.binary import elf
+import msgspec
+
+from wheelmatrix.binary import elf, limits
 from wheelmatrix.binary.elf import Elf
 from wheelmatrix.binary.span import DamagedError, Span
+from wheelmatrix.vendors.code import Image
+
+# ----------------------------------------------------------------------------------------------------------
+# The inside of one image: an NVIDIA cubin, PTX text, or an AMD code object.
+
 
 # CUDA 12.9 was the last to write this ABI. The later one keeps the arch in other bits of the flags.
 _OLD_CUBIN_ABI = 7
@@ -86,7 +95,7 @@ def kernel_names_in_ptx(text: bytes) -> list[bytes]:
     return re.findall(rb"\.entry\s+([\w$]+)", text)
 
 
-def arch_of(file: Elf) -> str:
+def _arch_of(file: Elf) -> str:
     """The arch of a cubin or code object that no container describes; empty if it is not known."""
     if file.header.machine == elf.EM_CUDA:
         return _cubin_arch(file)
@@ -170,3 +179,175 @@ def _assembler_note(file: Elf) -> bytes:
         if section.type == elf.SHT_NOTE and file.name(section) == b".note.nv.tkinfo":
             return file.contents(section).peek(0, _LONGEST_NOTE)
     return b""
+
+
+# ----------------------------------------------------------------------------------------------------------
+# What CUDA fatbins, HIP bundles and loose images have in common.
+
+
+UNKNOWN = "unknown"
+"""The kind of unread code for which there is no better word."""
+
+
+class Entry(NamedTuple):
+    """One thing in a container: an image, code that is ``unread``, or neither (a bundle's host entry)."""
+
+    span: Span
+    image: Image | None = None
+    unread: str = ""
+    lto_arch: str = ""
+    """For NVIDIA's LTO IR, the oldest arch that it can be linked for, such as ``compute_70``."""
+
+    @property
+    def arch(self) -> str:
+        return self.image.arch if self.image else ""
+
+
+class Container(abc.ABC):
+    """The images of one translation unit, of which a driver loads one."""
+
+    span: Span
+    entries: Sequence[Entry]
+    is_text = False
+
+    @abc.abstractmethod
+    def examine(self, entry: Entry) -> Contents:
+        """Look inside one image."""
+
+    @abc.abstractmethod
+    def kernel_names(self, entry: Entry) -> list[bytes]:
+        """The mangled names of the kernels in one image; none if they cannot be read."""
+
+    @abc.abstractmethod
+    def write(self, kept: Sequence[Entry], target: IO[bytes]) -> bool:
+        """Write it with only these entries. If that takes more room, write nothing and return False."""
+
+    def cheapest_first(self) -> list[Entry]:
+        """The images, in the order in which to look inside them."""
+        return [entry for entry in self.entries if entry.image]
+
+    def stored_size(self, entry: Entry) -> int:
+        """The bytes that an entry takes in the file."""
+        return entry.span.size
+
+    def describe(self) -> tuple[tuple[Image, ...], bool]:
+        """Its distinct images, and whether any of them holds code."""
+        has_kernels = False
+        toolkit = ""
+        for entry in self.cheapest_first():
+            contents = self.examine(entry)
+            toolkit = toolkit or contents.toolkit
+            if contents.kernels:
+                has_kernels = True
+                break
+
+        # One compiler run makes a container, so the toolkit of one cubin stands for all.
+        images = {entry.image.made_with(toolkit) for entry in self.entries if entry.image}
+        return tuple(sorted(images, key=msgspec.structs.astuple)), has_kernels
+
+
+class LooseImage(Container):
+    """A cubin or a code object that no fatbin or bundle wraps."""
+
+    def __init__(self, file: Elf) -> None:
+        self.span = file.span
+        arch = _arch_of(file)
+        if arch:
+            image = Image(arch, code_object=code_object_version(file.span))
+            self.entries = [Entry(file.span, image)]
+        else:
+            self.entries = [Entry(file.span, unread=UNKNOWN)]
+
+    def examine(self, entry: Entry) -> Contents:
+        return examine(entry.span)
+
+    def kernel_names(self, entry: Entry) -> list[bytes]:
+        return kernel_names(entry.span)
+
+    def write(self, kept: Sequence[Entry], target: IO[bytes]) -> bool:
+        return False
+
+
+# ----------------------------------------------------------------------------------------------------------
+# PTX as plain text among a library's data, where Rust's ``include_str!`` puts it.
+#
+# Nothing marks where such a module starts or ends. It is known by its header and by a whole kernel: a JIT
+# compiler holds headers too, and templates with gaps to fill.
+
+
+MAGIC = b".version"
+
+_LONGEST_HEADER = 1024
+_FIRST_STEP = 4096
+_COMMENTS = rb"(?:\s|//[^\n]*+)++"
+_HEADER = re.compile(
+    rb"\.version[ \t]+(?P<isa>\d{1,2}\.\d{1,2})"
+    + _COMMENTS
+    + rb"\.target[ \t]+(?:sm|compute)_(?P<arch>[1-9]\d{1,2}[af]?)(?=[\s,])"
+)
+_NEXT_HEADER = re.compile(rb"\.version[ \t]+\d{1,2}\.\d")
+_KERNEL = re.compile(rb"\.entry\s++[A-Za-z_$][\w$]*+\s*+[({]")
+# nvcc, NVRTC and LLVM sign their output, in a comment above the header.
+_SIGNATURE = b"// Generated by"
+# The gaps of printf, of the shell, and of Python's and Rust's `format`.
+# A register may be named %s1, and an array may be set to {0}.
+_GAP = re.compile(rb"%s(?![\w<])|\$\{|\{\{|(?<!=)(?<!= )\{\d*\}")
+# For `bytes.translate`: every control character becomes a zero.
+_CONTROLS_TO_ZERO = bytes(byte if byte >= ord(" ") or byte in b"\t\n\r" else 0 for byte in range(256))
+
+
+class PtxText(Container):
+    """The module whose ``.version`` directive lies at an offset of some data."""
+
+    is_text = True
+
+    def __init__(self, data: Span, offset: int) -> None:
+        header = _HEADER.match(data.peek(offset, _LONGEST_HEADER))
+        if header is None:
+            raise DamagedError("no PTX starts here")
+        text = _text_up_to_next_header(data.after(offset))
+        size = _end_of_last_function(text)
+        kernel = _KERNEL.search(text, 0, size)
+        if kernel is None or text.find(b";", kernel.end(), size) < 0:
+            raise DamagedError("this PTX has no whole kernel")
+
+        preamble = min(offset, _LONGEST_HEADER)
+        is_signed = _SIGNATURE in data.peek(offset - preamble, preamble)
+        if not is_signed and _GAP.search(text, 0, size):
+            raise DamagedError("this PTX is a template")
+
+        self.span = data.part(offset, size, "PTX")
+        self.arch_offset = self.span.start + header.start("arch")
+        """Where the number of its target lies in the file."""
+        image = Image(f"compute_{header['arch'].decode()}", isa=header["isa"].decode())
+        self.entries = [Entry(self.span, image)]
+
+    def examine(self, entry: Entry) -> Contents:
+        return Contents(kernels=True)
+
+    def kernel_names(self, entry: Entry) -> list[bytes]:
+        return kernel_names_in_ptx(entry.span.read())
+
+    def write(self, kept: Sequence[Entry], target: IO[bytes]) -> bool:
+        return False
+
+
+def _text_up_to_next_header(data: Span) -> bytes:
+    """The text with which ``data`` starts. It is read in growing steps, as most is short."""
+    step = _FIRST_STEP
+    while True:
+        text, control, _ = data.peek(0, step).translate(_CONTROLS_TO_ZERO).partition(b"\0")
+        next_header = _NEXT_HEADER.search(text, len(MAGIC))
+        if next_header:
+            return text[: next_header.start()]
+        if control or step >= min(data.size, limits.EXAMINED):
+            return text
+        step = min(8 * step, limits.EXAMINED)
+
+
+def _end_of_last_function(text: bytes) -> int:
+    """Rust ends no string with a zero, so other strings may follow, with braces of their own."""
+    unindented = text.rfind(b"\n}")
+    if unindented >= 0:
+        return unindented + len(b"\n}")
+    return text.rfind(b"}") + 1

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheelmatrix.binary import bundle, finder, limits
+from wheelmatrix.binary.device_code import Container, LooseImage, PtxText
 from wheelmatrix.binary.fatbin import Fatbin
-from wheelmatrix.binary.gpu_container import Container, LooseImage
-from wheelmatrix.binary.ptx import PtxText
 from wheelmatrix.binary.span import Span
 
 # Where a fatbin entry's header has its arch, and an arch that is newer than every GPU.

@@ -9,10 +9,9 @@ from struct import Struct
 from typing import IO, NamedTuple
 
 from wheelmatrix.binary import compression, device_code, limits
-from wheelmatrix.binary.device_code import Contents
-from wheelmatrix.binary.gpu_container import UNKNOWN, Container, Entry
+from wheelmatrix.binary.device_code import UNKNOWN, Container, Contents, Entry
 from wheelmatrix.binary.span import DamagedError, Span
-from wheelmatrix.gpu.code import Compression, Image
+from wheelmatrix.vendors.code import Compression, Image
 
 MAGIC = b"\x50\xed\x55\xba\x01\x00\x10\x00"
 """The magic number, version 1, and the header's size."""

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from wheelmatrix.binary import bundle, elf, fatbin, limits, ptx, windows
+from wheelmatrix.binary import bundle, device_code, elf, fatbin, limits, windows
+from wheelmatrix.binary.device_code import UNKNOWN, Container, LooseImage
 from wheelmatrix.binary.elf import Elf
-from wheelmatrix.binary.gpu_container import UNKNOWN, Container, LooseImage
 from wheelmatrix.binary.span import DamagedError, Span
-from wheelmatrix.gpu.code import Place
+from wheelmatrix.vendors.code import Place
 
 _Reader = Callable[[Span, limits.Budget], Container]
 
@@ -21,7 +21,7 @@ _ARCHIVE_HEADER_SIZE = 60
 _ARCHIVE_HEADER = re.compile(rb".{48}(?=[\d ]{10}`\n)(\d+) *`\n", re.DOTALL)
 # A bundle's magic is text, so the small numbers that follow it are asked for too.
 _BUNDLE_START = re.compile(bundle.MAGIC + rb"..\0{6}|" + bundle.COMPRESSED_MAGIC + rb".\0.\0", re.DOTALL)
-_MAGICS_AMONG_DATA = (fatbin.MAGIC, bundle.MAGIC, bundle.COMPRESSED_MAGIC, ptx.MAGIC)
+_MAGICS_AMONG_DATA = (fatbin.MAGIC, bundle.MAGIC, bundle.COMPRESSED_MAGIC, device_code.MAGIC)
 # A section may end in a few bytes that are too short to be a container.
 _SHORTEST_CONTAINER = 8
 
@@ -193,8 +193,8 @@ def _among_data(span: Span, magics: Sequence[bytes], budget: limits.Budget) -> I
 
 def _container_at(span: Span, offset: int, budget: limits.Budget) -> Container:
     head = span.peek(offset, HEAD)
-    if head.startswith(ptx.MAGIC):
-        return ptx.PtxText(span, offset)
+    if head.startswith(device_code.MAGIC):
+        return device_code.PtxText(span, offset)
     if not head.startswith(elf.MAGIC):
         return _reader_for(head)(span.after(offset), budget)
 

@@ -4,8 +4,8 @@ import threading
 from collections import Counter
 from typing import Literal
 
-from wheelmatrix import text
-from wheelmatrix.errors import InputError
+from wheelmatrix.util import text
+from wheelmatrix.util.errors import InputError
 
 MIB = 1 << 20
 GIB = 1 << 30

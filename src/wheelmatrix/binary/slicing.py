@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from wheelmatrix.binary import compaction, finder, limits, windows
-from wheelmatrix.binary.gpu_container import Container, Entry
+from wheelmatrix.binary.device_code import Container, Entry
 from wheelmatrix.binary.span import DamagedError, Span
-from wheelmatrix.errors import FailedError
-from wheelmatrix.gpu import archs, compat
-from wheelmatrix.gpu.archs import AmdArch, NvidiaArch
+from wheelmatrix.util.errors import FailedError
+from wheelmatrix.vendors import archs, gpu_rule
+from wheelmatrix.vendors.archs import AmdArch, NvidiaArch
 
 
 def answers(image: str, wanted: str) -> bool:
@@ -33,10 +33,10 @@ def answers(image: str, wanted: str) -> bool:
 def kept_archs(held: frozenset[str], wanted: frozenset[str]) -> frozenset[str]:
     """What a container keeps: the wanted archs and, for each that it lacks, what serves that arch's GPUs."""
     kept = {image for image in held if any(answers(image, arch) for arch in wanted)}
-    gpus_of_absent_archs = archs.ordered(gpu for arch in wanted - held for gpu in compat.reach(arch))
+    gpus_of_absent_archs = archs.ordered(gpu for arch in wanted - held for gpu in gpu_rule.reach(arch))
     for gpu in gpus_of_absent_archs:
-        if compat.serves(kept, gpu) != compat.serves(held, gpu):
-            kept.update(compat.candidates(held, gpu))
+        if gpu_rule.serves(kept, gpu) != gpu_rule.serves(held, gpu):
+            kept.update(gpu_rule.candidates(held, gpu))
     return frozenset(kept)
 
 

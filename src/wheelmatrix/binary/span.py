@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from struct import Struct
 from typing import IO, Any, Self
 
-from wheelmatrix.errors import InputError
+from wheelmatrix.util.errors import InputError
 
 CHUNK = 1 << 20
 

@@ -13,12 +13,12 @@ from wheelmatrix.builder.inputs import outside, staleness
 from wheelmatrix.builder.inputs.setups import Needs
 from wheelmatrix.builder.job import Built
 from wheelmatrix.builder.logs import JobLog
-from wheelmatrix.gpu import archs
-from wheelmatrix.manifest import evidence, records
-from wheelmatrix.manifest.model import WheelRecord
-from wheelmatrix.matrix.cells import Cell, Combination
+from wheelmatrix.planning.cells import Cell, Combination
+from wheelmatrix.release import evidence, records
+from wheelmatrix.release.model import WheelRecord
+from wheelmatrix.vendors import archs
 from wheelmatrix.verify import static_level
-from wheelmatrix.verify.static_parts import Part
+from wheelmatrix.verify.static_level import Part
 from wheelmatrix.wheel import inventory, rewrite, union
 from wheelmatrix.wheel.model import Inventory
 

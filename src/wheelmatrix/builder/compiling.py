@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from wheelmatrix import process
 from wheelmatrix.builder import command_log, failures, other_compilers, results
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.failures import JobError
@@ -20,8 +19,9 @@ from wheelmatrix.builder.results import Result
 from wheelmatrix.builder.slots import Slots
 from wheelmatrix.builder.workspace import cache_indexes, gpu_queries, observer, repair, workspace
 from wheelmatrix.engine.protocol import HOME
-from wheelmatrix.matrix import compile_times
-from wheelmatrix.matrix.cells import Job
+from wheelmatrix.planning import shards
+from wheelmatrix.planning.cells import Job
+from wheelmatrix.util import process
 
 _T = TypeVar("_T")
 
@@ -64,8 +64,8 @@ def save_times(job: Job, commands: Sequence[command_log.Record], log: JobLog) ->
     """Write beside a job's log how long each of its compiles took."""
     seconds = {command.unit: command.seconds for command in commands if command.cache and command.code == 0}
     if seconds:
-        times = compile_times.CompileTimes(seconds={compile_times.kind_of(job): seconds})
-        compile_times.write(times, log.path.with_suffix(compile_times.SUFFIX))
+        times = shards.CompileTimes(seconds={shards.timing_key(job): seconds})
+        shards.write_times(times, log.path.with_suffix(shards.SUFFIX))
 
 
 def _attempt(job: Job, folders: shares.Shares, log: JobLog, compilers: int, setup: Setup) -> Result:

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from wheelmatrix import process
 from wheelmatrix.builder.failures import JobError
 from wheelmatrix.builder.inputs.setups import Setups
 from wheelmatrix.builder.logs import JobLog
@@ -12,9 +11,10 @@ from wheelmatrix.builder.precompiling.shares import Shares
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request
 from wheelmatrix.builder.wheelhouse import Wheelhouse
-from wheelmatrix.errors import WheelmatrixError
-from wheelmatrix.manifest.model import Failure
-from wheelmatrix.matrix.cells import Cell
+from wheelmatrix.planning.cells import Cell
+from wheelmatrix.release.model import Failure
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import WheelmatrixError
 
 
 @dataclass(frozen=True)

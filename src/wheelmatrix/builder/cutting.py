@@ -5,8 +5,8 @@ from pathlib import Path
 
 from wheelmatrix.builder.failures import JobError
 from wheelmatrix.builder.job import Built
-from wheelmatrix.matrix import placeholders, version_template
-from wheelmatrix.wheel import abi, names, retagging, rewrite
+from wheelmatrix.config import templates
+from wheelmatrix.wheel import linkage, names, rewrite
 
 
 def slices(built: Built, folder: Path, new_version: str) -> Sequence[Path]:
@@ -33,12 +33,12 @@ def _write(built: Built, outputs: Sequence[rewrite.Output], folder: Path, new_ve
         _require_stable_torch_abi(source)
     if job.settings.python_tag == "py3":
         _require_no_python_api(source)
-        source = retagging.for_any_python(source, folder / "retagged")
+        source = rewrite.for_any_python(source, folder / "retagged")
 
     version = ""
     if new_version:
-        version = version_template.apply(new_version, names.parse(compiled.wheel).version)
-    own_requires = [placeholders.expand(line, job.toolkit, job.archs) for line in job.settings.requires]
+        version = templates.fill_in_version(new_version, names.parse(compiled.wheel).version)
+    own_requires = [templates.expand(line, job.toolkit, job.archs) for line in job.settings.requires]
     requires = (*compiled.requires, *own_requires)
     outputs = [output._replace(requires=requires, version=version) for output in outputs]
     patched = {member: result.path(name) for member, name in compiled.patched.items()}
@@ -46,7 +46,7 @@ def _write(built: Built, outputs: Sequence[rewrite.Output], folder: Path, new_ve
 
 
 def _require_no_python_api(wheel: Path) -> None:
-    use = abi.python_api_use(wheel)
+    use = linkage.python_api_use(wheel)
     if use:
         raise JobError(
             "uses-python-api",
@@ -56,7 +56,7 @@ def _require_no_python_api(wheel: Path) -> None:
 
 
 def _require_stable_torch_abi(wheel: Path) -> None:
-    use = abi.torch_cxx_abi_use(wheel)
+    use = linkage.torch_cxx_abi_use(wheel)
     if use:
         raise JobError(
             "uses-torch-cxx-abi",

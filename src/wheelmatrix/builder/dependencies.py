@@ -6,8 +6,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelmatrix.builder.inputs.setups import Setups
-from wheelmatrix.matrix import torch
-from wheelmatrix.matrix.cells import Cell, Job
+from wheelmatrix.planning import torch
+from wheelmatrix.planning.cells import Cell, Job
 
 
 def package_order(jobs: Sequence[Job], setups: Setups) -> list[str]:

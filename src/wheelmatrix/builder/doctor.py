@@ -7,16 +7,15 @@ from collections.abc import Callable
 
 import msgspec
 
-from wheelmatrix import process, text, versions
 from wheelmatrix.builder import slots
 from wheelmatrix.builder.workspace import scratch
-from wheelmatrix.cache import store
 from wheelmatrix.engine import containers
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.host import machine, resources
+from wheelmatrix.machine import machine, resources
 from wheelmatrix.toolchain import conda, indexes, probe, pythons, sites, tools
+from wheelmatrix.util import process, store, text, versions
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.util.versions import Platform
 from wheelmatrix.verify import smoke
-from wheelmatrix.versions import Platform
 
 _USUAL_PROGRAM_FOLDERS = ("/usr/local/cuda/bin", "/opt/rocm/bin", "/opt/rocm/core/bin")
 

@@ -11,9 +11,9 @@ from wheelmatrix.builder.inputs import changes, outside, staleness
 from wheelmatrix.builder.inputs.setups import Needs, Setups
 from wheelmatrix.builder.inputs.staleness import Cut
 from wheelmatrix.builder.wheelhouse import EarlierWheel, Wheelhouse
-from wheelmatrix.errors import WheelmatrixError
-from wheelmatrix.manifest.model import Provenance, WheelRecord
-from wheelmatrix.matrix.cells import Cell, Job, Plan
+from wheelmatrix.planning.cells import Cell, Job, Plan
+from wheelmatrix.release.model import Provenance, WheelRecord
+from wheelmatrix.util.errors import WheelmatrixError
 
 
 class Sorted(msgspec.Struct):

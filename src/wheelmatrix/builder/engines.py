@@ -4,20 +4,20 @@ import functools
 from collections.abc import Callable, Iterator
 
 from wheelmatrix.builder.workspace import scratch
-from wheelmatrix.cache import store
 from wheelmatrix.engine import containers, images
 from wheelmatrix.engine.containerized import ContainerEngine
 from wheelmatrix.engine.containers import ContainerRuntime
 from wheelmatrix.engine.local import LocalEngine
 from wheelmatrix.engine.protocol import Engine
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.matrix import toolchain_rules
-from wheelmatrix.matrix.cells import Target
-from wheelmatrix.process import Once
+from wheelmatrix.planning import toolchain_rules
+from wheelmatrix.planning.cells import Target
 from wheelmatrix.toolchain import gcc, vendor_rpms
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.protocol import RunsIn
 from wheelmatrix.toolchain.toolchains import Toolchains
+from wheelmatrix.util import store
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.util.process import Once
 
 
 class Engines:

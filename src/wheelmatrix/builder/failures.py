@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import assert_never
 
-from wheelmatrix import process, text
+from wheelmatrix.advice import diagnosis, rules
+from wheelmatrix.advice.diagnosis import MISSING_MODULE, Finding
 from wheelmatrix.builder.command_log import Record
 from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.remedies import (
@@ -18,15 +19,12 @@ from wheelmatrix.builder.remedies import (
     static_libraries,
 )
 from wheelmatrix.builder.workspace import scratch
-from wheelmatrix.cache import store
-from wheelmatrix.diagnose import findings, rules
-from wheelmatrix.diagnose.advice import MISSING_MODULE
-from wheelmatrix.diagnose.findings import Finding
-from wheelmatrix.errors import FailedError
-from wheelmatrix.gpu import archs
-from wheelmatrix.manifest.model import Evidence
-from wheelmatrix.matrix.cells import Job
-from wheelmatrix.project.snapshot import Snapshot
+from wheelmatrix.planning.cells import Job
+from wheelmatrix.release.model import Evidence
+from wheelmatrix.source.snapshot import Snapshot
+from wheelmatrix.util import process, store, text
+from wheelmatrix.util.errors import FailedError
+from wheelmatrix.vendors import archs
 
 OUT_OF_MEMORY = "out-of-memory"
 _DISK_FULL = "disk-full"
@@ -79,7 +77,7 @@ def explain(
     with log.open("rb") as file:
         file.seek(start)
         toolkit = job.toolkit if job.toolkit.kind != "cpu" else None
-        found = findings.diagnose(file, toolkit, in_matrix=True)
+        found = diagnosis.diagnose(file, toolkit, in_matrix=True)
     if made_pure_wheel(result.output) and all(finding.kind == rules.UNKNOWN for finding in found):
         return _pure_wheel(commands)
     first = found[0] if found else _from_exit_code(result.code)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wheelmatrix import process
+from wheelmatrix.advice import diagnosis, rules
 from wheelmatrix.builder import cutting, dependencies, slots, verifying
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.failures import JobError
@@ -14,13 +14,13 @@ from wheelmatrix.builder.inputs import staleness
 from wheelmatrix.builder.inputs.setups import Needs
 from wheelmatrix.builder.job import Built
 from wheelmatrix.builder.logs import JobLog
-from wheelmatrix.diagnose import findings, rules
-from wheelmatrix.fit import variants
-from wheelmatrix.manifest import evidence, records
-from wheelmatrix.manifest.model import Evidence, WheelRecord
-from wheelmatrix.matrix.cells import Cell
+from wheelmatrix.compat import variants
+from wheelmatrix.planning.cells import Cell
+from wheelmatrix.release import evidence, records
+from wheelmatrix.release.model import Evidence, WheelRecord
 from wheelmatrix.toolchain import requirements
-from wheelmatrix.verify import sibling_wheels, smoke_options, static_level
+from wheelmatrix.util import process
+from wheelmatrix.verify import smoke_options, smoke_run, static_level
 from wheelmatrix.wheel import inventory
 from wheelmatrix.wheel.model import Inventory
 
@@ -57,7 +57,7 @@ def run_tests(
 ) -> list[Evidence]:
     """Import a wheel and run ``smoke.run`` as one of its cells would, with each of its torches."""
     house = build.wheelhouse
-    siblings = sibling_wheels.choose(
+    siblings = smoke_run.sibling_wheels(
         wheel.name, cell.label, cell.python_version, house.wheels(), house.folder
     )
     setup = build.setups.get(cell)
@@ -115,7 +115,7 @@ def _diagnosed(failed: Evidence) -> JobError:
     with_torch = f" with torch {failed.torch}" if failed.torch else ""
     cause = f"the {failed.level} level failed{with_torch}: {failed.reason}"
     if failed.level == "import":
-        for finding in findings.diagnose(io.BytesIO(failed.reason.encode()), in_matrix=True):
+        for finding in diagnosis.diagnose(io.BytesIO(failed.reason.encode()), in_matrix=True):
             if finding.kind != rules.UNKNOWN:
                 return JobError(finding.kind, cause, finding.fix)
     fix = "correct the code, or the test that `smoke.run` names" if failed.level == "run" else ""

@@ -9,8 +9,8 @@ from wheelmatrix.builder.logs import JobLog
 from wheelmatrix.builder.results import Result
 from wheelmatrix.builder.slots import Slots
 from wheelmatrix.builder.workspace.gpu_queries import ArchSetsDiffer
-from wheelmatrix.errors import WheelmatrixError
-from wheelmatrix.matrix.cells import Job
+from wheelmatrix.planning.cells import Job
+from wheelmatrix.util.errors import WheelmatrixError
 
 
 class Task(NamedTuple):

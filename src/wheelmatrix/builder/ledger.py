@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from wheelmatrix.builder.inputs import outside
-from wheelmatrix.cache import store
-from wheelmatrix.manifest.model import Manifest, WheelRecord
-from wheelmatrix.project.litter import OUTPUT_MARK
+from wheelmatrix.release.model import Manifest, WheelRecord
+from wheelmatrix.source.listing import OUTPUT_MARK
+from wheelmatrix.util import store
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True):

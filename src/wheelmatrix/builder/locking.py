@@ -4,14 +4,14 @@ import contextlib
 
 from wheelmatrix.builder.inputs import sources
 from wheelmatrix.engine import containers, images
-from wheelmatrix.matrix import toolchain_rules
-from wheelmatrix.matrix.cells import Job, Plan
-from wheelmatrix.project.snapshot import Snapshot
+from wheelmatrix.planning import toolchain_rules
+from wheelmatrix.planning.cells import Job, Plan
+from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import gcc, lockfile, pythons, requirements, tools
 from wheelmatrix.toolchain.conda import NoSolutionError
 from wheelmatrix.toolchain.lockfile import Lock, Pins
 from wheelmatrix.toolchain.toolchains import Toolchains
-from wheelmatrix.versions import Platform
+from wheelmatrix.util.versions import Platform
 
 
 def lock(plan: Plan, *, update: bool) -> Lock:

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
-from wheelmatrix import text
-from wheelmatrix.manifest import files
+from wheelmatrix.release import files
+from wheelmatrix.util import text
 
 
 class JobLog:

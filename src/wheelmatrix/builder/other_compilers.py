@@ -10,7 +10,7 @@ from wheelmatrix.builder.failures import JobError
 from wheelmatrix.builder.workspace import shim_config, variables
 from wheelmatrix.builder.workspace.programs.read_trace import CompilerRun
 from wheelmatrix.engine.protocol import HOME
-from wheelmatrix.matrix.cells import Job
+from wheelmatrix.planning.cells import Job
 from wheelmatrix.shim import arguments, command, rustc_wrapper
 
 _NATIVE = ("-march=native", "-mcpu=native", "-xHost", "-xhost", "-tp=native", "-tp=host")

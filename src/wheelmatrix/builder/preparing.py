@@ -4,13 +4,13 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from wheelmatrix import process
 from wheelmatrix.builder import scheduler
 from wheelmatrix.builder.inputs.setups import Setups
 from wheelmatrix.builder.request import Request
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.matrix.cells import Cell, Job
-from wheelmatrix.text import plural
+from wheelmatrix.planning.cells import Cell, Job
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.util.text import plural
 
 _THREADS = 4
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelmatrix.manifest.model import Failure
+from wheelmatrix.release.model import Failure
 
 
 class Progress:

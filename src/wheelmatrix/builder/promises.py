@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from wheelmatrix.manifest import diff, supports
-from wheelmatrix.manifest.model import Manifest
+from wheelmatrix.release import diff, supports
+from wheelmatrix.release.model import Manifest
 
 
 class Promises(msgspec.Struct, frozen=True):

@@ -15,18 +15,19 @@ from wheelmatrix.builder.inputs.outside import Observation
 from wheelmatrix.builder.inputs.setups import Setup, Setups
 from wheelmatrix.builder.logs import JobLog
 from wheelmatrix.builder.workspace import observer, workspace
-from wheelmatrix.cache import store
+from wheelmatrix.config import templates
 from wheelmatrix.engine.protocol import HOME
-from wheelmatrix.errors import FailedError
-from wheelmatrix.manifest.model import SdistRecord
-from wheelmatrix.matrix import redaction, version_template
-from wheelmatrix.matrix.cells import Job
-from wheelmatrix.project import sdist_writing
+from wheelmatrix.planning import redaction
+from wheelmatrix.planning.cells import Job
+from wheelmatrix.release.model import SdistRecord
+from wheelmatrix.source import sdists
+from wheelmatrix.util import store
+from wheelmatrix.util.errors import FailedError
 
 
 class _Made(NamedTuple):
     sdist: Path
-    metadata: sdist_writing.Metadata
+    metadata: sdists.Metadata
     key: str
     observation: Observation
 
@@ -83,7 +84,7 @@ def _copy_unchanged(job: Job, setup: Setup, folder: Path) -> _Made | None:
     if not source.archive or job.settings.patches or source.version or not pkg_info.is_file():
         return None
     copy = Path(shutil.copyfile(source.archive, folder / source.archive.name))
-    metadata = sdist_writing.metadata_of(pkg_info.read_bytes())
+    metadata = sdists.metadata_of(pkg_info.read_bytes())
     return _Made(copy, metadata, staleness.of_job(job, setup).key, Observation())
 
 
@@ -98,11 +99,11 @@ def _make(job: Job, log: JobLog, folder: Path, setup: Setup) -> _Made:
         if not outcome.ok or len(made) != 1:
             raise FailedError("the project's sdist could not be built", f"read {log.path}")
 
-        version = sdist_writing.read_metadata(made[0]).version
+        version = sdists.read_metadata(made[0]).version
         if setup.source.version:
-            version = version_template.apply(setup.source.version, version)
-        sdist = sdist_writing.rewrite(made[0], version, folder)
-    return _Made(sdist, sdist_writing.read_metadata(sdist), key, observation)
+            version = templates.fill_in_version(setup.source.version, version)
+        sdist = sdists.rewrite(made[0], version, folder)
+    return _Made(sdist, sdists.read_metadata(sdist), key, observation)
 
 
 def _without_hooks(job: Job, setup: Setup) -> tuple[Job, Setup]:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.matrix import compile_times, shards
-from wheelmatrix.matrix.cells import Cell, Job, Plan
+from wheelmatrix.planning import shards
+from wheelmatrix.planning.cells import Cell, Job, Plan
+from wheelmatrix.util.errors import InputError
 
 ENGINES = ("auto", "docker", "podman", "local")
 
@@ -40,7 +40,7 @@ def select(plan: Plan, request: Request) -> tuple[Job, ...]:
         jobs = _narrowed(jobs, _matching(plan, request.only))
     if request.shard:
         number, count = request.shard
-        jobs = shards.assign(jobs, count, compile_times.for_matrix(plan.file))[number - 1]
+        jobs = shards.assign(jobs, count, shards.times_for_matrix(plan.file))[number - 1]
     return jobs
 
 

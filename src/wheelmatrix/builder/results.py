@@ -9,8 +9,8 @@ import msgspec
 from wheelmatrix.builder.inputs import outside, staleness
 from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.inputs.staleness import Inputs
-from wheelmatrix.cache import store
-from wheelmatrix.matrix.cells import Job
+from wheelmatrix.planning.cells import Job
+from wheelmatrix.util import store
 
 _DESCRIPTION = "result.json"
 

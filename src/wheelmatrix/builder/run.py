@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from wheelmatrix import process
 from wheelmatrix.builder import (
     dependencies,
     preparing,
@@ -22,12 +21,12 @@ from wheelmatrix.builder.precompiling import one_share, shares
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request, select
 from wheelmatrix.builder.workspace import scratch, workspace
-from wheelmatrix.cache import budget, users
-from wheelmatrix.errors import InputError
-from wheelmatrix.manifest import diff
-from wheelmatrix.manifest.model import Manifest
-from wheelmatrix.matrix.cells import Job, Plan
-from wheelmatrix.text import plural
+from wheelmatrix.planning.cells import Job, Plan
+from wheelmatrix.release import diff
+from wheelmatrix.release.model import Manifest
+from wheelmatrix.util import cache, process
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.util.text import plural
 
 
 class Outcome(NamedTuple):
@@ -92,15 +91,15 @@ def shell(plan: Plan, request: Request, progress: Progress) -> int:
 @contextlib.contextmanager
 def _session(progress: Progress) -> Iterator[process.StopSwitch]:
     """Clean up after killed builds, use the cache for the length of the block, and then trim it."""
-    limit = budget.limit()
+    limit = cache.limit()
     process.reap_orphans()
     scratch.check_programs_can_run()
     scratch.remove_abandoned()
     stop_switch = process.StopSwitch()
-    with users.registered() as user:
+    with cache.in_use() as user:
         with stop_switch.governing():
             yield stop_switch
-        budget.trim(limit, user, progress.note)
+        cache.trim(limit, user, progress.note)
 
 
 def _warn_of_sources(jobs: Sequence[Job], setups: Setups, progress: Progress) -> None:

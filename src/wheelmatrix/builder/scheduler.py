@@ -12,15 +12,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from typing import NamedTuple
 
-from wheelmatrix import process, text
 from wheelmatrix.builder import combining, finishing, sharing, slots
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.job import Built, Task, compile_or_reuse
 from wheelmatrix.builder.logs import JobLog
 from wheelmatrix.builder.workspace import workspace
-from wheelmatrix.manifest.model import WheelRecord
-from wheelmatrix.matrix import redaction
-from wheelmatrix.matrix.cells import Cell, Job, Plan
+from wheelmatrix.planning import redaction
+from wheelmatrix.planning.cells import Cell, Job, Plan
+from wheelmatrix.release.model import WheelRecord
+from wheelmatrix.util import process, text
 
 
 def run(tasks: Iterable[Task], plan: Plan, build: BuildContext) -> None:

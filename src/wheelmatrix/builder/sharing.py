@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from wheelmatrix.builder.job import Built
-from wheelmatrix.manifest.model import WheelRecord
-from wheelmatrix.matrix.cells import Cell
+from wheelmatrix.planning.cells import Cell
+from wheelmatrix.release.model import WheelRecord
 from wheelmatrix.wheel import names
 
 

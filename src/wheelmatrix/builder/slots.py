@@ -9,8 +9,8 @@ import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from wheelmatrix import process
-from wheelmatrix.host import resources
+from wheelmatrix.machine import resources
+from wheelmatrix.util import process
 
 _MEMORY_PER_COMPILER = 3 << 30
 _STOP_CHECK_SECONDS = 0.2

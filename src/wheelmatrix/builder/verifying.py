@@ -5,14 +5,14 @@ import shutil
 from pathlib import Path
 
 from wheelmatrix.builder.inputs.setups import Setup
-from wheelmatrix.cache import store
+from wheelmatrix.compat import package_indexes
+from wheelmatrix.config.settings import Smoke
 from wheelmatrix.engine.protocol import ContainerImage, Log
-from wheelmatrix.fit import package_indexes
-from wheelmatrix.manifest.model import GPU_LEVELS, Evidence, Level, WheelRecord
-from wheelmatrix.matrix import torch
-from wheelmatrix.matrix.cells import Cell, Plan
-from wheelmatrix.matrix.settings import Smoke
+from wheelmatrix.planning import torch
+from wheelmatrix.planning.cells import Cell, Plan
+from wheelmatrix.release.model import GPU_LEVELS, Evidence, Level, WheelRecord
 from wheelmatrix.toolchain import gcc, requirements, runtime, tools
+from wheelmatrix.util import store
 from wheelmatrix.verify import command_inputs, smoke, smoke_options
 from wheelmatrix.wheel.model import Inventory
 

@@ -11,14 +11,13 @@ import msgspec
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from wheelmatrix import process, text
 from wheelmatrix.builder import ledger, verifying
 from wheelmatrix.builder.inputs import outside
-from wheelmatrix.cache import store
-from wheelmatrix.errors import FailedError, InputError
-from wheelmatrix.manifest import evidence, files
-from wheelmatrix.manifest.model import Absence, Failure, Manifest, PlannedCell, SdistRecord, WheelRecord
-from wheelmatrix.matrix.cells import Plan
+from wheelmatrix.planning.cells import Plan
+from wheelmatrix.release import evidence, files
+from wheelmatrix.release.model import Absence, Failure, Manifest, PlannedCell, SdistRecord, WheelRecord
+from wheelmatrix.util import process, store, text
+from wheelmatrix.util.errors import FailedError, InputError
 from wheelmatrix.verify import foreign_wheels
 
 Note = Callable[[str], object]

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from wheelmatrix.cli import output
-from wheelmatrix.manifest import evidence, files
-from wheelmatrix.page import page
+from wheelmatrix.publish.page import page
+from wheelmatrix.release import evidence, files
 from wheelmatrix.verify import foreign_wheels
 
 

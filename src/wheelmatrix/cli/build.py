@@ -11,10 +11,10 @@ from wheelmatrix.builder.request import ENGINES, Request
 from wheelmatrix.cli import diff as diff_command
 from wheelmatrix.cli import github, options, output, report
 from wheelmatrix.cli.progress import Display
-from wheelmatrix.errors import InputError
-from wheelmatrix.manifest import table
-from wheelmatrix.matrix import planner, shards
-from wheelmatrix.matrix.cells import Plan
+from wheelmatrix.planning import planner, shards
+from wheelmatrix.planning.cells import Plan
+from wheelmatrix.release import table
+from wheelmatrix.util.errors import InputError
 
 _WHEELHOUSE = "wheelhouse"
 

@@ -7,8 +7,8 @@ from wheelmatrix import api
 from wheelmatrix.cli import output
 
 if TYPE_CHECKING:
-    from wheelmatrix.fit.check import CheckResult, EnvironmentResult
-    from wheelmatrix.host.machine import Machine
+    from wheelmatrix.compat.check import CheckResult, EnvironmentResult
+    from wheelmatrix.machine.machine import Machine
 
 _MOST_ALTERNATIVES = 10
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from wheelmatrix import text
+from wheelmatrix.advice.diagnosis import Finding, diagnose
 from wheelmatrix.cli import output
-from wheelmatrix.diagnose.findings import Finding, diagnose
-from wheelmatrix.errors import InputError
-from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.util import text
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors.toolkit import Toolkit
 
 _FINDINGS_SHOWN = 5
 _TOOLKIT_SPELLINGS = (

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from wheelmatrix.cli import output
-from wheelmatrix.errors import InputError
-from wheelmatrix.manifest import diff
-from wheelmatrix.manifest.model import Manifest
+from wheelmatrix.release import diff
+from wheelmatrix.release.model import Manifest
+from wheelmatrix.util.errors import InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,11 +48,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _last_release(index: str, new: Manifest) -> Manifest:
-    from wheelmatrix.publish.index import last_release, storage
+    from wheelmatrix.publish.index import losses, storage
 
     if "://" not in index and not Path(index).exists():
         raise InputError(f"there is no index at {index}", "name the folder that `publish --to` wrote")
-    old = last_release.read(storage.open_storage(index), new)
+    old = losses.last_release(storage.open_storage(index), new)
     if old.wheels:
         return old
     output.note("there is no earlier release to compare with")

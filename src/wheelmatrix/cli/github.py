@@ -4,8 +4,8 @@ import os
 import secrets
 from pathlib import Path
 
-from wheelmatrix import text
 from wheelmatrix.cli import output
+from wheelmatrix.util import text
 
 
 def is_active() -> bool:

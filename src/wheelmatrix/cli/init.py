@@ -5,16 +5,15 @@ import contextlib
 import shlex
 from pathlib import Path
 
-from wheelmatrix import process
-from wheelmatrix.cache import store
+from wheelmatrix.advice import starter
+from wheelmatrix.advice.survey import survey
 from wheelmatrix.cli import output
-from wheelmatrix.errors import InputError, WheelmatrixError
-from wheelmatrix.generate import starter
-from wheelmatrix.gpu.spellings import parse_toolkit
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.matrix import planner
-from wheelmatrix.project import omissions
-from wheelmatrix.project.survey import survey
+from wheelmatrix.planning import planner
+from wheelmatrix.source import listing
+from wheelmatrix.util import process, store
+from wheelmatrix.util.errors import InputError, WheelmatrixError
+from wheelmatrix.vendors.spellings import parse_toolkit
+from wheelmatrix.vendors.toolkit import Toolkit
 
 _HIPCONFIG_SECONDS = 20
 
@@ -51,7 +50,7 @@ def _write_matrix(file: Path) -> None:
     store.write(file, starter.write(project, rocm, file.parent.resolve()))
 
     if project.missing_submodules:
-        output.warn(omissions.missing_submodules_warning(project.missing_submodules))
+        output.warn(listing.missing_submodules_warning(project.missing_submodules))
     for warning in planner.plan(file).warnings:
         output.warn(warning)
     flag = "" if file.parent == Path() else f" -f {shlex.quote(str(file))}"

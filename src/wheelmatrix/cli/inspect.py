@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from wheelmatrix import api, text
+from wheelmatrix import api
 from wheelmatrix.cli import output
-from wheelmatrix.gpu import archs, drivers
-from wheelmatrix.gpu.code import GpuLibrary, Shape
-from wheelmatrix.wheel import skipped
+from wheelmatrix.util import text
+from wheelmatrix.vendors import archs, drivers
+from wheelmatrix.vendors.code import GpuLibrary, Shape
+from wheelmatrix.wheel.inventory import DESCRIPTIONS
 from wheelmatrix.wheel.model import Inventory
 from wheelmatrix.wheel.variant_json import Properties
 
@@ -137,7 +138,7 @@ def _show_summary(libraries: Sequence[GpuLibrary]) -> None:
 def _show_other_files(inventory: Inventory, every_file: bool) -> None:
     paths_by_kind: dict[str, list[str]] = defaultdict(list)
     for file in inventory.skipped:
-        paths_by_kind[f"not read ({skipped.DESCRIPTIONS[file.kind]})"].append(file.path)
+        paths_by_kind[f"not read ({DESCRIPTIONS[file.kind]})"].append(file.path)
     if inventory.kernel_sources:
         paths_by_kind["kernel sources"] = list(inventory.kernel_sources)
 

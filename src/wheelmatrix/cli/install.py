@@ -7,9 +7,9 @@ import shlex
 import msgspec
 
 from wheelmatrix.cli import output, select
-from wheelmatrix.client import installer, selection
-from wheelmatrix.client.selection import Index
-from wheelmatrix.errors import InputError
+from wheelmatrix.publish.client import installer, selection
+from wheelmatrix.publish.client.selection import Index
+from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import names
 
 

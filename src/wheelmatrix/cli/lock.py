@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable
 
 from wheelmatrix.builder import locking
 from wheelmatrix.cli import options, output
-from wheelmatrix.matrix import planner
-from wheelmatrix.text import plural
+from wheelmatrix.planning import planner
 from wheelmatrix.toolchain import lockfile
+from wheelmatrix.util.text import plural
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from wheelmatrix.cli import output, signals
-from wheelmatrix.errors import EXIT_BUG, EXIT_INTERRUPTED, InputError, UnavailableError, WheelmatrixError
+from wheelmatrix.util.errors import EXIT_BUG, EXIT_INTERRUPTED, InputError, UnavailableError, WheelmatrixError
 from wheelmatrix.version import __version__
 
 # Each is a module here with configure(parser) and run(args), imported only when it is asked for.
@@ -104,7 +104,7 @@ def _explain(error: OSError) -> WheelmatrixError:
 
 
 def _where_to_free(file: str | None) -> str:
-    from wheelmatrix.cache import store
+    from wheelmatrix.util import store
 
     if file and not os.path.abspath(file).startswith(str(store.cache_dir())):  # noqa: PTH100
         return " on that disk"

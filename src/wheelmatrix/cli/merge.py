@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from wheelmatrix import text
 from wheelmatrix.cli import output
-from wheelmatrix.manifest import folders
-from wheelmatrix.page import page
+from wheelmatrix.publish.page import page
+from wheelmatrix.release import folders
+from wheelmatrix.util import text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from wheelmatrix.matrix.planner import DEFAULT_FILE
+from wheelmatrix.planning.planner import DEFAULT_FILE
 
 
 def add_matrix_flag(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from typing import TextIO
 
 import msgspec
 
-from wheelmatrix import text
+from wheelmatrix.util import text
 
 JSON_SCHEMA = 1
 

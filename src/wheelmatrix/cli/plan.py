@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 
 import yaml
 
+from wheelmatrix.ci import pipelines
 from wheelmatrix.cli import options, output
-from wheelmatrix.errors import InputError
-from wheelmatrix.generate import pipelines
-from wheelmatrix.matrix import planner, toolchain_rules, torch
-from wheelmatrix.matrix.cells import Cell, Job, Plan
-from wheelmatrix.text import hide_logins, plural
+from wheelmatrix.planning import planner, toolchain_rules, torch
+from wheelmatrix.planning.cells import Cell, Job, Plan
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.util.text import hide_logins, plural
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

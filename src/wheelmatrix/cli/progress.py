@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.cli import github, output
-from wheelmatrix.manifest.model import Failure
+from wheelmatrix.release.model import Failure
 
 if TYPE_CHECKING:
     import rich.progress

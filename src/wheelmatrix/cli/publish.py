@@ -7,20 +7,19 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from wheelmatrix import text
 from wheelmatrix.builder import ledger
-from wheelmatrix.cache import store
 from wheelmatrix.cli import output
 from wheelmatrix.cli.diff import add_accept_flag
-from wheelmatrix.errors import InputError
-from wheelmatrix.manifest import evidence, files
-from wheelmatrix.manifest.model import LEVELS, Manifest
-from wheelmatrix.matrix import planner, shared_indexes
-from wheelmatrix.matrix.cells import Plan
+from wheelmatrix.planning import planner, shared_indexes
+from wheelmatrix.planning.cells import Plan
 from wheelmatrix.publish import gate, web
 from wheelmatrix.publish.index import storage
 from wheelmatrix.publish.outcome import Publication
 from wheelmatrix.publish.upload import repository
+from wheelmatrix.release import evidence, files
+from wheelmatrix.release.model import LEVELS, Manifest
+from wheelmatrix.util import store, text
+from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import inventory
 
 
@@ -117,7 +116,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _with_current_evidence(manifest: Manifest, folder: Path, named: Path | None) -> Manifest:
     """The manifest without the passes that no longer hold: of an older audit, or of an edited test."""
-    from wheelmatrix.verify import smoke_request, static_level  # Slow to import.
+    from wheelmatrix.verify import smoke_run, static_level  # Slow to import.
 
     wheels = []
     for record in manifest.wheels:
@@ -131,7 +130,7 @@ def _with_current_evidence(manifest: Manifest, folder: Path, named: Path | None)
     plan = _plan(manifest, folder, named)
     if plan is None:
         return manifest
-    return smoke_request.without_outdated_passes(manifest, folder, plan, is_named=named is not None)
+    return smoke_run.without_outdated_passes(manifest, folder, plan, is_named=named is not None)
 
 
 def _plan(manifest: Manifest, folder: Path, named: Path | None) -> Plan | None:

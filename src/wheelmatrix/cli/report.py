@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from wheelmatrix import text
 from wheelmatrix.builder import common_traits
 from wheelmatrix.cli import github, output
-from wheelmatrix.manifest import evidence
-from wheelmatrix.manifest.model import LEVELS, Failure, Manifest, WheelRecord
-from wheelmatrix.matrix.cells import Plan
+from wheelmatrix.planning.cells import Plan
+from wheelmatrix.release import evidence
+from wheelmatrix.release.model import LEVELS, Failure, Manifest, WheelRecord
+from wheelmatrix.util import text
 
 _TEMPORARY_PATH = re.compile(r"\S*(?:tmp|cpython-|python3)\S*")
 """The paths in a message that differ from job to job."""

@@ -4,8 +4,8 @@ import argparse
 import json
 
 from wheelmatrix.cli import output
-from wheelmatrix.manifest import files
-from wheelmatrix.matrix.reading import matrix_file
+from wheelmatrix.config import matrix_file
+from wheelmatrix.release import files
 
 _SCHEMAS = {"matrix": matrix_file.json_schema, "manifest": files.json_schema}
 

@@ -5,13 +5,14 @@ import re
 
 from msgspec.structs import replace
 
-from wheelmatrix import machine_facts, text
+from wheelmatrix import machine_facts
 from wheelmatrix.cli import output
-from wheelmatrix.client import installer, selection
-from wheelmatrix.client.selection import Index
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.fit import choose
-from wheelmatrix.host import machine
+from wheelmatrix.compat import choose
+from wheelmatrix.machine import machine
+from wheelmatrix.publish.client import installer, selection
+from wheelmatrix.publish.client.selection import Index
+from wheelmatrix.util import text
+from wheelmatrix.util.errors import UnavailableError
 
 _PYTHON_VERSION = re.compile(r"(?:cp|py)?3\.?\d\d?(?:\.\d+)?t?")
 

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from wheelmatrix import api, text
+from wheelmatrix import api
 from wheelmatrix.cli import output
+from wheelmatrix.util import text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

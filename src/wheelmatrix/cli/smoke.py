@@ -9,20 +9,19 @@ from pathlib import Path
 from typing import Any, get_args
 from urllib.parse import unquote
 
-from wheelmatrix import text
-from wheelmatrix.cache import store
 from wheelmatrix.cli import output
+from wheelmatrix.config.settings import CpuLevel
 from wheelmatrix.engine.protocol import ContainerImage
-from wheelmatrix.errors import InputError
-from wheelmatrix.manifest import files
-from wheelmatrix.manifest.model import LEVELS, Evidence
-from wheelmatrix.matrix import planner
-from wheelmatrix.matrix.cells import Plan
-from wheelmatrix.matrix.settings import CpuLevel
-from wheelmatrix.page import page
+from wheelmatrix.planning import planner
+from wheelmatrix.planning.cells import Plan
+from wheelmatrix.publish.page import page
+from wheelmatrix.release import files
+from wheelmatrix.release.model import LEVELS, Evidence
+from wheelmatrix.util import store, text
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.util.versions import PythonVersion
 from wheelmatrix.verify import junit, smoke_run
-from wheelmatrix.verify.smoke_request import Request
-from wheelmatrix.versions import PythonVersion
+from wheelmatrix.verify.smoke_run import Request
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from wheelmatrix.cli import output
-from wheelmatrix.errors import FailedError
-from wheelmatrix.manifest import diff, table
+from wheelmatrix.release import diff, table
+from wheelmatrix.util.errors import FailedError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

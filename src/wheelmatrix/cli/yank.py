@@ -2,11 +2,11 @@
 
 import argparse
 
-from wheelmatrix import text
 from wheelmatrix.cli import output
-from wheelmatrix.errors import InputError
 from wheelmatrix.publish.index import storage, yanking
 from wheelmatrix.publish.upload import repository
+from wheelmatrix.util import text
+from wheelmatrix.util.errors import InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wheelmatrix import process
-from wheelmatrix.engine import images, steps
+from wheelmatrix.engine import images, protocol
 from wheelmatrix.engine.containers import SHORT_COMMAND_SECONDS, ContainerRuntime
 from wheelmatrix.engine.protocol import (
     BUILD_FLAGS,
@@ -22,9 +21,10 @@ from wheelmatrix.engine.protocol import (
     Recipe,
     SharedAccess,
 )
-from wheelmatrix.project.cibuildwheel_settings import Tests
+from wheelmatrix.source.cibuildwheel_settings import Tests
 from wheelmatrix.toolchain import indexes
-from wheelmatrix.versions import PythonVersion
+from wheelmatrix.util import process
+from wheelmatrix.util.versions import PythonVersion
 
 # A build's variables enter the container with this in front of their names. Under their own names
 # they would act on cibuildwheel and on the docker client too.
@@ -108,7 +108,7 @@ class ContainerEngine:
 
     def build_sdist(self, recipe: Recipe, log: Log) -> process.Result:
         # cibuildwheel makes wheels only.
-        command = steps.install(_with_unpacking(recipe), self.root(recipe.work), "sdist")
+        command = protocol.install_steps(_with_unpacking(recipe), self.root(recipe.work), "sdist")
         image = images.ready(self._runtime, self._base, self._python)
         carried = _carried_variables(recipe)
 
@@ -119,7 +119,7 @@ class ContainerEngine:
             return _run(argv, recipe, os.environ | carried, log)
 
     def shell(self, recipe: Recipe) -> int:
-        command = steps.install(_with_unpacking(recipe), self.root(recipe.work), "shell")
+        command = protocol.install_steps(_with_unpacking(recipe), self.root(recipe.work), "shell")
         image = images.ready(self._runtime, self._base, self._python)
         carried = _carried_variables(recipe)
 

@@ -17,11 +17,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, assert_never
 
-from wheelmatrix import process
-from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import Log, Mount
-from wheelmatrix.errors import UnavailableError
 from wheelmatrix.toolchain import indexes
+from wheelmatrix.util import process, store
+from wheelmatrix.util.errors import UnavailableError
 
 if TYPE_CHECKING:
     import docker

@@ -1,27 +1,28 @@
 """The images that builds and tests run in: the user's, the stock manylinux one, and those made here."""
 
 import configparser
+import contextlib
 import os
+import re
 import tarfile
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelmatrix.cache import store
-from wheelmatrix.engine import image_store
 from wheelmatrix.engine.containers import SHORT_COMMAND_SECONDS, ContainerRuntime
 from wheelmatrix.engine.protocol import Mount
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.gpu import drivers
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.matrix.cells import Target
+from wheelmatrix.planning.cells import Target
 from wheelmatrix.toolchain import conda, gcc, indexes, vendor_rpms
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.protocol import RunsIn
-from wheelmatrix.versions import PythonVersion
+from wheelmatrix.util import process, store, text
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.util.versions import PythonVersion
+from wheelmatrix.vendors import drivers
+from wheelmatrix.vendors.toolkit import Toolkit
 
 _USERLAND = ("bash", "coreutils", "diffutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
 _CLEAN_ROOM_LINKS = {"bin": "usr/bin", "lib": "lib64", "usr/bin/sh": "bash"}
@@ -47,15 +48,15 @@ def named(runtime: ContainerRuntime, name: str, pins: Pins) -> Image:
     digest = pins.image(name, lambda: digest_of(runtime, name, offline=pins.offline))
     repository = name.partition("@")[0]
     exact_name = f"{repository}@{digest}"
-    hashes = image_store.find(runtime, name)
+    hashes = find(runtime, name)
     if hashes is None or not hashes.include(digest):
-        hashes = image_store.find_or_pull(runtime, exact_name, offline=pins.offline)
+        hashes = _find_or_pull(runtime, exact_name, offline=pins.offline)
     return Image(name=hashes.id, identity=exact_name)
 
 
 def digest_of(runtime: ContainerRuntime, name: str, *, offline: bool = False) -> str:
     """The hash of an image, which is pulled if it is not here."""
-    return image_store.find_or_pull(runtime, name, offline=offline).portable
+    return _find_or_pull(runtime, name, offline=offline).portable
 
 
 def stock_glibc(cell: Target, runs_in: RunsIn) -> str:
@@ -85,19 +86,19 @@ def manylinux_pin(glibc: str, platform: str, pins: Pins) -> str:
 def manylinux(runtime: ContainerRuntime, glibc: str, pins: Pins) -> Image | None:
     """The stock manylinux image, or None if it cannot be had. A failed pull is not repeated for a day."""
     if own := os.environ.get(_STOCK_IMAGE_VARIABLE):
-        hashes = image_store.find_or_pull(runtime, own, offline=pins.offline)
+        hashes = _find_or_pull(runtime, own, offline=pins.offline)
         return Image(name=hashes.id, identity=f"{own.partition('@')[0]}@{hashes.portable}")
 
     name = manylinux_pin(glibc, os.uname().machine, pins)
     image = Image(name=name, identity=name.rpartition("/")[2])
-    if image_store.find(runtime, name):
+    if find(runtime, name):
         return image
 
     last_failure = store.cache_dir() / "downloads" / f"no-pull-{store.digest(runtime.name, name)[:12]}"
     if pins.offline or _is_recent(last_failure):
         return None
     try:
-        image_store.find_or_pull(runtime, name)
+        _find_or_pull(runtime, name)
     except UnavailableError:
         store.write(last_failure, "")
         return None
@@ -124,7 +125,7 @@ def clean_room(runtime: ContainerRuntime, pins: Pins | None = None, glibc: str =
         _add_system_libraries(context, packages, offline=pins.offline)
         _add_userland(context, packages, offline=pins.offline)
 
-    return image_store.build(runtime, "clean-room", {}, packages, add_files)
+    return build_image(runtime, "clean-room", {}, packages, add_files)
 
 
 def with_toolkit(
@@ -142,10 +143,10 @@ def with_toolkit(
             context.add(bundle, "ca.pem")
 
     arguments = {"BASE": base.name, **vendor_rpms.build_arguments(toolkit, libraries)}
-    name = image_store.build(runtime, toolkit.kind, arguments, add_files=add_files, offline=offline)
+    name = build_image(runtime, toolkit.kind, arguments, add_files=add_files, offline=offline)
     # An image's id covers the time of its build. The recipe and the packages are the same on every runner.
     listing = runtime.run(name, ["rpm", "--query", "--all"], timeout=SHORT_COMMAND_SECONDS, split=True)
-    image_id = image_store.find_or_pull(runtime, name).id
+    image_id = _find_or_pull(runtime, name).id
     if not listing.ok:
         return Image(name=image_id, identity=f"{name}@{image_id}")
     packages = store.digest(sorted(listing.output.split()))
@@ -177,7 +178,7 @@ def check_mounts(runtime: ContainerRuntime, image: Image, folders: Sequence[Path
 
 def ready(runtime: ContainerRuntime, base: Image, python: PythonVersion) -> str:
     """Any image, with the layer that lets cibuildwheel build in it."""
-    return image_store.build(runtime, "ready", {"BASE": base.name, "PYTHON": python_folder(python)})
+    return build_image(runtime, "ready", {"BASE": base.name, "PYTHON": python_folder(python)})
 
 
 def python_folder(python: PythonVersion) -> str:
@@ -210,3 +211,184 @@ def _add_userland(context: tarfile.TarFile, packages: CleanRoomPackages, *, offl
         link.type = tarfile.SYMTYPE
         link.linkname = target
         context.addfile(link)
+
+
+# ----------------------------------------------------------------------------------------------------------
+# The images that docker or podman holds: looking one up, pulling it, building it and removing it.
+
+
+_LABEL = "wheelmatrix.image"
+_SECONDS_IN_A_DAY = 24 * 3600
+_LINES_SHOWN = 15
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+class Hashes(NamedTuple):
+    """The hashes that one image goes by."""
+
+    id: str
+    """The engine's own, which every image has."""
+    in_registries: tuple[str, ...]
+    """Those of the registries that it came from; none if it was made here."""
+
+    @property
+    def portable(self) -> str:
+        """The hash to pin: one that another machine can pull, if there is one."""
+        return self.in_registries[0] if self.in_registries else self.id
+
+    def include(self, digest: str) -> bool:
+        return digest == self.id or digest in self.in_registries
+
+
+def find(runtime: ContainerRuntime, name: str) -> Hashes | None:
+    """The hashes of an image, if it is here."""
+    import docker
+
+    with _explained(f"look for the image {name}"):
+        try:
+            attributes = runtime.client.images.get(name).attrs
+        except docker.errors.NotFound:
+            return None
+    references = attributes.get("RepoDigests") or ()
+    return Hashes(attributes["Id"], tuple(reference.partition("@")[2] for reference in references))
+
+
+def _find_or_pull(runtime: ContainerRuntime, name: str, *, offline: bool = False) -> Hashes:
+    """The hashes of an image, which is pulled if it is not here."""
+    if hashes := find(runtime, name):
+        return hashes
+    if offline:
+        raise _cannot_pull(name, "this run is offline")
+    # The command line pulls, since it knows the user's registry logins.
+    pull = process.run([runtime.name, "pull", "--quiet", name])
+    if pull.ok and (hashes := find(runtime, name)):
+        return hashes
+    raise _cannot_pull(name, pull.output.strip()[-300:])
+
+
+def build_image(
+    runtime: ContainerRuntime,
+    recipe: str,
+    arguments: dict[str, str],
+    inputs: object = None,
+    add_files: Callable[[tarfile.TarFile], object] | None = None,
+    *,
+    offline: bool = False,
+) -> str:
+    """Build the image of a recipe in ``docker/`` unless it is here, and return its name.
+
+    ``add_files`` adds to the build context, and ``inputs`` must stand for all that it adds.
+    ``offline`` is for a recipe that downloads.
+    """
+    files = _recipe_files(recipe)
+    contents = [path.read_bytes() for path in files.values()]
+    key = store.digest(contents, arguments, inputs)[:12]
+    tag = f"wheelmatrix-{recipe}:{key}"
+
+    with store.locked(store.cache_dir() / "locks" / f"image-{key}.lock"):
+        store.write(_use_stamp(tag), "")
+        if find(runtime, tag):
+            return tag
+        if offline:
+            raise UnavailableError(f"the image {tag} is not here", "run once without --offline")
+        with tempfile.TemporaryFile(dir=store.cache_dir()) as context_file:
+            with tarfile.open(fileobj=context_file, mode="w") as context:
+                for name, path in files.items():
+                    context.add(path.resolve(), name)
+                if add_files:
+                    add_files(context)
+            context_file.seek(0)
+            with _explained(f"build the image {tag}"):
+                runtime.client.images.build(
+                    fileobj=context_file,
+                    custom_context=True,
+                    tag=tag,
+                    buildargs=_proxy_variables(runtime) | arguments,
+                    labels={_LABEL: recipe},
+                    network_mode="host",
+                    rm=True,
+                    forcerm=True,
+                )
+    return tag
+
+
+def remove_built(runtime: ContainerRuntime, older_than_days: float | None = None) -> int:
+    """Remove the images that wheelmatrix built, or those of them unused for so long. Returns how many."""
+    with _explained("list the images"):
+        images = runtime.client.api.images(filters={"label": _LABEL})
+    cutoff = time.time() - (older_than_days or 0) * _SECONDS_IN_A_DAY
+
+    tags = []
+    for image in images:
+        for tag in image["RepoTags"] or ():
+            # A user's image inherits the label if it is built on one of ours.
+            is_ours = tag.removeprefix("localhost/").startswith("wheelmatrix-")
+            if is_ours and _last_used(tag, image["Created"]) <= cutoff:
+                tags.append(tag)
+
+    # In this order a `ready` image goes before the image that it is built on.
+    for tag in sorted(tags, key=lambda tag: "wheelmatrix-ready:" not in tag):
+        with _explained(f"remove the image {tag}"):
+            runtime.client.api.remove_image(tag)
+        _use_stamp(tag).unlink(missing_ok=True)
+    return len(tags)
+
+
+def _recipe_files(recipe: str) -> dict[str, Path]:
+    """A recipe's Dockerfile, and its script if it has one, by their names in the build context."""
+    package = Path(__file__).parent
+    folder = package / "recipes"
+    if not folder.is_dir():  # This is a checkout, not an installed wheel.
+        folder = package.parents[2] / "docker"
+    files = {"Dockerfile": folder / f"{recipe}.Dockerfile"}
+    script = folder / f"{recipe}.sh"
+    if script.exists():
+        files[script.name] = script
+    return files
+
+
+def _proxy_variables(runtime: ContainerRuntime) -> dict[str, str]:
+    variables = runtime.network_variables()
+    return {name: value for name, value in variables.items() if name.lower().endswith("_proxy")}
+
+
+def _use_stamp(tag: str) -> Path:
+    """An empty file whose time is that of an image's last use, which the engines do not keep."""
+    key = tag.rpartition(":")[2]
+    return store.cache_dir() / "locks" / f"image-{key}.used"
+
+
+def _last_used(tag: str, created: float) -> float:
+    try:
+        return _use_stamp(tag).stat().st_mtime
+    except FileNotFoundError:
+        return created
+
+
+def _cannot_pull(name: str, reason: str) -> UnavailableError:
+    return UnavailableError(
+        f"needs the image {name}, which is not here and cannot be pulled: {reason}",
+        "check its name and tag, since vendors delete old ones, and your access to its registry",
+    )
+
+
+@contextlib.contextmanager
+def _explained(task: str) -> Iterator[None]:
+    """Turn the SDK's errors into one that names the task."""
+    import docker
+
+    try:
+        yield
+    except docker.errors.BuildError as error:
+        printed = "".join(chunk.get("stream", "") for chunk in error.build_log)
+        lines = [line for line in _COLOUR.sub("", printed).splitlines() if line.strip()]
+        # Docker's own lines, about its steps, are not the cause.
+        lines = [line for line in lines if not line.startswith((" --->", "Removing intermediate"))]
+        last_lines = "".join(f"\n  | {line}" for line in lines[-_LINES_SHOWN:])
+        raise UnavailableError(
+            text.hide_logins(f"cannot {task}: {error.msg.strip()}{last_lines}"),
+            "if a package cannot be fetched, check the version, the network and the proxy",
+        ) from None
+    except (OSError, docker.errors.DockerException) as error:
+        fix = "check that the engine runs and has disk space"
+        raise UnavailableError(f"cannot {task}: {error}", fix) from None

@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from wheelmatrix import process
-from wheelmatrix.engine import steps
+from wheelmatrix.engine import protocol
 from wheelmatrix.engine.protocol import HOME, LAUNCHER, Log, Recipe, SharedAccess
-from wheelmatrix.errors import UnavailableError
 from wheelmatrix.toolchain import sites
-from wheelmatrix.versions import PythonVersion
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.util.versions import PythonVersion
 
 # Nothing else of this machine's environment reaches a build: not its secrets, and not its CFLAGS.
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "CARGO_HOME", "RUSTUP_HOME")
@@ -62,10 +62,10 @@ class LocalEngine:
         """A local build runs as the user, so its files are the user's already."""
 
     def build(self, recipe: Recipe, log: Log) -> process.Result:
-        return self._run(recipe, steps.install(recipe, self.root(recipe.work), "build"), log)
+        return self._run(recipe, protocol.install_steps(recipe, self.root(recipe.work), "build"), log)
 
     def build_sdist(self, recipe: Recipe, log: Log) -> process.Result:
-        return self._run(recipe, steps.install(recipe, self.root(recipe.work), "sdist"), log)
+        return self._run(recipe, protocol.install_steps(recipe, self.root(recipe.work), "sdist"), log)
 
     def _run(self, recipe: Recipe, command: list[str], log: Log) -> process.Result:
         env = self.inherited_variables() | recipe.variables
@@ -73,7 +73,7 @@ class LocalEngine:
         return process.run(argv, env=env, timeout=recipe.timeout, log=log, stop_file=recipe.stop_file)
 
     def shell(self, recipe: Recipe) -> int:
-        command = steps.install(recipe, self.root(recipe.work), "shell")
+        command = protocol.install_steps(recipe, self.root(recipe.work), "shell")
         env = self.inherited_variables() | recipe.variables
         env["TERM"] = os.environ.get("TERM", "dumb")
         return process.interact(self._isolated(recipe, command), env=env)

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from wheelmatrix import text
-from wheelmatrix.cache import store
-from wheelmatrix.errors import FailedError, InputError
-from wheelmatrix.fit.needs import is_for_gpu
-from wheelmatrix.manifest import evidence, merge, supports, tags
-from wheelmatrix.manifest.model import Level, Manifest, Provenance, SdistRecord, Status, WheelRecord
+from wheelmatrix.compat.needs import is_for_gpu
 from wheelmatrix.publish.index import catalog
-from wheelmatrix.versions import Platform
+from wheelmatrix.release import evidence, merge, records, supports
+from wheelmatrix.release.model import Level, Manifest, Provenance, SdistRecord, Status, WheelRecord
+from wheelmatrix.util import store, text
+from wheelmatrix.util.errors import FailedError, InputError
+from wheelmatrix.util.versions import Platform
 
 NEW_VERSION = "a published file never changes: give the release a new version"
 _GPU_LEVELS = ("load", "gpu")
@@ -128,7 +127,7 @@ def rivals(wheels: Iterable[WheelRecord]) -> list[str]:
 
 def targets(wheel: WheelRecord) -> set[tuple[str, str]]:
     """Each Python and platform that the wheel was made for, as in ``("cp312-cp312", "x86_64")``."""
-    name = tags.name_of(wheel.file)
+    name = records.name_of(wheel.file)
     return {(f"{tag.interpreter}-{tag.abi}", name.platform) for tag in name.tags}
 
 
@@ -213,7 +212,7 @@ def _untested(manifest: Manifest, except_for: Collection[Level]) -> Iterator[str
 
 def _is_for_another_system(wheel: WheelRecord) -> bool:
     """Whether it is for none of the systems that wheelmatrix can import a wheel on."""
-    name = tags.name_of(wheel.file)
+    name = records.name_of(wheel.file)
     return name.is_for_musl or name.platform not in ("any", *Platform)
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from wheelmatrix.errors import UnavailableError
+from wheelmatrix.util.errors import UnavailableError
 
 T = TypeVar("T")
 

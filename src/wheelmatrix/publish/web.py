@@ -4,9 +4,9 @@ import io
 from typing import BinaryIO, NamedTuple
 from urllib.parse import urlsplit, urlunsplit
 
-from wheelmatrix import text
-from wheelmatrix.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.publish import retry
+from wheelmatrix.util import text
+from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.version import __version__
 
 _LARGEST_PAGE = 256 << 20

@@ -1,21 +1,24 @@
 """Solving and installing conda-forge packages into the cache, with rattler and no conda program."""
 
+# rattler and asyncio are slow to import, and a run with a warm cache needs neither.
+import asyncio
 import contextlib
+import contextvars
 import os
+import threading
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 
 import msgspec
 
-from wheelmatrix import process, text
-from wheelmatrix.cache import store
-from wheelmatrix.errors import UnavailableError
+from wheelmatrix.util import process, store, text
+from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.version import __version__
 
-# rattler and asyncio are slow to import, and a run with a warm cache needs neither.
 if TYPE_CHECKING:
     import rattler
+
 
 GLIBC = "2.28"
 """The oldest glibc that the packages must run on, and the one that wheels are built for by default."""
@@ -136,8 +139,6 @@ def _wait(work: Coroutine[object, object, _T]) -> _T:
     """Run one of rattler's coroutines, and give it up when the run is interrupted."""
     import asyncio
 
-    from wheelmatrix.toolchain.event_loop import JoiningLoop
-
     async def watch() -> _T:
         task = asyncio.ensure_future(work)
         while not task.done():
@@ -222,3 +223,35 @@ def _is_intact(prefix: Path) -> bool:
         return all((prefix / name).stat().st_size == size for name, size in sizes.items())
     except (OSError, msgspec.DecodeError):
         return False
+
+
+# ----------------------------------------------------------------------------------------------------------
+# The event loop for rattler's coroutines.
+
+
+_Arguments = TypeVarTuple("_Arguments")
+
+
+class JoiningLoop(asyncio.SelectorEventLoop):
+    """Does not close while another thread is still handing it a result.
+
+    One of rattler's own threads does that. If Python exits before the thread has returned from the call,
+    the process dies with SIGSEGV, and its exit code is lost. On one core that is common.
+    """
+
+    def __init__(self) -> None:
+        self._handing_over = threading.RLock()
+        super().__init__()
+
+    def call_soon_threadsafe(
+        self,
+        callback: Callable[[*_Arguments], object],
+        *args: *_Arguments,
+        context: contextvars.Context | None = None,
+    ) -> asyncio.Handle:
+        with self._handing_over:
+            return super().call_soon_threadsafe(callback, *args, context=context)
+
+    def close(self) -> None:
+        with self._handing_over:
+            super().close()

@@ -11,10 +11,9 @@ from typing import BinaryIO
 
 import msgspec
 
-from wheelmatrix import process, text
-from wheelmatrix.cache import store
-from wheelmatrix.errors import UnavailableError
 from wheelmatrix.toolchain import indexes
+from wheelmatrix.util import process, store, text
+from wheelmatrix.util.errors import UnavailableError
 
 if sys.version_info >= (3, 12):
     import tarfile

@@ -9,10 +9,10 @@ import re
 import shutil
 from pathlib import Path
 
-from wheelmatrix.gpu import toolkit_facts
-from wheelmatrix.matrix.cells import Target
+from wheelmatrix.planning.cells import Target
 from wheelmatrix.toolchain import conda
-from wheelmatrix.versions import Platform
+from wheelmatrix.util.versions import Platform
+from wheelmatrix.vendors import toolkit_facts
 
 OLD_RUNTIME = ("libstdcxx-ng=7.5", "libgcc-ng=7.5")
 """The shared libraries to link against. Every manylinux_2_28 machine has these or newer ones."""

@@ -8,14 +8,13 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from wheelmatrix import text, versions
-from wheelmatrix.cache import store
-from wheelmatrix.errors import InputError
-from wheelmatrix.process import Once
 from wheelmatrix.toolchain import conda, indexes
 from wheelmatrix.toolchain.conda import Package
 from wheelmatrix.toolchain.debian import DebianPackage
-from wheelmatrix.versions import Platform
+from wheelmatrix.util import store, text, versions
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.util.process import Once
+from wheelmatrix.util.versions import Platform
 
 SCHEMA = 1
 _T = TypeVar("_T")

@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from wheelmatrix import process
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.gpu import libraries, toolkit_facts
-from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.toolchain.protocol import Compilers
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.vendors import libraries, toolkit_facts
+from wheelmatrix.vendors.toolkit import Toolkit
 
 Runner = Callable[[list[str]], process.Result]
 

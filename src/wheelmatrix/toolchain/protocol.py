@@ -6,9 +6,9 @@ from typing import Literal, Protocol
 
 import msgspec
 
-from wheelmatrix import process
-from wheelmatrix.matrix.cells import Target
-from wheelmatrix.project.reader import Project
+from wheelmatrix.planning.cells import Target
+from wheelmatrix.source.reader import Project
+from wheelmatrix.util import process
 
 RunsIn = Literal["machine", "image", "anywhere"]
 """Where compilers can run: only on this machine, only in their image, or on any engine."""

@@ -4,10 +4,10 @@ import shlex
 import shutil
 from pathlib import Path
 
-from wheelmatrix.errors import UnavailableError
 from wheelmatrix.toolchain import conda, gcc
 from wheelmatrix.toolchain.lockfile import Pins
-from wheelmatrix.versions import Platform, PythonVersion
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.util.versions import Platform, PythonVersion
 
 # -0 hands on the name that the script was called by, so Python finds its virtual environment, and
 # sys.executable is the script. Emulating pointer authentication would take most of qemu's time.

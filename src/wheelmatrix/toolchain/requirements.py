@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelmatrix.cache import store
-from wheelmatrix.errors import InputError
-from wheelmatrix.matrix import torch
-from wheelmatrix.matrix.cells import Target
-from wheelmatrix.project import litter
-from wheelmatrix.project.reader import Project
-from wheelmatrix.toolchain import logins, pythons, sites
+from wheelmatrix.planning import torch
+from wheelmatrix.planning.cells import Target
+from wheelmatrix.source import listing
+from wheelmatrix.source.reader import Project
+from wheelmatrix.toolchain import indexes, pythons, sites
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.util import store
+from wheelmatrix.util.errors import InputError
 
 _FILE_URL = re.compile(r"@ file://(?:localhost)?(/[^\s#]*)")
 _TORCH_TOOLKIT = re.compile(r"^(cuda|hip|rocm)\b[^=]*= '(\d+\.\d+)", re.MULTILINE)
@@ -79,7 +79,9 @@ def newest(cell: Target, wanted: Sequence[str], pins: Pins) -> tuple[str, ...]:
 def install_for_build(cell: Target, project: Project, pins: Pins) -> Path:
     """The cached folder of the build requirements."""
     wanted = _wanted(cell, project, pins)
-    exact = {sites.project_of(line): logins.restored(line, wanted) for line in for_build(cell, project, pins)}
+    exact = {
+        sites.project_of(line): indexes.restore_login(line, wanted) for line in for_build(cell, project, pins)
+    }
     exact |= {name: requirement.pin for name, requirement in local(cell, project, pins).items()}
     return _install("build-requires", cell, list(exact.values()), pins, defer=True)
 
@@ -136,7 +138,7 @@ def _built(pin: str, folder: Path, python: Path, pins: Pins) -> Local:
         wheel = sites.build_wheel(folder, python, Path(output), offline=pins.offline)
         # setuptools would put what it left here into the next wheel, whatever the source has become.
         for made in set(folder.iterdir()) - before:
-            if litter.is_build_folder(made, folder) or litter.is_cache(made.name):
+            if listing.holds_a_build(made, folder) or listing.is_cache(made.name):
                 store.remove(made)
         if wheel is None:  # It is left to the job, which has compilers and is observed.
             return Local(pin, "")

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple, assert_never
 
-from wheelmatrix.gpu import libraries, sonames
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.matrix import amd_index
-from wheelmatrix.matrix.cells import Target
+from wheelmatrix.planning import amd_index
+from wheelmatrix.planning.cells import Target
+from wheelmatrix.vendors import libraries, sonames
+from wheelmatrix.vendors.toolkit import Toolkit
 
 # These have releases of their own, and kept their folder and their name's suffix in CUDA 13.
 _RELEASED_APART = ("cudnn", "nccl", "cusparselt")

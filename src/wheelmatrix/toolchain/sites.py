@@ -11,12 +11,11 @@ from pathlib import Path
 import msgspec
 from packaging.utils import canonicalize_name
 
-from wheelmatrix import process, text
-from wheelmatrix.cache import store
-from wheelmatrix.errors import InputError, UnavailableError
-from wheelmatrix.toolchain import conda, indexes, logins, pythons
+from wheelmatrix.toolchain import conda, indexes, pythons
+from wheelmatrix.util import process, store, text
+from wheelmatrix.util.errors import InputError, UnavailableError
+from wheelmatrix.util.versions import Platform
 from wheelmatrix.version import __version__
-from wheelmatrix.versions import Platform
 
 DEFERRED = ".deferred.txt"
 """The file of a site that lists the requirements which a job must build itself, with its compilers."""
@@ -161,7 +160,7 @@ def locate_sdist(requirement: str, python: Path, *, offline: bool = False) -> tu
             f"{text.hide_logins(requirement)} has no sdist", "clone the project, and name its folder"
         )
     url = sdist.get("url") or Path("/", sdist["path"]).as_uri()
-    url = logins.restored(url, [requirement])
+    url = indexes.restore_login(url, [requirement])
     return indexes.with_login(url), sdist.get("hashes", {}).get("sha256", "")
 
 

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelmatrix import process
-from wheelmatrix.errors import UnavailableError
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import UnavailableError
 
 # A caller prints what these return, so they must return text.
 _RETURNS_TEXT = re.compile(r"Error(String|Name)$|StatusToString$|status_to_string$")

@@ -2,19 +2,17 @@
 
 import os
 
-from wheelmatrix import versions
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.matrix import toolchain_rules
-from wheelmatrix.matrix.cells import Target
-from wheelmatrix.project.reader import Project
-from wheelmatrix.toolchain import pythons
-from wheelmatrix.toolchain.compiler_sources import conda_forge, vendor_wheels
-from wheelmatrix.toolchain.compiler_sources.downloaded import DownloadSource
-from wheelmatrix.toolchain.compiler_sources.image import ImageSource
-from wheelmatrix.toolchain.compiler_sources.system import SystemSource
+from wheelmatrix.planning import toolchain_rules
+from wheelmatrix.planning.cells import Target
+from wheelmatrix.source.reader import Project
+from wheelmatrix.toolchain import downloaded, pythons
+from wheelmatrix.toolchain.downloaded import DownloadSource
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.toolchain.preinstalled import ImageSource, SystemSource
 from wheelmatrix.toolchain.protocol import Place, RunsIn, Source, Toolchain
-from wheelmatrix.versions import Platform
+from wheelmatrix.util import versions
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.util.versions import Platform
 
 
 class Toolchains:
@@ -31,8 +29,8 @@ class Toolchains:
         self._use_machine = use_machine
         self._system = SystemSource()
         self._sources: dict[str, Source] = {
-            "conda": DownloadSource("conda", conda_forge.contents, pins),
-            "pip": DownloadSource("pip", vendor_wheels.contents, pins),
+            "conda": DownloadSource("conda", downloaded.conda_contents, pins),
+            "pip": DownloadSource("pip", downloaded.wheel_contents, pins),
             "image": ImageSource(),
             "system": self._system,
         }

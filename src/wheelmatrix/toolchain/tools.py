@@ -4,10 +4,10 @@ import importlib.metadata
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.gpu.toolkit import Toolkit
 from wheelmatrix.toolchain import conda, sites
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.vendors.toolkit import Toolkit
 
 SPECS = ("python=3.12", "ccache>=4.12", "patchelf>=0.19", "bash", "tar", "which")
 """The shim's Python, the compiler cache, and what auditwheel and cibuildwheel call."""

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import assert_never
 
-from wheelmatrix.gpu import libraries, toolkit_facts
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.matrix import toolchain_rules
-from wheelmatrix.matrix.cells import Target
+from wheelmatrix.planning import toolchain_rules
+from wheelmatrix.planning.cells import Target
+from wheelmatrix.vendors import libraries, toolkit_facts
+from wheelmatrix.vendors.toolkit import Toolkit
 
 _NEWEST_GCC = 13
 _FIRST_IN_RHEL_FOLDERS = Toolkit("rocm", 5, 3)

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from wheelmatrix import process, text
-from wheelmatrix.errors import FailedError, UnavailableError, WheelmatrixError
-from wheelmatrix.manifest.model import Evidence, Level, Status
+from wheelmatrix.release.model import Evidence, Level, Status
+from wheelmatrix.util import process, text
+from wheelmatrix.util.errors import FailedError, UnavailableError, WheelmatrixError
 
 _LONGEST_REASON = 4000
 _QUOTED_LINES = 3

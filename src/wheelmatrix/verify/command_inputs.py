@@ -14,11 +14,10 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelmatrix import text
-from wheelmatrix.cache import store
-from wheelmatrix.manifest import evidence
-from wheelmatrix.manifest.model import Evidence, Inputs, Level, WheelRecord
-from wheelmatrix.project import listing, litter
+from wheelmatrix.release import evidence
+from wheelmatrix.release.model import Evidence, Inputs, Level, WheelRecord
+from wheelmatrix.source import listing
+from wheelmatrix.util import store, text
 from wheelmatrix.verify import shell_command
 from wheelmatrix.verify.smoke_options import Options
 
@@ -190,7 +189,7 @@ def _state(file: Path) -> _State | None:
 def _read(file: Path, changed: int, _size: int) -> _State | None:
     """Every wheel of a release has the same tests, and their data may be large."""
     with file.open("rb") as content:
-        is_our_report = litter.is_junit_report(content.read(_START_BYTES))
+        is_our_report = listing.is_junit_report(content.read(_START_BYTES))
     return None if is_our_report else _State(store.file_digest(file), changed)
 
 

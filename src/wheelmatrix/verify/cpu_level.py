@@ -16,13 +16,13 @@ from pathlib import Path
 
 import msgspec
 
-from wheelmatrix import process
-from wheelmatrix.errors import FailedError, UnavailableError
-from wheelmatrix.gpu.drivers import numbers
 from wheelmatrix.toolchain import pythons
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import FailedError, UnavailableError
+from wheelmatrix.util.versions import Platform, build_machine
+from wheelmatrix.vendors.drivers import numbers
 from wheelmatrix.verify import attempt, import_level, interpreters, library_owners, shell_command
 from wheelmatrix.verify.installation import Installed
-from wheelmatrix.versions import Platform, build_machine
 
 # qemu's oldest Intel and AMD model of each x86-64 level.
 MODELS = {

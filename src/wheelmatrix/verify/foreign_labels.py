@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import Toolkit
 
 _SUFFIXED_NAME = re.compile(r"(?P<project>.+?)-(?P<label>(?:cu\d|cuda|rocm|cpu\b|gpu\b).*)")
 _CUDA = re.compile(r"cu(?:da)?(?P<major>1\d)\.?(?P<minor>\d)(?!\d)")

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelmatrix.cache import store
-from wheelmatrix.errors import InputError
-from wheelmatrix.gpu import compat, outcomes
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.manifest import evidence, files, records, tags
-from wheelmatrix.manifest.model import GPU_LEVELS, Evidence, Level, WheelRecord
+from wheelmatrix.release import evidence, files, records
+from wheelmatrix.release.model import GPU_LEVELS, Evidence, Level, WheelRecord
+from wheelmatrix.util import store
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors import gpu_rule
+from wheelmatrix.vendors.toolkit import Toolkit
 from wheelmatrix.verify import foreign_labels, static_level
 from wheelmatrix.wheel import inventory, names
 
@@ -95,7 +95,7 @@ def _examine(path: Path) -> WheelRecord:
         "`wheelmatrix smoke` runs it" if is_for_linux else f"wheelmatrix cannot test {name.platform} wheels"
     )
     untested: list[Level] = ["import", "cpu"]
-    if compat.holds_kernels(record.libraries):
+    if gpu_rule.holds_kernels(record.libraries):
         untested += GPU_LEVELS
     results = [Evidence(level=level, status="not-run", reason=reason) for level in untested]
     return evidence.add(record, [static_level.audit(path, contents), *results])
@@ -103,13 +103,13 @@ def _examine(path: Path) -> WheelRecord:
 
 def _labelled(record: WheelRecord, chosen_label: str, built: Sequence[WheelRecord]) -> WheelRecord:
     """The record with the project, label and toolkit under which it joins the built wheels."""
-    name = tags.name_of(record.file)
+    name = records.name_of(record.file)
     project, suffix = foreign_labels.split_suffix(name.name)
     if project not in {_project(wheel) for wheel in built}:
         project, suffix = name.name, ""
 
     # Built wheels of the same name and version are the same variant, if they are all of one.
-    namesakes = [wheel for wheel in built if tags.name_of(wheel.file)[:2] == (name.name, name.version)]
+    namesakes = [wheel for wheel in built if records.name_of(wheel.file)[:2] == (name.name, name.version)]
     if namesakes:
         project = namesakes[0].project
     namesake_labels = {wheel.label for wheel in namesakes}
@@ -142,7 +142,7 @@ def _toolkit_of_code(record: WheelRecord, label: str) -> Toolkit | None:
     """The one CUDA that compiled all the wheel's kernels, or ``cpu`` if nothing hints at a GPU."""
     if not record.libraries:
         return None if label else Toolkit("cpu")
-    versions = {outcomes.toolkit(library) for library in record.libraries if library.holds_code}
+    versions = {gpu_rule.toolkit_floor(library) for library in record.libraries if library.holds_code}
     if len(versions) != 1 or not all(versions):
         return None
     return Toolkit.from_name(f"cuda-{versions.pop()}")
@@ -197,8 +197,8 @@ def _require_room(record: WheelRecord, known: WheelRecord | None, folder: Path) 
 
 
 def _project(wheel: WheelRecord) -> str:
-    return canonicalize_name(wheel.project or tags.name_of(wheel.file).name)
+    return canonicalize_name(wheel.project or records.name_of(wheel.file).name)
 
 
 def _public_version(wheel: WheelRecord) -> Version:
-    return Version(Version(tags.name_of(wheel.file).version).public)
+    return Version(Version(records.name_of(wheel.file).version).public)

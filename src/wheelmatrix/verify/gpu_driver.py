@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from wheelmatrix import process
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.gpu import compat
-from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.vendors import gpu_rule
+from wheelmatrix.vendors.toolkit import Toolkit
 from wheelmatrix.verify import attempt
 from wheelmatrix.verify.sandbox import Sandbox, Vendor
 from wheelmatrix.wheel.model import Inventory
@@ -69,7 +69,7 @@ def devices(sandbox: Sandbox, vendors: Sequence[Vendor]) -> list[Device]:
 
 def require_intended(requested: Sequence[str], device: Device) -> None:
     """Raise ``UnavailableError`` for a wheel that was built for other GPUs. It has not failed on this one."""
-    if requested and compat.serves(requested, device.arch) == "no":
+    if requested and gpu_rule.serves(requested, device.arch) == "no":
         raise UnavailableError(f"built for {', '.join(requested)}, and this GPU is {device.arch}")
 
 

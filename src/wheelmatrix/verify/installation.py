@@ -1,8 +1,9 @@
 """A clean environment that holds one wheel and what it declares."""
 
+import csv
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -10,16 +11,17 @@ from urllib.parse import unquote
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from wheelmatrix import machine_facts, process
-from wheelmatrix.errors import FailedError, UnavailableError
-from wheelmatrix.gpu import sonames
-from wheelmatrix.gpu.drivers import numbers
+from wheelmatrix import machine_facts
 from wheelmatrix.toolchain import conda, pythons
 from wheelmatrix.toolchain.sites import uv_environment
-from wheelmatrix.verify import attempt, lending
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import FailedError, UnavailableError
+from wheelmatrix.util.versions import Platform
+from wheelmatrix.vendors import sonames
+from wheelmatrix.vendors.drivers import numbers
+from wheelmatrix.verify import attempt
 from wheelmatrix.verify.sandbox import Sandbox
 from wheelmatrix.verify.smoke_options import Options
-from wheelmatrix.versions import Platform
 from wheelmatrix.wheel import linkage, names
 from wheelmatrix.wheel.model import Inventory
 
@@ -126,7 +128,7 @@ def install(wheel: Path, inventory: Inventory, sandbox: Sandbox, tools: tuple[st
     if needs_rocm_torch:
         _check_rocm_torch_is_at_hand(options)
     _install_requirements(requirements, sandbox, names.parse(wheel.name))
-    lending.lend(options.sites, site, inventory.name)
+    _link_site_packages(options.sites, site, inventory.name)
     if needs_rocm_torch:
         _check_torch_is_for_rocm([site, *options.sites])
 
@@ -138,7 +140,7 @@ def install(wheel: Path, inventory: Inventory, sandbox: Sandbox, tools: tuple[st
 def _check_rocm_torch_is_at_hand(options: Options) -> None:
     """Refuse before gigabytes of CUDA's torch are downloaded."""
     has_own_index = any(os.environ.get(name) for name in ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_FIND_LINKS"))
-    if not (options.torch_index or has_own_index or "torch" in lending.installed_versions(options.sites)):
+    if not (options.torch_index or has_own_index or "torch" in _installed_versions(options.sites)):
         raise UnavailableError("the wheel needs a torch for ROCm, which PyPI lacks", _GET_ROCM_TORCH)
 
 
@@ -211,7 +213,7 @@ def _applicable(lines: Iterable[str], options: Options) -> list[Requirement]:
 def _install_requirements(requirements: list[Requirement], sandbox: Sandbox, wheel: names.WheelName) -> None:
     """Install those that no lent package meets."""
     options = sandbox.options
-    lent = lending.installed_versions(options.sites)
+    lent = _installed_versions(options.sites)
     for sibling in options.siblings:
         lent.pop(names.parse(sibling.name).name, None)
 
@@ -310,3 +312,65 @@ def _complaint(result: process.Result, sandbox: Sandbox) -> str:
         if words and not words.startswith(_UV_PROGRESS):
             parts.append(words)
     return " ".join(parts)[:_LONGEST_COMPLAINT]
+
+
+# ----------------------------------------------------------------------------------------------------------
+# Lending the packages of other site folders, such as a shared torch, to a test environment.
+#
+# They are linked in, not put on the path, as a wheel finds NVIDIA's libraries relative to itself.
+
+
+def _installed_versions(sites: Sequence[Path]) -> dict[str, str]:
+    """The version of each distribution, by its normalised name. The first site wins."""
+    versions: dict[str, str] = {}
+    for site in sites:
+        for dist_info in site.glob("*.dist-info"):
+            version = dist_info.stem.rpartition("-")[2]
+            versions.setdefault(_distribution(dist_info), version)
+    return versions
+
+
+def _link_site_packages(sites: Sequence[Path], target: Path, project: str) -> None:
+    """Link into ``target`` what it lacks, except other copies of ``project`` and editable installs."""
+    for site in sites:
+        present = _installed_versions([target])
+        skipped = {path.name for path in site.glob("*editable*") if path.is_file()}
+        for dist_info in site.glob("*.dist-info"):
+            distribution = _distribution(dist_info)
+            if distribution in present:
+                skipped.add(dist_info.name)
+            if distribution == canonicalize_name(project):
+                skipped.update(_top_level_names(dist_info))
+        _link_entries(site.resolve(), target, skipped)
+
+
+def _link_entries(source: Path, target: Path, skipped: Collection[str] = ()) -> None:
+    for entry in source.iterdir():
+        link = target / entry.name
+        if entry.name in skipped or entry.name == "__pycache__" or link.is_symlink():
+            continue
+        if not link.exists():
+            link.symlink_to(entry)
+        elif entry.is_dir() and _is_namespace(link):
+            _link_entries(entry, link)
+
+
+def _is_namespace(folder: Path) -> bool:
+    """Whether several distributions may share this folder. NVIDIA's share one that has an ``__init__.py``."""
+    if not folder.is_dir():
+        return False
+    return folder.name == "nvidia" or not (folder / "__init__.py").exists()
+
+
+def _top_level_names(dist_info: Path) -> set[str]:
+    """The files and folders that a distribution put directly into its site."""
+    try:
+        lines = (dist_info / "RECORD").read_text(errors="replace").splitlines()
+    except OSError:
+        return set()
+    paths = [row[0] for row in csv.reader(lines) if row]
+    return {path.partition("/")[0] for path in paths}
+
+
+def _distribution(dist_info: Path) -> str:
+    return canonicalize_name(dist_info.stem.rpartition("-")[0])

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import msgspec
 
-from wheelmatrix import process
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.manifest import tags
+from wheelmatrix.release import records
 from wheelmatrix.toolchain import pythons
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.util.versions import Platform, PythonVersion, build_machine
 from wheelmatrix.verify import attempt
 from wheelmatrix.verify.smoke_options import Options
-from wheelmatrix.versions import Platform, PythonVersion, build_machine
 from wheelmatrix.wheel import names
 
 OWN_PYTHON = PythonVersion(3, sys.version_info.minor, bool(sysconfig.get_config_var("Py_GIL_DISABLED")))
@@ -32,7 +32,7 @@ def version_for(wheel_file: str, requires_python: str) -> PythonVersion:
     name = names.parse(wheel_file)
     tagged = [version for version in candidates if name.supports(version)]
     for version in tagged:
-        if tags.allows(requires_python, str(version)):
+        if records.allows_python(requires_python, str(version)):
             return version
     return tagged[0] if tagged else OWN_PYTHON
 

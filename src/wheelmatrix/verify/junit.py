@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from xml.etree import ElementTree
 
-from wheelmatrix.manifest.model import Evidence
+from wheelmatrix.release.model import Evidence
 
 _NOT_ALLOWED_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 

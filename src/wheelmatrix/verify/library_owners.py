@@ -3,8 +3,8 @@
 import fnmatch
 import re
 
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.gpu import sonames
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.vendors import sonames
 from wheelmatrix.verify.smoke_options import Options
 
 NOT_FOUND = re.compile(r"(?P<library>[^\s:/(]+): cannot open shared object file")

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from wheelmatrix import text
-from wheelmatrix.errors import FailedError, UnavailableError, WheelmatrixError
-from wheelmatrix.gpu import archs, compat
-from wheelmatrix.gpu.code import Shape
+from wheelmatrix.util import text
+from wheelmatrix.util.errors import FailedError, UnavailableError, WheelmatrixError
+from wheelmatrix.vendors import archs, gpu_rule
+from wheelmatrix.vendors.code import Shape
 from wheelmatrix.verify import attempt, gpu_driver, library_owners
 from wheelmatrix.verify.gpu_driver import Device
 from wheelmatrix.verify.sandbox import Sandbox
@@ -63,8 +63,8 @@ def test(wheel: Path, sandbox: Sandbox, device: Device) -> str:
             problems[member] = problem
 
     # Libraries with one role, such as libx_cuda118.so and libx_cuda128.so, are alternatives: one must load.
-    served_roles = {compat.role(member) for member in answers_by_member if member not in problems}
-    spare = [member for member in problems if compat.role(member) in served_roles]
+    served_roles = {gpu_rule.role(member) for member in answers_by_member if member not in problems}
+    spare = [member for member in problems if gpu_rule.role(member) in served_roles]
     attempt.raise_worst(problem for member, problem in problems.items() if member not in spare)
 
     count = sum(len(answers) for member, answers in answers_by_member.items() if member not in spare)
@@ -117,7 +117,7 @@ def _with_relink(
     # The driver's linker passes over an input that has nothing for this GPU, and reports success.
     for container in with_kernels:
         held = _archs_of([container])
-        if not compat.candidates(held, device.arch):
+        if not gpu_rule.candidates(held, device.arch):
             if products:
                 return answers
             return [*answers, _Answer(_NO_IMAGE, "there is no image", container.member, held)]
@@ -158,7 +158,7 @@ def _ask(
         answer = replace(msgspec.json.decode(line, type=_Answer), member=member, archs=held)
         # Today's HIP has one number for a damaged bundle, and for one with nothing for this GPU.
         is_hips_refusal = device.vendor == "rocm" and answer.code == _INVALID_IMAGE
-        if is_hips_refusal and not compat.candidates(held, device.arch):
+        if is_hips_refusal and not gpu_rule.candidates(held, device.arch):
             answer = replace(answer, code=_NO_IMAGE)
         answers.append(answer)
     return answers

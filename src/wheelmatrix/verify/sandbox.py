@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from wheelmatrix import process, text
-from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import Mount
+from wheelmatrix.util import process, store, text
 from wheelmatrix.verify import library_owners
 from wheelmatrix.verify.smoke_options import Options
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from wheelmatrix import process
-from wheelmatrix.errors import UnavailableError
+from wheelmatrix import machine_facts
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import FailedError, UnavailableError
 from wheelmatrix.verify import attempt, library_owners
 from wheelmatrix.verify.installation import Installed
 from wheelmatrix.verify.smoke_options import Options
@@ -227,3 +228,30 @@ def _is_shadowed(package: str, witness: _Witness, prefix: Path) -> bool:
     # A wheel may ship its tests by mistake. Running the project's own copy of them is as good.
     is_tests = package in ("test", "tests")
     return bool(origin) and not is_tests and not Path(origin).is_relative_to(prefix)
+
+
+# ----------------------------------------------------------------------------------------------------------
+# The run level: ``smoke.run`` passes on this machine.
+
+
+_COMMAND_NOT_FOUND = 127
+
+
+def test_run_level(installed: Installed) -> None:
+    """Run the command once, without emulating another CPU."""
+    options = installed.sandbox.options
+    present = machine_facts.cpu_level()
+    if present and present < options.cpu_level and not options.emulated:
+        raise UnavailableError(f"the wheel needs an x86-64-{options.cpu_level} CPU, and this is {present}")
+
+    title = f"`{options.smoke.run.strip()}`"
+    result = run(installed, options.smoke.run, title=title).result
+    if result.ok:
+        return
+    cause = f"{title} {attempt.ending(result, options.smoke.timeout)}"
+    # A build's image holds little but Python, and that is no fault of the wheel's.
+    if result.code == _COMMAND_NOT_FOUND and installed.sandbox.image:
+        raise UnavailableError(
+            cause, "list the tool in `smoke.requires`, or run `smoke` on a machine with it"
+        )
+    raise FailedError(cause)

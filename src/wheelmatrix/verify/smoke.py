@@ -9,11 +9,10 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from wheelmatrix import process
-from wheelmatrix.cache import store
-from wheelmatrix.errors import FailedError, UnavailableError
-from wheelmatrix.gpu import sonames
-from wheelmatrix.manifest.model import GPU_LEVELS, LEVELS, Evidence, Level
+from wheelmatrix.release.model import GPU_LEVELS, LEVELS, Evidence, Level
+from wheelmatrix.util import process, store
+from wheelmatrix.util.errors import FailedError, UnavailableError
+from wheelmatrix.vendors import sonames
 from wheelmatrix.verify import (
     attempt,
     command_inputs,
@@ -25,7 +24,7 @@ from wheelmatrix.verify import (
     interpreters,
     library_owners,
     load_level,
-    run_level,
+    shell_command,
 )
 from wheelmatrix.verify.gpu_driver import Device
 from wheelmatrix.verify.installation import Installed
@@ -104,7 +103,7 @@ class _WheelTests:
         installed = self._installed_for_commands()
         if self._driver_stubs:
             self.imports()  # If the package refuses the stub, its tests can say nothing either.
-        run_level.test(self._with_driver_stubs(installed))
+        shell_command.test_run_level(self._with_driver_stubs(installed))
         return f"under qemu-{self._options.emulated}" if self._options.emulated else ""
 
     def runs_on_old_cpus(self) -> str:

@@ -8,15 +8,16 @@ from typing import Any, Self
 
 import msgspec
 
-from wheelmatrix import text
+from wheelmatrix.config import templates
+from wheelmatrix.config.settings import Runtime, Smoke, resolve
 from wheelmatrix.engine.protocol import ContainerImage
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.manifest.model import LEVELS, Level, WheelRecord
-from wheelmatrix.matrix import placeholders, redaction, torch
-from wheelmatrix.matrix.cells import Cell, Plan
-from wheelmatrix.matrix.settings import Runtime, Smoke, resolve
+from wheelmatrix.planning import redaction, torch
+from wheelmatrix.planning.cells import Cell, Plan
+from wheelmatrix.release.model import LEVELS, Level, WheelRecord
 from wheelmatrix.toolchain import runtime as vendor_runtime
-from wheelmatrix.versions import Platform, PythonVersion
+from wheelmatrix.util import text
+from wheelmatrix.util.versions import Platform, PythonVersion
+from wheelmatrix.vendors.toolkit import Toolkit
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
@@ -112,7 +113,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         """A command with the wheel's toolkit and archs in place of their placeholders."""
         if self.toolkit is None:
             return command
-        return placeholders.expand(command, self.toolkit, self.archs)
+        return templates.expand(command, self.toolkit, self.archs)
 
     def command(self, level: Level) -> str:
         """The user's command for a level; empty if it has none."""

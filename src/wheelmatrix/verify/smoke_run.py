@@ -1,22 +1,158 @@
 """Testing a folder of wheels, whoever built them, and keeping the evidence in its manifest."""
 
 import fnmatch
-from collections.abc import Callable, Sequence
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
 from msgspec.structs import replace
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
-from wheelmatrix.cache import store, users
-from wheelmatrix.errors import FailedError, InputError
-from wheelmatrix.manifest import evidence, files, records
-from wheelmatrix.manifest.model import GPU_LEVELS, LEVELS, Evidence, Level, Manifest, WheelRecord
-from wheelmatrix.verify import applicable_cells, command_inputs, smoke, smoke_request, static_level
-from wheelmatrix.verify.smoke_options import Options, import_statement
-from wheelmatrix.verify.smoke_request import Request, Subject
+from wheelmatrix.compat import package_indexes
+from wheelmatrix.config.settings import Smoke, resolve
+from wheelmatrix.engine.protocol import ContainerImage
+from wheelmatrix.planning import redaction
+from wheelmatrix.planning.cells import Cell, Plan
+from wheelmatrix.release import evidence, files, records, releases
+from wheelmatrix.release.model import GPU_LEVELS, LEVELS, Evidence, Level, Manifest, WheelRecord
+from wheelmatrix.source import reader
+from wheelmatrix.util import cache, store
+from wheelmatrix.util.errors import FailedError, InputError, WheelmatrixError
+from wheelmatrix.util.versions import PythonVersion
+from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.verify import command_inputs, foreign_labels, interpreters, smoke, static_level
+from wheelmatrix.verify.smoke_options import (
+    Options,
+    declared_tests,
+    import_statement,
+    package_folder,
+    without_other_parts,
+)
 from wheelmatrix.wheel import inventory, names
+from wheelmatrix.wheel.model import Inventory
+
+# ----------------------------------------------------------------------------------------------------------
+# What a run of ``smoke`` asks for, and what that means for each wheel.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What to test, and how. No command ever comes from the manifest, which may be a stranger's."""
+
+    only: Sequence[str] = ()
+    """Globs of the files or cells to test; with none, all are."""
+    levels: Sequence[Level] = LEVELS
+    required: Sequence[Level] = ()
+    """The levels that fail the run if they cannot run."""
+    forgotten: Sequence[Level] = ()
+    """The levels whose earlier results are dropped."""
+    plan: Plan | None = None
+    plan_is_named: bool = False
+    """Whether the user chose the matrix. One that was merely found may well be another project's."""
+    smoke: dict[str, Any] = field(default_factory=dict)
+    """Fields of ``Smoke`` that replace the plan's."""
+    python: PythonVersion | None = None
+    cpu_level: str = ""
+    """For wheels that were built by something else."""
+    system_site: bool = False
+    container: ContainerImage | None = None
+
+
+class Subject(NamedTuple):
+    """A wheel to test."""
+
+    path: Path
+    record: WheelRecord
+    inventory: Inventory
+    cells: Sequence[Cell]
+    """Those of the request's matrix that are of the wheel's project."""
+
+
+def _options_for(subject: Subject, request: Request, release: Sequence[WheelRecord]) -> Options:
+    """How to test one wheel of a release: as its cell says, and then as the request does."""
+    record = subject.record
+    python = request.python or interpreters.version_for(record.file, subject.inventory.requires_python)
+    project = request.plan.file.parent if request.plan and subject.cells else Path.cwd()
+    own_cell = next((cell for cell in subject.cells if cell.id == record.cell), None)
+    if own_cell and request.plan:
+        options = Options.for_cell(
+            own_cell, project, python=python, declared=declared_tests(request.plan, own_cell)
+        )
+    else:
+        options = _options_without_cell(subject, python, project)
+    if record.parts:
+        # The build has loaded each part's libraries. The wheel as a whole is for no one toolkit.
+        smoke = without_other_parts(options.smoke, record, Toolkit("cpu"))
+        options = replace(options, smoke=smoke, toolkit=None)
+
+    options = replace(
+        options,
+        smoke=replace(options.smoke, **request.smoke),
+        cpu_level=record.cpu_level,
+        archs=record.requested,
+        siblings=sibling_wheels(record.file, record.label, python, release, subject.path.parent),
+        container=request.container,
+    )
+    if request.system_site:
+        return replace(options, sites=interpreters.site_folders(options))
+    return options
+
+
+def without_outdated_passes(manifest: Manifest, folder: Path, plan: Plan, *, is_named: bool) -> Manifest:
+    """The manifest of a folder, without the passes whose test has changed in the matrix or in its files."""
+    project = plan.file.parent
+    cells_of_project: dict[str, list[Cell]] = {}
+    wheels = []
+    for record in manifest.wheels:
+        if record.project not in cells_of_project:
+            found = _cells_of(plan, record, folder, manifest.plan, is_named=is_named)
+            cells_of_project[record.project] = found
+        cells = cells_of_project[record.project]
+        if cells:
+            own_cell = next((cell for cell in cells if cell.id == record.cell), None)
+            smoke = own_cell.settings.smoke if own_cell else _shared_smoke(cells, record)
+            declared = declared_tests(plan, own_cell) if own_cell else (smoke,)
+            options = Options.for_cell(own_cell or cells[0], project, smoke=smoke, declared=declared)
+            # A flag may give another level its command. But `run` is demanded because the matrix has one.
+            demanded: dict[Level, str] = {"run": options.recorded(smoke.run)} if smoke.run else {}
+            has_unknown_archs = not own_cell and options.expand(smoke.run) != smoke.run
+            record = command_inputs.current(record, options, {} if has_unknown_archs else demanded)
+        wheels.append(record)
+    return replace(manifest, wheels=tuple(wheels))
+
+
+def _options_without_cell(subject: Subject, python: PythonVersion, project: Path) -> Options:
+    has_runtime_from_pip = any(
+        requirement.startswith(("nvidia", "cuda-toolkit")) and "extra" not in requirement
+        for requirement in subject.inventory.requires
+    )
+    secrets = {secret for cell in subject.cells for secret in redaction.secrets_of(cell.settings)}
+    smoke = _shared_smoke(subject.cells, subject.record)
+    declared = (smoke,) if subject.cells else ()
+    package = package_folder(subject.cells[0], project) if subject.cells else None
+    return Options(
+        python=python,
+        smoke=smoke,
+        declared=declared,
+        project=project,
+        package=package,
+        toolkit=releases.toolkit_of(subject.record),
+        runtime_kernels=subject.record.kernels == "runtime",
+        runtime="pip" if has_runtime_from_pip else "system",
+        torch_index=package_indexes.torch_index(subject.record),
+        runtime_index=package_indexes.runtime_index(subject.record),
+        secrets=tuple(secrets),
+    )
+
+
+# ----------------------------------------------------------------------------------------------------------
+# Testing a folder of wheels, whoever built them, and keeping the evidence in its manifest.
+
 
 _NAME_THE_FOLDER = "name the folder that holds the wheels"
 _NO_COMMAND = Evidence(
@@ -50,10 +186,10 @@ def run(folder: Path, request: Request, listener: Listener) -> Report:
     release = {record.file: record for record in (*manifest.wheels, *(each.record for each in subjects))}
 
     report = Report()
-    with users.registered():
+    with cache.in_use():
         for number, subject in enumerate(subjects, 1):
             listener.note(f"[{number}/{len(subjects)}] {subject.record.file}")
-            options = smoke_request.options_for(subject, request, list(release.values()))
+            options = _options_for(subject, request, list(release.values()))
             results = _test(subject, options, request, listener)
             saved = _save(subject, results, options, request, plan_at_start=manifest.plan)
             if saved is None:
@@ -117,9 +253,7 @@ def _subject(path: Path, record: WheelRecord | None, manifest: Manifest, request
         record = replace(record, cpu_level=request.cpu_level)
     cells = []
     if request.plan:
-        cells = applicable_cells.find(
-            request.plan, record, path.parent, manifest.plan, is_named=request.plan_is_named
-        )
+        cells = _cells_of(request.plan, record, path.parent, manifest.plan, is_named=request.plan_is_named)
     return Subject(path, record, contents, cells)
 
 
@@ -221,3 +355,122 @@ def _failing(record: WheelRecord, results: Sequence[Evidence], required: Sequenc
         unmet -= set(GPU_LEVELS)
     unmet -= {result.level for result in results if result.status != "not-run"}
     return [result for result in results if result.status == "failed" or result.level in unmet]
+
+
+# ----------------------------------------------------------------------------------------------------------
+# Which cells of a matrix speak for a wheel. Another project's commands must never test it.
+
+
+# In setup.py, setup.cfg, and Poetry's table in pyproject.toml.
+_WRITTEN_NAMES = {
+    "setup.py": re.compile(r"""\bsetup\(\s*(?:\w+\s*=[^()]*?,\s*)??name\s*=\s*["']([\w.-]+)["']\s*[,)]"""),
+    "setup.cfg": re.compile(r"^\[metadata\][^\[]*?^name\s*=\s*([\w.-]+)\s*$", re.MULTILINE),
+    "pyproject.toml": re.compile(r"""^\[tool\.poetry\][^\[]*?^name\s*=\s*["']([\w.-]+)""", re.MULTILINE),
+}
+
+
+def _cells_of(plan: Plan, record: WheelRecord, folder: Path, built_by: str, *, is_named: bool) -> list[Cell]:
+    """The cells whose package may be the wheel's. There are none if the matrix is another project's.
+
+    The wheel lies in ``folder``, whose manifest has the plan digest ``built_by``. A matrix ``is_named``
+    if the user chose it, and did not merely happen to be in its folder.
+    """
+    lies_in_project = folder.resolve().is_relative_to(plan.file.resolve().parent)
+    has_same_plan = built_by == plan.digest
+    cells_by_verdict: dict[str, list[Cell]] = {"same": [], "unknown": [], "other": []}
+    verdicts = {package: _compare(plan, package, record) for package in _packages(plan)}
+    for cell in plan.cells:
+        cells_by_verdict[verdicts[cell.settings.package]].append(cell)
+
+    if cells_by_verdict["same"]:
+        return cells_by_verdict["same"]
+    if cells_by_verdict["unknown"] and (is_named or lies_in_project or has_same_plan):
+        return cells_by_verdict["unknown"]
+    # A hook or a patch may rename the package, so the very plan that built a wheel counts in any case.
+    if has_same_plan and (is_named or lies_in_project):
+        return list(plan.cells)
+    if not is_named:
+        return []
+    if record.cell:
+        raise InputError(
+            f"{plan.file} is the matrix of another project than {record.file}",
+            "name the matrix that built the wheel, or give the commands with --run and --gpu-run",
+        )
+    # Something else built the wheel, and only the user can know which tests suit it.
+    return list(plan.cells)
+
+
+def _shared_smoke(cells: Sequence[Cell], record: WheelRecord) -> Smoke:
+    """For a wheel of no cell: what the cells with its label, or else all these cells, agree on."""
+    labelled = [
+        cell for cell in cells if cell.label == record.label or record.version.endswith(f"+{cell.label}")
+    ]
+    candidates = [cell.settings.smoke for cell in labelled or cells]
+    agreed = {}
+    for key in Smoke.__struct_fields__:
+        values = {getattr(smoke, key) for smoke in candidates}
+        if len(values) == 1:
+            agreed[key] = values.pop()
+    return replace(Smoke(), **agreed)
+
+
+def _packages(plan: Plan) -> set[str]:
+    return {cell.settings.package for cell in plan.cells}
+
+
+def _compare(plan: Plan, package: str, record: WheelRecord) -> Literal["same", "unknown", "other"]:
+    name = _project_name(plan.file.parent, package)
+    if not name:
+        return "unknown"
+    wheels_project = canonicalize_name(record.project or record.name)
+    without_label, _label = foreign_labels.split_suffix(wheels_project)
+    return "same" if canonicalize_name(name) in (wheels_project, without_label) else "other"
+
+
+def _project_name(base: Path, package: str) -> str:
+    """The name that a package states; empty if it cannot be told without fetching or running it."""
+    folder = resolve(base, package)
+    if not folder.exists():
+        try:
+            return Requirement(package).name
+        except InvalidRequirement:
+            return ""
+    if not folder.is_dir():
+        return ""
+
+    try:
+        if name := reader.read(folder).name:
+            return name
+    except WheelmatrixError:
+        return ""
+    for file, pattern in _WRITTEN_NAMES.items():
+        path = folder / file
+        if path.is_file() and (found := pattern.search(path.read_text(errors="replace"))):
+            return found[1]
+    return ""
+
+
+# ----------------------------------------------------------------------------------------------------------
+# The wheels of a release's other projects, for testing a wheel that depends on one of them.
+
+
+def sibling_wheels(
+    wheel_file: str, label: str, python: PythonVersion, release: Iterable[WheelRecord], folder: Path
+) -> tuple[Path, ...]:
+    """For each other distribution in the folder, the wheel whose label is most like this wheel's."""
+    name = records.name_of(wheel_file)
+    platform = os.uname().machine if name.platform == "any" else name.platform
+    installable = []
+    for other in release:
+        is_other = records.name_of(other.file).name != name.name
+        if is_other and records.fits_tags(other, str(python), platform) and (folder / other.file).is_file():
+            installable.append(other)
+
+    def likeness(other: WheelRecord) -> tuple[bool, bool, int]:
+        # A label starts with its toolkit, as in cu128.torch2.9.hopper.
+        our_parts, their_parts = label.split("."), other.label.split(".")
+        shared = set(our_parts) & set(their_parts)
+        return other.label == label, our_parts[0] == their_parts[0], len(shared)
+
+    by_name = releases.group_by(installable, lambda other: records.name_of(other.file).name)
+    return tuple(folder / max(candidates, key=likeness).file for candidates in by_name.values())

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from wheelmatrix.binary import slicing
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.gpu import archs, compat, outcomes
-from wheelmatrix.gpu.code import GpuLibrary, Shape
-from wheelmatrix.matrix.cells import Cell
+from wheelmatrix.planning.cells import Cell
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.vendors import archs, gpu_rule
+from wheelmatrix.vendors.code import GpuLibrary, Shape
 from wheelmatrix.verify import gpu_driver
 
 
@@ -86,8 +86,8 @@ def _meets(image: str, requested: str) -> bool:
         return True
     if image not in (f"{requested}a", f"{requested}f") or archs.is_ptx(requested):
         return False
-    gpus = set(compat.reach(requested))
-    return bool(gpus) and gpus <= set(compat.reach(image))
+    gpus = set(gpu_rule.reach(requested))
+    return bool(gpus) and gpus <= set(gpu_rule.reach(image))
 
 
 def _advice(cell: Cell, lacked: set[str], held: set[str], may_replace_flags: bool) -> str:
@@ -109,8 +109,8 @@ def _advice(cell: Cell, lacked: set[str], held: set[str], may_replace_flags: boo
 
 def _swap(arch: str, others: Sequence[str]) -> str:
     """As in ``sm_100a in place of sm_100 (which leaves out sm_103)``."""
-    served = {gpu for image in others for gpu in compat.reach(image)}
-    left_out = set(compat.reach(arch)) - served
+    served = {gpu for image in others for gpu in gpu_rule.reach(image)}
+    left_out = set(gpu_rule.reach(arch)) - served
     remark = ""
     if left_out:
         remark = (
@@ -145,7 +145,7 @@ def _gaps_in_embedded_code(library: GpuLibrary, wanted: set[str]) -> Iterator[st
     unserved = set()
     held: set[str] = set()
     for gpu in _gpus_named_by(wanted):
-        for outcome in outcomes.of_library(library, gpu, driver=""):
+        for outcome in gpu_rule.library_result(library, gpu, driver=""):
             if outcome.lacks_code:
                 unserved.add(gpu)
                 held |= outcome.held
@@ -202,7 +202,7 @@ def _unserved_gpus(cell: Cell, library: GpuLibrary) -> Iterator[str]:
     held = _held_archs(library)
     if not any(gpu_driver.vendor_of(arch) == cell.toolkit.kind for arch in held):
         return
-    unserved = [gpu for gpu in _gpus_named_by(cell.archs) if compat.serves(held, gpu) == "no"]
+    unserved = [gpu for gpu in _gpus_named_by(cell.archs) if gpu_rule.serves(held, gpu) == "no"]
     if unserved:
         yield (
             f"{library.path}, which the build did not compile, cannot run on {_listed(unserved)}: it holds "
@@ -242,7 +242,7 @@ def _gpus_named_by(requested: Iterable[str]) -> set[str]:
         if isinstance(arch, archs.NvidiaArch):
             gpus.add(f"sm_{arch.number}")
         elif arch.processor.endswith("generic"):
-            gpus.update(compat.reach(name))
+            gpus.update(gpu_rule.reach(name))
         else:
             gpus.add(name)
     return gpus

@@ -1,32 +1,83 @@
 """The static level: a finished wheel keeps all that its name, its metadata and its cells claim."""
 
+import base64
+import csv
+import hashlib
+import posixpath
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
+from zipfile import ZipInfo
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from wheelmatrix import text
-from wheelmatrix.cache import store
-from wheelmatrix.errors import FailedError, InputError, UnavailableError
-from wheelmatrix.fit import rule
-from wheelmatrix.fit.needs import Needs
-from wheelmatrix.gpu import sonames
-from wheelmatrix.host.machine import Machine
-from wheelmatrix.manifest.model import Evidence, WheelRecord
-from wheelmatrix.matrix.cells import Cell
-from wheelmatrix.verify import (
-    attempt,
-    foreign_labels,
-    library_owners,
-    record_file,
-    static_archs,
-    static_modules,
-    static_parts,
-    static_tags,
-)
+from wheelmatrix.compat import rule
+from wheelmatrix.compat.needs import Needs
+from wheelmatrix.machine.machine import Machine
+from wheelmatrix.planning.cells import Cell
+from wheelmatrix.release.model import Evidence, WheelRecord
+from wheelmatrix.util import store, text
+from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
+from wheelmatrix.vendors import gpu_rule, sonames
+from wheelmatrix.verify import attempt, foreign_labels, library_owners, static_archs, static_tags
 from wheelmatrix.version import __version__
-from wheelmatrix.wheel import linkage, names
+from wheelmatrix.wheel import archive, inventory, linkage, names
 from wheelmatrix.wheel.model import Inventory
+
+# ----------------------------------------------------------------------------------------------------------
+# The part of the static level that holds a combined wheel against the builds that it was made of.
+
+
+class Part(NamedTuple):
+    """One toolkit's build, as it was before it was combined."""
+
+    label: str
+    wheel: Path
+    kept: Collection[str]
+    """Its files that are in the combined wheel, byte for byte."""
+
+
+def _part_faults(part: Part, wheel: Path, combined: Inventory) -> Iterator[str]:
+    """Where another part's file has replaced one that held this part's GPU code, or that loaded it."""
+    contents = inventory.read(part.wheel)
+    with_kernels = {each.path for each in contents.libraries if gpu_rule.holds_kernels([each])}
+    needed_now = {file.path: file.needed for file in combined.native}
+
+    losses = _lost_loaders(part, wheel, with_kernels.intersection(part.kept))
+    for file in contents.native:
+        for name in set(file.needed).difference(needed_now.get(file.path, ())):
+            if sonames.is_vendors(name) or sonames.find(name, sonames.NVIDIA_DRIVER):
+                losses[file.path] = f"loads {name}"
+    for library in contents.libraries:
+        if library.path in with_kernels:
+            losses[library.path] = f"holds its GPU code ({', '.join(library.listed_archs)})"
+
+    for path, role in sorted(losses.items()):
+        if path not in part.kept:
+            yield (
+                f"the combined wheel lacks {part.label}'s {path}, which {role}: `combine-prefer` chose "
+                "another part's file; have the project put the toolkit in that file's name"
+            )
+
+
+def _lost_loaders(part: Part, wheel: Path, libraries: Collection[str]) -> dict[str, str]:
+    """The part's files that name one of its GPU libraries, and were replaced by a file that does not."""
+    losses = {}
+    with archive.opened(part.wheel) as before, archive.opened(wheel) as after:
+        for path in before.members.keys() & after.members.keys() - set(part.kept):
+            if ".dist-info/" in path:
+                continue
+            lost, winner = (b"".join(each.chunks(each.members[path])) for each in (before, after))
+            for name in map(posixpath.basename, libraries):
+                stem = name.partition(".")[0].encode()
+                if stem in lost and stem not in winner:
+                    losses[path] = f"loads {name}"
+    return losses
+
+
+# ----------------------------------------------------------------------------------------------------------
+# The static level: a finished wheel keeps all that its name, its metadata and its cells claim.
+
 
 _MOST_NAMED = 3
 
@@ -36,7 +87,7 @@ def audit(
     inventory: Inventory,
     cell: Cell | None = None,
     own: Collection[str] | None = None,
-    parts: Sequence[static_parts.Part] = (),
+    parts: Sequence[Part] = (),
     optional: Collection[str] = (),
 ) -> Evidence:
     """Check a wheel without running it. ``own`` are the members that the build compiled.
@@ -58,7 +109,7 @@ def audit(
         name = names.parse(wheel.name)
         faults: list[str] = []
         if parts:
-            faults += [fault for part in parts for fault in static_parts.faults(part, wheel, inventory)]
+            faults += [fault for part in parts for fault in _part_faults(part, wheel, inventory)]
         elif cell:
             faults += static_archs.faults(cell, compiled, copied)
             faults += _label_faults(name, cell)
@@ -72,7 +123,7 @@ def audit(
         if cell:
             faults += _size_faults(inventory, cell)
         try:
-            faults += static_modules.faults(wheel, name, inventory, optional)
+            faults += static_tags.module_faults(wheel, name, inventory, optional)
         except UnavailableError:  # abi3audit could not tell, and a known fault says more.
             if not faults:
                 raise
@@ -198,7 +249,7 @@ def _label_faults(name: names.WheelName, cell: Cell) -> Iterator[str]:
 def _record_faults(wheel: Path, inventory: Inventory) -> Iterator[str]:
     fix = "pack the wheel again with `wheel pack`"
     try:
-        mismatches = record_file.check(wheel, inventory.dist_info)
+        mismatches = _check_record(wheel, inventory.dist_info)
     except InputError as error:
         yield f"RECORD cannot be checked: {error.cause}; {fix}"
         return
@@ -231,3 +282,69 @@ def _first_few(items: Sequence[str]) -> str:
     if len(items) > _MOST_NAMED:
         return f"{listed} and {len(items) - _MOST_NAMED} more"
     return listed
+
+
+# ----------------------------------------------------------------------------------------------------------
+# Holding a wheel's members against its RECORD, the list of their hashes and sizes.
+
+
+_STRONG_HASHES = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s")
+_LARGEST_RECORD = 64 << 20
+
+
+class Mismatches(NamedTuple):
+    unlisted: list[str]
+    missing: list[str]
+    altered: list[str]
+
+
+class _Row(NamedTuple):
+    hash: str
+    """As in ``sha256=47DEQpj8``."""
+    size: str
+
+
+def _check_record(wheel: Path, dist_info: str) -> Mismatches:
+    """The members that are not as RECORD says. ``InputError`` is raised if RECORD cannot be read."""
+    record_name = f"{dist_info}/RECORD"
+    with archive.opened(wheel) as zipped:
+        members = {name: member for name, member in zipped.members.items() if not member.is_dir()}
+        if record_name not in members or members[record_name].file_size > _LARGEST_RECORD:
+            raise InputError("it is missing, or too large")
+        rows = _read_rows(b"".join(zipped.chunks(members[record_name])))
+
+        # RECORD cannot hold its own hash, nor that of its signatures.
+        hashed = members.keys() - {record_name, f"{record_name}.jws", f"{record_name}.p7s"}
+        altered = [name for name in hashed & rows.keys() if not _matches(zipped, members[name], rows[name])]
+    return Mismatches(
+        unlisted=sorted(hashed - rows.keys()),
+        missing=sorted(rows.keys() - members.keys()),
+        altered=sorted(altered),
+    )
+
+
+def _read_rows(record: bytes) -> dict[str, _Row]:
+    try:
+        lines = list(csv.reader(record.decode().splitlines()))
+    except (UnicodeError, csv.Error) as error:
+        raise InputError(str(error)) from None
+
+    rows = {}
+    for fields in filter(None, lines):
+        path, stated_hash, size, *_ = (*fields, "", "")
+        # Some tools on Windows write its separator, and installers accept that.
+        path = path.replace("\\", "/")
+        if not path.endswith("/"):
+            rows[path] = _Row(stated_hash, size)
+    return rows
+
+
+def _matches(zipped: archive.Archive, member: ZipInfo, row: _Row) -> bool:
+    algorithm, _, expected = row.hash.partition("=")
+    if algorithm not in _STRONG_HASHES or row.size not in ("", str(member.file_size)):
+        return False
+    digest = hashlib.new(algorithm)
+    for chunk in zipped.chunks(member):
+        digest.update(chunk)
+    actual = base64.urlsafe_b64encode(digest.digest()).decode()
+    return actual.rstrip("=") == expected.rstrip("=")

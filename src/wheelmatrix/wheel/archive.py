@@ -18,7 +18,7 @@ from isal import isal_zlib
 
 from wheelmatrix.binary import compression, limits
 from wheelmatrix.binary.span import CHUNK, DamagedError, Span
-from wheelmatrix.errors import InputError
+from wheelmatrix.util.errors import InputError
 
 MAGIC = b"PK"
 

@@ -8,8 +8,8 @@ import msgspec
 
 from wheelmatrix.binary import dynamic, finder, limits, windows
 from wheelmatrix.binary.span import Span
-from wheelmatrix.gpu import archs, compat, counterparts, driver_functions, sonames
-from wheelmatrix.gpu.code import GpuLibrary, Shape
+from wheelmatrix.vendors import archs, counterparts, drivers, gpu_rule, sonames
+from wheelmatrix.vendors.code import GpuLibrary, Shape
 from wheelmatrix.wheel.model import NativeFile
 
 
@@ -60,15 +60,15 @@ def libraries(found: Sequence[Binary]) -> list[GpuLibrary]:
     """The files of a package that hold GPU code, or import a function that old drivers lack."""
     exports = {name for binary in found for name in binary.driver_like_exports}
     functions = {
-        binary.native.path: driver_functions.newest(binary.driver_imports, exports)
+        binary.native.path: drivers.newest_function(binary.driver_imports, exports)
         for binary in found
         if binary.native
     }
     by_path = {binary.library.path: binary.library for binary in found if binary.library}
     # A file that asks nothing is not listed, so it could not speak for its alternatives later.
-    undemanding = {compat.role(path) for path, function in functions.items() if not function}
+    undemanding = {gpu_rule.role(path) for path, function in functions.items() if not function}
     for path, function in functions.items():
-        if function and (path in by_path or compat.role(path) not in undemanding):
+        if function and (path in by_path or gpu_rule.role(path) not in undemanding):
             library = by_path.get(path, GpuLibrary(path))
             by_path[path] = msgspec.structs.replace(library, driver_function=function)
     return [by_path[path] for path in sorted(by_path)]
@@ -109,8 +109,8 @@ def _driver_symbols(
     host = finder.host_elf(file)
     if host is None or native is None:
         return frozenset(), frozenset()
-    found = dynamic.symbols_like(host, driver_functions.SYMBOL, budget)
-    links_driver = any(map(driver_functions.LIBRARY.fullmatch, native.needed))
+    found = dynamic.symbols_like(host, drivers.SYMBOL, budget)
+    links_driver = any(map(drivers.LIBRARY.fullmatch, native.needed))
     imports = found.undefined if links_driver else frozenset()
     return frozenset(map(bytes.decode, imports)), frozenset(map(bytes.decode, found.defined))
 

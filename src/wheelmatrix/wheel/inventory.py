@@ -1,24 +1,31 @@
 """What a wheel, a lone library or an installed distribution holds. Its code is read, and never run."""
 
+import csv
 import os
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 from zipfile import ZipInfo
 
 import msgspec
 
-from wheelmatrix import process
 from wheelmatrix.binary import finder, limits, windows
 from wheelmatrix.binary.span import Span, located
-from wheelmatrix.errors import InputError
-from wheelmatrix.gpu import archs, counterparts
-from wheelmatrix.gpu.code import Shape
-from wheelmatrix.wheel import archive, binaries, metadata, skipped, variant_json
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors import archs, counterparts
+from wheelmatrix.vendors.code import Shape
+from wheelmatrix.wheel import archive, binaries, metadata, variant_json
 from wheelmatrix.wheel.archive import Archive
 from wheelmatrix.wheel.binaries import Binary
 from wheelmatrix.wheel.model import Inventory, SkippedFile
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
 
 _MOST_THREADS = 4
 _INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
@@ -43,7 +50,7 @@ def read(path: Path, *, symbols: bool = False) -> Inventory:
             return _with_contents(Inventory(_file_name(path), span.size), [binary], {})
 
 
-def read_files(packaging: Inventory, files: Mapping[str, Path]) -> Inventory:
+def _read_files(packaging: Inventory, files: Mapping[str, Path]) -> Inventory:
     """An inventory with the contents of these installed files, which are given by their names."""
     heads = {}
     for name, path in files.items():
@@ -185,7 +192,7 @@ def _with_contents(packaging: Inventory, found: Sequence[Binary], heads: Mapping
     for name, head in sorted(heads.items()):
         # What starts like a DLL was read only if it proved to be one.
         was_read = name in native_paths if head.startswith(windows.MAGIC) else finder.is_binary(head)
-        kind = "" if was_read else skipped.kind_of(name, head)
+        kind = "" if was_read else _skipped_kind(name, head)
         if kind:
             skipped_files.append(SkippedFile(name, kind))
 
@@ -195,5 +202,118 @@ def _with_contents(packaging: Inventory, found: Sequence[Binary], heads: Mapping
         libraries=tuple(counterparts.among_files(binaries.libraries(found))),
         arch_bytes={arch: arch_bytes[arch] for arch in archs.ordered(arch_bytes)},
         skipped=tuple(skipped_files),
-        kernel_sources=tuple(sorted(filter(skipped.is_kernel_source, heads))),
+        kernel_sources=tuple(sorted(filter(_is_kernel_source, heads))),
     )
+
+
+# ----------------------------------------------------------------------------------------------------------
+# The inventory of a distribution that is installed.
+
+
+_EDITABLE = re.compile(r'"editable":\s*true')
+# An environment has tens of thousands of these, and none is worth opening.
+_SOURCE_SUFFIXES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".inl")
+
+
+class UnlistedError(InputError):
+    """An installation does not say where its libraries are."""
+
+
+def read_installed(distribution: "Distribution") -> Inventory:
+    """The inventory of the files that the installer recorded."""
+    listed = recorded_names(distribution)
+    folder = site_folder(distribution)
+    paths = {name: folder / name for name in listed if not name.endswith(_SOURCE_SUFFIXES)}
+    # Slim images delete files, and leave them in the record.
+    present = {name: path for name, path in paths.items() if path.is_file()}
+    packaging = Inventory(
+        file=f"{distribution.name} {distribution.version}",
+        size=0,
+        name=distribution.name,
+        version=distribution.version,
+        requires=tuple(distribution.requires or ()),
+    )
+    result = _read_files(packaging, present)
+
+    is_editable = _EDITABLE.search(distribution.read_text("direct_url.json") or "")
+    if not result.native and not result.libraries and (is_editable or not listed):
+        raise UnlistedError(
+            f"{distribution.name} does not list its libraries, as an editable installation may not",
+            "give the path of the library",
+        )
+    return result
+
+
+def recorded_names(distribution: "Distribution") -> list[str]:
+    """The paths of its files, counted from its site folder."""
+    # Distribution.files would do, but from Python 3.12 on it asks the disk about every file.
+    record = distribution.read_text("RECORD") or ""
+    names = [row[0] for row in csv.reader(record.splitlines()) if row]
+    return names or [str(file) for file in distribution.files or ()]
+
+
+def site_folder(distribution: "Distribution") -> Path:
+    """The folder from which the names in the record count."""
+    return Path(str(distribution.locate_file("")))
+
+
+# ----------------------------------------------------------------------------------------------------------
+# The files of a package that are not read, and may yet hold GPU code or become it.
+
+
+DESCRIPTIONS = {
+    "macos": "a macOS library",
+    "windows": "named like a Windows library",
+    "ptx": "PTX text",
+    "portable": "SPIR-V, Metal or LLVM code",
+    "packed": "named like a library or GPU code, and in an unknown format",
+    "archive": "an archive or a compressed file",
+}
+"""Each kind of file that is skipped."""
+
+_MACH_O_MAGICS = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
+_GIT_LFS_POINTER = b"version https://git-lfs"
+_COMPRESSION = r"(?:\.(?:gz|xz|bz2|zst|zstd|lz4|lzma|br))"
+# Libraries, GPU code, ROCm's and AOTriton's archives of kernels, and TensorRT's engines.
+_CODE_NAME = re.compile(
+    rf"\.(?:so(?:\.\d+)*|a|cubin|fatbin|hsaco|co|kpack|aks2|engine|ltoir|optixir){_COMPRESSION}?$"
+)
+_KIND_BY_NAME = {
+    "macos": re.compile(r"\.dylib$"),
+    "windows": re.compile(r"\.(?:dll|pyd)$"),
+    "ptx": re.compile(rf"\.ptx{_COMPRESSION}?$"),
+    "portable": re.compile(r"\.(?:spv|spirv|metallib|bc)$"),
+    "archive": re.compile(rf"\.(?:zip|tar|tgz|7z|whl|jar)$|{_COMPRESSION}$"),
+}
+_COMPRESSED_DATA = re.compile(
+    rf"\.(?:csv|tsv|txt|json|jsonl|xml|yaml|html|js|css|svg|npy|pkl|pickle|arff|log|\d){_COMPRESSION}$"
+)
+_NOT_FOR_USE = re.compile(r"(?:^|/)(?:tests?|testing|examples?|samples?|benchmarks?|docs?|tutorials?)/")
+_TEXT = re.compile(rb"[\t\n\r -~]*")
+
+
+def _skipped_kind(path: str, head: bytes) -> str:
+    """The kind of a file that is of no format that we read; empty if it surely holds no GPU code."""
+    if not head:
+        return ""
+    if head.startswith(_MACH_O_MAGICS):
+        return "macos"
+    name = posixpath.basename(path).lower()
+    if _CODE_NAME.search(name):
+        # A linker script, or a symbolic link that was packed as a file, is a short text.
+        is_text = _TEXT.fullmatch(head) and not head.startswith(_GIT_LFS_POINTER)
+        return "" if is_text and ".so" in name else "packed"
+    if _COMPRESSED_DATA.search(name) or _NOT_FOR_USE.search(path):
+        return ""
+    for kind, pattern in _KIND_BY_NAME.items():
+        if pattern.search(name):
+            return kind
+    return ""
+
+
+def _is_kernel_source(path: str) -> bool:
+    """Whether a package may compile this file at run time.
+
+    Headers do not count: torch ships hundreds, only for others to build against.
+    """
+    return path.endswith((".cu", ".hip")) and not _NOT_FOR_USE.search(path)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import msgspec
 
 from wheelmatrix.binary.dynamic import Symbols
-from wheelmatrix.gpu import archs
-from wheelmatrix.gpu.code import GpuLibrary
+from wheelmatrix.vendors import archs
+from wheelmatrix.vendors.code import GpuLibrary
 
 _DATA_FOLDER = re.compile(r"^[^/]+\.data/")
 

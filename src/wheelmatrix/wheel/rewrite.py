@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import re
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -12,13 +13,13 @@ from typing import NamedTuple
 from urllib.parse import unquote
 from zipfile import ZipInfo
 
-from wheelmatrix import process
 from wheelmatrix.binary import finder, limits, slicing
 from wheelmatrix.binary.span import DamagedError, Span, located
-from wheelmatrix.errors import InputError
-from wheelmatrix.wheel import archive, labels, metadata, names, writer
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.wheel import archive, metadata, names, writer
 from wheelmatrix.wheel.archive import Archive
-from wheelmatrix.wheel.labels import Naming
+from wheelmatrix.wheel.names import Naming
 from wheelmatrix.wheel.writer import Content
 
 _THREADS = 8
@@ -113,7 +114,7 @@ class _Copy:
             # Many projects add a local version to the file name alone.
             old_version = parsed.version
 
-        name, version = labels.labelled(old_name, output.version or old_version, output.label, output.naming)
+        name, version = names.labelled(old_name, output.version or old_version, output.label, output.naming)
         if (name, version) != (old_name, old_version):
             self._new_stem = names.stem(name, version)
             _, _, tags = self.file_name.split("-", 2)
@@ -121,7 +122,7 @@ class _Copy:
             headers.rename_project(name)
             headers.set("Version", version)
         if output.label and output.naming == "variant":
-            self.file_name = names.with_variant(self.file_name, labels.as_variant_label(output.label))
+            self.file_name = names.with_variant(self.file_name, names.as_variant_label(output.label))
         headers.add("Requires-Dist", output.requires)
         self.metadata = bytes(headers)
 
@@ -196,3 +197,28 @@ def _contents(
             with tempfile.TemporaryFile() as sliced:
                 lost_code = slicing.cut(whole, copy.archs, sliced, copy.budget)
                 yield deflater.deflate(Span.of_file(sliced)) if lost_code else unsliced()
+
+
+# ----------------------------------------------------------------------------------------------------------
+# Giving a wheel other tags. They stand in two places, which must agree: its name and its WHEEL file.
+
+
+ANY_PYTHON = "py3-none"
+
+
+def for_any_python(wheel: Path, folder: Path) -> Path:
+    """Write a copy of a wheel into ``folder``, tagged for every Python 3 on the same platforms."""
+    start, _python, _abi, platforms = wheel.stem.rsplit("-", 3)
+    tags = f"{ANY_PYTHON}-{platforms}"
+    with archive.opened(wheel) as members:
+        wheel_file = with_tags(metadata.Headers.of(members, f"{metadata.dist_info(members)}/WHEEL"), tags)
+    (copy,) = rewrite(wheel, [Output(dist_info_files={"WHEEL": wheel_file})], folder)
+    return copy.rename(copy.with_name(f"{start}-{tags}.whl"))
+
+
+def with_tags(wheel_file: metadata.Headers, tags: str) -> bytes:
+    """A WHEEL file with these tags, written as in a file name: ``py3-none-linux_a.linux_b``."""
+    choices = [part.split(".") for part in tags.split("-")]
+    wheel_file.remove("Tag")
+    wheel_file.add("Tag", ["-".join(tag) for tag in itertools.product(*choices)])
+    return bytes(wheel_file)

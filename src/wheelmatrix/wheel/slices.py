@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from wheelmatrix.binary import slicing
-from wheelmatrix.errors import InputError
-from wheelmatrix.gpu import archs, compat
-from wheelmatrix.gpu.code import GpuLibrary, held_archs
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors import archs, gpu_rule
+from wheelmatrix.vendors.code import GpuLibrary, held_archs
 from wheelmatrix.wheel.model import Inventory
 
 
@@ -21,7 +21,7 @@ def check_possible(wheel: Inventory, wanted: tuple[str, ...]) -> None:
 
     lacking = [arch for arch in wanted if not any(slicing.answers(image, arch) for image in held)]
     if lacking:
-        serving = compat.candidates(held, lacking[0].replace("compute_", "sm_"))
+        serving = gpu_rule.candidates(held, lacking[0].replace("compute_", "sm_"))
         fix = f"for the GPUs of {lacking[0]}, keep {serving[0]}" if serving else "choose among those"
         raise InputError(f"{wheel.file} does not hold {', '.join(lacking)}; it holds {', '.join(held)}", fix)
 
@@ -49,7 +49,7 @@ def _gpus_with_another_image(library: GpuLibrary, wanted: frozenset[str]) -> tup
     for shape in library.shapes:
         if shape.kernels and shape.place == "linked":
             kept = slicing.kept_archs(shape.archs, wanted)
-            gpus.update(compat.changed_choices(kept, shape.archs))
+            gpus.update(gpu_rule.changed_choices(kept, shape.archs))
     return archs.ordered(gpus)
 
 

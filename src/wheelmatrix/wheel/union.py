@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelmatrix.errors import FailedError
-from wheelmatrix.gpu import drivers
-from wheelmatrix.wheel import archive, metadata, names, retagging, writer
+from wheelmatrix.util.errors import FailedError
+from wheelmatrix.vendors import drivers
+from wheelmatrix.wheel import archive, metadata, names, rewrite, writer
 from wheelmatrix.wheel.archive import Archive
 from wheelmatrix.wheel.writer import Content
 
@@ -43,7 +43,7 @@ def join(parts: Sequence[Part], folder: Path) -> Union:
         dist_info = metadata.dist_info(first)
         made_anew = {
             f"{dist_info}/METADATA": _joined_metadata(archives, f"{dist_info}/METADATA"),
-            f"{dist_info}/WHEEL": retagging.with_tags(
+            f"{dist_info}/WHEEL": rewrite.with_tags(
                 metadata.Headers.of(first, f"{dist_info}/WHEEL"), _tags(strictest)
             ),
         }

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from wheelmatrix.binary.span import DamagedError, located
-from wheelmatrix.errors import InputError
+from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import archive, metadata
 from wheelmatrix.wheel.archive import Archive
 

@@ -15,9 +15,8 @@ from typing import IO, NamedTuple
 
 from isal import isal_zlib
 
-from wheelmatrix import process
 from wheelmatrix.binary.span import Span
-from wheelmatrix.cache import store
+from wheelmatrix.util import process, store
 
 # An empty deflate block that is marked as final. It ends a stream of flushed blocks.
 _LAST_BLOCK = Span.of_bytes(b"\x03\x00")

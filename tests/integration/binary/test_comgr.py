@@ -10,12 +10,12 @@ from support import comgr, wheels
 from support.projects import Project
 
 from wheelmatrix.engine.local import LocalEngine
-from wheelmatrix.gpu import compat, devices
-from wheelmatrix.gpu.devices import Gpu
-from wheelmatrix.matrix import planner
-from wheelmatrix.project import reader
+from wheelmatrix.planning import planner
+from wheelmatrix.source import reader
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.toolchains import Toolchains
+from wheelmatrix.vendors import devices, gpu_rule
+from wheelmatrix.vendors.devices import Gpu
 from wheelmatrix.wheel import inventory
 from wheelmatrix.wheel.rewrite import Output, rewrite
 
@@ -78,7 +78,7 @@ def loaded_by_amd(library):
 
 def served_by_our_rule(library):
     libraries = inventory.read(library).libraries
-    return {gpu for gpu in GPUS if compat.judge(libraries, Gpu(gpu, gpu)).verdict == "native"}
+    return {gpu for gpu in GPUS if gpu_rule.judge(libraries, Gpu(gpu, gpu)).verdict == "native"}
 
 
 def test_our_rule_serves_the_gpus_that_comgr_finds_code_for(library):

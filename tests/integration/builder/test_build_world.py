@@ -11,7 +11,7 @@ from support.engines import debian_image, need_engine
 from support.projects import CPU, CUDA, HOST, KERNEL, Project, statuses, unpacked, vendor_archs
 from support.tools import ROOT, command, lacking, need, wheelmatrix_json
 
-from wheelmatrix.cache import store
+from wheelmatrix.util import store
 
 ENGINES = ["local", "docker"]
 

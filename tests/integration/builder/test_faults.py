@@ -16,8 +16,8 @@ from support.projects import CPU, HOST, Project, empty_cache, statuses
 from support.tools import command, lacking, need, wheelmatrix_json
 from support.waiting import until
 
-from wheelmatrix.cache import store
-from wheelmatrix.manifest import files
+from wheelmatrix.release import files
+from wheelmatrix.util import store
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 

@@ -13,9 +13,9 @@ from support.engines import need_engine
 from support.projects import CPU, HOST, PYPROJECT, Project
 from support.tools import command, lacking, need, wheelmatrix
 
-from wheelmatrix.cache import store
 from wheelmatrix.toolchain import tools
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.util import store
 
 USES_VALUE = {"a.cpp": '#include "value.h"\n' + HOST.replace("42", "VALUE")}
 

@@ -10,7 +10,7 @@ from support.projects import CPU, HOST, PYPROJECT, PYTHON, Project, statuses
 from support.tools import need
 
 from wheelmatrix.builder.workspace import scratch
-from wheelmatrix.cache import store
+from wheelmatrix.util import store
 
 pytestmark = pytest.mark.containers
 

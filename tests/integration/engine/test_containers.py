@@ -9,14 +9,13 @@ import pytest
 from support import servers
 from support.engines import need_engine
 
-from wheelmatrix import process
-from wheelmatrix.cache import store
-from wheelmatrix.engine import containers, image_store, images
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.engine import containers, images
 from wheelmatrix.toolchain import indexes
 from wheelmatrix.toolchain.lockfile import Pins
-from wheelmatrix.versions import PythonVersion
+from wheelmatrix.util import process, store
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.util.versions import PythonVersion
+from wheelmatrix.vendors.toolkit import Toolkit
 
 pytestmark = pytest.mark.containers
 
@@ -52,7 +51,7 @@ def test_the_images_own_pythons_and_tools_outlive_the_ready_layer(runtime, clean
     subprocess.run(
         ["docker", "build", "--network=host", "-t", name, "-"], input=dockerfile, text=True, check=True
     )
-    base = images.Image(image_store.find(runtime, name).id, name)
+    base = images.Image(images.find(runtime, name).id, name)
 
     script = "sh /opt/python/cp311-cp311/bin/python; cd /opt/_internal/tools; sh bin/python; cat pyvenv.cfg; "
     script += "readlink /opt/python/cp312-cp312"
@@ -158,16 +157,16 @@ def test_no_value_of_a_variable_is_on_the_command_line(runtime, clean_room, monk
 def test_pruning_by_age_goes_by_the_last_use(runtime, clean_room, tmp_path, monkeypatch):
     monkeypatch.setenv("WHEELMATRIX_CACHE_DIR", str(tmp_path))
     arguments = {"BASE": clean_room, "PYTHON": f"cp0-{uuid.uuid4().hex}"}
-    tag = image_store.build(runtime, "ready", arguments)
+    tag = images.build_image(runtime, "ready", arguments)
     (stamp,) = tmp_path.glob("locks/*.used")
     # Older than any other image can be, since the engine is shared with other tests.
     days = 40 * 365
     long_ago = time.time() - (days + 1) * 24 * 3600
 
     os.utime(stamp, (long_ago, long_ago))
-    image_store.build(runtime, "ready", arguments)
-    assert image_store.remove_built(runtime, days) == 0
+    images.build_image(runtime, "ready", arguments)
+    assert images.remove_built(runtime, days) == 0
 
     os.utime(stamp, (long_ago, long_ago))
-    assert image_store.remove_built(runtime, days) == 1
-    assert image_store.find(runtime, tag) is None
+    assert images.remove_built(runtime, days) == 1
+    assert images.find(runtime, tag) is None

@@ -7,7 +7,7 @@ import pytest
 from support.tools import need
 
 from wheelmatrix.engine import containers
-from wheelmatrix.errors import UnavailableError
+from wheelmatrix.util.errors import UnavailableError
 
 pytestmark = pytest.mark.engine_lookup
 

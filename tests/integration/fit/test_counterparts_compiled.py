@@ -7,7 +7,7 @@ import pytest
 from support.compilers import nvcc
 from support.tools import need
 
-from wheelmatrix.fit.check import check
+from wheelmatrix.compat.check import check
 
 TEMPLATE = "template <int Arch> __global__ void scan(float *x) { *x = Arch; }\n"
 # By object: its arch, and its source.

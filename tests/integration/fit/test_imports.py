@@ -15,7 +15,7 @@ import pytest
 from support import wheels
 from support.tools import need, wheelmatrix, wheelmatrix_json
 
-from wheelmatrix.fit.check import check
+from wheelmatrix.compat.check import check
 
 STRING = "#include <string>\n"
 CHECK_FAIL = STRING + "namespace c10 { void checkFail(const std::string &)"

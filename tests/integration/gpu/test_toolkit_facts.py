@@ -9,8 +9,8 @@ from support import compilers
 from support.nvcc_facts import check_row
 from support.tools import lacking, need
 
-from wheelmatrix.gpu import toolkit_facts as facts
-from wheelmatrix.gpu.spellings import parse_toolkit
+from wheelmatrix.vendors import toolkit_facts as facts
+from wheelmatrix.vendors.spellings import parse_toolkit
 
 
 @pytest.mark.parametrize("version", ["12.8", "13.0"])

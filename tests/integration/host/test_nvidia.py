@@ -7,8 +7,8 @@ from support.tools import need, wheelmatrix_json
 from support.wheels import gpu_wheel
 
 from wheelmatrix import machine_facts
-from wheelmatrix.gpu import devices
 from wheelmatrix.machine_facts import Device
+from wheelmatrix.vendors import devices
 
 LIBCUDA = """
 #include <stdio.h>

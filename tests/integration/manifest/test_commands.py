@@ -6,8 +6,8 @@ from support.manifests import planned
 from support.tools import wheelmatrix, wheelmatrix_json
 from support.wheels import gpu_wheel
 
-from wheelmatrix.manifest import evidence, files, records, table
-from wheelmatrix.manifest.model import Absence, Evidence, Failure, Manifest
+from wheelmatrix.release import evidence, files, records, table
+from wheelmatrix.release.model import Absence, Evidence, Failure, Manifest
 from wheelmatrix.wheel import inventory
 
 ARCHS = {"ampere": "sm_80", "hopper": "sm_90"}

@@ -5,9 +5,9 @@ from support.compilers import nvcc
 from support.published import published
 from support.tools import wheelmatrix, wheelmatrix_json
 
-from wheelmatrix.fit.check import check
-from wheelmatrix.gpu import compat, devices
-from wheelmatrix.manifest import records
+from wheelmatrix.compat.check import check
+from wheelmatrix.release import records
+from wheelmatrix.vendors import devices, gpu_rule
 from wheelmatrix.wheel import inventory
 
 
@@ -26,7 +26,7 @@ def test_which_library_of_bitsandbytes_would_serve():
     held = records.libraries(inventory.read(published("bitsandbytes")))
 
     def serving(gpu, driver=""):
-        found = compat.judge(held, devices.find(gpu), driver)
+        found = gpu_rule.judge(held, devices.find(gpu), driver)
         return found.verdict, [path.rpartition("_")[2].removesuffix(".so") for path in found.alternatives]
 
     assert serving("RTX 5090", "570") == ("native", ["cuda128"])

@@ -7,8 +7,8 @@ import time
 import pytest
 from support.checkouts import commit, git, write
 
-from wheelmatrix.errors import FailedError
-from wheelmatrix.project import snapshot
+from wheelmatrix.source import snapshot
+from wheelmatrix.util.errors import FailedError
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 with_history = functools.partial(snapshot.take, with_history=True)

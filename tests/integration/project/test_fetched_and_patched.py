@@ -11,9 +11,9 @@ from support.checkouts import commit, git, write
 from support.matrices import faults, planned
 
 from wheelmatrix.builder.inputs.sources import Sources
-from wheelmatrix.errors import FailedError, InputError, UnavailableError
-from wheelmatrix.project import snapshot
+from wheelmatrix.source import snapshot
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 

@@ -11,9 +11,9 @@ from support import wheelhouses as w
 from support.browser import ask, changes
 from support.tools import need, wheelmatrix
 
-from wheelmatrix.manifest import files
-from wheelmatrix.manifest.model import Absence, Failure
-from wheelmatrix.page import page as pages
+from wheelmatrix.publish.page import page as pages
+from wheelmatrix.release import files
+from wheelmatrix.release.model import Absence, Failure
 
 VARIANTS = {**w.VARIANTS, "cu130.all": "sm_80 sm_90 sm_100"}
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'&{{7*7}}<!--"

@@ -15,12 +15,12 @@ import pytest
 from support import wheelhouses as w
 from support.tools import command, wheelmatrix
 
-from wheelmatrix.cache import store
 from wheelmatrix.cli.main import main
-from wheelmatrix.errors import FailedError
-from wheelmatrix.manifest import files
 from wheelmatrix.publish import retry
 from wheelmatrix.publish.index import additions, storage
+from wheelmatrix.release import files
+from wheelmatrix.util import store
+from wheelmatrix.util.errors import FailedError
 
 CPU = {"cpu": ""}
 # Runs the command line, which gets a signal as it is about to put a file with this ending in place.

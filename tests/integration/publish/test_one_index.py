@@ -14,9 +14,9 @@ from support import wheelhouses as w
 from support.installers import Choices
 from support.tools import need, wheelmatrix
 
-from wheelmatrix.manifest.model import Absence
-from wheelmatrix.selector.backend import transfer
-from wheelmatrix.selector.backend.refusal import Refusal
+from wheelmatrix.publish.selector.backend import transfer
+from wheelmatrix.publish.selector.backend.refusal import Refusal
+from wheelmatrix.release.model import Absence
 
 PYTHON = f"3.{sys.version_info.minor}"
 CONTENT = b"a wheel"

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from support import wheelhouses as w
 from support.browser import ask, changes, large_release
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.fit import choose
-from wheelmatrix.gpu import devices, drivers
-from wheelmatrix.host.machine import Machine
-from wheelmatrix.manifest import files
-from wheelmatrix.manifest.model import Support
-from wheelmatrix.matrix import torch
-from wheelmatrix.page import page as pages
+from wheelmatrix.compat import choose
+from wheelmatrix.machine.machine import Machine
+from wheelmatrix.planning import torch
+from wheelmatrix.publish.page import page as pages
+from wheelmatrix.release import files
+from wheelmatrix.release.model import Support
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors import devices, drivers
 
 # Fills in the form, and reads the wheel out of the command.
 FILL_IN = """cases => cases.map((fields) => {

@@ -11,7 +11,7 @@ from support import wheelhouses as w
 from support.browser import ask, paste
 
 from wheelmatrix import machine_facts
-from wheelmatrix.page import page as pages
+from wheelmatrix.publish.page import page as pages
 
 OLD_TABLE = """\
 +-----------------------------------------------------------------------------+

@@ -8,7 +8,7 @@ from support.engines import need_rocm
 from support.tools import need
 
 from wheelmatrix.builder.workspace import shim_config
-from wheelmatrix.cache import store
+from wheelmatrix.util import store
 
 USES_HEADER = '#include "v.h"\nint value(void) { return VALUE; }\n'
 USES_LIBRARY = "int value(void);\nint twice(void) { return 2 * value(); }\n"

@@ -9,7 +9,7 @@ from support.engines import need_engine, need_rocm
 from support.projects import HOST, KERNEL, Project, extension, import_evidence, statuses, vendor_archs
 from support.tools import need, wheelmatrix, wheelmatrix_json
 
-from wheelmatrix.cache import store
+from wheelmatrix.util import store
 
 USES_THE_HEADERS = """
 #include <cuda.h>

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from support.smoke import python_wheel
 from support.tools import need, wheelmatrix
 
-from wheelmatrix.manifest import evidence, files
+from wheelmatrix.release import evidence, files
 
 PASSES = "python -c 'import demo'"
 FAILS = "python -c 'import demo; assert 0'"

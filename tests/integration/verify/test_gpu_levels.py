@@ -9,7 +9,7 @@ from support.smoke import LINUX, compiled, evidence, expect, native_wheel, pytho
 from support.tools import ROOT, need
 from support.wheels import bundle, fatbin, library, wheel
 
-from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import Toolkit
 from wheelmatrix.verify import smoke
 
 STANDIN = (ROOT / "tests/support/standin_driver.c").read_text()

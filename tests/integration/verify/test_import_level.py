@@ -8,8 +8,8 @@ from support.smoke import LINUX, OPEN, compiled, evidence, expect, native_wheel,
 from support.wheels import fatbin
 from support.wheels import wheel as bare_wheel
 
-from wheelmatrix.cache import store
-from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.util import store
+from wheelmatrix.vendors.toolkit import Toolkit
 
 pytestmark = pytest.mark.usefixtures("index")
 

@@ -7,8 +7,8 @@ from support.wheels import gpu_wheel
 
 from wheelmatrix.engine import containers, images
 from wheelmatrix.engine.protocol import ContainerImage
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.versions import PythonVersion
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.util.versions import PythonVersion
 
 pytestmark = [pytest.mark.engine_lookup, pytest.mark.containers]
 

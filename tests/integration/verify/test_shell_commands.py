@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 from support.smoke import python_wheel
 
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.vendors.toolkit import Toolkit
 from wheelmatrix.verify import installation, shell_command
 from wheelmatrix.verify.interpreters import OWN_PYTHON
 from wheelmatrix.verify.sandbox import Sandbox

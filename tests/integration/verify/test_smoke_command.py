@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from support.smoke import python_wheel
 from support.tools import need, wheelmatrix, wheelmatrix_json
 
-from wheelmatrix.manifest import files
-from wheelmatrix.manifest.model import Evidence
+from wheelmatrix.release import files
+from wheelmatrix.release.model import Evidence
 
 QUICK = ("--level", "static", "--level", "import")
 

@@ -2,7 +2,7 @@ import pytest
 from support.wheels import bundle, fatbin, library, ptx_text
 
 from wheelmatrix.binary import disabling
-from wheelmatrix.gpu import compat
+from wheelmatrix.vendors import gpu_rule
 from wheelmatrix.wheel import inventory
 
 
@@ -18,12 +18,12 @@ from wheelmatrix.wheel import inventory
 def test_disabled_cuda_kernels_fit_no_gpu_and_come_back(tmp_path, content, gpu_arch):
     path = tmp_path / "kernels"
     path.write_bytes(content)
-    assert compat.serves(inventory.read(path).archs, gpu_arch) != "no"
+    assert gpu_rule.serves(inventory.read(path).archs, gpu_arch) != "no"
     with disabling.kernels_disabled(path):
         (held,) = inventory.read(path).libraries
         archs = [image.arch for shape in held.shapes for image in shape.images]
         assert archs
-        assert compat.serves(archs, gpu_arch) == "no"
+        assert gpu_rule.serves(archs, gpu_arch) == "no"
     assert path.read_bytes() == content
 
 

@@ -8,8 +8,8 @@ from support.wheels import code_object, cubin, fatbin, library, ptx_text
 
 from wheelmatrix.binary.limits import LimitError
 from wheelmatrix.binary.span import CHUNK
-from wheelmatrix.fit import slicer
-from wheelmatrix.fit.check import check
+from wheelmatrix.compat import slicer
+from wheelmatrix.compat.check import check
 from wheelmatrix.wheel import inventory
 
 HEADER = b".version 7.0\n.target sm_80\n.address_size 64\n"

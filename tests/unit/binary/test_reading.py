@@ -7,7 +7,7 @@ from support.wheels import bundle, entry, fatbin, library
 
 from wheelmatrix.binary import compression
 from wheelmatrix.binary.span import CHUNK, Span
-from wheelmatrix.gpu.code import Image, Shape
+from wheelmatrix.vendors.code import Image, Shape
 from wheelmatrix.wheel import inventory
 from wheelmatrix.wheel.model import NativeFile
 

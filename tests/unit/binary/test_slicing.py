@@ -9,8 +9,8 @@ from support.wheels import bundle, entry, fatbin, library
 from wheelmatrix.binary import compression, finder, limits, slicing
 from wheelmatrix.binary.fatbin import Fatbin
 from wheelmatrix.binary.span import Span
-from wheelmatrix.errors import FailedError
-from wheelmatrix.gpu import compat
+from wheelmatrix.util.errors import FailedError
+from wheelmatrix.vendors import gpu_rule
 
 
 def cut(data, *wanted):
@@ -117,5 +117,5 @@ def test_slice_then_read(containers, wanted):
         assert after
         assert after.items() <= before.items()
         assert set(wanted) & set(before) <= set(after)
-        for gpu in (gpu for arch in wanted for gpu in compat.reach(arch)):
-            assert compat.candidates(after, gpu) or not compat.candidates(before, gpu)
+        for gpu in (gpu for arch in wanted for gpu in gpu_rule.reach(arch)):
+            assert gpu_rule.candidates(after, gpu) or not gpu_rule.candidates(before, gpu)

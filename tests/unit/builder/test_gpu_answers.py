@@ -10,7 +10,7 @@ import pytest
 
 from wheelmatrix.builder.workspace import gpu_queries
 from wheelmatrix.builder.workspace.programs import answer_for_gpu
-from wheelmatrix.matrix import shown_gpus
+from wheelmatrix.planning import shown_gpus
 
 TORCH = {
     "__init__.py": "from torch import cuda\ndef manual_seed(): return cuda.is_available()",

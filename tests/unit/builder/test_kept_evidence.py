@@ -6,14 +6,14 @@ import pytest
 from msgspec.structs import replace
 from support.wheels import wheel
 
-from wheelmatrix import text
-from wheelmatrix.errors import FailedError
-from wheelmatrix.manifest import evidence, files, merge
-from wheelmatrix.manifest.model import Evidence, Inputs
-from wheelmatrix.matrix import redaction
-from wheelmatrix.matrix.settings import Settings
-from wheelmatrix.project.cibuildwheel_settings import ProjectSettings
+from wheelmatrix.config.settings import Settings
+from wheelmatrix.planning import redaction
 from wheelmatrix.publish import gate
+from wheelmatrix.release import evidence, files, merge
+from wheelmatrix.release.model import Evidence, Inputs
+from wheelmatrix.source.cibuildwheel_settings import ProjectSettings
+from wheelmatrix.util import text
+from wheelmatrix.util.errors import FailedError
 from wheelmatrix.verify import foreign_wheels
 
 CUDA = {"cuda": "12.8", "archs": ["sm_90"]}

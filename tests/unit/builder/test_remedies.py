@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from wheelmatrix.advice import diagnosis
 from wheelmatrix.builder.command_log import Record
 from wheelmatrix.builder.remedies import (
     cpu_flags,
@@ -11,8 +12,7 @@ from wheelmatrix.builder.remedies import (
     older_versions,
     static_libraries,
 )
-from wheelmatrix.diagnose import findings
-from wheelmatrix.matrix import planner
+from wheelmatrix.planning import planner
 
 CUDA = "cuda: 12.8, archs: [sm_80]"
 ROCM = "rocm: 6.4, archs: [gfx90a]"
@@ -99,7 +99,7 @@ OLD_DISPATCH = (
     ],
 )
 def test_the_versions_that_still_have_what_was_removed(cell_of, entry, log, lines):
-    (finding,) = findings.diagnose(io.BytesIO(log.encode()), in_matrix=True)
+    (finding,) = diagnosis.diagnose(io.BytesIO(log.encode()), in_matrix=True)
     assert finding.kind == "toolkit-api-removed"
     said = older_versions.advice(finding, cell_of(f"{entry}, archs: [sm_80]"))
     assert said == (f"To build it as it is, set {lines}." if lines else "")
@@ -114,13 +114,13 @@ def test_the_versions_that_still_have_what_was_removed(cell_of, entry, log, line
     ],
 )
 def test_the_torch_line_for_a_build_that_lacks_torch(cell_of, log):
-    (finding,) = findings.diagnose(io.BytesIO(log.encode()), in_matrix=True)
+    (finding,) = diagnosis.diagnose(io.BytesIO(log.encode()), in_matrix=True)
     assert missing_torch.advice(finding, cell_of(CUDA)) == "Add `torch: [2.10]` to the matrix."
     assert missing_torch.advice(finding, cell_of(f"{CUDA}, torch: 2.9")) == ""
 
 
 def test_another_missing_module_is_not_taken_for_torch(cell_of):
-    (finding,) = findings.diagnose(io.BytesIO(b"ModuleNotFoundError: No module named 'torchvision'"))
+    (finding,) = diagnosis.diagnose(io.BytesIO(b"ModuleNotFoundError: No module named 'torchvision'"))
     assert missing_torch.advice(finding, cell_of(CUDA)) == ""
 
 

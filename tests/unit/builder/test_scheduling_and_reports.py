@@ -3,10 +3,10 @@ import threading
 import pytest
 from support.waiting import until_it_calls
 
-from wheelmatrix import process, text
 from wheelmatrix.builder import common_traits, slots
 from wheelmatrix.cli import github, output
-from wheelmatrix.matrix import planner
+from wheelmatrix.planning import planner
+from wheelmatrix.util import process, text
 
 MATRIX = """
 python: [3.11, 3.12]
@@ -84,7 +84,7 @@ def test_a_timeout_ends_children_that_left_the_group():
     tries = (process.run(script, timeout=seconds) for seconds in (0.3, 3, 30))
     result = next(each for each in tries if each.output)  # the first in which the child had time to start
     assert result.timed_out
-    assert not process.owners.start_time(int(result.output))
+    assert not process.start_time(int(result.output))
 
 
 def test_logs_lose_their_secrets(monkeypatch):

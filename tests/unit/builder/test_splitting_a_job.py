@@ -6,9 +6,9 @@ import pytest
 
 from wheelmatrix.builder.precompiling.split import Split, Unit
 from wheelmatrix.cli.main import main
-from wheelmatrix.errors import InputError
-from wheelmatrix.matrix import compile_times, planner, shards
-from wheelmatrix.matrix.compile_times import CompileTimes
+from wheelmatrix.planning import planner, shards
+from wheelmatrix.planning.shards import CompileTimes
+from wheelmatrix.util.errors import InputError
 
 KERNELS = [Unit(f"k{number}.cu", True) for number in range(8)]
 HOST_FILES = [Unit(f"h{number}.cpp", False) for number in range(4)]
@@ -61,27 +61,27 @@ def test_the_odd_file_of_each_job_goes_to_another_share():
 def test_shards_follow_recorded_times(matrix):
     jobs = planner.plan(matrix).jobs
     assert [len(shard) for shard in shards.assign(jobs, 2)] == [2, 2]
-    seconds = {compile_times.kind_of(job): {"k.cu": 100.0} for job in jobs}
-    seconds[compile_times.kind_of(jobs[2])] = {"k.cu": 300.0, "l.cu": 300.0}
+    seconds = {shards.timing_key(job): {"k.cu": 100.0} for job in jobs}
+    seconds[shards.timing_key(jobs[2])] = {"k.cu": 300.0, "l.cu": 300.0}
     heavy, light = shards.assign(jobs, 2, CompileTimes(seconds=seconds))
     assert (heavy, len(light)) == ((jobs[2],), 3)
 
 
 def test_times_joins_shares_and_keeps_what_they_lack(matrix, tmp_path):
-    first, second = (compile_times.kind_of(job) for job in planner.plan(matrix).jobs[:2])
+    first, second = (shards.timing_key(job) for job in planner.plan(matrix).jobs[:2])
     older = {first: {"gone.cu": 1.0}, second: {"k.cu": 2.0}, "a job that is gone": {"k.cu": 3.0}}
-    compile_times.write(CompileTimes(seconds=older), compile_times.path_for(matrix))
+    shards.write_times(CompileTimes(seconds=older), shards.times_path(matrix))
     for share, seconds in (("one", {"k.cu": 4.0}), ("two", {"k.cu": 1.0, "l.cu": 5.0})):
-        compile_times.write(CompileTimes(seconds={first: seconds}), tmp_path / share / "logs/job.times.json")
+        shards.write_times(CompileTimes(seconds={first: seconds}), tmp_path / share / "logs/job.times.json")
     assert main(["times", str(tmp_path / "one"), str(tmp_path / "two"), "-f", str(matrix)]) == 0
-    assert compile_times.for_matrix(matrix).seconds == {first: {"k.cu": 4, "l.cu": 5}, second: {"k.cu": 2}}
+    assert shards.times_for_matrix(matrix).seconds == {first: {"k.cu": 4, "l.cu": 5}, second: {"k.cu": 2}}
 
 
 @pytest.mark.parametrize("text", ["<<<<<<< HEAD", '{"seconds": {"job": {"k.cu": -1}}}', '{"seconds": []}'])
 def test_a_broken_file_of_times_is_named(matrix, text):
-    compile_times.path_for(matrix).write_text(text)
+    shards.times_path(matrix).write_text(text)
     with pytest.raises(InputError, match=r"matrix\.times\.json is not a file of compile times"):
-        compile_times.for_matrix(matrix)
+        shards.times_for_matrix(matrix)
 
 
 @pytest.mark.parametrize(

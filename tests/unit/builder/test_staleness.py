@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from support.waiting import next_file_tick
 
 from wheelmatrix.builder.inputs import staleness
-from wheelmatrix.cache import store
-from wheelmatrix.manifest import evidence, files
-from wheelmatrix.manifest.model import Evidence
-from wheelmatrix.matrix.settings import Settings
+from wheelmatrix.config.settings import Settings
+from wheelmatrix.release import evidence, files
+from wheelmatrix.release.model import Evidence
+from wheelmatrix.util import store
 
 CUDA = {"cuda": "13.0", "archs": ["sm_80"], "torch": "2.14"}
 SETS = {"all": ["sm_80", "sm_86", "sm_90"], "hopper": ["sm_90"], "a100": ["sm_80"], "new": ["sm_120"]}
@@ -127,7 +127,7 @@ def test_our_own_code_counts_whatever_its_folder_or_kind(tmp_path):
     package = tmp_path / "wheelmatrix"
     shutil.copytree(Path(staleness.__file__).parents[2], package, ignore=shutil.ignore_patterns("*.pyc"))
     keys = {staleness._digest_of_code(package)}
-    names = ("gpu/toolkit_facts.toml", "matrix/placeholders.py", "cache/store.py", "builder/a-new-script.sh")
+    names = ("vendors/toolkit_facts.toml", "config/templates.py", "util/store.py", "builder/a-new-script.sh")
     for name in names:
         with (package / name).open("a") as file:
             file.write("\n")

@@ -9,14 +9,14 @@ from support.tools import need
 
 import wheelmatrix
 from wheelmatrix.builder.engines import Engines
-from wheelmatrix.errors import InputError, UnavailableError
-from wheelmatrix.fit import choose, rule
-from wheelmatrix.fit.needs import Needs
-from wheelmatrix.gpu.devices import Gpu
-from wheelmatrix.host.machine import Machine
-from wheelmatrix.manifest import diff, evidence, records, supports
-from wheelmatrix.manifest.model import Evidence
-from wheelmatrix.wheel import abi
+from wheelmatrix.compat import choose, rule
+from wheelmatrix.compat.needs import Needs
+from wheelmatrix.machine.machine import Machine
+from wheelmatrix.release import diff, evidence, records, supports
+from wheelmatrix.release.model import Evidence
+from wheelmatrix.util.errors import InputError, UnavailableError
+from wheelmatrix.vendors.devices import Gpu
+from wheelmatrix.wheel import linkage
 
 CPU = {"cpu": True}
 OLD = {"cuda": "12.8", "arch-sets": {"volta": ["sm_70"], "hopper": ["sm_90"]}}
@@ -191,5 +191,5 @@ def test_what_a_real_library_takes_from_python_and_torch(tmp_path, source, pytho
     argv = [need("g++"), "-shared", "-fPIC", "-s", "-xc++", "-", "-o", tmp_path / "k.so"]
     subprocess.run(argv, input=source, text=True, check=True)
     wheel = wheels.wheel(tmp_path, {"demo/k.so": (tmp_path / "k.so").read_bytes()})
-    uses = [find(wheel) for find in (abi.python_api_use, abi.torch_cxx_abi_use)]
+    uses = [find(wheel) for find in (linkage.python_api_use, linkage.torch_cxx_abi_use)]
     assert [use and use.symbol for use in uses] == [python, torch]

@@ -8,14 +8,15 @@ import time
 import pytest
 from support.waiting import next_file_tick
 
-from wheelmatrix.cache import budget, contents, store, users
-from wheelmatrix.errors import InputError, UnavailableError
+from wheelmatrix.util import cache as util_cache
+from wheelmatrix.util import store
+from wheelmatrix.util.errors import InputError, UnavailableError
 
 DAY = 24 * 3600
 ANOTHER_BUILD = """
 import sys
-from wheelmatrix.cache import store, users
-with users.registered():
+from wheelmatrix.util import cache, store
+with cache.in_use():
     store.cached_folder("toolchains", sys.argv[1], lambda folder: None)
     print(flush=True)
     sys.stdin.read()
@@ -41,14 +42,14 @@ def folder(part, name, days, size=1000):
 
 def trimmed(limit, during=lambda: None):
     notes = []
-    with users.registered() as user:
+    with util_cache.in_use() as user:
         during()
-        budget.trim(limit, user, notes.append)
+        util_cache.trim(limit, user, notes.append)
     return notes
 
 
 def left():
-    return sorted(entry.name for part in contents.PARTS for entry in contents.entries(part))
+    return sorted(entry.name for part in util_cache.PARTS for entry in util_cache.entries(part))
 
 
 def test_what_was_used_longest_ago_goes_first_whatever_its_part(cache):
@@ -93,7 +94,7 @@ def test_what_another_build_uses_stays_until_that_build_is_killed(cache):
         trimmed(1)
         assert left() == ["theirs", "uv"]
         with pytest.raises(UnavailableError, match="a build is using the cache"):
-            contents.prune(["toolchains"], None)
+            util_cache.prune(["toolchains"], None)
         other.kill()
     trimmed(1)
     assert left() == []
@@ -119,7 +120,7 @@ def test_growth_is_noticed_after_the_size_was_remembered():
 def test_a_cache_well_within_its_budget_is_not_walked_again(monkeypatch):
     folder("toolchains", "first", days=3)
     trimmed(10**6)
-    monkeypatch.setattr(contents, "usage", pytest.fail)
+    monkeypatch.setattr(util_cache, "usage", pytest.fail)
     folder("toolchains", "second", days=2)
     assert trimmed(10**6) == []
 
@@ -134,7 +135,7 @@ def test_a_part_that_is_a_link_to_another_cache_is_left_alone(cache):
 
 def test_the_budget_is_read_as_people_write_sizes(monkeypatch):
     monkeypatch.setenv("WHEELMATRIX_CACHE_SIZE", "20 GB")
-    assert budget.limit() == 20 * 10**9
+    assert util_cache.limit() == 20 * 10**9
     monkeypatch.setenv("WHEELMATRIX_CACHE_SIZE", "lots")
     with pytest.raises(InputError, match="WHEELMATRIX_CACHE_SIZE: 'lots' is not a size"):
-        budget.limit()
+        util_cache.limit()

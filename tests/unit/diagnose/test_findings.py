@@ -5,9 +5,9 @@ import gzip
 import pytest
 from support.logs import findings_in, kinds_in
 
-from wheelmatrix.diagnose import rules
-from wheelmatrix.errors import InputError
-from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.advice import rules
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors.toolkit import Toolkit
 
 UNSUPPORTED = "nvcc fatal   : Unsupported gpu architecture '{}'\n".format
 NO_MEMBER = "src/op.h:34:18: error: 'class Engine<{}>' has no member named 'flush'\n".format

@@ -10,7 +10,7 @@ import pytest
 from support.logs import findings_in, kinds_in
 from support.tools import ROOT
 
-from wheelmatrix.diagnose import matching, patterns, rules
+from wheelmatrix.advice import matching, rules
 
 HERE = Path(__file__).parent
 GOOD = (HERE / "good.log").read_text("utf-8")
@@ -113,7 +113,7 @@ def test_each_pattern_of_a_kind_has_a_message():
 
 
 def test_no_pattern_has_an_open_gap_in_its_opening():
-    openings = [patterns.opening(each.source) for each in matching.all_patterns()]
+    openings = [rules.opening(each.source) for each in matching.all_patterns()]
     assert [each for each in openings if re.search(r"(?<!\\)\.[*+]", each)] == []
 
 
@@ -132,7 +132,7 @@ def test_each_placeholder_is_a_word_or_a_group_of_the_rule():
             groups = {
                 name.decode()
                 for source in rule.messages.splitlines()
-                for name in patterns.compile_pattern(source).groupindex
+                for name in rules.compile_pattern(source).groupindex
             }
             assert set(rules.PLACEHOLDER.findall(rule.cause + rule.fix + rule.matrix_fix)) <= words | groups
             assert {*rule.when, *rule.unless} <= set(rules.signs().clues)

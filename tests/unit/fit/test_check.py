@@ -3,9 +3,9 @@ import zipfile
 import pytest
 from support.wheels import bundle, fatbin, gpu_wheel, library, wheel
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.fit.check import check
-from wheelmatrix.host import machine
+from wheelmatrix.compat.check import check
+from wheelmatrix.machine import machine
+from wheelmatrix.util.errors import InputError
 
 HERE = {"driver": "580", "glibc": "2.31", "python": "3.12", "platform": "x86_64", "cpu_level": "v2"}
 

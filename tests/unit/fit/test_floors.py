@@ -10,17 +10,17 @@ from support import wheels
 from support.cells import cu128_cell
 from support.wheels import bundle, code_object, fatbin, library
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.fit import choose
-from wheelmatrix.fit.check import check
-from wheelmatrix.gpu import drivers
-from wheelmatrix.host import machine
-from wheelmatrix.manifest import diff, evidence, records, table
-from wheelmatrix.manifest.model import Evidence, Manifest, Support, WheelRecord
-from wheelmatrix.matrix.settings import Settings
-from wheelmatrix.selector import sdist
-from wheelmatrix.selector.backend import facts, lookup
-from wheelmatrix.selector.backend.refusal import Refusal
+from wheelmatrix.compat import choose
+from wheelmatrix.compat.check import check
+from wheelmatrix.config.settings import Settings
+from wheelmatrix.machine import machine
+from wheelmatrix.publish.selector import sdist
+from wheelmatrix.publish.selector.backend import facts, lookup
+from wheelmatrix.publish.selector.backend.refusal import Refusal
+from wheelmatrix.release import diff, evidence, records, table
+from wheelmatrix.release.model import Evidence, Manifest, Support, WheelRecord
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors import drivers
 from wheelmatrix.wheel import inventory
 
 BATCH = "cuMemcpyBatchAsync"

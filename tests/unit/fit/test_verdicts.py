@@ -8,9 +8,9 @@ from support import wheels
 from support.wheels import cubin, entry, fatbin, library
 
 from wheelmatrix.cli.main import make_parser
-from wheelmatrix.errors import InputError
-from wheelmatrix.fit.check import check
-from wheelmatrix.host import machine
+from wheelmatrix.compat.check import check
+from wheelmatrix.machine import machine
+from wheelmatrix.util.errors import InputError
 
 GPUS = ("T4", "A100", "H100")
 

@@ -1,14 +1,14 @@
 import pytest
 from support.manifests import library, shape
 
-from wheelmatrix.gpu import compat, devices
-from wheelmatrix.gpu.code import Image, Shape
+from wheelmatrix.vendors import devices, gpu_rule
+from wheelmatrix.vendors.code import Image, Shape
 
 H200_DRIVER = "580.178.04"
 
 
 def judge(*libraries, gpu="H200", driver=""):
-    return compat.judge(libraries, devices.find(gpu), driver)
+    return gpu_rule.judge(libraries, devices.find(gpu), driver)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def judge(*libraries, gpu="H200", driver=""):
 def test_what_was_measured_on_an_h200(held, cuda, verdict, loads):
     compression = "zstd" if cuda.startswith("13") else ""
     assert judge(library(shape(held, cuda, compression)), driver=H200_DRIVER).verdict == verdict
-    assert compat.candidates(held.split(), "sm_90") == tuple(loads.split())
+    assert gpu_rule.candidates(held.split(), "sm_90") == tuple(loads.split())
 
 
 def test_measured_relocatable_ptx_is_compiled_and_the_link_stub_does_not_count():
@@ -95,7 +95,7 @@ def test_relocatable_ptx_rescues_only_the_device_link_and_only_if_every_input_ha
 )
 def test_reach(arch, gpus):
     prefix = "gfx" if arch.startswith("gfx") else "sm_"
-    assert compat.reach(arch) == tuple(prefix + gpu for gpu in gpus.split())
+    assert gpu_rule.reach(arch) == tuple(prefix + gpu for gpu in gpus.split())
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_reach(arch, gpus):
     ],
 )
 def test_a_request_alone(held, gpu, verdict):
-    assert compat.serves(held.split(), gpu) == verdict
+    assert gpu_rule.serves(held.split(), gpu) == verdict
 
 
 def test_orin_may_run_desktop_code_only_from_cuda_13_2():
@@ -146,7 +146,7 @@ def test_orin_may_run_desktop_code_only_from_cuda_13_2():
 )
 def test_driver_floors(held, floor, too_old):
     assert judge(library(held), gpu="T4").driver == floor
-    assert judge(library(held), gpu="T4", driver=floor).verdict in compat.FULL
+    assert judge(library(held), gpu="T4", driver=floor).verdict in gpu_rule.FULL
     refused = judge(library(held), gpu="T4", driver=too_old)
     assert refused.verdict == "no"
     assert refused.fix.startswith(f"update the driver to {floor}")
@@ -251,4 +251,4 @@ def test_what_cannot_be_read_is_unknown():
     ],
 )
 def test_changed_choices(kept, whole, changed):
-    assert compat.changed_choices(kept.split(), whole.split()) == tuple(changed.split())
+    assert gpu_rule.changed_choices(kept.split(), whole.split()) == tuple(changed.split())

@@ -1,7 +1,7 @@
 import pytest
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.gpu import devices, drivers
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors import devices, drivers
 
 NAMES = {
     "sm_35": ["Tesla K40m", "k20"],

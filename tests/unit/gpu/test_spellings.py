@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.gpu import archs, toolkit_facts
-from wheelmatrix.gpu.spellings import parse_archs, parse_toolkit, spell
-from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors import archs, toolkit_facts
+from wheelmatrix.vendors.spellings import parse_archs, parse_toolkit, spell
+from wheelmatrix.vendors.toolkit import Toolkit
 
 CUDA_128 = Toolkit("cuda", 12, 8)
 CUDA_130 = Toolkit("cuda", 13, 0)

@@ -1,7 +1,7 @@
 import pytest
 
-from wheelmatrix.gpu import toolkit_facts as facts
-from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.vendors import toolkit_facts as facts
+from wheelmatrix.vendors.toolkit import Toolkit
 
 named = Toolkit.from_name
 

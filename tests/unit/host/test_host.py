@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from wheelmatrix import machine_facts
-from wheelmatrix.errors import InputError
-from wheelmatrix.gpu.devices import Gpu
-from wheelmatrix.host import machine, python_env, resources
+from wheelmatrix.machine import machine, python_env, resources
 from wheelmatrix.machine_facts import Device
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors.devices import Gpu
 
 GIB = 1 << 30
 NODES = "sys/class/kfd/kfd/topology/nodes"

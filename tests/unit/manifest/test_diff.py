@@ -2,8 +2,8 @@ import pytest
 from support.manifests import library, manifest, record
 from support.wheels import gpu_wheel
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.manifest import diff
+from wheelmatrix.release import diff
+from wheelmatrix.util.errors import InputError
 
 
 def compare(old, new, *accept):

@@ -5,9 +5,9 @@ import jsonschema
 import pytest
 from support.manifests import manifest, record
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.manifest import evidence, files, records
-from wheelmatrix.manifest.model import Failure
+from wheelmatrix.release import evidence, files, records
+from wheelmatrix.release.model import Failure
+from wheelmatrix.util.errors import InputError
 
 # Written by the first release. Never change it: every later release must open it.
 FROZEN = Path(__file__).with_name("manifest-schema-1.json")

@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 from support.manifests import manifest, record
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.manifest import evidence, files, merge
-from wheelmatrix.manifest.model import LEVELS, Absence, Evidence, Failure, Provenance, SdistRecord
+from wheelmatrix.release import evidence, files, merge
+from wheelmatrix.release.model import LEVELS, Absence, Evidence, Failure, Provenance, SdistRecord
+from wheelmatrix.util.errors import InputError
 
 WHEELS = [record(label=label, python=python) for label in ("a", "b", "c") for python in ("cp311", "cp312")]
 WHOLE = manifest(*WHEELS, sources={".": "digest"}, supports=("A100", "A10"))

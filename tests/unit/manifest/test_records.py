@@ -6,10 +6,10 @@ from support.manifests import library as held
 from support.manifests import manifest, planned, record
 from support.wheels import fatbin, library, wheel
 
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.manifest import evidence, records, supports
-from wheelmatrix.manifest.model import Evidence, Support
-from wheelmatrix.matrix.settings import Settings
+from wheelmatrix.config.settings import Settings
+from wheelmatrix.release import evidence, records, supports
+from wheelmatrix.release.model import Evidence, Support
+from wheelmatrix.vendors.toolkit import Toolkit
 from wheelmatrix.wheel import inventory
 
 

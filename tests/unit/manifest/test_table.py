@@ -1,9 +1,9 @@
 import pytest
 from support.manifests import library, manifest, record
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.manifest import table
-from wheelmatrix.manifest.model import Evidence
+from wheelmatrix.release import table
+from wheelmatrix.release.model import Evidence
+from wheelmatrix.util.errors import InputError
 
 
 def test_the_tables():

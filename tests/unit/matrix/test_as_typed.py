@@ -7,7 +7,7 @@ from support.checkouts import write
 from support.matrices import faults, planned
 
 from wheelmatrix.builder.dependencies import torch_warning
-from wheelmatrix.matrix import torch
+from wheelmatrix.planning import torch
 
 PYTORCH = "https://download.pytorch.org/whl/"
 

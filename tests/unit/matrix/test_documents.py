@@ -10,8 +10,8 @@ import yaml
 from support.matrices import planned
 from support.tools import ROOT, wheelmatrix
 
-from wheelmatrix.matrix.planner import plan
-from wheelmatrix.matrix.reading import matrix_file
+from wheelmatrix.config import matrix_file
+from wheelmatrix.planning.planner import plan
 
 IS_MATRIX = re.compile(r"^builds:", re.MULTILINE)
 FENCE = re.compile(r"^ *```ya?ml[^\n]*\n(.*?)^ *```", re.MULTILINE | re.DOTALL)

@@ -3,8 +3,8 @@
 import pytest
 from support.matrices import faults, planned
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.matrix.planner import plan
+from wheelmatrix.planning.planner import plan
+from wheelmatrix.util.errors import InputError
 
 CLEAN = """\
 python: [3.10, 3.11]

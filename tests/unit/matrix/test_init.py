@@ -6,11 +6,11 @@ from support.checkouts import write
 from support.matrices import planned
 from support.tools import wheelmatrix
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.generate import starter
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.matrix import torch
-from wheelmatrix.project.survey import survey
+from wheelmatrix.advice import starter
+from wheelmatrix.advice.survey import survey
+from wheelmatrix.planning import torch
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors.toolkit import Toolkit
 
 TORCH_SETUP = """
 import os

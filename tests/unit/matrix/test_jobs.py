@@ -7,11 +7,11 @@ import pytest
 import yaml
 from support.matrices import planned
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.generate import pipelines
-from wheelmatrix.gpu import compat, toolkit_facts
-from wheelmatrix.matrix import shards
-from wheelmatrix.matrix.planning.jobs import group_into_jobs
+from wheelmatrix.ci import pipelines
+from wheelmatrix.planning import shards
+from wheelmatrix.planning.jobs import group_into_jobs
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors import gpu_rule, toolkit_facts
 
 
 def jobs(folder, sets, more="", toolkit="cuda: 13.0"):
@@ -109,7 +109,7 @@ def test_properties_of_any_plan(tmp_path, seed):
         for whole, lists in {job.archs: [cell.archs for cell in job.cells] for job in group}.items():
             assert set(whole) == set().union(*lists)
             assert not toolkit_facts.clash(whole)
-            assert not any(compat.changed_choices(kept, whole) for kept in lists)
+            assert not any(gpu_rule.changed_choices(kept, whole) for kept in lists)
 
     for values in matrix["builds"][0].values():
         rng.shuffle(values)

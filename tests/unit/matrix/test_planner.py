@@ -4,10 +4,11 @@ import pytest
 from support.matrices import planned, write
 from support.tools import wheelmatrix, wheelmatrix_json
 
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.matrix import placeholders, torch
-from wheelmatrix.matrix.planner import plan
-from wheelmatrix.matrix.settings import Repair, Settings, Smoke
+from wheelmatrix.config import templates
+from wheelmatrix.config.settings import Repair, Settings, Smoke
+from wheelmatrix.planning import torch
+from wheelmatrix.planning.planner import plan
+from wheelmatrix.vendors.toolkit import Toolkit
 
 SOUND = """
 python: [3.10, 3.14t]
@@ -242,9 +243,9 @@ def test_the_digest_follows_the_meaning_and_not_the_place(tmp_path):
 
 def test_placeholders_leave_other_braces_alone():
     text = "${toolkit} ${VAR} {project} {package} {a,b} {toolkit} {archs:cmake} {archs:torch} {archs:numbers}"
-    assert placeholders.expand(placeholders.check(text), Toolkit("cuda", 12, 8), ["sm_80", "sm_90"]) == (
-        "${toolkit} ${VAR} {project} {package} {a,b} cuda-12.8 80-real;90-real 8.0;9.0 80,90"
-    )
+    assert templates.expand(
+        templates.check_placeholders(text), Toolkit("cuda", 12, 8), ["sm_80", "sm_90"]
+    ) == ("${toolkit} ${VAR} {project} {package} {a,b} cuda-12.8 80-real;90-real 8.0;9.0 80,90")
 
 
 def test_where_torch_comes_from():

@@ -3,8 +3,8 @@
 import pytest
 from support.matrices import planned
 
-from wheelmatrix.generate import pipelines
-from wheelmatrix.matrix import compile_times, planner
+from wheelmatrix.ci import pipelines
+from wheelmatrix.planning import planner, shards
 
 
 @pytest.fixture
@@ -24,8 +24,8 @@ def test_spare_runners_go_where_the_work_is(plan, runners, shares):
 
 def test_recorded_times_decide_and_no_runner_is_left_without_a_file(plan):
     files = {"cuda": {"k.cu": 10.0}, "cpu": {"a.c": 900.0, "b.c": 900.0, "c.c": 900.0}}
-    seconds = {compile_times.kind_of(job): files[job.toolkit.kind] for job in plan.jobs}
-    compile_times.write(compile_times.CompileTimes(seconds=seconds), compile_times.path_for(plan.file))
+    seconds = {shards.timing_key(job): files[job.toolkit.kind] for job in plan.jobs}
+    shards.write_times(shards.CompileTimes(seconds=seconds), shards.times_path(plan.file))
     assert [shard.shares for shard in pipelines.split(plan, 20)] == [("1/3", "2/3", "3/3"), ()]
 
 
@@ -54,6 +54,6 @@ def test_each_toolkit_of_a_combined_wheel_weighs_in_full(tmp_path):
     builds = "[{cuda: [12.8, 12.9, 13.0], archs: 80, combine: toolkits}, {rocm: 6.4, archs: gfx90a}]"
     plan = planned(tmp_path, f"python: 3.12\nbuilds: {builds}")
     files = {f"{number}.cu": 100.0 for number in range(20)}
-    seconds = {compile_times.kind_of(job): files for job in plan.jobs}
-    compile_times.write(compile_times.CompileTimes(seconds=seconds), compile_times.path_for(plan.file))
+    seconds = {shards.timing_key(job): files for job in plan.jobs}
+    shards.write_times(shards.CompileTimes(seconds=seconds), shards.times_path(plan.file))
     assert [len(shard.shares) for shard in pipelines.split(plan, 16)] == [12, 4]

@@ -1,8 +1,8 @@
 import pytest
 from support.matrices import faults
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.matrix import version_template
+from wheelmatrix.config import templates
+from wheelmatrix.util.errors import InputError
 
 
 @pytest.mark.parametrize(
@@ -17,18 +17,16 @@ from wheelmatrix.matrix import version_template
     ],
 )
 def test_the_version_that_a_template_gives(template, own, version):
-    filled = version_template.fill_in_source(
-        version_template.check(template), date="20260131", commit="0123abcd"
-    )
-    assert version_template.apply(filled, own) == version
+    filled = templates.fill_in_source(templates.check_version(template), date="20260131", commit="0123abcd")
+    assert templates.fill_in_version(filled, own) == version
 
 
 def test_source_date_epoch_sets_the_date(monkeypatch):
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "86399")
-    assert version_template.today() == "19700101"
+    assert templates.today() == "19700101"
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "yesterday")
     with pytest.raises(InputError, match="SOURCE_DATE_EPOCH"):
-        version_template.today()
+        templates.today()
 
 
 @pytest.mark.parametrize(

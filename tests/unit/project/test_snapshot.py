@@ -13,8 +13,8 @@ from support.checkouts import write
 from support.tools import need
 from support.waiting import next_file_tick
 
-from wheelmatrix.errors import FailedError, InputError, UnavailableError
-from wheelmatrix.project import digests, fetch, snapshot
+from wheelmatrix.source import digests, fetch, snapshot
+from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.verify import junit
 
 

@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from support import wheelhouses as w
 from support import wheels
 
-from wheelmatrix.errors import FailedError, InputError
-from wheelmatrix.manifest import files, records
-from wheelmatrix.manifest.model import Absence, Failure, Provenance
+from wheelmatrix.release import files, records
+from wheelmatrix.release.model import Absence, Failure, Provenance
+from wheelmatrix.util.errors import FailedError, InputError
 from wheelmatrix.wheel import inventory
 
 CELL = "cu128.hopper-cp310-x86_64"

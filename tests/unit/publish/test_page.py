@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 from support import wheelhouses as w
 
-from wheelmatrix.manifest import files
-from wheelmatrix.manifest.model import Failure, Manifest, Support
-from wheelmatrix.page import page, view
+from wheelmatrix.publish.page import page, view
+from wheelmatrix.release import files
+from wheelmatrix.release.model import Failure, Manifest, Support
 
 H200 = {"gpu": "NVIDIA H200", "gpu_arch": "sm_90"}
 

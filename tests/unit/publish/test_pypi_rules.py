@@ -6,11 +6,11 @@ from msgspec.structs import replace
 from support import servers, wheels
 from support import wheelhouses as w
 
-from wheelmatrix.manifest import releases
-from wheelmatrix.manifest.model import Manifest, WheelRecord
 from wheelmatrix.publish.upload import pypi_rules, uploading
-from wheelmatrix.publish.upload.distributions import Batch, Distribution
 from wheelmatrix.publish.upload.repository import RemoteFile, Repository
+from wheelmatrix.publish.upload.uploading import Batch, Distribution
+from wheelmatrix.release import releases
+from wheelmatrix.release.model import Manifest, WheelRecord
 
 
 def faults(house, *, public=True, limit=100, naming="suffix", **options):

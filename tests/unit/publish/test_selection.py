@@ -2,15 +2,15 @@ import pytest
 from msgspec.structs import replace
 from support import wheelhouses as w
 
-from wheelmatrix.client import selection
-from wheelmatrix.client.selection import Index
-from wheelmatrix.errors import FailedError, InputError, UnavailableError
-from wheelmatrix.fit import choose
-from wheelmatrix.gpu import devices
-from wheelmatrix.host import machine as machines
-from wheelmatrix.host.machine import Machine
-from wheelmatrix.manifest import files
-from wheelmatrix.manifest.model import Manifest, Provenance
+from wheelmatrix.compat import choose
+from wheelmatrix.machine import machine as machines
+from wheelmatrix.machine.machine import Machine
+from wheelmatrix.publish.client import selection
+from wheelmatrix.publish.client.selection import Index
+from wheelmatrix.release import files
+from wheelmatrix.release.model import Manifest, Provenance
+from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
+from wheelmatrix.vendors import devices
 
 HERE = Machine(python="3.12", platform="x86_64", glibc="2.31", cpu_level="v3")
 VARIANTS = {

@@ -13,17 +13,17 @@ from msgspec.structs import replace
 from support import wheelhouses as w
 
 from wheelmatrix import machine_facts
-from wheelmatrix.errors import InputError
-from wheelmatrix.fit import choose
-from wheelmatrix.gpu import compat, devices, drivers
-from wheelmatrix.gpu.devices import Gpu
-from wheelmatrix.host import machine as machines
-from wheelmatrix.host.machine import Machine
+from wheelmatrix.compat import choose
+from wheelmatrix.machine import machine as machines
+from wheelmatrix.machine.machine import Machine
 from wheelmatrix.machine_facts import Device, FoundGpus
 from wheelmatrix.publish.index import catalog
-from wheelmatrix.selector import sdist as selector_sdist
-from wheelmatrix.selector.backend import facts, lookup
-from wheelmatrix.selector.backend.refusal import Refusal
+from wheelmatrix.publish.selector import sdist as selector_sdist
+from wheelmatrix.publish.selector.backend import facts, lookup
+from wheelmatrix.publish.selector.backend.refusal import Refusal
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors import devices, drivers, gpu_rule
+from wheelmatrix.vendors.devices import Gpu
 
 ROOT = "https://example.org/wheels"
 VARIANTS = {
@@ -73,7 +73,7 @@ def chosen(monkeypatch):
 
 
 def test_the_table_gives_the_answers_of_select(wheels, table):
-    archs = [[arch] for arch in compat.gpu_archs()] + [
+    archs = [[arch] for arch in gpu_rule.gpu_archs()] + [
         [],
         ["sm_130"],
         ["sm_80", "sm_90"],

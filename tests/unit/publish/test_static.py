@@ -7,10 +7,10 @@ import pytest
 from support import wheelhouses as w
 from support import wheels
 
-from wheelmatrix.errors import FailedError, InputError
-from wheelmatrix.manifest import evidence, files, records
-from wheelmatrix.manifest.model import Absence, Manifest
 from wheelmatrix.publish.index import catalog, listings
+from wheelmatrix.release import evidence, files, records
+from wheelmatrix.release.model import Absence, Manifest
+from wheelmatrix.util.errors import FailedError, InputError
 from wheelmatrix.wheel import inventory
 
 AMPERE, HOPPER = {"cu128.ampere": "sm_80"}, {"cu128.hopper": "sm_90"}

@@ -10,13 +10,13 @@ from support import wheelhouses as w
 from variantlib.variant_dist_info import VariantDistInfo
 from variantlib.variants_json import VariantsJson
 
-from wheelmatrix.errors import FailedError, InputError
-from wheelmatrix.fit import rule, variants
-from wheelmatrix.fit.needs import Needs
-from wheelmatrix.fit.rule import Aspect
-from wheelmatrix.host.machine import Machine
-from wheelmatrix.manifest import files, records
-from wheelmatrix.manifest.model import Manifest
+from wheelmatrix.compat import rule, variants
+from wheelmatrix.compat.needs import Needs
+from wheelmatrix.compat.rule import Aspect
+from wheelmatrix.machine.machine import Machine
+from wheelmatrix.release import files, records
+from wheelmatrix.release.model import Manifest
+from wheelmatrix.util.errors import FailedError, InputError
 from wheelmatrix.wheel import inventory, names, rewrite, variant_json
 
 PLAIN = f"demo-1.0-{w.ABI3}.whl"

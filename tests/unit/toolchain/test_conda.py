@@ -10,9 +10,9 @@ import threading
 import pytest
 from support.waiting import until_it_calls
 
-from wheelmatrix.errors import UnavailableError
 from wheelmatrix.toolchain import conda
-from wheelmatrix.toolchain.event_loop import JoiningLoop
+from wheelmatrix.toolchain.conda import JoiningLoop
+from wheelmatrix.util.errors import UnavailableError
 
 
 def package_file():

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from support.servers import file_server
 
-from wheelmatrix.errors import UnavailableError, WheelmatrixError
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.toolchain import debian, lockfile, logins, runtime, sites, tools
+from wheelmatrix.toolchain import debian, indexes, lockfile, runtime, sites, tools
 from wheelmatrix.toolchain.lockfile import Lock, Pins
+from wheelmatrix.util.errors import UnavailableError, WheelmatrixError
+from wheelmatrix.vendors.toolkit import Toolkit
 
 PACKAGE = debian.DebianPackage("pool/a_1_all.deb", hashlib.sha256(b"whole").hexdigest())
 
@@ -64,15 +64,15 @@ def test_a_login_stays_out_of_the_lock_and_comes_back_for_the_download(tmp_path,
 
     locked = Pins(lockfile.read(tmp_path / "matrix.lock"), strict=True)
     (line,) = locked.requirements(f"cp312: {written}", pytest.fail)
-    assert logins.restored(line, [written]) == f"{written} --hash=sha256:00"
+    assert indexes.restore_login(line, [written]) == f"{written} --hash=sha256:00"
 
 
 def test_a_git_requirement_keeps_its_login_once_its_branch_is_a_commit():
     written = "a @ git+https://me:sesame@host.example/a.git@main"
     locked = "a @ git+https://***@host.example/a.git@0123"
-    assert logins.restored(locked, [written]) == written.replace("main", "0123")
+    assert indexes.restore_login(locked, [written]) == written.replace("main", "0123")
     assert (
-        logins.restored(locked.replace("host.", "other."), [written])
+        indexes.restore_login(locked.replace("host.", "other."), [written])
         == "a @ git+https://other.example/a.git@0123"
     )
 

@@ -4,11 +4,11 @@ import pytest
 from support.cells import cu128_cell
 
 from wheelmatrix.builder.workspace.programs import run_auditwheel
-from wheelmatrix.errors import InputError
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.matrix import planner
-from wheelmatrix.matrix.settings import Repair, Settings
+from wheelmatrix.config.settings import Repair, Settings
+from wheelmatrix.planning import planner
 from wheelmatrix.toolchain import indexes, lockfile, runtime
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors.toolkit import Toolkit
 
 # The first released format. Every later release must open it.
 LOCK_1 = """{

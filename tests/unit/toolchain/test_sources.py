@@ -7,17 +7,16 @@ import threading
 import pytest
 from support.tools import wheelmatrix, wheelmatrix_json
 
-from wheelmatrix import process
-from wheelmatrix.errors import InputError, UnavailableError
-from wheelmatrix.gpu import libraries
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.matrix import amd_index, planner, toolchain_rules, torch
-from wheelmatrix.toolchain import debian, indexes, probe, rocm_folder, runtime, vendor_rpms
-from wheelmatrix.toolchain.compiler_sources import prefix
-from wheelmatrix.toolchain.compiler_sources.preinstalled import PreinstalledToolchain
+from wheelmatrix.planning import amd_index, planner, toolchain_rules, torch
+from wheelmatrix.toolchain import debian, indexes, prefix, probe, rocm, runtime, vendor_rpms
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.toolchain.preinstalled import PreinstalledToolchain
 from wheelmatrix.toolchain.protocol import Compilers
 from wheelmatrix.toolchain.toolchains import Toolchains
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import InputError, UnavailableError
+from wheelmatrix.vendors import libraries
+from wheelmatrix.vendors.toolkit import Toolkit
 
 
 def planned(folder, build):
@@ -212,7 +211,7 @@ def test_a_current_rocm_is_known_by_its_release_and_not_by_hips_version(tmp_path
     compilers = probe.in_image(run, Toolkit("rocm", 10, 0), "mine")
     toolchain = PreinstalledToolchain(source="image", identity="", compilers=compilers, policy="")
     assert toolchain.flags("/home").hip == ("--gcc-toolchain=/opt/rh/ts/usr",)
-    links = rocm_folder.links(toolchain, "/home")
+    links = rocm.links(toolchain, "/home")
     assert links["rocm/lib/libamdhip64.so"] == f"{tmp_path}/core/lib/libamdhip64.so"
     assert links["rocm/lib/llvm"] == "../llvm"
     assert links["rocm/amdgcn"] == links["rocm/llvm/amdgcn"] == f"{tmp_path}/core/lib/llvm/amdgcn"

@@ -4,9 +4,9 @@ from support import wheelhouses
 from support.wheels import fatbin, gpu_wheel, wheel
 
 from wheelmatrix.cli.main import main
-from wheelmatrix.errors import InputError
-from wheelmatrix.manifest import diff, evidence, files, folders
-from wheelmatrix.manifest.model import LEVELS, Evidence
+from wheelmatrix.release import diff, evidence, files, folders
+from wheelmatrix.release.model import LEVELS, Evidence
+from wheelmatrix.util.errors import InputError
 from wheelmatrix.verify import foreign_wheels
 
 WINDOWS, MACOS = "cp312-cp312-win_amd64", "cp312-cp312-macosx_14_0_arm64"

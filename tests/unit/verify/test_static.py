@@ -5,8 +5,8 @@ import pytest
 from support.cells import make_cell
 from support.wheels import bundle, entry, fatbin, gpu_wheel, library, ptx_text, wheel
 
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.matrix.settings import Settings
+from wheelmatrix.config.settings import Settings
+from wheelmatrix.vendors.toolkit import Toolkit
 from wheelmatrix.verify import static_level, static_tags
 from wheelmatrix.wheel import inventory
 

@@ -5,7 +5,7 @@ from support import wheels
 from support.wheels import TAG, fatbin, library
 
 from wheelmatrix.cli.main import make_parser
-from wheelmatrix.errors import InputError
+from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import inventory
 
 

@@ -12,7 +12,7 @@ from support import wheels
 from support.wheels import bundle, fatbin, library
 
 from wheelmatrix.binary import limits
-from wheelmatrix.errors import InputError
+from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import inventory
 from wheelmatrix.wheel.rewrite import Output, rewrite
 

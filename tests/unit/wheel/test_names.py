@@ -1,7 +1,7 @@
 import pytest
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.wheel import labels, names
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.wheel import names
 
 
 def test_a_name_that_a_download_quoted():
@@ -69,13 +69,13 @@ def test_platform_and_glibc(tag, platform, glibc):
     ],
 )
 def test_a_label_joins_the_local_version(version, label, expected):
-    assert labels.labelled("a", version, label, "local") == ("a", expected)
+    assert names.labelled("a", version, label, "local") == ("a", expected)
 
 
 @pytest.mark.parametrize("label", ["../x", "a b", "a..b", "é", "a\n", "a" * 101])
 def test_what_is_no_label(label):
     with pytest.raises(InputError, match="cannot be a wheel's label"):
-        labels.labelled("a", "1", label, "suffix")
+        names.labelled("a", "1", label, "suffix")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from support import wheels
 from support.wheels import TAG, fatbin, library
 
 from wheelmatrix.binary.span import CHUNK
-from wheelmatrix.errors import InputError
+from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import archive, inventory
 from wheelmatrix.wheel import rewrite as module
 from wheelmatrix.wheel.rewrite import Output, rewrite

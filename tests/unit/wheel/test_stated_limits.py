@@ -2,8 +2,8 @@ import re
 
 from support.tools import ROOT
 
-from wheelmatrix import text
 from wheelmatrix.binary import limits
+from wheelmatrix.util import text
 
 
 def test_the_docs_state_every_limit():

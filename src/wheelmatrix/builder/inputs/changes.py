@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 
 from wheelmatrix.builder.inputs.staleness import FILES, ORDER_OF_TIMES, Inputs, Part
-from wheelmatrix.cache import store
-from wheelmatrix.project.snapshot import Snapshot
+from wheelmatrix.source.snapshot import Snapshot
+from wheelmatrix.util import store
 
 _MOST_NAMED = 3
 

@@ -16,11 +16,11 @@ from typing import NamedTuple
 import msgspec
 
 from wheelmatrix.builder.workspace.programs.read_trace import Use
-from wheelmatrix.cache import store
-from wheelmatrix.errors import WheelmatrixError
-from wheelmatrix.matrix.cells import Target
+from wheelmatrix.planning.cells import Target
 from wheelmatrix.toolchain import requirements
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.util import store
+from wheelmatrix.util.errors import WheelmatrixError
 
 _CHANGED_DURING_THE_JOB = ""
 """No path has this fingerprint, so the next build runs the job again."""

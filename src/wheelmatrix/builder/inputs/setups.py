@@ -9,24 +9,24 @@ from typing import Literal, Self
 import msgspec
 from msgspec.structs import replace
 
-from wheelmatrix import process
 from wheelmatrix.builder.engines import Engines
 from wheelmatrix.builder.inputs import sources
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request
-from wheelmatrix.cache import store
+from wheelmatrix.config import settings
 from wheelmatrix.engine.local import LocalEngine
 from wheelmatrix.engine.protocol import Engine
-from wheelmatrix.errors import InputError
-from wheelmatrix.matrix import redaction, settings
-from wheelmatrix.matrix.cells import Job, Plan, Target
-from wheelmatrix.project import cibuildwheel_settings
-from wheelmatrix.project.cibuildwheel_settings import ProjectSettings
-from wheelmatrix.project.snapshot import Snapshot
+from wheelmatrix.planning import redaction
+from wheelmatrix.planning.cells import Job, Plan, Target
+from wheelmatrix.source import cibuildwheel_settings
+from wheelmatrix.source.cibuildwheel_settings import ProjectSettings
+from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import lockfile, pythons, requirements, tools
 from wheelmatrix.toolchain.conda import Package
 from wheelmatrix.toolchain.protocol import Toolchain
 from wheelmatrix.toolchain.toolchains import Toolchains
+from wheelmatrix.util import process, store
+from wheelmatrix.util.errors import InputError
 
 VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 """A variable that a value in ``env:`` refers to."""

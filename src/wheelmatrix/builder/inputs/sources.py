@@ -9,17 +9,17 @@ from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from wheelmatrix import process, text
-from wheelmatrix.cache import store
-from wheelmatrix.errors import FailedError, InputError, UnavailableError
-from wheelmatrix.matrix import compile_times, settings, version_template
-from wheelmatrix.matrix.cells import Plan, Target
-from wheelmatrix.matrix.settings import Settings
-from wheelmatrix.project import clones, digests, fetch, git, patches, reader, release_digests, snapshot
-from wheelmatrix.project.reader import Project
-from wheelmatrix.project.snapshot import Snapshot
+from wheelmatrix.config import settings, templates
+from wheelmatrix.config.settings import Settings
+from wheelmatrix.planning import shards
+from wheelmatrix.planning.cells import Plan, Target
+from wheelmatrix.source import digests, fetch, git, patches, reader, release_digests, snapshot
+from wheelmatrix.source.reader import Project
+from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import indexes, lockfile, pythons, sites
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.util import process, store, text
+from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
 
 _NAMES_TORCH = re.compile(r"torch(?![\w.-])")
 _SDIST_VERSION = re.compile(r".*-(?P<version>[^-]+)\.(?:tar\.\w+|zip|tgz)#.*")
@@ -34,7 +34,7 @@ class Sources:
         self._pins = pins
         self._once = process.Once()
         # The matrix and its lock are not source, so an edit of them rebuilds what it changes and no more.
-        of_the_matrix = (plan.file, lockfile.path_for(plan.file), compile_times.path_for(plan.file))
+        of_the_matrix = (plan.file, lockfile.path_for(plan.file), shards.times_path(plan.file))
         self._not_source = (*of_the_matrix, store.cache_dir(), *outputs)
         self._settings_by_package: dict[str, list[Settings]] = {}
         for job_settings in {id(job.settings): job.settings for job in plan.jobs}.values():
@@ -90,11 +90,11 @@ class Sources:
         if not own.version:
             return ""
         commit = ""
-        if version_template.needs_commit(own.version):
+        if templates.version_needs_commit(own.version):
             commit = self._once(("commit", source.root), lambda: self._commit_of(own, source))
         # A build that runs past midnight must not give its later wheels another version.
-        date = self._once("date", version_template.today)
-        return version_template.fill_in_source(own.version, date=date, commit=commit)
+        date = self._once("date", templates.today)
+        return templates.fill_in_source(own.version, date=date, commit=commit)
 
     def _commit_of(self, own: Settings, source: Snapshot) -> str:
         commit = ""
@@ -116,7 +116,7 @@ class Sources:
     def _read(self, target: Target, with_repository: bool) -> Snapshot:
         """A package is a git URL, a folder, an sdist or a requirement."""
         own = target.settings
-        git_source = clones.parse(own.package)
+        git_source = git.parse_source(own.package)
         if git_source:
             root = self._once(("clone", own.package), lambda: self._check_out(git_source))
             take = functools.partial(snapshot.take, root / git_source.subdirectory, root)
@@ -139,10 +139,12 @@ class Sources:
         is_in_repository = snapshot.lies_in_repository(root)
         return replace(source, project_folder=project_folder, can_get_repository=is_in_repository)
 
-    def _check_out(self, source: clones.GitSource) -> Path:
+    def _check_out(self, source: git.GitSource) -> Path:
         offline = self._pins.offline
-        commit = self._pins.commit(str(source), lambda: clones.resolve(source, self._base, offline=offline))
-        return clones.check_out(source, commit, self._base, offline=offline)
+        commit = self._pins.commit(
+            str(source), lambda: git.resolve_revision(source, self._base, offline=offline)
+        )
+        return git.check_out(source, commit, self._base, offline=offline)
 
     def _extra_files(self, package: str) -> list[Path]:
         patterns = {pattern for each in self._settings_by_package[package] for pattern in each.extra_files}

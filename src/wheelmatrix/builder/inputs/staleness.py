@@ -14,17 +14,16 @@ from typing import NamedTuple
 
 import msgspec
 
-from wheelmatrix import text
 from wheelmatrix.builder.inputs import outside
 from wheelmatrix.builder.inputs.outside import Observation
 from wheelmatrix.builder.inputs.setups import Needs, Setup, Setups
-from wheelmatrix.cache import store
-from wheelmatrix.manifest.model import Provenance
-from wheelmatrix.matrix import redaction
-from wheelmatrix.matrix.cells import Cell, Job, Target
-from wheelmatrix.matrix.settings import Settings
-from wheelmatrix.project.snapshot import Snapshot
+from wheelmatrix.config.settings import Settings
+from wheelmatrix.planning import redaction
+from wheelmatrix.planning.cells import Cell, Job, Target
+from wheelmatrix.release.model import Provenance
+from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import sites
+from wheelmatrix.util import store, text
 from wheelmatrix.version import __version__
 
 Part = dict[str, str]
@@ -54,7 +53,7 @@ _PACKAGING_SETTINGS = frozenset(
     }
 )
 # All of our code counts but these packages, which only read wheels and logs.
-_CODE_THAT_ONLY_READS = frozenset({"cli", "client", "diagnose", "generate", "page", "publish", "selector"})
+_CODE_THAT_ONLY_READS = frozenset({"advice", "ci", "cli", "publish"})
 _LIBRARIES_THAT_SHAPE_A_WHEEL = ("cibuildwheel", "isal", "lz4", "uv", "zstandard")
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import msgspec
 
-from wheelmatrix import process
 from wheelmatrix.builder import compiling, slots
 from wheelmatrix.builder.inputs.setups import Setups
 from wheelmatrix.builder.logs import JobLog
@@ -14,9 +13,10 @@ from wheelmatrix.builder.precompiling.passes import FamilyShare
 from wheelmatrix.builder.precompiling.split import Split
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request
-from wheelmatrix.errors import WheelmatrixError
-from wheelmatrix.matrix import compile_times, redaction, shards
-from wheelmatrix.matrix.cells import Job, Plan
+from wheelmatrix.planning import redaction, shards
+from wheelmatrix.planning.cells import Job, Plan
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import WheelmatrixError
 
 
 class Precompiled(msgspec.Struct, kw_only=True):
@@ -40,12 +40,12 @@ def run(
     """Fill the request's output folder with its share of these jobs."""
     assert request.precompile
     number, count = request.precompile
-    times = compile_times.for_matrix(plan.file)
+    times = shards.times_for_matrix(plan.file)
     all_slots = slots.Slots(slots.capacity(), claimants=1)
     report = Precompiled(share=f"{number}/{count}")
 
     for family in shards.families(jobs):
-        new_split = functools.partial(Split, count, compile_times.kind_of(family[0]), times.of(family[0]))
+        new_split = functools.partial(Split, count, shards.timing_key(family[0]), times.of(family[0]))
         share = FamilyShare(number, new_split, folders)
         for job in sorted(family, key=lambda job: job.python_version):
             process.check_stopped()

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from wheelmatrix import process
 from wheelmatrix.builder import command_log, compiling, failures
 from wheelmatrix.builder.inputs.setups import Setup, Setups
 from wheelmatrix.builder.logs import JobLog
@@ -20,9 +19,10 @@ from wheelmatrix.builder.precompiling import shares
 from wheelmatrix.builder.precompiling.split import Split, Unit
 from wheelmatrix.builder.workspace import gpu_queries, observer, shim_config, workspace
 from wheelmatrix.engine.protocol import HOME
-from wheelmatrix.matrix.cells import Job
+from wheelmatrix.planning.cells import Job
 from wheelmatrix.shim import stand_ins
-from wheelmatrix.text import plural
+from wheelmatrix.util import process
+from wheelmatrix.util.text import plural
 
 # A build that names its files at random shows new ones in every pass.
 _MOST_PASSES = 12

@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from wheelmatrix import process
 from wheelmatrix.builder.request import Request
 from wheelmatrix.builder.workspace import shim_config
-from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import HOME, Engine, Mount, Recipe
-from wheelmatrix.project import litter
+from wheelmatrix.source import listing
+from wheelmatrix.util import process, store
 
 _OBJECTS = "objects"
 
@@ -44,8 +43,8 @@ def open_shares(request: Request, note: Callable[[str], object]) -> Shares:
         return Shares(tuple(read))
     written = target.resolve() / _OBJECTS
     written.mkdir(parents=True, exist_ok=True)
-    if not (target / litter.OUTPUT_MARK).exists():
-        store.write(target / litter.OUTPUT_MARK, "{}\n")  # So that no build takes the folder for source.
+    if not (target / listing.OUTPUT_MARK).exists():
+        store.write(target / listing.OUTPUT_MARK, "{}\n")  # So that no build takes the folder for source.
     return Shares(tuple(path for path in read if path != written), written)
 
 

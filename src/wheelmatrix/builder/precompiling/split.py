@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from wheelmatrix.cache import store
+from wheelmatrix.util import store
 
 
 class Unit(NamedTuple):

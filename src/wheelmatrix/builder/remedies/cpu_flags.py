@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 
 from wheelmatrix.builder.command_log import Record
-from wheelmatrix.matrix.cells import Target
-from wheelmatrix.matrix.settings import CpuLevel
-from wheelmatrix.versions import Platform
+from wheelmatrix.config.settings import CpuLevel
+from wheelmatrix.planning.cells import Target
+from wheelmatrix.util.versions import Platform
 
 _REPLACED_NATIVE = re.compile(r"replaced -m(?:arch|cpu)=native.*|(?:replaced|removed) target-.*")
 # A compiler's error names the intrinsic, its header or the extension. The highest level is tried first.

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from wheelmatrix.gpu import libraries, parts
-from wheelmatrix.matrix.cells import Target
+from wheelmatrix.planning.cells import Target
+from wheelmatrix.vendors import libraries
 
 _QUOTE = "['\"‘’`]"  # noqa: RUF001 (gcc's quotes)
 _MISSING_PROGRAM = (
@@ -119,7 +119,7 @@ def _toolkit_library(name: str, cell: Target) -> str:
     """The name in ``libraries:`` for a header, library or CMake package of the cell's toolkit; or empty."""
     known = libraries.of(cell.toolkit.kind)
     bare = name.lower().removeprefix("lib")
-    if (alias := parts.part_with(bare)) in known:
+    if (alias := libraries.providing(bare)) in known:
         return alias
     if bare.startswith("thrust/") and "rocthrust" in known:
         return "rocthrust"

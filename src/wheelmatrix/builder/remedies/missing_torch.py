@@ -2,9 +2,9 @@
 
 import re
 
-from wheelmatrix.diagnose.findings import Finding
-from wheelmatrix.matrix import torch
-from wheelmatrix.matrix.cells import Target
+from wheelmatrix.advice.diagnosis import Finding
+from wheelmatrix.planning import torch
+from wheelmatrix.planning.cells import Target
 
 _MISSES_TORCH = re.compile(
     r"No module named 'torch'"

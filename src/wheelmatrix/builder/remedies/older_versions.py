@@ -4,10 +4,10 @@ import re
 
 from packaging.specifiers import SpecifierSet
 
-from wheelmatrix.diagnose.findings import Finding
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.matrix import torch
-from wheelmatrix.matrix.cells import Target
+from wheelmatrix.advice.diagnosis import Finding
+from wheelmatrix.planning import torch
+from wheelmatrix.planning.cells import Target
+from wheelmatrix.vendors.toolkit import Toolkit
 
 _CUDA_12 = Toolkit("cuda", 12, 8)
 # The compiler's message, and the releases of torch that do not give it.

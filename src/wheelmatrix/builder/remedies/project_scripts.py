@@ -2,9 +2,9 @@
 
 import re
 
-from wheelmatrix.matrix.cells import Job
-from wheelmatrix.project import survey
-from wheelmatrix.project.snapshot import Snapshot
+from wheelmatrix.advice import survey
+from wheelmatrix.planning.cells import Job
+from wheelmatrix.source.snapshot import Snapshot
 
 # run_hooks.sh prints this.
 _FAILED_HOOK_OF_PROJECT = re.compile(r"^wheelmatrix: (before-\w+)-of-project\.sh failed", re.MULTILINE)

@@ -6,8 +6,8 @@ Packages seldom hold the static one, so to such a project a library that is inst
 import re
 from collections.abc import Iterable
 
-from wheelmatrix.matrix.cells import Target
-from wheelmatrix.project.snapshot import Snapshot
+from wheelmatrix.planning.cells import Target
+from wheelmatrix.source.snapshot import Snapshot
 
 _CONDITION = re.compile(r"\b(?:if|option)\s*\(\s*(?:NOT\s+)?(\w+)", re.IGNORECASE)
 

@@ -7,7 +7,7 @@ from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.workspace import search_paths
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.builder.workspace.programs import run_auditwheel
-from wheelmatrix.matrix.cells import Target
+from wheelmatrix.planning.cells import Target
 from wheelmatrix.toolchain import runtime
 
 DEFAULT_COMMAND = "auditwheel repair -w {dest_dir} {wheel}"

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheelmatrix.builder.workspace import shim_config
-from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import HOME
-from wheelmatrix.matrix.cells import Job
+from wheelmatrix.planning.cells import Job
+from wheelmatrix.util import store
 
 # A cache entry begins with ccache's magic number, the version of the format, and the entry's type.
 _INDEX_HEADER = b"\xcc\xac\x01\x01"

@@ -10,9 +10,9 @@ from typing import assert_never
 from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.workspace import search_paths, shim_config
 from wheelmatrix.builder.workspace.layout import Layout
-from wheelmatrix.matrix import torch
-from wheelmatrix.matrix.cells import Job, Target
-from wheelmatrix.toolchain import rocm_folder
+from wheelmatrix.planning import torch
+from wheelmatrix.planning.cells import Job, Target
+from wheelmatrix.toolchain import rocm
 from wheelmatrix.toolchain.protocol import Compilers, Toolchain
 
 # A toolkit may lack some of these. The link then leads nowhere, which a project reads as missing.
@@ -62,9 +62,9 @@ def _make_toolkit_folder(layout: Layout, cell: Target, toolchain: Toolchain) -> 
             for name, target in _cuda_links(toolchain.compilers).items():
                 layout.link(f"cuda/{name}", toolchain.seen(target, layout.home))
         case "rocm":
-            for name, target in rocm_folder.links(toolchain, layout.home).items():
+            for name, target in rocm.links(toolchain, layout.home).items():
                 layout.link(name, target)
-            for name, script in rocm_folder.launchers(toolchain, layout.home).items():
+            for name, script in rocm.launchers(toolchain, layout.home).items():
                 layout.write(name, script, executable=True)
         case "cpu":
             pass

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wheelmatrix import process
 from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.builder.workspace.programs import answer_for_gpu
 from wheelmatrix.engine.protocol import HOME, Recipe
-from wheelmatrix.gpu import archs, devices, drivers
-from wheelmatrix.matrix import shown_gpus
-from wheelmatrix.matrix.cells import Job
+from wheelmatrix.planning import shown_gpus
+from wheelmatrix.planning.cells import Job
 from wheelmatrix.shim import gpu_targets, recording
+from wheelmatrix.util import process
+from wheelmatrix.vendors import archs, devices, drivers
 from wheelmatrix.wheel import archive
 
 PROGRAMS = "gpu/bin"

@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.workspace import search_paths, variables
 from wheelmatrix.builder.workspace.layout import Layout
-from wheelmatrix.matrix.cells import Job
+from wheelmatrix.planning.cells import Job
 from wheelmatrix.toolchain import sites
 
 

@@ -22,7 +22,7 @@ from pathlib import Path
 import msgspec
 
 from wheelmatrix.engine.protocol import HOME
-from wheelmatrix.gpu.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import Toolkit
 
 
 class Layout(msgspec.Struct, frozen=True, kw_only=True):

@@ -10,19 +10,18 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from wheelmatrix import process
 from wheelmatrix.builder.inputs import outside
 from wheelmatrix.builder.inputs.outside import Observation
 from wheelmatrix.builder.inputs.setups import Needs, Setup, Setups
 from wheelmatrix.builder.logs import JobLog
 from wheelmatrix.builder.workspace import gpu_queries, shared, shim_config
 from wheelmatrix.builder.workspace.programs import read_trace
-from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import HOME, Log, Recipe
-from wheelmatrix.errors import UnavailableError
-from wheelmatrix.matrix.cells import Job
-from wheelmatrix.project.snapshot import Snapshot
+from wheelmatrix.planning.cells import Job
+from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import sites, tools
+from wheelmatrix.util import process, store
+from wheelmatrix.util.errors import UnavailableError
 
 _T = TypeVar("_T")
 

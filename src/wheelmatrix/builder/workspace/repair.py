@@ -7,20 +7,20 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheelmatrix import process
 from wheelmatrix.builder import command_log
 from wheelmatrix.builder.command_log import Record
 from wheelmatrix.builder.inputs.outside import Observation
 from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.results import Compiled
 from wheelmatrix.builder.workspace import workspace
-from wheelmatrix.errors import FailedError
-from wheelmatrix.gpu import sonames
-from wheelmatrix.gpu.code import GpuLibrary
-from wheelmatrix.matrix import torch
-from wheelmatrix.matrix.cells import Target
+from wheelmatrix.planning import torch
+from wheelmatrix.planning.cells import Target
 from wheelmatrix.shim import objects
 from wheelmatrix.toolchain import runtime, sites
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import FailedError
+from wheelmatrix.vendors import sonames
+from wheelmatrix.vendors.code import GpuLibrary
 from wheelmatrix.verify import library_owners
 from wheelmatrix.wheel import archive, inventory
 from wheelmatrix.wheel.model import NativeFile

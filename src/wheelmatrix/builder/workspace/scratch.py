@@ -9,9 +9,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelmatrix import text
-from wheelmatrix.cache import store
-from wheelmatrix.errors import UnavailableError
+from wheelmatrix.util import store, text
+from wheelmatrix.util.errors import UnavailableError
 
 _PLAIN_PATH = re.compile(r"[\w/.-]+", re.ASCII)
 

@@ -14,9 +14,9 @@ from typing import NamedTuple, assert_never
 
 from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.workspace.layout import Layout
-from wheelmatrix.matrix.cells import Target
+from wheelmatrix.planning.cells import Target
 from wheelmatrix.toolchain import conda, gcc
-from wheelmatrix.versions import PythonVersion
+from wheelmatrix.util.versions import PythonVersion
 
 PREFIX_PLACEHOLDER = re.compile(r"(?<!\$)\{prefix\}")
 OLDER_GLIBC = "older-glibc"

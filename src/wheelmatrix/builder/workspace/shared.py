@@ -14,7 +14,7 @@ from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.workspace import hooks
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.engine.protocol import SharedAccess
-from wheelmatrix.matrix.cells import Job
+from wheelmatrix.planning.cells import Job
 from wheelmatrix.shim import patched_tools
 from wheelmatrix.toolchain import pythons, requirements, tools
 from wheelmatrix.toolchain.protocol import Toolchain

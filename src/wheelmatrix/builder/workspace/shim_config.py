@@ -9,10 +9,10 @@ from typing import Any
 
 from wheelmatrix import shim
 from wheelmatrix.builder.inputs.setups import Setup
-from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import HOME
-from wheelmatrix.matrix.cells import Job, Target
+from wheelmatrix.planning.cells import Job, Target
 from wheelmatrix.shim.config import Config, load
+from wheelmatrix.util import store
 
 RUSTC_WRAPPER = "shim/rustc-wrapper"
 _CONFIG_FILE = "shim/config.json"

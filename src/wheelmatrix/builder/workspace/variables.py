@@ -7,9 +7,9 @@ from typing import assert_never
 from wheelmatrix.builder.inputs.setups import VARIABLE, Setup
 from wheelmatrix.builder.workspace import gpu_queries, search_paths, shim_config
 from wheelmatrix.builder.workspace.layout import Layout
-from wheelmatrix.gpu import spellings
-from wheelmatrix.matrix import placeholders
-from wheelmatrix.matrix.cells import Job
+from wheelmatrix.config import templates
+from wheelmatrix.planning.cells import Job
+from wheelmatrix.vendors import spellings
 
 _EARLIEST_ZIP_TIME = "315532800"
 _CUDA_ROOTS = ("CUDA_HOME", "CUDA_PATH", "CUDAHOME", "CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR")
@@ -49,7 +49,7 @@ def assignments(layout: Layout, job: Job, setup: Setup, jobs: int) -> list[str]:
 
 def expand(value: str, job: Job, layout: Layout) -> str:
     """A value of the matrix, with the archs, the toolkit and ``{prefix}`` filled in."""
-    value = placeholders.expand(value, job.toolkit, job.archs)
+    value = templates.expand(value, job.toolkit, job.archs)
     return search_paths.PREFIX_PLACEHOLDER.sub(layout.prefix, value)
 
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from wheelmatrix.builder.workspace.layout import Layout
-from wheelmatrix.versions import PythonVersion
+from wheelmatrix.util.versions import PythonVersion
 
 # The folders of shared packages. A package of the first hides one of the second.
 _SITES = ("site", "torch")

@@ -20,11 +20,11 @@ from wheelmatrix.builder.workspace import (
     venv,
 )
 from wheelmatrix.builder.workspace.layout import Layout
-from wheelmatrix.cache import store
 from wheelmatrix.engine.protocol import HOME, LAUNCHER, Mount, Recipe
-from wheelmatrix.matrix.cells import Job
-from wheelmatrix.project import cibuildwheel_settings, snapshot
+from wheelmatrix.planning.cells import Job
+from wheelmatrix.source import cibuildwheel_settings, snapshot
 from wheelmatrix.toolchain import tools as build_tools
+from wheelmatrix.util import store
 
 _PROGRAMS = Path(__file__).with_name("programs")
 

@@ -8,29 +8,23 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from packaging.version import Version
 
-from wheelmatrix import text
-from wheelmatrix.errors import InputError
-from wheelmatrix.manifest import diff, merge, releases
-from wheelmatrix.manifest import files as manifests
-from wheelmatrix.manifest.model import Manifest
-from wheelmatrix.manifest.releases import ProjectRelease
+from wheelmatrix.compat import variants
+from wheelmatrix.planning.shared_indexes import MAIN
 from wheelmatrix.publish import gate
 from wheelmatrix.publish.index import catalog as catalogs
-from wheelmatrix.publish.index import (
-    entries,
-    listings,
-    losses,
-    notices,
-    release_pages,
-    selectors,
-    transaction,
-)
+from wheelmatrix.publish.index import entries, listings, losses, release_pages, selectors, transaction
 from wheelmatrix.publish.index.catalog import Catalog, File, Release, ReleaseId, Sdist
 from wheelmatrix.publish.index.entries import LocalWheel
 from wheelmatrix.publish.index.storage import Storage, add_bytes
 from wheelmatrix.publish.outcome import Progress, Publication, PublishedFile, Status, no_progress
-from wheelmatrix.selector import sdist as selector_sdist
-from wheelmatrix.wheel import metadata, variant_json
+from wheelmatrix.publish.selector import sdist as selector_sdist
+from wheelmatrix.release import diff, merge, releases
+from wheelmatrix.release import files as manifests
+from wheelmatrix.release.model import Manifest
+from wheelmatrix.release.releases import ProjectRelease
+from wheelmatrix.util import text
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.wheel import metadata, names, variant_json
 from wheelmatrix.wheel.variant_json import VariantMetadata
 
 
@@ -293,10 +287,65 @@ def _report(additions: list[_Addition], before: Catalog, after: Catalog) -> Publ
             publication.sdists.append(_published(sdist, sdist in known_sdists, indexes))
 
         previous = after.project(project_name).previous_release(version)
-        publication.warnings.extend(notices.about(project_name, release, previous))
+        publication.warnings.extend(_notices_about(project_name, release, previous))
     return publication
 
 
 def _published(entry: File | Sdist, was_there: bool, indexes: tuple[str, ...]) -> PublishedFile:
     status: Status = "present" if was_there else "new"
     return PublishedFile(file=entry.file, sha256=entry.sha256, status=status, indexes=indexes)
+
+
+# ----------------------------------------------------------------------------------------------------------
+# What a publisher should know about a release that is in order, but will not reach every user.
+
+
+def _notices_about(project: str, release: Release, previous: Release | None) -> Iterator[str]:
+    """The warnings for a release, given the one before it."""
+    if previous:
+        yield from _indexes_left_behind(project, release, previous)
+    if release.variants and not release.selector:
+        yield from _variants_out_of_reach(release)
+
+
+def _indexes_left_behind(project: str, release: Release, previous: Release) -> Iterator[str]:
+    left_behind = sorted(_indexes(previous) - _indexes(release))
+    if left_behind:
+        folders = ", ".join(f"{index}/" for index in left_behind)
+        yield (
+            f"{project} {release.version} is not listed under {folders}: "
+            f"those who install from there will go on getting {previous.version}"
+        )
+
+
+def _indexes(release: Release) -> set[str]:
+    indexes = {index for file in release.files for index in file.indexes}
+    if release.selector:
+        indexes.add(MAIN)
+    return indexes
+
+
+def _variants_out_of_reach(release: Release) -> Iterator[str]:
+    """Without a selector, the main index serves only what uv can choose."""
+    properties = release.variants.variants if release.variants else {}
+    unreachable = set()
+    has_no_plain_name = False
+    for file in release.files:
+        label = names.variant_label(file.file)
+        if label and not variants.is_chosen_by_uv(properties[label]):
+            unreachable.add(file.own_index)
+        if names.variant_label(file.plain_name):
+            has_no_plain_name = True
+    if any(file.shared and release.is_fallback(file) for file in release.files):
+        yield (
+            "on a GPU that no variant serves, uv will install the CPU wheel without a word; "
+            "with --selector URL it says why it cannot install"
+        )
+    if unreachable:
+        folders = ", ".join(f"{index}/" for index in sorted(unreachable))
+        yield f"uv cannot tell which machines the wheels under {folders} are for; --selector URL can"
+    if has_no_plain_name:
+        yield (
+            "pip ignores these wheels, since under --base-url they have only their variant file names; "
+            "add --selector URL, or put {label} in the base URL"
+        )

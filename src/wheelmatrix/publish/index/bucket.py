@@ -5,9 +5,9 @@ import posixpath
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-from wheelmatrix.errors import FailedError, InputError, UnavailableError, WheelmatrixError
 from wheelmatrix.publish import retry
 from wheelmatrix.publish.index.storage import Stored, WriteConflict
+from wheelmatrix.util.errors import FailedError, InputError, UnavailableError, WheelmatrixError
 
 try:
     import boto3

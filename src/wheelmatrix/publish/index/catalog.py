@@ -14,10 +14,10 @@ import msgspec
 from msgspec.structs import replace
 from packaging.version import Version
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.manifest import files as manifests
-from wheelmatrix.manifest.model import Manifest
-from wheelmatrix.matrix import shared_indexes
+from wheelmatrix.planning import shared_indexes
+from wheelmatrix.release import files as manifests
+from wheelmatrix.release.model import Manifest
+from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import names
 from wheelmatrix.wheel.variant_json import VariantMetadata
 

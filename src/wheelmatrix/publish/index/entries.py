@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from wheelmatrix import text
-from wheelmatrix.errors import InputError
-from wheelmatrix.fit import variants
-from wheelmatrix.manifest.model import SdistRecord, WheelRecord
-from wheelmatrix.matrix import shared_indexes
+from wheelmatrix.compat import variants
+from wheelmatrix.planning import shared_indexes
 from wheelmatrix.publish import gate
 from wheelmatrix.publish.index import catalog
 from wheelmatrix.publish.index.catalog import File, Sdist
+from wheelmatrix.release.model import SdistRecord, WheelRecord
+from wheelmatrix.util import text
+from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import metadata, names, variant_json
 from wheelmatrix.wheel.variant_json import VariantMetadata
 

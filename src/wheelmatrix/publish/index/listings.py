@@ -8,14 +8,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from packaging.version import Version
 
-from wheelmatrix.fit import choose
-from wheelmatrix.gpu.toolkit import Toolkit
-from wheelmatrix.manifest.model import Manifest, WheelRecord
-from wheelmatrix.manifest.releases import group_by, toolkit_of
-from wheelmatrix.matrix import shared_indexes
-from wheelmatrix.matrix.cells import Variant
+from wheelmatrix.compat import choose
+from wheelmatrix.planning import shared_indexes
+from wheelmatrix.planning.cells import Variant
 from wheelmatrix.publish import gate
 from wheelmatrix.publish.index.catalog import File
+from wheelmatrix.release.model import Manifest, WheelRecord
+from wheelmatrix.release.releases import group_by, toolkit_of
+from wheelmatrix.vendors.toolkit import Toolkit
 from wheelmatrix.wheel import names
 from wheelmatrix.wheel.variant_json import Properties
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from wheelmatrix.manifest import diff
-from wheelmatrix.manifest.coverage import Change
-from wheelmatrix.manifest.model import Manifest
 from wheelmatrix.publish.index import release_pages
-from wheelmatrix.publish.index.catalog import File, Project, Release
+from wheelmatrix.publish.index.catalog import RELEASES, File, Project, Release
 from wheelmatrix.publish.index.storage import Storage
+from wheelmatrix.release import diff, files, releases
+from wheelmatrix.release.diff import Change
+from wheelmatrix.release.model import Manifest, WheelRecord
 
 _WHOLE_INDEX = ""
 
@@ -78,3 +78,18 @@ def _offered(release: Release, folder: str) -> list[File]:
 def _only(manifest: Manifest, files: Iterable[File]) -> Manifest:
     names = {file.file for file in files}
     return Manifest(wheels=tuple(wheel for wheel in manifest.wheels if wheel.file in names))
+
+
+# ----------------------------------------------------------------------------------------------------------
+# Reading what an index last released, to compare a new release with.
+
+
+def last_release(index: Storage, new: Manifest) -> Manifest:
+    """The wheels of the index's newest release of each project in ``new``. It may have none."""
+    wheels: list[WheelRecord] = []
+    for project in sorted({release.project for release in releases.split(new)}):
+        key = f"{RELEASES}/{project}/{files.NAME}"
+        data = index.read(key).data
+        if data is not None:
+            wheels += files.parse(data, f"{index.name}/{key}").wheels
+    return Manifest(wheels=tuple(wheels))

@@ -5,14 +5,14 @@ from collections.abc import Collection
 
 from packaging.version import Version
 
-from wheelmatrix.errors import InputError
-from wheelmatrix.fit import variants
-from wheelmatrix.manifest import files as manifests
-from wheelmatrix.manifest.model import Manifest
-from wheelmatrix.page import page as compatibility_page
-from wheelmatrix.page.model import OlderWheels, ReleaseLink, Section
+from wheelmatrix.compat import variants
 from wheelmatrix.publish.index.catalog import RELEASES, Catalog, Release, ReleaseId
 from wheelmatrix.publish.index.storage import Storage
+from wheelmatrix.publish.page import page as compatibility_page
+from wheelmatrix.publish.page.model import OlderWheels, ReleaseLink, Section
+from wheelmatrix.release import files as manifests
+from wheelmatrix.release.model import Manifest
+from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import names
 
 _MOST_PROJECTS_ON_THE_ROOT_PAGE = 10

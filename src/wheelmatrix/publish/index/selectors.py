@@ -6,14 +6,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wheelmatrix.fit.needs import is_for_gpu
-from wheelmatrix.manifest.model import Manifest, WheelRecord
-from wheelmatrix.matrix.shared_indexes import MAIN
+from wheelmatrix.compat.needs import is_for_gpu
+from wheelmatrix.planning.shared_indexes import MAIN
 from wheelmatrix.publish.index import catalog
 from wheelmatrix.publish.index.catalog import Release, Sdist, Selector
 from wheelmatrix.publish.index.storage import Storage
-from wheelmatrix.selector import sdist
-from wheelmatrix.selector.sdist import WheelLink
+from wheelmatrix.publish.selector import sdist
+from wheelmatrix.publish.selector.sdist import WheelLink
+from wheelmatrix.release.model import Manifest, WheelRecord
 from wheelmatrix.wheel import metadata
 
 

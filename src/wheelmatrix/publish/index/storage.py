@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 from urllib.parse import unquote, urlsplit
 
-from wheelmatrix.cache import store
-from wheelmatrix.errors import InputError
+from wheelmatrix.util import store
+from wheelmatrix.util.errors import InputError
 
 _CHUNK = 1 << 20
 

@@ -10,13 +10,13 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from wheelmatrix import process
-from wheelmatrix.errors import FailedError
 from wheelmatrix.publish import retry
 from wheelmatrix.publish.index import catalog as catalogs
 from wheelmatrix.publish.index import pages, release_pages
 from wheelmatrix.publish.index.catalog import Catalog, ReleaseId
 from wheelmatrix.publish.index.storage import Storage, Stored, WriteConflict
+from wheelmatrix.util import process
+from wheelmatrix.util.errors import FailedError
 
 T = TypeVar("T")
 

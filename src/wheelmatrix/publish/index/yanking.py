@@ -4,10 +4,10 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from wheelmatrix.errors import InputError
 from wheelmatrix.publish.index import release_pages, selectors, transaction
 from wheelmatrix.publish.index.catalog import Catalog, File, Release, ReleaseId
 from wheelmatrix.publish.index.storage import Storage, add_bytes
+from wheelmatrix.util.errors import InputError
 
 _MOST_VERSIONS_LISTED = 10
 

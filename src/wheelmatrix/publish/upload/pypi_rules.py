@@ -12,8 +12,8 @@ from packaging.metadata import Metadata, parse_email
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelmatrix import text
-from wheelmatrix.manifest.model import WheelRecord
+from wheelmatrix.release.model import WheelRecord
+from wheelmatrix.util import text
 from wheelmatrix.wheel import metadata, names
 from wheelmatrix.wheel.archive import opened
 from wheelmatrix.wheel.metadata import Headers

@@ -1,0 +1,336 @@
+"""A first matrix.yaml for a surveyed project: one wheel that builds, and comments on how to grow it."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple, assert_never
+
+from wheelmatrix.advice import survey
+from wheelmatrix.advice.survey import ReleaseSetup, Survey, move_toolkit
+from wheelmatrix.config.axes import DEFAULT_PYTHON, KNOWN_PYTHONS
+from wheelmatrix.planning import torch
+from wheelmatrix.source import reader
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.util.versions import Platform, PythonVersion
+from wheelmatrix.vendors import toolkit_facts
+from wheelmatrix.vendors.toolkit import Toolkit
+
+# ----------------------------------------------------------------------------------------------------------
+# The Python, torch and toolkit that a project's first matrix starts with.
+
+
+_DEFAULT_CUDA = Toolkit("cuda", 12, 8)
+_DEFAULT_ROCM = Toolkit("rocm", 6, 4)
+_OLDEST_CUDA_WITHOUT_AN_IMAGE = Toolkit("cuda", 12, 0)
+
+
+class Versions(NamedTuple):
+    pythons: list[PythonVersion]
+    torch: str
+    """Empty for a project that does not build against it."""
+    toolkit: Toolkit
+    reason_for_toolkit: str = ""
+
+
+def _choose_versions(project: Survey, release: ReleaseSetup, installed_rocm: Toolkit | None) -> Versions:
+    """The Python nearest to the default, and the newest torch, that the project takes."""
+    pythons = _pythons(project, release)
+    toolkit = Toolkit("cpu")
+    reason = ""
+    if project.cuda and release.cuda and release.cuda >= _OLDEST_CUDA_WITHOUT_AN_IMAGE:
+        toolkit, reason = release.cuda, "as in its cibuildwheel settings"
+    elif project.cuda:
+        toolkit = _DEFAULT_CUDA
+    elif project.hip:
+        found = _versions_for_rocm(project, release, installed_rocm)
+        if found is None:
+            raise _no_torch(project, "ROCm")
+        return found
+
+    if project.torch is None:
+        return Versions(_wanted(pythons, release), "", toolkit, reason)
+
+    for version in project.torch.filter(reversed(torch.releases())):
+        if toolkit.kind == "cuda":
+            # Then `pip install` gives the wheel's users the very torch that it was built against.
+            toolkit = torch.on_pypi(version) or toolkit
+            reason = "as in PyPI's build of this torch"
+        elif toolkit not in torch.toolkits(version, Platform.X86_64):
+            continue
+        usable = [python for python in pythons if str(python) in torch.pythons(version)]
+        if usable:
+            return Versions(_wanted(usable, release), _shortest(version), toolkit, reason)
+    raise _no_torch(project, toolkit.title)
+
+
+def _versions_for_rocm(project: Survey, release: ReleaseSetup, installed: Toolkit | None) -> Versions | None:
+    """The installed ROCm if the project takes a torch for it, and else the newest torch's newest ROCm."""
+    pythons = _pythons(project, release)
+    if project.torch is None:
+        return Versions(_wanted(pythons, release), "", installed or _DEFAULT_ROCM)
+
+    candidates = []
+    for version in project.torch.filter(reversed(torch.releases())):
+        usable = [python for python in pythons if str(python) in torch.pythons(version)]
+        for toolkit in sorted(torch.toolkits(version, Platform.X86_64), reverse=True):
+            if usable and toolkit.kind == "rocm":
+                reason = "this torch has a build for it"
+                candidates.append(Versions(_wanted(usable, release), _shortest(version), toolkit, reason))
+    for_installed = [versions for versions in candidates if versions.toolkit == installed]
+    return next(iter(for_installed or candidates), None)
+
+
+def _no_torch(project: Survey, toolkit: str) -> InputError:
+    return InputError(
+        f"no known build of torch{project.torch} suits {toolkit} and Python{project.pythons}",
+        "write matrix.yaml by hand, with torch and torch-index",
+    )
+
+
+def _pythons(project: Survey, release: ReleaseSetup) -> list[PythonVersion]:
+    """Those that the project takes, the nearest to the default first."""
+    allowed = [python for python in KNOWN_PYTHONS if reader.allows(project.pythons, python)]
+    if not allowed:
+        known = f"{KNOWN_PYTHONS[0]} to {KNOWN_PYTHONS[-1]}"
+        raise InputError(f"requires-python ({project.pythons}) allows none of {known}", "widen it")
+    released = [python for python in allowed if python in (release.pythons or ())]
+    return sorted(released or allowed, key=lambda python: abs(python.minor - DEFAULT_PYTHON.minor))
+
+
+def _wanted(pythons: list[PythonVersion], release: ReleaseSetup) -> list[PythonVersion]:
+    """One Python is enough for a first try, unless the project has said which it wants."""
+    if release.lists_pythons and release.pythons:
+        return sorted(pythons)
+    return pythons[:1]
+
+
+def _shortest(version: str) -> str:
+    """``2.9`` in place of its newest patch."""
+    minor = torch.minor(version)
+    return minor if torch.newest(minor) == version else version
+
+
+# ----------------------------------------------------------------------------------------------------------
+# A first matrix.yaml for a surveyed project: one wheel that builds, and comments on how to grow it.
+
+
+NOXFILE = '''\
+"""`nox -s build`, `smoke` and `publish`, for the wheels of matrix.yaml. `nox -l` lists all the sessions."""
+
+import wheelmatrix
+
+wheelmatrix.add_nox_sessions()
+'''
+
+_COMMENT_COLUMN = 36
+_PLAIN_IN_YAML = re.compile(r"[\w.][\w./-]*", re.ASCII)
+
+
+def write(project: Survey, rocm: Toolkit | None = None, folder: Path | None = None) -> str:
+    """The text of a file in ``folder``, by default the package's. ``rocm`` is this machine's, if any."""
+    release = survey.read_release_setup(project.project, KNOWN_PYTHONS)
+    versions = _choose_versions(project, release, rocm)
+    for_rocm = _versions_for_rocm(project, release, rocm) if project.hip else None
+    sections = [
+        _heading(project, versions, release, folder or project.project.folder),
+        _builds(project, versions, for_rocm),
+        [*_requirements(project), *_variables(project, versions, release), *_hooks(project, versions)],
+        [*_gpu_settings(project, versions), *_shape(project, versions)],
+        ["# smoke:", _line("#   gpu: python -m your_package", "for `wheelmatrix smoke` on a GPU")],
+    ]
+    return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
+
+
+def _heading(project: Survey, versions: Versions, release: ReleaseSetup, folder: Path) -> list[str]:
+    backend = re.sub(r"[^\w-]", "", project.project.backend)
+    lines = [f"# Built with {backend}. `wheelmatrix plan` checks this file; `wheelmatrix build` builds it."]
+    if project.project.has_cibuildwheel_settings:
+        lines.append("# The project's cibuildwheel settings apply too: its hooks, variables and tests.")
+    if project.missing_submodules:
+        lines.append("# A submodule is missing: run `git submodule update --init --recursive` first.")
+
+    package = project.project.folder
+    if package != folder:
+        lines.append(f"package: {_relative(package, folder)}")
+    for other in project.other_packages:
+        lines.append(f"# There is also a package in {_relative(other, folder)}; `package` takes a list.")
+    if project.root != package:
+        lines.append(
+            _line(f"source: {_relative(project.root, folder)}", "the build needs all of this folder")
+        )
+
+    note = (
+        "as in its cibuildwheel settings"
+        if release.lists_pythons
+        else "each value in a list gives more wheels"
+    )
+    lines.append(_line(f"python: [{', '.join(map(str, versions.pythons))}]", note))
+    if versions.torch:
+        note = "the oldest that is wanted" if project.stable_torch else "the wheel works with this minor only"
+        lines.append(_line(f"torch: [{versions.torch}]", note))
+    return lines
+
+
+def _builds(project: Survey, versions: Versions, for_rocm: Versions | None) -> list[str]:
+    toolkit = versions.toolkit
+    match toolkit.kind:
+        case "cuda":
+            entries = _cuda_entry(project, versions)
+            if for_rocm:
+                second = _second_rocm_entry(project, for_rocm, versions)
+                entries += [f"  # {line.removeprefix('  ')}" for line in second]
+        case "rocm":
+            entries = _rocm_entry(versions)
+        case "cpu":
+            entries = [_line("  - cpu: true", "no CUDA or HIP code was found")]
+        case _:
+            assert_never(toolkit.kind)
+    return ["builds:", *entries]
+
+
+def _cuda_entry(project: Survey, versions: Versions) -> list[str]:
+    toolkit = versions.toolkit
+    lines = [_line(f"  - cuda: [{toolkit.version}]", versions.reason_for_toolkit)]
+    if project.runtime_kernels:
+        lines.append(
+            _line("    kernels: runtime", "it has no compiled kernels, and uses the driver or a library")
+        )
+    if project.makes_ptx or not project.runtime_kernels:
+        newest = "8.6" if toolkit_facts.why_not(toolkit, "sm_90") else "9.0"
+        lines.append(_line(f"    archs: [8.0, {newest}+PTX]", "A100 and newer; add 7.5 for the T4"))
+    return lines
+
+
+def _rocm_entry(versions: Versions) -> list[str]:
+    toolkit = _line(f"  - rocm: [{versions.toolkit.version}]", versions.reason_for_toolkit)
+    return [toolkit, "    archs: [gfx90a, gfx1030]"]
+
+
+def _second_rocm_entry(project: Survey, versions: Versions, top_level: Versions) -> list[str]:
+    """An entry beside CUDA's, which must undo the top level's settings for that."""
+    lines = _rocm_entry(versions)
+    if versions.torch != top_level.torch:
+        lines.append(f"    torch: [{versions.torch}]")
+    if versions.pythons != top_level.pythons:
+        lines.append(f"    python: [{', '.join(map(str, versions.pythons))}]")
+    cuda_off = {name: "OFF" for name, value in project.cmake.items() if value == "ON"}
+    options = cuda_off | project.rocm_cmake
+    if options:
+        pairs = [f"{name}: {json.dumps(value)}" for name, value in options.items()]
+        lines.append(f"    cmake: {{{', '.join(pairs)}}}")
+    if project.rocm_libraries:
+        lines.append(f"    libraries: {_list(project.rocm_libraries)}")
+    return lines
+
+
+def _requirements(project: Survey) -> list[str]:
+    wanted = list(project.undeclared)
+    if project.library_first:
+        wanted += [tool for tool in ("cmake", "ninja") if tool not in project.project.requires]
+    if not wanted:
+        return []
+    return [_line(f"build-requires: {_list(wanted)}", "its build uses these, and does not ask for them")]
+
+
+def _variables(project: Survey, versions: Versions, release: ReleaseSetup) -> list[str]:
+    lines = []
+    for name, value in project.env.items():
+        # `X_FORCE_BUILD` keeps setup.py from downloading a wheel, for any toolkit.
+        applies = versions.toolkit.kind != "cpu" or name.endswith("BUILD")
+        if applies and name not in release.variables:
+            lines.append(f"  {name}: {json.dumps(value)}")
+    if release.only_installs_cuda:
+        lines.append(_line('  CIBW_BEFORE_ALL: ""', "its own hook only installs CUDA, which the build has"))
+    if release.only_installs_torch and versions.torch:
+        lines.append(_line('  CIBW_BEFORE_BUILD: ""', "its own hook installs torch, which the build has"))
+    if release.environment_without_compilers is not None:
+        environment = json.dumps(release.environment_without_compilers)
+        lines.append(_line(f"  CIBW_ENVIRONMENT: {environment}", "its own, less the compilers of its image"))
+    if not lines:
+        return []
+    lines += [f'#  {name}: "1"' for name in project.more_switches]
+    return [_line("env:", "compile from source, also on a machine with no GPU"), *lines]
+
+
+def _hooks(project: Survey, versions: Versions) -> list[str]:
+    lines = []
+    if project.library_first:
+        folder = "{project}/build/library"
+        configure = f"cmake -S {{project}} -B {folder} -DCMAKE_BUILD_TYPE=Release"
+        target = " --target install" if project.installs_library else ""
+        lines += [
+            _line("before-all: |", "the Python package needs the C++ library first"),
+            f"  {configure} -DCMAKE_INSTALL_PREFIX={{prefix}} $CMAKE_ARGS",
+            f"  cmake --build {folder}{target}",
+        ]
+
+    edits = _edits_of_setup(project, versions)
+    if edits:
+        lines.append(_line("before-build:", "this edits the build's copy of the source"))
+        for reason, command in edits.items():
+            lines += [f"  # {reason}", f"  - {command}"]
+    return lines
+
+
+def _edits_of_setup(project: Survey, versions: Versions) -> dict[str, str]:
+    """The commands without which setup.py cannot build, each under its reason."""
+    edits = {}
+    if project.scripts_with_fixed_toolkit and versions.toolkit.kind == "cuda":
+        edits["it looks for CUDA in /usr/local/cuda alone"] = move_toolkit(project.scripts_with_fixed_toolkit)
+    if versions.torch and project.cxx_standard:
+        needed = torch.cxx_standard(versions.torch)
+        if project.cxx_standard < needed:
+            reason = f"it asks for C++{project.cxx_standard}, and this torch needs C++{needed}"
+            edits[reason] = f"sed -i 's/-std=c++1./-std=c++{needed}/g' {{package}}/setup.py"
+    return edits
+
+
+def _gpu_settings(project: Survey, versions: Versions) -> list[str]:
+    switches = project.cmake_switches(versions.toolkit.kind)
+    libraries = project.toolkit_libraries(versions.toolkit.kind)
+
+    lines = []
+    if switches or project.portable_cmake:
+        lines.append("cmake:")
+    for name, value in switches.items():
+        lines.append(_line(f"  {name}: {json.dumps(value)}", "its GPU code is off unless asked for"))
+    for name, value in project.portable_cmake.items():
+        lines.append(_line(f"  {name}: {json.dumps(value)}", "its default needs a library that is not there"))
+    if libraries:
+        lines.append(_line(f"libraries: {_list(libraries)}", "the project includes or links them"))
+    if project.fixed_archs and versions.toolkit.kind == "cuda" and not project.runtime_kernels:
+        lines.append(_line("arch-flags: replace", "the build scripts name archs of their own"))
+    return lines
+
+
+def _shape(project: Survey, versions: Versions) -> list[str]:
+    """The settings that make fewer wheels serve more users."""
+    lines = []
+    if project.loads_by_ctypes and not versions.torch:
+        lines.append(_line("python-tag: py3", "its library does not use Python's C API"))
+    if project.stable_torch and versions.torch:
+        lines.append(_line("torch-abi: stable", "it includes only torch's stable headers"))
+    if project.names_library_by_toolkit:
+        lines.append(
+            _line("# combine: toolkits", "with more toolkits, one wheel can hold a library for each")
+        )
+    return lines
+
+
+def _line(code: str, comment: str) -> str:
+    return f"{code:{_COMMENT_COLUMN}}  # {comment}" if comment else code
+
+
+def _list(words: Iterable[str]) -> str:
+    return f"[{', '.join(map(_quoted, words))}]"
+
+
+def _relative(path: Path, folder: Path) -> str:
+    return _quoted(os.path.relpath(path, folder))
+
+
+def _quoted(text: str) -> str:
+    """Text that YAML reads back as it is. Folders may have any name."""
+    return text if _PLAIN_IN_YAML.fullmatch(text) else json.dumps(text)

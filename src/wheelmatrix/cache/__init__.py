@@ -1,1 +1,0 @@
-"""The cache: its store, its locks, its budget and pruning."""

@@ -1,0 +1,211 @@
+"""The forms of the lists that a matrix multiplies: Pythons, toolkits, torch releases, platforms and archs."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable
+from typing import Literal
+
+from wheelmatrix.config.document import Node
+from wheelmatrix.config.faults import Faults, choose_from
+from wheelmatrix.config.forms import Form, choice, located, many, scalar
+from wheelmatrix.config.settings import WORDS, CpuLevel
+from wheelmatrix.planning import torch
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.util.versions import Platform, PythonVersion
+from wheelmatrix.vendors import toolkit_facts
+from wheelmatrix.vendors.spellings import parse_archs, parse_toolkit
+from wheelmatrix.vendors.toolkit import Toolkit
+
+DEFAULT_PYTHON = PythonVersion(3, 12)
+OLDEST_PYTHON = PythonVersion(3, 8)
+NEWEST_PYTHON = PythonVersion(3, 15)
+KNOWN_PYTHONS = tuple(
+    PythonVersion(3, minor) for minor in range(OLDEST_PYTHON.minor, NEWEST_PYTHON.minor + 1)
+)
+_FIRST_FREE_THREADED = PythonVersion(3, 13, free_threaded=True)
+
+# A version, a wheel's tags (`cp313-cp313t`), a build of cibuildwheel's, or the tag of Python's image.
+_PYTHON = re.compile(
+    r"(?:/opt/python/)?(?:cp|py|c?python)?[ :=-]{0,2}3\.?(?P<minor>\d{1,2})(?:\.\d+|\.[*x])?"
+    r"(?:-cp3(?P=minor))?(?P<free_threaded>t?)"
+    r"(?:-\*|-manylinux\w*|-(?:slim|bookworm|bullseye|trixie)[\w-]*|/bin(?:/python3?)?)?"
+)
+_TORCH = re.compile(
+    r"(?:(?:pytorch/)?(?:py)?torch)?[ :=v-]*(?P<release>\d{1,2}\.\d{1,3}(?:\.\d{1,2})?)(?:\.[*x])?"
+    r"(?P<prerelease>\.?dev\d{1,8}|rc\d{1,2})?"
+    r"(?:\+(?P<build>cpu|cu\d{2,3}|rocm\d[\w.]*)|-(?P<image_cuda>cuda\d+\.\d)[\w.-]*)?"
+)
+_PLATFORM_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
+# A space parts two versions only where one has just ended, so `CUDA 12.8` stays whole.
+_BETWEEN_VERSIONS = r"[,;]|(?<=[\dt])\s+"
+
+
+def _python(written: str) -> PythonVersion:
+    found = _PYTHON.fullmatch(written.strip().lower())
+    if not found:
+        raise InputError(f"{written!r} is not a CPython version", "write one such as 3.12 or 3.14t")
+    python = PythonVersion(3, int(found["minor"]), free_threaded=bool(found["free_threaded"]))
+
+    if python < OLDEST_PYTHON:
+        # A tool that took 3.10 for a number has written it as 3.1.
+        fix = "did you mean 3.10?" if python.minor == 1 else "remove it"
+        cause = f"Python {python.number} is older than {OLDEST_PYTHON}, the oldest that can be built"
+        raise InputError(cause, fix)
+    if python.free_threaded and python < _FIRST_FREE_THREADED:
+        cause = f"Python {python.number} has no free-threaded build"
+        raise InputError(cause, f"the first is {_FIRST_FREE_THREADED}")
+    return python
+
+
+def _toolkit(kind: Literal["cuda", "rocm"], written: str) -> Toolkit:
+    toolkit = parse_toolkit(written, kind)
+    known = toolkit_facts.known(kind)
+    if toolkit in known or toolkit_facts.is_newer(toolkit):
+        return toolkit
+
+    oldest = known[0]
+    if toolkit < oldest:
+        fix = f"use {oldest.version} or newer; a GPU's compute capability goes under archs"
+        raise InputError(f"{toolkit.title} is older than the oldest supported toolkit", fix)
+    before = max(release for release in known if release < toolkit)
+    after = min(release for release in known if release > toolkit)
+    raise InputError(f"there is no {toolkit.title}", f"use {before.version} or {after.version}")
+
+
+def _torch(written: str) -> torch.Pin:
+    found = _TORCH.fullmatch(written.strip().lower())
+    if not found:
+        fix = "write one such as 2.9, 2.9.1, 2.9.1+cu128, or for a nightly 2.10.0.dev20251101"
+        raise InputError(f"{written!r} is not a torch release", fix)
+
+    numbers = [int(part) for part in found["release"].split(".")]
+    prerelease = (found["prerelease"] or "").removeprefix(".").replace("dev", ".dev")
+    if prerelease and len(numbers) == 2:
+        numbers.append(0)
+    version = ".".join(map(str, numbers)) + prerelease
+
+    if found["image_cuda"]:
+        return torch.Pin(version, parse_toolkit(found["image_cuda"], "cuda").label)
+    if found["build"]:
+        return torch.Pin(version, torch.Build.named(found["build"]).name)
+    return torch.Pin(version)
+
+
+def _platform(written: str) -> Platform:
+    """A platform, also as Docker, conda or a wheel's tag spells it."""
+    word = re.sub("^linux[-_/]", "", written.strip().lower()).replace("-", "_")
+    word = _PLATFORM_ALIASES.get(word, word)
+    try:
+        return Platform(word)
+    except ValueError:
+        raise InputError(f"{written!r} is not a choice here", choose_from(word, Platform)) from None
+
+
+def _without_x86_64(level: str) -> str:
+    """``v3`` of gcc's ``x86-64-v3``."""
+    return re.sub("^x86[-_]64[-_]", "", level)
+
+
+def _arch_text(written: str) -> str:
+    """Check the spelling only. Which archs the text means can depend on the toolkit, so it stays text."""
+    # The name comes off last, as some names give the value its meaning: CUDA_ARCH_PTX=8.0 is PTX.
+    for reading in (written, _without_keyword(written)):
+        with contextlib.suppress(InputError):
+            return _checked_archs(reading)
+    return _checked_archs(_value_of(written))
+
+
+def _checked_archs(written: str) -> str:
+    try:
+        parse_archs(written)
+    except InputError:
+        # `all` has no meaning without a toolkit. Any other mistake is raised again.
+        parse_archs(written, toolkit_facts.known("cuda")[-1])
+    return written
+
+
+def _versions(convert: Callable[[str], object], *, least: int = 1) -> Form:
+    """A list of versions, each of which may come with the rest of the line that it was copied from."""
+    plain = many(scalar("version", convert), split=_BETWEEN_VERSIONS, least=least)
+
+    def read(node: Node, key: str, faults: Faults) -> object:
+        if isinstance(node.value, list):
+            return plain.read(Node(node.line, [_pasted_value(item) for item in node.value]), key, faults)
+        return plain.read(_pasted_value(node), key, faults)
+
+    return plain._replace(read=read)
+
+
+def _pasted_value(node: Node) -> Node:
+    if not isinstance(node.value, str):
+        return node
+    return Node(node.line, _value_of(node.value))
+
+
+def _read_archs(node: Node, key: str, faults: Faults) -> object:
+    """In brackets, YAML cuts ``-gencode arch=compute_80,code=sm_86`` at its comma, so join flags again."""
+    if isinstance(node.value, list):
+        texts = [item.value for item in node.value if isinstance(item.value, str)]
+        is_all_text = len(texts) == len(node.value)
+        has_flags = any(text.startswith(("code=", "-gencode")) for text in texts)
+        if is_all_text and has_flags:
+            node = Node(node.line, ",".join(texts))
+    return _ARCH_TEXTS.read(node, key, faults)
+
+
+_ARCH_TEXTS = many(located(scalar("arch", _arch_text)), least=1)
+_PLATFORM_NAMES = [platform.value for platform in Platform]
+_PLATFORM = scalar(", ".join(f"`{name}`" for name in _PLATFORM_NAMES), _platform, {"enum": _PLATFORM_NAMES})
+
+ARCHS = _ARCH_TEXTS._replace(read=_read_archs)
+PYTHONS = _versions(_python)
+CUDA_VERSIONS = _versions(functools.partial(_toolkit, "cuda"))
+ROCM_VERSIONS = _versions(functools.partial(_toolkit, "rocm"))
+TORCH_VERSIONS = _versions(_torch, least=0)
+PLATFORMS = many(_PLATFORM, split=WORDS, least=1)
+CPU_LEVELS = many(choice(CpuLevel, _without_x86_64), split=WORDS, least=1)
+
+
+# ----------------------------------------------------------------------------------------------------------
+# Finding the value in a line that was pasted from a Dockerfile, a script, a Makefile or CMake.
+
+
+_KEYWORD = re.compile(r"(?:ARG|ENV|FROM|export|setenv|set|--build-arg|--env|-e)\s+|\$env:", re.IGNORECASE)
+_NAME = r"[A-Za-z_][\w.]*"
+# `torch==2.9` is a requirement, and no assignment.
+_ASSIGNMENT = re.compile(rf"(?:-D\s*)?{_NAME}(?::[A-Za-z]+)?\s*[?:+]?=(?!=)\s*(?P<value>.*)", re.DOTALL)
+_WITHOUT_EQUALS_SIGN = re.compile(rf"(?:ENV|setenv)\s+{_NAME}\s+(?P<value>[^=]+)")
+_CMAKE_SET = re.compile(rf"(?i:set)\s*\(\s*{_NAME}\s+(?P<value>.*?)(?:\s+CACHE\s.*)?\)", re.DOTALL)
+_SHELL_DEFAULT = re.compile(r"\$\{\w+:?[-=](?P<value>[^}]*)\}")
+_BUILD_STAGE = re.compile(r"\s+(?i:as)\s+[\w.-]+$")
+_MAX_LENGTH = 4000
+
+
+def _without_keyword(line: str) -> str:
+    """``NAME=value`` of ``ARG NAME=value``, or the image of ``FROM IMAGE AS build``."""
+    line = line.strip().removesuffix("\\").strip()
+    keyword = _KEYWORD.match(line)
+    if keyword is None or len(line) > _MAX_LENGTH:
+        return line
+    return _BUILD_STAGE.sub("", line[keyword.end() :])
+
+
+def _value_of(line: str) -> str:
+    """What a line assigns, without its quotes. A line that assigns nothing is its own value."""
+    if len(line) > _MAX_LENGTH:
+        return line
+    value = _without_keyword(line)
+    assignment = (
+        _CMAKE_SET.fullmatch(line.strip())
+        or _WITHOUT_EQUALS_SIGN.fullmatch(line.strip())
+        or _ASSIGNMENT.fullmatch(value.strip("\"'"))
+    )
+    if assignment:
+        value = assignment["value"]
+    value = value.strip().strip("\"'")
+
+    default = _SHELL_DEFAULT.fullmatch(value)
+    if default:
+        return default["value"].strip("\"'")
+    return value

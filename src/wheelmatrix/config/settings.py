@@ -1,0 +1,276 @@
+"""The settings of one cell, after the top level, its entry and its feature are merged.
+
+Each field's ``Key`` says how matrix.yaml writes it. Reading, the schema and the reference come from it.
+"""
+
+import glob
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from wheelmatrix.config import templates, values
+from wheelmatrix.config.forms import Key, choice, many, record, scalar, table
+
+Engine = Literal["auto", "docker", "podman", "local"]
+Naming = Literal["local", "suffix", "none", "variant"]
+Runtime = Literal["pip", "system", "bundle"]
+CpuLevel = Literal["v1", "v2", "v3", "v4"]
+ArchFlags = Literal["auto", "replace", "keep"]
+ArchCoverage = Literal["every", "some"]
+Kernels = Literal["compiled", "runtime"]
+Combine = Literal["none", "toolkits"]
+PythonTag = Literal["auto", "py3"]
+TorchAbi = Literal["exact", "stable"]
+Slicing = Literal["auto", "always", "never"]
+Toolchain = Literal["auto", "conda", "pip", "image", "system"]
+
+WORDS = r"[\s,;]+"
+_COMMANDS = many(values.COMMAND)
+_REQUIREMENTS = many(values.REQUIREMENT, split="\n")
+
+
+class Smoke(msgspec.Struct, frozen=True):
+    imports: Annotated[
+        tuple[str, ...],
+        Key(many(values.MODULE, split=WORDS), "The modules to import.", "the wheel's own", name="import"),
+    ] = ()
+    optional: Annotated[
+        tuple[str, ...],
+        Key(
+            many(values.TEXT, split=WORDS),
+            "Extension modules and libraries that the package can do without, and that need not load: "
+            "globs of their module names, file names or paths in the wheel.",
+        ),
+    ] = ()
+    run: Annotated[
+        str,
+        Key(values.COMMAND, "A test that needs no GPU. `build` runs it, and `smoke` also on emulated CPUs."),
+    ] = ""
+    gpu: Annotated[str, Key(values.COMMAND, "A test that needs a GPU.")] = ""
+    requires: Annotated[tuple[str, ...], Key(_REQUIREMENTS, "Packages that only the tests need.")] = ()
+    timeout: Annotated[float, Key(values.DURATION, "The limit for each test.", "`300s`")] = 300
+
+
+class Repair(msgspec.Struct, frozen=True):
+    exclude: Annotated[
+        tuple[str, ...],
+        Key(many(values.TEXT, split=WORDS), "Libraries to leave out of the wheel, such as `libfoo.so*`."),
+    ] = ()
+    library_path: Annotated[
+        tuple[str, ...], Key(many(values.PATH), "More folders that hold libraries to put in the wheel.")
+    ] = ()
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """Paths stay as written, relative to the matrix file, and placeholders stay unexpanded."""
+
+    package: Annotated[
+        str,
+        Key(
+            values.PACKAGES,
+            "A folder, an sdist, a requirement such as `cuvec==6.0.1`, or `git+URL@REV`. "
+            "Each of several gets cells of its own.",
+            "`.`",
+        ),
+    ] = "."
+    source: Annotated[str, Key(values.PATH, "The root above a package that lies in a subfolder.")] = ""
+    extra_files: Annotated[
+        tuple[str, ...],
+        Key(many(values.PATH), "Files, folders or patterns that the build gets although git ignores them."),
+    ] = ()
+    git_history: Annotated[
+        bool | None,
+        Key(values.BOOLEAN, "Whether the build gets the git repository.", "if it asks for it"),
+    ] = None
+    patches: Annotated[
+        tuple[str, ...], Key(many(values.PATH), "Patch files to apply to the build's copy, in order.")
+    ] = ()
+    version: Annotated[
+        str,
+        Key(
+            values.VERSION,
+            "Replaces the project's version. It may hold `{version}`, `{date}` and `{commit}`.",
+        ),
+    ] = ""
+    sdist: Annotated[bool, Key(values.BOOLEAN, "Whether the release holds the sdist too.", "`false`")] = False
+    env: Annotated[
+        dict[str, str], Key(table("name", values.variable, values.VALUE), "Variables for the build.")
+    ] = {}
+    cmake: Annotated[
+        dict[str, str],
+        Key(table("name", values.cmake_variable, values.VALUE), "CMake variables, as for `-DNAME=value`."),
+    ] = {}
+    config_settings: Annotated[
+        dict[str, tuple[str, ...]],
+        Key(table("name", str, many(values.VALUE)), "Settings for the build backend, as for pip's `-C`."),
+    ] = {}
+    build_requires: Annotated[tuple[str, ...], Key(_REQUIREMENTS, "More packages for the build.")] = ()
+    before_all: Annotated[tuple[str, ...], Key(_COMMANDS, "Run once at the start of each job.")] = ()
+    before_build: Annotated[
+        tuple[str, ...], Key(_COMMANDS, "Run before the build, with the cell's Python.")
+    ] = ()
+    arch_flags: Annotated[
+        ArchFlags,
+        Key(
+            choice(ArchFlags),
+            "What becomes of the project's own arch flags. `auto` fills in `native` or none, and removes "
+            "targets outside the job's. `replace` always uses the job's archs. `keep` touches nothing.",
+            "`auto`",
+        ),
+    ] = "auto"
+    arch_coverage: Annotated[
+        ArchCoverage,
+        Key(
+            choice(ArchCoverage),
+            "Whether each requested arch must be in every container that holds kernels, or only in some. "
+            "Use `some` if the project builds some kernels for some archs only.",
+            "`every`",
+        ),
+    ] = "every"
+    slice: Annotated[
+        Slicing,
+        Key(
+            choice(Slicing),
+            "Whether arch sets share a compile: where safe, wherever it compiles, or not.",
+            "`auto`",
+        ),
+    ] = "auto"
+    kernels: Annotated[
+        Kernels,
+        Key(
+            choice(Kernels),
+            "With `runtime`, a GPU wheel needs no compiled kernels and no archs: it uses the driver, NVRTC "
+            "or PTX as text.",
+            "`compiled`",
+        ),
+    ] = "compiled"
+    combine: Annotated[
+        Combine,
+        Key(
+            choice(Combine),
+            "With `toolkits`, the cells that differ only in toolkit and archs become one wheel.",
+            "`none`",
+        ),
+    ] = "none"
+    combine_prefer: Annotated[
+        tuple[str, ...],
+        Key(
+            many(values.TEXT, split=WORDS),
+            "Toolkits, such as `cpu` or `cu128`. Where parts of a combined wheel have different files under "
+            "one name, that of the first listed wins.",
+        ),
+    ] = ()
+    python_tag: Annotated[
+        PythonTag,
+        Key(
+            choice(PythonTag),
+            "With `py3`, one wheel serves every Python. It must not use Python's C API.",
+            "`auto`: the project's own tag",
+        ),
+    ] = "auto"
+    torch_abi: Annotated[
+        TorchAbi,
+        Key(
+            choice(TorchAbi),
+            "With `stable`, one wheel serves every torch. It is built with the oldest and imported with "
+            "each, and must not use torch's C++ ABI.",
+            "`exact`",
+        ),
+    ] = "exact"
+    reuse_device_code: Annotated[
+        bool,
+        Key(
+            values.BOOLEAN,
+            "Has no effect: a CUDA file is compiled again whenever a header that it reads differs.",
+            "`false`",
+        ),
+    ] = False
+    jobs: Annotated[
+        int | None, Key(values.COUNT, "Compiler processes for one job.", "by cores and memory")
+    ] = None
+    timeout: Annotated[float | None, Key(values.DURATION, "The limit for one job.")] = None
+
+    engine: Annotated[
+        Engine,
+        Key(choice(Engine), "Where the build runs. `auto` tries docker, podman, then local.", "`auto`"),
+    ] = "auto"
+    toolchain: Annotated[
+        Toolchain,
+        Key(
+            choice(Toolchain),
+            "Where the compilers come from: conda-forge, the vendor's wheels, the image, or this machine. "
+            "`auto` takes this machine's if it has that version, else a download, else an image.",
+            "`image` with `image`, `auto` for ROCm, `pip` from CUDA 13.3 on, else `conda`",
+        ),
+    ] = "conda"
+    toolchain_index: Annotated[
+        str,
+        Key(values.TEXT, "The index that `toolchain: pip` takes the vendor's wheels from.", "the vendor's"),
+    ] = ""
+    image: Annotated[str, Key(values.TEXT, "The container image to build in.")] = ""
+    manylinux: Annotated[
+        str, Key(values.MANYLINUX, "The wheel's policy.", "`2_28` with conda, else the oldest that fits")
+    ] = ""
+    libraries: Annotated[
+        tuple[str, ...],
+        Key(many(values.LIBRARY, split=WORDS), "The toolkit's libraries, such as `cublas` or `hipblas`."),
+    ] = ()
+    conda: Annotated[tuple[str, ...], Key(many(values.TEXT), "More conda-forge packages for the build.")] = ()
+    torch_index: Annotated[
+        str,
+        Key(values.TEXT, "The index that torch comes from.", "PyPI or PyTorch's, whichever has the build"),
+    ] = ""
+
+    naming: Annotated[
+        Naming,
+        Key(
+            choice(Naming),
+            "Where the label goes: in the version (`1.0+cu128.hopper`), in the name (`saxpy-cu128-hopper`), "
+            "nowhere, or at the end of the file name, as a wheel variant that installers choose by GPU.",
+            "`local`",
+        ),
+    ] = "local"
+    label: Annotated[
+        str,
+        Key(
+            scalar("template", templates.check_label),
+            f"The label, made from {', '.join(f'`{name}`' for name in templates.LABEL_PLACEHOLDERS)}.",
+            "the axes that are set, joined by dots",
+        ),
+    ] = ""
+    index_folder: Annotated[
+        str,
+        Key(
+            scalar("template", templates.check_folder),
+            "The folder of the variant's index, such as `whl/{toolkit:label}`. It may also hold `{label}`.",
+            "the label",
+        ),
+    ] = ""
+    runtime: Annotated[
+        Runtime,
+        Key(
+            choice(Runtime),
+            "Where the toolkit's libraries come from: the vendor's wheels, the machine, or the wheel itself.",
+            "`pip` for CUDA and with `toolchain: pip`, else `system`",
+        ),
+    ] = "pip"
+    requires: Annotated[tuple[str, ...], Key(_REQUIREMENTS, "More dependencies for the wheel.")] = ()
+    repair: Annotated[Repair, Key(record("table", Repair), "How auditwheel repairs the wheel.")] = Repair()
+    max_size: Annotated[int | None, Key(values.SIZE, "A larger wheel fails its cell.")] = None
+    smoke: Annotated[Smoke, Key(record("table", Smoke), "The tests of a built wheel.")] = Smoke()
+
+
+def resolve(base: Path, written: str) -> Path:
+    """A path of the matrix file, which lies in ``base``."""
+    # Unlike pathlib, os.path leaves an unknown ~user as it is, so that the path is reported as missing.
+    return (base / os.path.expanduser(written)).resolve()  # noqa: PTH111
+
+
+def matching(base: Path, pattern: str) -> list[Path]:
+    """The paths that a pattern of the matrix file names. A link among them is not followed."""
+    # Path.glob takes neither an absolute pattern nor a hidden file.
+    names = glob.glob(pattern, root_dir=base, recursive=True, include_hidden=True)  # noqa: PTH207
+    paths = [base / name for name in sorted(names)]
+    return [path.parent.resolve() / path.name for path in paths]

@@ -1,0 +1,82 @@
+"""Which wheel variants can share an index, so that uv picks among them.
+
+uv sees a machine's GPU, driver and CPU. It does not see the installed torch or ROCm, nor which feature
+a user wants. Variants that differ in these go to separate indexes: ``simple-torch2.9``, ``simple-extra``.
+``plan`` announces this, and ``publish`` does it.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import assert_never
+
+from wheelmatrix.planning.cells import Variant
+
+MAIN = "simple"
+_OWN_FILES_OF_AN_INDEX = ("files", "releases", "catalog.json", "index", "index.html", "manifest.json")
+
+
+def is_reserved(folder: str) -> bool:
+    """Whether a variant's own index could not lie in this folder, since a site needs the name for itself."""
+    top = folder.partition("/")[0].lower()
+    return top in (MAIN, *_OWN_FILES_OF_AN_INDEX) or top.startswith(f"{MAIN}-")
+
+
+def assign(variants: Iterable[Variant]) -> dict[str, list[str]]:
+    """By label, the shared indexes that list each variant of one package. ``MAIN`` comes first."""
+    groups: dict[str, set[Variant]] = defaultdict(set)
+    for variant in variants:
+        groups[_group_index(variant)].add(variant)
+    main_group = _main_group(groups)
+
+    indexes = {}
+    for group_index, members in groups.items():
+        whole_group = [group_index]
+        if group_index == main_group and group_index != MAIN:
+            whole_group.insert(0, MAIN)
+        cuda_runtimes = {_runtime(member) for member in members if member.toolkit.kind == "cuda"}
+        rocm_runtimes = {_runtime(member) for member in members if member.toolkit.kind == "rocm"}
+        for member in members:
+            competing = rocm_runtimes if member.toolkit.kind == "rocm" else cuda_runtimes
+            if len(competing) <= 1:
+                indexes[member.label] = list(whole_group)
+            elif member.toolkit.kind == "cpu":
+                # Left behind alone, it is what uv would give to every machine with a GPU.
+                indexes[member.label] = [f"{group_index}-{runtime}" for runtime in sorted(competing)]
+            else:
+                indexes[member.label] = [f"{group_index}-{_runtime(member)}"]
+    return indexes
+
+
+def _group_index(variant: Variant) -> str:
+    """The index of the variants with this one's feature and torch."""
+    words = [MAIN]
+    if variant.feature:
+        words.append(re.sub(r"[^a-z0-9.]+", "-", variant.feature.lower()))
+    if variant.torch:
+        major_and_minor = variant.torch.split(".")[:2]
+        words.append("torch" + ".".join(major_and_minor))
+    return "-".join(words)
+
+
+def _main_group(groups: dict[str, set[Variant]]) -> str | None:
+    """The group that ``MAIN`` lists: the only one, or else the only one without an optional feature."""
+    candidates: Collection[str] = groups.keys()
+    if len(candidates) > 1:
+        candidates = [index for index, members in groups.items() if not any(m.feature for m in members)]
+    return next(iter(candidates)) if len(candidates) == 1 else None
+
+
+def _runtime(variant: Variant) -> str:
+    """The major version of a runtime that must be installed already, or that torch must bring."""
+    toolkit = variant.toolkit
+    match toolkit.kind:
+        case "cuda":
+            # Without torch the wheel brings its own CUDA runtime, and only the driver matters.
+            return f"cu{toolkit.major}" if variant.torch else ""
+        case "rocm":
+            return f"rocm{toolkit.major}"
+        case "cpu":
+            return ""
+        case _:
+            assert_never(toolkit.kind)

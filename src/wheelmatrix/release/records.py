@@ -1,0 +1,271 @@
+"""Making a wheel's record from its bytes, and asking a record where the wheel runs."""
+
+import functools
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import UNSET
+from msgspec.structs import replace
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from wheelmatrix.release.model import Support, WheelRecord
+from wheelmatrix.util import store, text
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.util.versions import PythonVersion
+from wheelmatrix.vendors import archs, gpu_rule, toolkit_facts
+from wheelmatrix.vendors.code import GpuLibrary, Image, Shape, Verdict
+from wheelmatrix.vendors.devices import Gpu
+from wheelmatrix.vendors.toolkit import Kind
+from wheelmatrix.wheel import linkage, names, variant_json
+from wheelmatrix.wheel.model import Inventory
+
+if TYPE_CHECKING:
+    from wheelmatrix.planning.cells import Cell
+
+
+# auditwheel puts a hash into the name of a library that it vendors: libcudart-1f2e.so.13.0.88.
+_CUDA_RUNTIME = re.compile(r"libcudart(?:-\w+)?\.so\.(?P<version>\d+(?:\.\d+)?)")
+
+
+def describe(
+    wheel: Path, inventory: Inventory, cell: "Cell | None" = None, own: Collection[str] | None = None
+) -> WheelRecord:
+    """The record of a wheel, without evidence. ``own`` names the members that the build compiled."""
+    cuda_version = ""
+    if cell and cell.toolkit.kind == "cuda":
+        cuda_version = cell.toolkit.version
+    gpu_libraries = libraries(inventory, cuda_version, own)
+
+    record = WheelRecord(
+        file=wheel.name,
+        sha256=store.file_digest(wheel),
+        size=wheel.stat().st_size,
+        name=inventory.name,
+        project=inventory.name,
+        version=inventory.version,
+        requires_python=inventory.requires_python,
+        requires=tuple(map(text.hide_logins, inventory.requires)),
+        needs_rocm=linkage.needs_rocm(inventory),
+        bundles_rocm=linkage.bundles_rocm(inventory),
+        cpu_level=variant_json.cpu_level(inventory.variants) or "v1",
+        archs=_compiled_archs(gpu_libraries),
+        libraries=gpu_libraries,
+        runs_on=_runs_on(gpu_libraries),
+    )
+    if cell is None:
+        return record
+    return with_cell(record, cell)
+
+
+def libraries(
+    inventory: Inventory, cuda_version: str = "", own: Collection[str] | None = None
+) -> tuple[GpuLibrary, ...]:
+    """The wheel's GPU libraries, with what their code does not say: who built them, and with which CUDA."""
+    needed = {file.path: file.needed for file in inventory.native}
+    compiled = None if own is None else inventory.libraries_among(own)
+    completed = []
+    for library in inventory.libraries:
+        if library.holds_code and compiled is not None and library.path not in compiled:
+            completed.append(replace(library, bundled=True))
+            continue
+        # The CUDA version decides the oldest driver. Failing the build's, that of the linked runtime serves.
+        version = cuda_version or _runtime_version(needed.get(library.path, ()))
+        if version and not gpu_rule.toolkit_floor(library):
+            completed.append(_made_with(library, version))
+        else:
+            completed.append(library)
+    return tuple(completed)
+
+
+def support(record: WheelRecord, gpu_arch: str) -> Support:
+    """Where a wheel runs by today's rule, which may know more GPUs than the one that filled ``runs_on``."""
+    if record.kernels == "runtime":
+        tested = record.runs_on.get(gpu_arch.partition(":")[0], Support(verdict="no"))
+        return _with_imports(tested.verdict, record, gpu_arch)
+    if record.libraries:
+        return judge(record.libraries, gpu_arch)
+    # A record may list archs alone. It is then judged as one container that holds them all.
+    container = Shape(tuple(Image(arch) for arch in record.archs))
+    return judge((GpuLibrary(record.file, shapes=(container,)),), gpu_arch)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def judge(gpu_libraries: tuple[GpuLibrary, ...], gpu_arch: str) -> Support:
+    """The rule's result on one GPU arch. The wheels of one variant hold the same, and are judged once."""
+    if not gpu_rule.holds_kernels(gpu_libraries):
+        return Support(verdict="no")
+    return _as_support(gpu_rule.judge(gpu_libraries, Gpu(gpu_arch, gpu_arch)))
+
+
+def with_cell(record: WheelRecord, cell: "Cell") -> WheelRecord:
+    # Only a build has a cell, and the other commands start sooner without the matrix's modules.
+    from wheelmatrix.planning import torch
+
+    project = record.name
+    if cell.settings.naming == "suffix":
+        project = _without_suffix(record.name, cell.label)
+    torch_minor = ".".join(cell.torch.split(".")[:2])
+    requires_rocm = bool(linkage.rocm_packages(record.requires or ()))
+    torch_index = torch.index_of(cell)
+    if cell.toolkit.kind == "rocm" and linkage.torch_packages(record.requires or ()):
+        torch_index = torch_index or cell.settings.torch_index  # It may have been built without torch.
+    if cell.settings.kernels == "runtime" and cell.toolkit.kind != "cpu":
+        record = _with_runtime_kernels(record, cell.toolkit.kind)
+    return replace(
+        record,
+        cell=cell.id,
+        cells=(cell.id,),
+        project=project,
+        label=cell.label,
+        index_folder=cell.index_folder,
+        toolkit=str(cell.toolkit),
+        torch=torch_minor,
+        torch_index=text.hide_logins(torch_index),
+        runtime_index=text.hide_logins(cell.settings.toolchain_index) if requires_rocm else "",
+        torch_abi=cell.settings.torch_abi,
+        feature=cell.feature,
+        cpu_level=cell.cpu_level,
+        arch_set=cell.arch_set,
+        requested=cell.archs,
+    )
+
+
+def _with_runtime_kernels(record: WheelRecord, kind: Kind) -> WheelRecord:
+    """Its bytes do not tell which of its vendor's GPUs it runs on. ``evidence`` fills in those tested."""
+    vendors_gpus = [arch for arch in gpu_rule.gpu_archs() if toolkit_facts.kind_of(arch) == kind]
+    runs_on = {arch: _with_imports("unknown", record, arch) for arch in vendors_gpus}
+    return replace(record, kernels="runtime", runs_on=runs_on)
+
+
+def _with_imports(verdict: Verdict, record: WheelRecord, gpu_arch: str) -> Support:
+    """A verdict that comes of testing, with the driver that the wheel's imports need."""
+    gpu = Gpu(gpu_arch, gpu_arch)
+    return _as_support(
+        gpu_rule.with_imports(gpu_rule.Judgement(verdict, ""), record.libraries, gpu, driver="")
+    )
+
+
+def _as_support(judgement: gpu_rule.Judgement) -> Support:
+    return Support(
+        verdict=judgement.verdict,
+        driver=judgement.driver,
+        driver_function=judgement.driver_function or UNSET,
+        rocm=judgement.rocm.release or UNSET,
+    )
+
+
+def _without_suffix(name: str, label: str) -> str:
+    """``saxpy`` for the name ``saxpy-cu128-hopper`` and the label ``cu128.hopper``."""
+    words = re.findall(r"[A-Za-z0-9]+", label)
+    suffix = "".join(f"[-_.]+{word}" for word in words)
+    return re.sub(f"{suffix}$", "", name, flags=re.IGNORECASE)
+
+
+def _compiled_archs(gpu_libraries: Iterable[GpuLibrary]) -> tuple[str, ...]:
+    found: list[str] = []
+    for library in gpu_libraries:
+        if library.bundled is not True:
+            found += [*library.sass, *library.ptx, *library.amdgpu]
+    return archs.ordered(found)
+
+
+def _runs_on(gpu_libraries: tuple[GpuLibrary, ...]) -> dict[str, Support]:
+    runs_on = {}
+    for gpu_arch in gpu_rule.gpu_archs():
+        result = judge(gpu_libraries, gpu_arch)
+        if result.verdict != "no":
+            runs_on[gpu_arch] = result
+    return runs_on
+
+
+def _runtime_version(needed: Iterable[str]) -> str:
+    for soname in needed:
+        if found := _CUDA_RUNTIME.search(soname):
+            return found["version"]
+    return ""
+
+
+def _made_with(library: GpuLibrary, cuda_version: str) -> GpuLibrary:
+    """The library, with this CUDA version noted on all its machine code."""
+    shapes = []
+    for shape in library.shapes:
+        images = []
+        for image in shape.images:
+            is_machine_code = image.arch.startswith("sm_")
+            images.append(replace(image, toolkit=cuda_version) if is_machine_code else image)
+        shapes.append(replace(shape, images=tuple(images)))
+    return replace(library, shapes=tuple(shapes))
+
+
+# ----------------------------------------------------------------------------------------------------------
+# The Pythons, platform and glibc that a record's wheel installs on.
+
+
+_KNOWN_MINORS = range(8, 16)
+_FIRST_FREE_THREADED = 13
+_CPYTHON_TAG = re.compile(r"cp3(?P<minor>\d\d?)")
+
+
+# Parsing names and tags is slow, and a comparison or a page asks about each wheel thousands of times.
+@functools.lru_cache(maxsize=1 << 14)
+def name_of(file: str) -> names.WheelName:
+    """The parts of a wheel's name."""
+    return names.parse(file)
+
+
+def proper_name(inventory: Inventory) -> str:
+    """A wheel's file name; for one saved as ``old.whl`` or the like, a name with the tags inside it."""
+    try:
+        name_of(inventory.file)
+    except InputError:
+        # A file name joins the alternatives for each part of a tag with dots, as in py2.py3-none-any.
+        columns = zip(*(tag.split("-") for tag in inventory.tags), strict=False)
+        parts = [".".join(sorted(set(column))) for column in columns]
+        return "-".join(["renamed", "0", *parts]) + ".whl"
+    return inventory.file
+
+
+def fits_tags(record: WheelRecord, python: str, platform: str = "") -> bool:
+    """Whether pip would take the wheel for this Python and, if one is given, this platform."""
+    if platform and name_of(record.file).platform not in (platform, "any"):
+        return False
+    return _supports(record.file, python) and allows_python(record.requires_python, python)
+
+
+@functools.lru_cache(maxsize=1024)
+def allows_python(requires_python: str, python: str) -> bool:
+    """Whether ``Requires-Python`` admits some release of this minor version. pip ignores an invalid one."""
+    try:
+        wanted = SpecifierSet(requires_python)
+    except InvalidSpecifier:
+        return True
+    number = PythonVersion.parse(python).number
+    return wanted.contains(f"{number}.0") or wanted.contains(f"{number}.99")
+
+
+def pythons(wheels: Iterable[WheelRecord]) -> list[str]:
+    """The Pythons worth asking about, for these wheels."""
+    return pythons_near(name_of(wheel.file) for wheel in wheels)
+
+
+def pythons_near(wheel_names: Iterable[names.WheelName]) -> list[str]:
+    """In order: the known Pythons, and any other that a tag names."""
+    minors = set(_KNOWN_MINORS)
+    for name in wheel_names:
+        for tag in name.tags:
+            if cpython := _CPYTHON_TAG.fullmatch(tag.interpreter):
+                minors.add(int(cpython["minor"]))
+
+    versions = []
+    for minor in sorted(minors):
+        versions.append(PythonVersion(3, minor))
+        if minor >= _FIRST_FREE_THREADED:
+            versions.append(PythonVersion(3, minor, free_threaded=True))
+    return [str(version) for version in versions]
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _supports(file: str, python: str) -> bool:
+    return name_of(file).supports(PythonVersion.parse(python))

@@ -1,0 +1,129 @@
+"""What a package says about its own build, in pyproject.toml, setup.py and setup.cfg. None of it is run."""
+
+import json
+import re
+import tomllib
+from pathlib import Path
+
+import msgspec
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.util.versions import PythonVersion
+
+_MAX_FILE_BYTES = 1 << 20
+_CMAKE_BACKENDS = {"scikit-build", "scikit-build-core"}
+_IMPORTS_TORCH = re.compile(r"^(import|from) torch\b", re.MULTILINE)
+
+
+class _BuildSystem(msgspec.Struct, frozen=True, rename="kebab"):
+    requires: tuple[str, ...] = ("setuptools", "wheel")
+    build_backend: str = "setuptools"
+
+
+class _Metadata(msgspec.Struct, frozen=True, rename="kebab"):
+    name: str = ""
+    requires_python: str = ""
+    dependencies: tuple[str, ...] = ()
+
+
+class _Pyproject(msgspec.Struct, frozen=True, rename="kebab"):
+    """The parts of pyproject.toml that matter here. The defaults are those of a bare setup.py."""
+
+    build_system: _BuildSystem = _BuildSystem()
+    project: _Metadata = _Metadata()
+    tool: dict[str, object] = {}
+
+
+class Project(msgspec.Struct, frozen=True, kw_only=True):
+    """A Python package, before it is built."""
+
+    folder: Path
+    name: str
+    """Empty if only its setup.py knows it."""
+    backend: str
+    """Such as ``setuptools`` or ``scikit-build-core``."""
+    declared_requires: tuple[str, ...]
+    """Its build requirements, as it states them."""
+    requires: tuple[str, ...]
+    """What to install for its build: those but torch, and the tools that its backend would ask for."""
+    dependencies: tuple[str, ...]
+    requires_python: str
+    needs_torch: bool
+    uses_cmake: bool
+    has_cibuildwheel_settings: bool
+
+
+def read(folder: Path) -> Project:
+    """The package in a folder."""
+    pyproject = _read_pyproject(folder)
+    declared = pyproject.build_system.requires
+    try:
+        requires_python = SpecifierSet(pyproject.project.requires_python)
+        name_by_line = {line: canonicalize_name(Requirement(line).name) for line in declared}
+    except ValueError as error:
+        raise InputError(f"{folder / 'pyproject.toml'}: {error}", "correct that file") from None
+    names = set(name_by_line.values())
+
+    # The matrix chooses torch, so the project's own requirement of it is left out.
+    requires = [line for line, name in name_by_line.items() if name != "torch"]
+    uses_cmake = (folder / "CMakeLists.txt").exists() or bool(names & _CMAKE_BACKENDS)
+    if uses_cmake:
+        requires += ["cmake", "ninja"]
+    elif "meson-python" in names:
+        requires.append("ninja")
+
+    backend_module = re.split("[.:]", pyproject.build_system.build_backend)[0]
+    imports_torch = _IMPORTS_TORCH.search(read_text(folder / "setup.py")) is not None
+    return Project(
+        folder=folder,
+        name=pyproject.project.name,
+        backend=backend_module.replace("_", "-"),
+        declared_requires=declared,
+        requires=tuple(requires),
+        dependencies=pyproject.project.dependencies,
+        requires_python=str(requires_python),
+        needs_torch="torch" in names or imports_torch,
+        uses_cmake=uses_cmake,
+        has_cibuildwheel_settings="cibuildwheel" in pyproject.tool or any(folder.glob("*cibuildwheel.toml")),
+    )
+
+
+def is_package(folder: Path) -> bool:
+    """Whether pip could build this folder. A pyproject.toml that only sets up linters does not count."""
+    if (folder / "setup.py").is_file():
+        return True
+    try:
+        tables = tomllib.loads(read_text(folder / "pyproject.toml"))
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return True  # `read` will say what is wrong with it.
+    return "build-system" in tables or "project" in tables
+
+
+def allows(requires_python: SpecifierSet, python: PythonVersion) -> bool:
+    """Whether some patch release of a Python is in a range: ``>=3.9.2`` does not rule out 3.9."""
+    return f"{python.number}.0" in requires_python or f"{python.number}.99" in requires_python
+
+
+def read_text(path: Path) -> str:
+    """The start of one of a project's files, as text. Empty if there is no such file."""
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        data = file.read(_MAX_FILE_BYTES)
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def _read_pyproject(folder: Path) -> _Pyproject:
+    path = folder / "pyproject.toml"
+    if not path.is_file() and not (folder / "setup.py").is_file():
+        raise InputError(
+            f"{folder} has no pyproject.toml or setup.py",
+            "name the package's folder; in matrix.yaml, that is `package:`",
+        )
+    try:
+        return msgspec.convert(tomllib.loads(read_text(path)), _Pyproject)
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+        raise InputError(f"{path}: {error}", "repair it; pip could not build this package either") from None

@@ -1,0 +1,59 @@
+"""The digest by which the wheels of one release are known to come from one source.
+
+A published release keeps its digest for ever, and may gain wheels years later. So a scheme never changes.
+A new one gets the next number, and wheels also record what the older schemes make of their source.
+
+======  =================================================================================================
+1       The files, and ``git describe`` for a project that takes its version from git. It has no prefix.
+2       The files, the commits for a build that may ask git, and the matrix's edits. It has no prefix.
+3       ``3:`` and scheme 2 without the commits. A wheel whose build asked git records them apart.
+======  =================================================================================================
+"""
+
+import os
+from collections.abc import Collection
+
+from wheelmatrix.source import digests, git
+from wheelmatrix.source.snapshot import Snapshot
+from wheelmatrix.util import store
+
+
+def current(source: Snapshot, edits: Collection[str]) -> str:
+    """The digest of a source as it came. ``edits`` stands for the matrix's patches and versions."""
+    return f"3:{_with_edits(source.digest, edits)}"
+
+
+def of_checkout(source: Snapshot) -> str:
+    """The digest of the files with their commits.
+
+    Two CI machines may have fetched other branches and tags of one commit, and their shards must merge.
+    """
+    commits = [(repository.commit, repository.index) for repository in source.repositories.values()]
+    return digests.of_tree(source.files, source.package, commits)
+
+
+def former(source: Snapshot, edits: Collection[str]) -> set[str]:
+    """What the older schemes make of a source as it came."""
+    found = {_with_edits(of_checkout(source), edits)}
+    if not edits:  # Scheme 1 is older than `patches` and `version`.
+        found |= _scheme_1(source)
+    return found
+
+
+def _with_edits(digest: str, edits: Collection[str]) -> str:
+    return store.digest(digest, sorted(edits)) if edits else digest
+
+
+def _scheme_1(source: Snapshot) -> set[str]:
+    files = []
+    for name in sorted(source.files, key=lambda name: name.split("/")):
+        if source.files[name] != digests.EMPTY_FOLDER:
+            files.append((os.fsencode(name), os.fsencode(source.files[name])))
+
+    versions = [""]
+    if source.repositories:
+        described = git.answer(source.root, "describe", "--tags", "--long", "--always", "--abbrev=40")
+        tags = git.run(source.root, "tag", "--merged").output
+        # An edit of the matrix file made a checkout dirty, and is how a release gains a wheel.
+        versions = [f"{described}\n{tags}", f"{described}-dirty\n{tags}"]
+    return {store.digest(files, source.package, version) for version in versions}

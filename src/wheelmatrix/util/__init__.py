@@ -1,0 +1,1 @@
+"""What any program needs: errors, text, processes, files, HTTP and the cache."""
