@@ -16,7 +16,7 @@ def test_cuda_11_8(tmp_path):
     assert {statuses(record)["import"] for record in project.manifest["wheels"]} == {"passed"}
 
 
-def test_idle_cores_do_not_change_a_wheel_of_cuda_11_8(tmp_path):
+def test_threads_do_not_change_a_wheel_of_cuda_11_8(tmp_path):
     image = debian_image("bookworm", "cuda:11.8", "nvidia-cuda-toolkit")
     project = Project(tmp_path, {"k.cu": KERNEL})
     build = {"cuda": "11.8", "archs": ["sm_70", "sm_80"], "image": image, "engine": "docker"}

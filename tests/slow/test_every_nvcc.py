@@ -16,5 +16,5 @@ def test_a_row_is_what_its_nvcc_says(version, tmp_path):
 
 @pytest.mark.parametrize("flags", ["", "-rdc=true", "-lineinfo", LTO])
 @pytest.mark.parametrize("version", ["12.0", "12.2", "12.6", "12.9", "13.2"])
-def test_idle_cores_do_not_change_the_object(tmp_path, version, flags):
+def test_threads_do_not_change_the_object(tmp_path, version, flags):
     assert kernels.compile_on(tmp_path, 2, version, flags) == kernels.compile_on(tmp_path, 1, version, flags)

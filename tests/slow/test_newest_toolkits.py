@@ -20,7 +20,7 @@ def test_a_release_that_conda_forge_lacks(tmp_path, version):
     assert (record["archs"], statuses(record)["import"]) == (["sm_90"], "passed")
 
 
-def test_idle_cores_do_not_change_the_wheel(tmp_path):
+def test_threads_do_not_change_the_wheel(tmp_path):
     project = Project(tmp_path, {"k.cu": KERNEL})
     build = {"cuda": "13.5", "archs": ["sm_80", "sm_90"]}
     machines = Machines(project, tmp_path)

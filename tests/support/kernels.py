@@ -1,4 +1,4 @@
-"""Compiling one kernel on one core and on several."""
+"""Compiling one kernel with one thread and with several."""
 
 from support import shims
 from wheelmatrix.util import store
@@ -14,8 +14,8 @@ extern "C" __global__ void kernel(const Pair pair, volatile int *out) { *out = t
 """
 
 
-def compile_on(parent, cores, version, flags=""):
-    """The kernel's object for two archs, from an empty cache. nvcc must have used several cores if given."""
+def compile_on(parent, threads, version, flags=""):
+    """The kernel's object for two archs, from an empty cache. nvcc must have got the threads."""
     store.remove(parent / "objects")
     toolkit = shims.cuda(version, ["sm_80", "sm_90", "compute_90"])
     spy = parent / "nvcc"
@@ -25,6 +25,6 @@ def compile_on(parent, cores, version, flags=""):
 
     job = shims.Job(parent, files={"k.cu": SOURCE, "outside.h": HEADER}, **toolkit)
     job.run("touch --date=@0 k.cu outside.h")  # A line table holds the time of each source.
-    job.run(f"MAX_JOBS={cores} nvcc {flags} -I. -c k.cu -o k.o")
-    assert ("--threads=" in (job.project / "last-call").read_text()) == (cores > 1)
+    job.run(f"WHEELMATRIX_NVCC_THREADS={threads} nvcc {flags} -I. -c k.cu -o k.o")
+    assert ("--threads=" in (job.project / "last-call").read_text()) == (threads > 1)
     return (job.project / "k.o").read_bytes()

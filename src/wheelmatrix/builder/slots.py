@@ -30,6 +30,15 @@ def capacity() -> int:
     return max(1, min(resources.cores(), fit_in_memory))
 
 
+def nvcc_threads(compilers: int) -> int:
+    """Return for how many archs at once each nvcc may compile, in a job that runs so many compilers.
+
+    Each thread needs as much memory as a compiler, and every slot of the machine may hold an nvcc.
+    """
+    memory_per_slot = resources.memory() // max(capacity(), compilers)
+    return max(1, min(compilers, memory_per_slot // _MEMORY_PER_COMPILER))
+
+
 class Slots:
     """Hands out slots, first come first served. A claimant is a line of jobs that run one after another."""
 

@@ -4,6 +4,7 @@ What is added to the command here is no part of the object's key. So it may diff
 not make their objects differ.
 """
 
+import fcntl
 import json
 import os
 import sys
@@ -11,8 +12,6 @@ import time
 
 from wheelmatrix.shim import (
     arguments,
-    cores,
-    device_tools,
     file_io,
     header_search,
     objects,
@@ -22,6 +21,11 @@ from wheelmatrix.shim import (
 from wheelmatrix.shim.command import DEPFILE_OPTIONS, OUTPUT_OPTIONS
 from wheelmatrix.shim.config import Config, load
 from wheelmatrix.shim.object_cache import SCRATCH_VARIABLE, STAMP_PREFIX, Order, Stamp
+
+THREADS_VARIABLE = "WHEELMATRIX_NVCC_THREADS"
+"""For how many archs at once each nvcc of this job may compile."""
+
+_POLL_SECONDS = 0.02
 
 
 def main(config_file: str) -> int:
@@ -35,10 +39,10 @@ def main(config_file: str) -> int:
     argv += _flags_for_any_folder(config, order, argv)
     if order.role == "nvcc":
         argv += _flags_for_plain_temporary_names(config, argv, scratch)
-    cores.take(config.records)
+    _wait_for_slot(config)
 
     started = time.time_ns()
-    code = _compile(config, order, argv, env, scratch)
+    code = _compile(config, order, argv, env)
     times = os.times()
     seconds = round(times.children_user + times.children_system, 2)
 
@@ -54,15 +58,37 @@ def main(config_file: str) -> int:
     return 0 if code == 0 else 1
 
 
-def _compile(config: Config, order: Order, argv: list[str], env: dict[str, str], scratch: str) -> int:
-    """Compile, with idle cores if there are any. Returns the exit code."""
+def _wait_for_slot(config: Config) -> None:
+    """Keep the job to the ``MAX_JOBS`` compiles that fit its memory, however many its build starts.
+
+    Each slot is a lock file. The lock is held until this process ends, however it ends.
+    """
+    max_jobs = os.environ.get("MAX_JOBS", "")
+    count = int(max_jobs) if max_jobs.isdecimal() else 0
+    while count:
+        for number in range(count):
+            slot = os.open(f"{config.records}/slot-{number}.lock", os.O_RDWR | os.O_CREAT, 0o644)
+            try:
+                fcntl.flock(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            except BlockingIOError:
+                os.close(slot)
+        time.sleep(_POLL_SECONDS)
+
+
+def _compile(config: Config, order: Order, argv: list[str], env: dict[str, str]) -> int:
+    """Run the compiler, and return its exit code. A project's own ``--threads`` stays, if it is above 1."""
     if order.threads not in ("", "1"):
-        argv = [*argv, f"--threads={order.threads}"]
-    elif order.role == "nvcc" and config.nvcc_takes_threads:
-        threads = min(order.archs, cores.total())
-        # After a failure with our tools in place, plain nvcc says whose fault it is.
-        if threads > 1 and device_tools.compile_in_steps(config, argv, env, scratch, threads):
+        return programs.run([*argv, f"--threads={order.threads}"], env)
+
+    threads = env.get(THREADS_VARIABLE, "1")
+    if order.role == "nvcc" and config.nvcc_takes_threads and threads != "1":
+        output = programs.capture([*argv, f"--threads={threads}"], env)
+        if output.code == 0:
+            output.show()
             return 0
+        # With threads, nvcc ends with 255 after any failure. A run without them needs less memory, and its
+        # exit code tells a compile that was killed from one that is wrong.
     return programs.run(argv, env)
 
 

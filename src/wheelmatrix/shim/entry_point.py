@@ -12,7 +12,6 @@ import sys
 from wheelmatrix.shim import (
     cmake_native,
     compile_server,
-    cores,
     objects,
     programs,
     replay,
@@ -42,7 +41,7 @@ def main(config_file: str, role: Role) -> int:
     if command.is_query or command.is_identification or command.has(DRY_RUN_FLAGS):
         os.execvpe(command.compiler[0], command.argv, command.env)
 
-    scratch = f"{command.config.records}/{cores.SCRATCH_PREFIX}{os.getpid()}"
+    scratch = f"{command.config.records}/scratch-{os.getpid()}"
     os.mkdir(scratch)
     try:
         recording = Recording(command)

@@ -31,8 +31,6 @@ class Order(NamedTuple):
     output: str
     depfile: str
     search: header_search.Search
-    archs: int
-    """How many archs could be compiled side by side."""
     threads: str
     """The project's own value for nvcc's ``--threads``, or an empty string."""
 
@@ -101,12 +99,9 @@ def compile_object(command: Command, scratch: str, *, with_findings: bool = Fals
             findings.append(header_search.examine(command.config, search, preprocessed.files_read))
 
     depfile = project_depfile(command) or f"{scratch}/compile.d"
-    arch_count = len({target.arch for target in gpu_targets.asked_for(command)})
     threads = arguments.values_of(command.args, THREADS_OPTIONS) if command.role == "nvcc" else []
     own_threads = threads[-1] if threads else ""
-    order = Order(
-        command.role, command.is_hip, source, command.output, depfile, search, arch_count, own_threads
-    )
+    order = Order(command.role, command.is_hip, source, command.output, depfile, search, own_threads)
     file_io.write_json(f"{scratch}/order.json", order)
 
     attempt = _run_ccache(command, order, key, scratch)

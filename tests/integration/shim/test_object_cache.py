@@ -199,7 +199,7 @@ def test_an_object_depends_neither_on_the_jobs_folder_nor_on_its_cores(tmp_path,
     objects = []
     for cores in (1, 2):
         job = shims.Job(tmp_path / f"cache-{cores}", files=files, **settings)
-        job.run(f"CPATH=$PWD/include MAX_JOBS={cores} {compiler} -g -c $PWD/src/a.cu -o a.o")
+        job.run(f"CPATH=$PWD/include WHEELMATRIX_NVCC_THREADS={cores} {compiler} -g -c $PWD/src/a.cu -o a.o")
         objects.append((job.project / "a.o").read_bytes())
     assert objects[0] == objects[1]
 

@@ -43,6 +43,24 @@ def test_memory_limits_the_compilers(monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("cores", "gibibytes", "compilers", "threads"),
+    [
+        (4, 16, 4, 1),
+        (4, 24, 4, 2),
+        (4, 24, 1, 1),
+        (4, 24, 8, 1),
+        (4, 1024, 3, 3),
+        (64, 12, 2, 1),
+        (2, 1, 1, 1),
+    ],
+)
+def test_nvcc_gets_the_threads_that_fit_in_memory(monkeypatch, cores, gibibytes, compilers, threads):
+    monkeypatch.setattr(slots.resources, "cores", lambda: cores)
+    monkeypatch.setattr(slots.resources, "memory", lambda: gibibytes << 30)
+    assert slots.nvcc_threads(compilers) == threads
+
+
+@pytest.mark.parametrize(
     ("words", "sentence"),
     [
         (["cu130"], "all 4 failures have toolkit `cuda-13.0`; every cell without it passed"),

@@ -106,8 +106,6 @@ def write(folder: Path, config: Config, roles: dict[str, str]) -> None:
     _write_launcher(folder / "shim/cache-miss", config.home, "cache_miss")
     _write_launcher(folder / "shim/compile-server", config.home, "compile_server")
     _write_launcher(folder / RUSTC_WRAPPER, config.home, "rustc_wrapper")
-    for tool in ("cicc", "ptxas"):
-        _write_launcher(folder / "shim/device-tools" / tool, config.home, "device_step", tool)
 
 
 def change(folder: Path, **settings: Any) -> None:

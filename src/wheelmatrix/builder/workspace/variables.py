@@ -4,11 +4,13 @@ import shlex
 from collections.abc import Collection, Mapping
 from typing import assert_never
 
+from wheelmatrix.builder import slots
 from wheelmatrix.builder.inputs.setups import VARIABLE, Setup
 from wheelmatrix.builder.workspace import gpu_queries, search_paths, shim_config
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.config import templates
 from wheelmatrix.planning.cells import Job
+from wheelmatrix.shim.cache_miss import THREADS_VARIABLE
 from wheelmatrix.vendors import spellings
 
 _EARLIEST_ZIP_TIME = "315532800"
@@ -88,7 +90,9 @@ def _host_compilers(layout: Layout) -> dict[str, str]:
 def _parallelism(jobs: int) -> dict[str, str]:
     found = dict.fromkeys(_PARALLELISM, str(jobs))
     found["MAKEFLAGS"] = f"-j{jobs}"
-    found["NVCC_THREADS"] = "1"  # Each thread would need as much memory as a job.
+    # The shim sets nvcc's threads. Some projects would divide MAX_JOBS by their own number of them.
+    found["NVCC_THREADS"] = "1"
+    found[THREADS_VARIABLE] = str(slots.nvcc_threads(jobs))
     return found
 
 
