@@ -317,14 +317,14 @@ def test_an_index_of_schema_1_opens_for_ever(cli, release, site):
     assert chosen["file"] == name_of("cu128.hopper")
 
 
-def test_an_index_keeps_the_old_format_until_it_needs_the_new(release, site):
+def test_an_index_of_schema_1_moves_to_the_present_one_and_keeps_its_files(release, site):
     shutil.copytree(FROZEN, site)
     release(HOPPER, version="2.0")
     before = w.snapshot(site)
-    assert json.loads(before[catalog.KEY])["schema"] == 1
+    assert json.loads(before[catalog.KEY])["schema"] == catalog.SCHEMA
     release(HOPPER, "--selector", "https://example.org/", version="3.0", naming="variant")
     after = w.snapshot(site)
-    assert json.loads(after[catalog.KEY])["schema"] == 2
+    assert json.loads(after[catalog.KEY])["schema"] == catalog.SCHEMA
     assert before.keys() <= after.keys()
     for index in ("cu128", "cu128.hopper"):
         assert w.listed(after, index) == [*w.listed(before, index), f"demo-3.0-{w.ABI3}.whl"]

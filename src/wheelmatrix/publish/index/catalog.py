@@ -230,8 +230,7 @@ class Project(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Catalog(msgspec.Struct, frozen=True, kw_only=True):
-    schema: int = 1
-    """The oldest format that can hold all of it, so that older versions go on reading what they can."""
+    schema: int = SCHEMA
     projects: dict[Segment, Project] = {}
     unsettled: tuple[ReleaseId, ...] = ()
     """The releases whose pages may be out of date. Whoever writes next finishes them."""
@@ -255,7 +254,7 @@ class Catalog(msgspec.Struct, frozen=True, kw_only=True):
         pages = sorted({*old.pages, *release.pages(name)})
         return replace(
             self,
-            schema=max(self.schema, _schema_needed(release)),
+            schema=SCHEMA,
             projects=self.projects | {name: Project(releases=tuple(releases), pages=tuple(pages))},
             unsettled=tuple(sorted({*self.unsettled, ReleaseId(name, release.version)})),
         )
@@ -298,13 +297,6 @@ def decode(data: bytes, where: str) -> Catalog:
         cause = f"the {KEY} at {where} is damaged, or not wheelmatrix's: {error}"
         raise InputError(cause, _RESTORE) from None
     return catalog
-
-
-def _schema_needed(release: Release) -> int:
-    if release.selector and (release.selector.of_groups or release.selector.awaits_gpus):
-        return 3
-    has_new_indexes = any(file.folder or file.shared for file in release.files)
-    return 2 if has_new_indexes or release.variants or release.sdist or release.selector else 1
 
 
 def _check_values(catalog: Catalog) -> None:
