@@ -1,6 +1,5 @@
 """A YAML file as a tree of text with line numbers. Nothing is typed here, so 3.10 stays 3.10."""
 
-import json
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -32,10 +31,6 @@ _PLACEHOLDERS = (
 )
 _NULLS = ("", "~", "null", "Null", "NULL")
 _HARMLESS_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|merge)")
-_CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
-_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
-_REPLACEMENT_CHARACTER = "\ufffd"
-_DOS_END_OF_FILE = "\x1a"
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # PyYAML may be built without libyaml.
 
 
@@ -82,23 +77,16 @@ def _read(path: Path) -> bytes:
 
 
 def _decode(data: bytes, faults: Faults) -> str:
-    # YAML has JSON's encodings and tells them apart in the same way. PyYAML knows only some of them.
-    encoding = json.detect_encoding(data)
+    """Return the text of a file in UTF-8, or in UTF-16 with a byte order mark, as PyYAML reads it."""
     try:
-        source = data.decode(encoding, "surrogateescape")
-    except UnicodeDecodeError:
-        raise faults.fatal(1, f"this is damaged {encoding} text", "save the file as UTF-8") from None
-
-    # An old Windows editor's bytes do no harm in a comment. In a value, the composer refuses them.
-    source = _UNDECODED_BYTE.sub(_REPLACEMENT_CHARACTER, source)
-    source = re.sub("\r\n?", "\n", source)
-    source = source.rstrip(_DOS_END_OF_FILE)
-
-    control = _CONTROL_CHARACTER.search(source)
-    if control:
-        line = source.count("\n", 0, control.start()) + 1
-        raise faults.fatal(line, f"control character U+{ord(control[0]):04X}", "save the file as plain text")
-    return source
+        encoding = yaml.reader.Reader(data).encoding
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        cause = f"this is not {error.encoding.upper()} text"
+        if error.encoding == "unicode":  # The bytes were decoded, but YAML forbids one of the characters.
+            cause = f"control character U+{error.character:04X}"
+        raise faults.fatal(line, cause, "save the file as plain text in UTF-8") from None
+    return data.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
 
 
 class _Anchor(NamedTuple):
@@ -175,8 +163,6 @@ class _Composer:
 
     def _scalar(self, line: int, event: yaml.ScalarEvent) -> Node:
         self._count_size(line, len(event.value))
-        if _REPLACEMENT_CHARACTER in event.value:
-            raise self._faults.fatal(line, "this value is not UTF-8 text", "save the file as UTF-8")
         if "\0" in event.value:
             raise self._faults.fatal(line, "this value holds a NUL character", "remove the \\0")
 
@@ -248,7 +234,7 @@ class Explanation(NamedTuple):
 
 def _explain_error(error: yaml.MarkedYAMLError, source: str) -> tuple[int, Explanation]:
     """The number of the line that made the parser fail, and what is wrong with it."""
-    lines = source.split("\n")
+    lines = re.split(r"\r\n?|\n", source)
 
     # The parser marks where it gave up, and often also where the unfinished construct began.
     suspects = []
