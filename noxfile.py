@@ -122,10 +122,17 @@ def typecheck(session: nox.Session) -> None:
 
 @nox.session
 def docs(session: nox.Session) -> None:
-    """Write the generated pages and schemas anew."""
+    """Regenerate the generated pages and the schemas."""
     install(session)
     for script in sorted(Path("scripts").glob("generate_*.py")):
         session.run("python", script)
+
+
+@nox.session
+def site(session: nox.Session) -> None:
+    """Build the manual into build/site, and fail on a broken link. With `-- serve`, show it as you edit."""
+    session.install(*nox.project.dependency_groups(PYPROJECT, "site"))
+    session.run("mkdocs", *(session.posargs or ["build"]))
 
 
 @nox.session

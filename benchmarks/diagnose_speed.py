@@ -1,4 +1,4 @@
-"""Time and memory of `wheelmatrix diagnose` on 100 MB logs of several shapes. The target is 5 s and 200 MB.
+"""Time and memory of `wheelmatrix diagnose` on 100 MB logs of several shapes.
 
 Each log ends with one known error, which must be found on its line. grep, searching the same file for
 "error" in any case, shows what this machine can do.

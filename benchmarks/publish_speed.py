@@ -1,4 +1,4 @@
-"""Adding a release to an index of 10,000 wheels. The target: under 5 s, and no old wheel is read."""
+"""Adding a release to an index of 10,000 wheels. It also counts the old wheels that are read."""
 
 import resource
 import subprocess

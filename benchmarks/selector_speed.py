@@ -1,6 +1,6 @@
 """What the selector adds to `pip install`, against installing the same wheel from its own index.
 
-The target is under 3 s. The release has 50 wheels, and the one that is chosen is 20 MB.
+The release has 50 wheels, and the one that is chosen is 20 MB.
 """
 
 import resource

@@ -1,6 +1,7 @@
 """Writes docs/cli.md from the command line's own parsers."""
 
 import argparse
+import html
 from pathlib import Path
 
 from wheelmatrix.cli.main import COMMANDS, make_parser
@@ -29,7 +30,13 @@ Every `--json` result has a `schema` number, and later releases only add keys.
 | `WHEELMATRIX_CACHE_SIZE` | the cache's [budget](reuse.md#the-cache), such as `20GB` |
 | `WHEELMATRIX_REMOTE_CACHE` | shares compiled objects between machines, such as `redis://HOST` |
 | `WHEELMATRIX_CONDA_CHANNEL` | the URL of a mirror of conda-forge |
+| `WHEELMATRIX_DEBIAN_MIRROR` | the URLs of [mirrors of Debian](toolchains.md#build-behind-a-proxy-or-offline) |
+| `WHEELMATRIX_MANYLINUX_IMAGE` | [replaces the stock manylinux image](building.md#choose-where-it-runs) |
+| `WHEELMATRIX_SECRETS` | names more [variables whose values are hidden](evidence.md#secrets) |
+| `WHEELMATRIX_SHARDS` | the number of shards [on Kubernetes](ci.md#other-schedulers) |
 | `WHEELMATRIX_DEBUG` | shows the traceback of a bug |
+
+The selector has [variables of its own](installing.md#install-where-the-gpu-is-hidden).
 
 To complete commands in bash, add `eval "$(wheelmatrix completion bash)"` to `~/.bashrc`.
 """
@@ -38,7 +45,7 @@ To complete commands in bash, add `eval "$(wheelmatrix completion bash)"` to `~/
 def describe(action):
     value = action.metavar or (f"{{{','.join(action.choices)}}}" if action.choices else action.dest.upper())
     name = ", ".join(action.option_strings) + f" {value}" * (action.nargs != 0)
-    cells = (f"`{name.strip()}`", (action.help or "") % vars(action))
+    cells = (f"`{name.strip()}`", html.escape((action.help or "") % vars(action), quote=False))
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 

@@ -1,6 +1,7 @@
 """Write docs/troubleshooting.md from the rules of `wheelmatrix diagnose`."""
 
 import io
+import re
 from pathlib import Path
 
 from wheelmatrix.advice import diagnosis, rules
@@ -24,6 +25,11 @@ HEADINGS = {
 }
 
 
+def escaped(prose):
+    """Markdown would hide a word such as <NAME> as an HTML tag, except between backticks."""
+    return re.sub(r"(`[^`]*`)|<", lambda found: found[1] or "&lt;", prose)
+
+
 def section(kind):
     """Show a kind by its example, with what diagnose really says to that."""
     example = kind.example.encode()
@@ -31,9 +37,10 @@ def section(kind):
     (in_matrix,) = diagnosis.diagnose(io.BytesIO(example), in_matrix=True)
     # Where no rule knows the cause, diagnose repeats the message.
     cause = kind.cause if general.cause == general.text else general.cause
-    paragraphs = [f"### `{kind.name}`", f"```text\n{kind.example}\n```", cause, f"**Fix:** {general.fix}"]
+    prose = [cause, f"**Fix:** {general.fix}"]
     if in_matrix.fix != general.fix:
-        paragraphs.append(f"**In a matrix:** {in_matrix.fix}")
+        prose.append(f"**In a matrix:** {in_matrix.fix}")
+    paragraphs = [f"### `{kind.name}`", f"```text\n{kind.example}\n```", *map(escaped, prose)]
     return "\n\n".join(paragraphs) + "\n"
 
 
