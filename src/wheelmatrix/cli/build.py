@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="GLOB",
         help="a cell, label or job to build (repeatable)",
     )
-    add("--shard", metavar="I/N", help="build part I of N; auto asks GitLab, Slurm or Kubernetes")
+    add("--shard", metavar="I/N", help="build shard I of N; auto asks GitLab, Slurm or Kubernetes")
     add(
         "--precompile",
         metavar="I/N",

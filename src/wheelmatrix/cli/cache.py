@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "parts", nargs="*", metavar="PART", help=f"what to prune: {parts} (the default), or images"
     )
-    parser.add_argument("--older-than", type=float, metavar="DAYS", help="prune only what was unused so long")
+    parser.add_argument("--older-than", type=float, metavar="DAYS", help="prune only what was idle for DAYS")
     output.add_json_flag(parser)
 
 

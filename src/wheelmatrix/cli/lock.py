@@ -12,7 +12,7 @@ from wheelmatrix.util.text import plural
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_matrix_flag(parser)
-    parser.add_argument("--update", action="store_true", help="choose everything anew, also what is pinned")
+    parser.add_argument("--update", action="store_true", help="resolve everything again, even what is pinned")
     output.add_json_flag(parser)
 
 

@@ -62,7 +62,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--gpu-run", metavar="COMMAND", help="replaces smoke.gpu, the command for the GPU")
     add("--timeout", type=_seconds, metavar="SECONDS", help="the time limit of each test (default: 300)")
     add("--python", type=_python, metavar="VERSION", help="test with this Python, such as 3.12")
-    add("--cpu-level", choices=get_args(CpuLevel), default="", help="that of wheels built by something else")
+    add("--cpu-level", choices=get_args(CpuLevel), default="", help="for wheels that something else built")
     place = parser.add_mutually_exclusive_group()
     place.add_argument(
         "--system-site-packages",

@@ -60,7 +60,11 @@ class Axes(Section, frozen=True, kw_only=True):
     ] = None
     platform: Annotated[
         tuple[Platform, ...] | None,
-        Key(axes.PLATFORMS, "Each is built on a machine of its kind.", "`x86_64`"),
+        Key(
+            axes.PLATFORMS,
+            "The CPUs to build for. On an x86_64 machine, aarch64 is cross-compiled.",
+            "`x86_64`",
+        ),
     ] = None
     cpu_level: Annotated[
         tuple[CpuLevel, ...] | None,

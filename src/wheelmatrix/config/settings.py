@@ -75,14 +75,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             "`.`",
         ),
     ] = "."
-    source: Annotated[str, Key(values.PATH, "The root above a package that lies in a subfolder.")] = ""
+    source: Annotated[str, Key(values.PATH, "The source's root, for a package in a subfolder.")] = ""
     extra_files: Annotated[
         tuple[str, ...],
         Key(many(values.PATH), "Files, folders or patterns that the build gets although git ignores them."),
     ] = ()
     git_history: Annotated[
         bool | None,
-        Key(values.BOOLEAN, "Whether the build gets the git repository.", "if it asks for it"),
+        Key(values.BOOLEAN, "Whether the build gets the git repository.", "if the build uses git"),
     ] = None
     patches: Annotated[
         tuple[str, ...], Key(many(values.PATH), "Patch files to apply to the build's copy, in order.")
@@ -115,7 +115,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         ArchFlags,
         Key(
             choice(ArchFlags),
-            "What becomes of the project's own arch flags. `auto` fills in `native` or none, and removes "
+            "What happens to the project's own arch flags. `auto` fills in `native` or none, and removes "
             "targets outside the job's. `replace` always uses the job's archs. `keep` touches nothing.",
             "`auto`",
         ),
@@ -124,7 +124,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         ArchCoverage,
         Key(
             choice(ArchCoverage),
-            "Whether each requested arch must be in every container that holds kernels, or only in some. "
+            "Whether each requested arch must be in every code container with kernels, or only in some. "
             "Use `some` if the project builds some kernels for some archs only.",
             "`every`",
         ),
@@ -133,7 +133,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Slicing,
         Key(
             choice(Slicing),
-            "Whether arch sets share a compile: where safe, wherever it compiles, or not.",
+            "Whether arch sets share a compile: when safe, whenever possible, or never.",
             "`auto`",
         ),
     ] = "auto"
@@ -211,7 +211,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = ""
     image: Annotated[str, Key(values.TEXT, "The container image to build in.")] = ""
     manylinux: Annotated[
-        str, Key(values.MANYLINUX, "The wheel's policy.", "`2_28` with conda, else the oldest that fits")
+        str, Key(values.MANYLINUX, "The manylinux tag.", "`2_28` with conda, else the oldest that fits")
     ] = ""
     libraries: Annotated[
         tuple[str, ...],
