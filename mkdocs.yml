@@ -19,6 +19,7 @@ theme:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
 extra_css: [site.css]
+extra_javascript: [site.js]
 
 plugins: [search]
 
@@ -31,7 +32,7 @@ markdown_extensions:
 nav:
   - index.md
   - Tutorial:
-      - tutorial.md
+      - From source to an index: tutorial.md
   - How-to guides:
       - init.md
       - building.md
@@ -42,19 +43,19 @@ nav:
       - wheel-shapes.md
       - evidence.md
       - inspect-and-slice.md
-      - ci.md
+      - CI and many machines: ci.md
       - large-builds.md
       - publishing.md
       - uploading.md
       - variants.md
       - names.md
       - installing.md
-      - troubleshooting.md
+      - Troubleshooting: troubleshooting.md
       - contributing.md
   - Reference:
       - glossary.md
       - matrix.md
-      - cli.md
+      - Command line: cli.md
       - python.md
       - manifest.md
       - compatibility.md
