@@ -30,13 +30,13 @@ Every `--json` result has a `schema` number, and later releases only add keys.
 | `WHEELMATRIX_CACHE_SIZE` | the cache's [budget](reuse.md#the-cache), such as `20GB` |
 | `WHEELMATRIX_REMOTE_CACHE` | shares compiled objects between machines, such as `redis://HOST` |
 | `WHEELMATRIX_CONDA_CHANNEL` | the URL of a mirror of conda-forge |
-| `WHEELMATRIX_DEBIAN_MIRROR` | the URLs of [mirrors of Debian](toolchains.md#build-behind-a-proxy-or-offline) |
-| `WHEELMATRIX_MANYLINUX_IMAGE` | [replaces the stock manylinux image](building.md#choose-where-it-runs) |
+| `WHEELMATRIX_DEBIAN_MIRROR` | [mirrors of Debian](toolchains.md#build-behind-a-proxy-or-offline) |
+| `WHEELMATRIX_MANYLINUX_IMAGE` | [replaces the stock image](building.md#choose-where-it-runs) |
 | `WHEELMATRIX_SECRETS` | names more [variables whose values are hidden](evidence.md#secrets) |
 | `WHEELMATRIX_SHARDS` | the number of shards [on Kubernetes](ci.md#other-schedulers) |
 | `WHEELMATRIX_DEBUG` | shows the traceback of a bug |
 
-The selector has [variables of its own](installing.md#install-where-the-gpu-is-hidden).
+The selector has [its own variables](installing.md#install-where-the-gpu-is-hidden).
 
 To complete commands in bash, add `eval "$(wheelmatrix completion bash)"` to `~/.bashrc`.
 """
