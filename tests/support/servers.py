@@ -6,6 +6,7 @@ import http.client
 import http.server
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -13,6 +14,8 @@ import time
 
 import pip
 import uv
+
+from support.tools import need
 
 HOST = "127.0.0.1"
 
@@ -87,6 +90,17 @@ class JsonFiles(Files):
 
     def guess_type(self, path):
         return "application/vnd.pypi.simple.v1+json" if path.endswith(".json") else super().guess_type(path)
+
+
+def self_signed(folder):
+    """The TLS context of a server, and the file of the certificate that a client must trust."""
+    key, certificate = folder / "key.pem", folder / "ca.pem"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
+    names = ["-addext", f"subjectAltName=IP:{HOST}", "-keyout", key, "-out", certificate]
+    subprocess.run([need("openssl"), *request.split(), *names], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    return context, certificate
 
 
 def file_server(folder, handler=Files, tls=None):

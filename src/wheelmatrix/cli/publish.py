@@ -12,13 +12,13 @@ from wheelmatrix.cli import output
 from wheelmatrix.cli.diff import add_accept_flag
 from wheelmatrix.planning import planner, shared_indexes
 from wheelmatrix.planning.cells import Plan
-from wheelmatrix.publish import gate, web
+from wheelmatrix.publish import gate
 from wheelmatrix.publish.index import storage
 from wheelmatrix.publish.outcome import Publication
 from wheelmatrix.publish.upload import repository
 from wheelmatrix.release import evidence, files
 from wheelmatrix.release.model import LEVELS, Manifest
-from wheelmatrix.util import store, text
+from wheelmatrix.util import net, store, text
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import inventory
 
@@ -97,7 +97,7 @@ def run(args: argparse.Namespace) -> int:
 
     if is_upload:
         publication = _upload(args, manifest, folder)
-        destination = web.without_login(args.to)
+        destination = net.without_login(args.to)
     else:
         publication = _add_to_index(args, manifest, folder)
         destination = args.to
@@ -165,7 +165,7 @@ def _check_options(args: argparse.Namespace, is_upload: bool) -> None:
 
 def _check_public_url(option: str, url: str) -> None:
     """Refuse a URL that cannot be written into what is published."""
-    parts = urlsplit(web.without_login(url))
+    parts = urlsplit(net.without_login(url))
     if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"[\s?#]", url):
         raise InputError(f"{option} {url} is not the http(s) URL of a folder")
     if urlsplit(url).netloc != parts.netloc:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Literal, assert_never
 
 from wheelmatrix.engine.protocol import Log, Mount
 from wheelmatrix.toolchain import indexes
-from wheelmatrix.util import process, store
+from wheelmatrix.util import net, process, store
 from wheelmatrix.util.errors import UnavailableError
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ class ContainerRuntime:
     def network_variables(self, *, offline: bool = False) -> dict[str, str]:
         """This machine's index, proxy and certificate settings, as a container needs them."""
         variables = indexes.environment(offline=offline)
-        bundle = indexes.ca_bundle()
+        bundle = net.ca_bundle()
         for name, value in variables.items():
             if bundle and value == str(bundle):
                 variables[name] = _CA_BUNDLE_IN_CONTAINER
@@ -234,7 +234,7 @@ def _volume_flags(mounts: Sequence[Mount]) -> list[str]:
     """The flags for these mounts, and for the files that the index settings name."""
     flags = []
     is_writable = dict.fromkeys(indexes.local_paths(), False)
-    if bundle := indexes.ca_bundle():
+    if bundle := net.ca_bundle():
         is_writable.pop(bundle, None)
         flags.append(f"--volume={_shareable_copy(bundle)}:{_CA_BUNDLE_IN_CONTAINER}:ro")
     for mount in mounts:

@@ -15,10 +15,10 @@ from typing import NamedTuple
 from wheelmatrix.engine.containers import SHORT_COMMAND_SECONDS, ContainerRuntime
 from wheelmatrix.engine.protocol import Mount
 from wheelmatrix.planning.cells import Target
-from wheelmatrix.toolchain import conda, gcc, indexes, vendor_rpms
+from wheelmatrix.toolchain import conda, gcc, vendor_rpms
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.protocol import RunsIn
-from wheelmatrix.util import process, store, text
+from wheelmatrix.util import net, process, store, text
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.util.versions import PythonVersion
 from wheelmatrix.vendors import drivers
@@ -139,7 +139,7 @@ def with_toolkit(
     """A manylinux image with the vendor's own packages for a toolkit, and for these of its libraries."""
 
     def add_files(context: tarfile.TarFile) -> None:
-        if bundle := indexes.ca_bundle():
+        if bundle := net.ca_bundle():
             context.add(bundle, "ca.pem")
 
     arguments = {"BASE": base.name, **vendor_rpms.build_arguments(toolkit, libraries)}

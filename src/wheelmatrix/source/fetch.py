@@ -1,15 +1,15 @@
 """Downloading and unpacking sdists. A downloaded one is known by its pin, ``FILE#SHA256``."""
 
 import calendar
-import hashlib
 import os
 import sys
+import tempfile
 import urllib.parse
 import zipfile
 import zlib
 from pathlib import Path
 
-from wheelmatrix.util import store, text
+from wheelmatrix.util import net, store, text
 from wheelmatrix.util.errors import InputError, UnavailableError
 
 if sys.version_info >= (3, 12):
@@ -20,21 +20,22 @@ else:
 
 _MAX_UNPACKED_BYTES = 32 << 30
 _MAX_MEMBERS = 2_000_000
-_TIMEOUT_SECONDS = 60
 
 
-def download(url: str, sha256: str, ca_bundle: Path | None) -> str:
+def download(url: str, sha256: str) -> str:
     """Put an sdist into the cache, and return its pin. ``sha256`` is empty if the index gives none."""
     path = Path(urllib.parse.unquote(urllib.parse.urlsplit(url).path))
     if sha256 and cached(f"{path.name}#{sha256}"):
         return f"{path.name}#{sha256}"
 
-    content = path.read_bytes() if url.startswith("file:") else _get(url, ca_bundle)
-    actual_sha256 = hashlib.sha256(content).hexdigest()
-    if sha256 and actual_sha256 != sha256:
-        raise UnavailableError(f"the download of {path.name} is damaged", "run again")
-    store.write(_download_path(path.name, actual_sha256), content)
-    return f"{path.name}#{actual_sha256}"
+    if url.startswith("file:"):
+        return _keep(path, sha256)
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, path.name)
+        status = net.download(url, copy)
+        if status != 200:
+            raise UnavailableError(text.redact(f"cannot get {url}: it answers {status}"), "check the index")
+        return _keep(copy, sha256)
 
 
 def cached(pin: str) -> Path | None:
@@ -76,21 +77,18 @@ def is_sealed(entry: Path) -> bool:
     return listing.is_file() and listing.read_text() == _listing_digest(entry)
 
 
+def _keep(sdist: Path, expected_sha256: str) -> str:
+    """Copy an sdist into the cache, and return its pin."""
+    sha256 = store.file_digest(sdist)
+    if expected_sha256 and sha256 != expected_sha256:
+        raise UnavailableError(f"the download of {sdist.name} is damaged", "run again")
+    store.copy(sdist, _download_path(sdist.name, sha256))
+    return f"{sdist.name}#{sha256}"
+
+
 def _download_path(file: str, sha256: str) -> Path:
     # A pin may come from a lock file, and must not lead out of the cache.
     return store.cache_dir() / "downloads" / "sdists" / Path(sha256).name / Path(file).name
-
-
-def _get(url: str, ca_bundle: Path | None) -> bytes:
-    import requests
-
-    verify = str(ca_bundle) if ca_bundle else True
-    try:
-        response = requests.get(url, timeout=_TIMEOUT_SECONDS, verify=verify)
-        response.raise_for_status()
-    except requests.RequestException as error:
-        raise UnavailableError(text.redact(f"cannot get {url}: {error}"), "check the network") from None
-    return response.content
 
 
 def _extract(archive: Path, folder: Path) -> None:

@@ -11,9 +11,8 @@ from typing import BinaryIO
 
 import msgspec
 
-from wheelmatrix.toolchain import indexes
-from wheelmatrix.util import process, store, text
-from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.util import net, store, text
+from wheelmatrix.util.errors import UnavailableError, WheelmatrixError
 
 if sys.version_info >= (3, 12):
     import tarfile
@@ -25,7 +24,7 @@ _MIRROR = "https://deb.debian.org/debian"
 _SNAPSHOTS = "https://snapshot.debian.org/archive/debian"
 _AR_MAGIC = b"!<arch>\n"
 _AR_HEADER_SIZE = 60
-_CHUNK_SIZE = 1 << 20
+_ATTEMPTS_PER_MIRROR = 2
 
 
 class DebianPackage(msgspec.Struct, frozen=True):
@@ -74,8 +73,8 @@ def download(package: DebianPackage, snapshot: str, *, offline: bool) -> Path:
         for mirror in _mirrors(snapshot):
             try:
                 _fetch(f"{mirror.rstrip('/')}/{package.file}", package.sha256, path)
-            except OSError as error:  # The errors of requests are among these.
-                failures.append(str(error))
+            except WheelmatrixError as error:
+                failures.append(error.cause)
             else:
                 return path
     raise UnavailableError(
@@ -99,21 +98,12 @@ def _mirrors(snapshot: str) -> list[str]:
 
 
 def _fetch(url: str, sha256: str, path: Path) -> None:
-    import requests
-
-    certificates = indexes.ca_bundle()
-    verify = str(certificates) if certificates else True
     with store.atomic(path) as partial:
-        with (
-            requests.get(url, stream=True, timeout=60, verify=verify) as response,
-            partial.open("wb") as file,
-        ):
-            response.raise_for_status()
-            for chunk in response.iter_content(_CHUNK_SIZE):
-                process.check_stopped()
-                file.write(chunk)
+        status = net.download(url, partial, attempts=_ATTEMPTS_PER_MIRROR)
+        if status != 200:
+            raise UnavailableError(f"{url} answers {status}")
         if store.file_digest(partial) != sha256:
-            raise OSError(f"what {url} gave does not have the pinned hash")
+            raise UnavailableError(f"what {url} gave does not have the pinned hash")
 
 
 def _seek_to_data(file: BinaryIO) -> None:

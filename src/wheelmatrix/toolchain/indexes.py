@@ -1,17 +1,15 @@
 """This machine's way to the package indexes: mirrors, proxy and CA, for uv and for containers."""
 
-import configparser
 import contextlib
 import functools
 import itertools
 import os
 import re
-import ssl
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
-from wheelmatrix.util import text
+from wheelmatrix.util import net, text
 
 _PROXY_VARIABLES = (
     "HTTP_PROXY",
@@ -34,7 +32,6 @@ _UV_VARIABLES = (
     "UV_INSECURE_HOST",
     "UV_OFFLINE",
 )
-_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
 # Each of pip's settings, with uv's variable for it and the separator that uv wants between values.
 _PIP_TO_UV = {
     "index-url": ("UV_INDEX_URL", " "),
@@ -51,19 +48,9 @@ def is_set_offline() -> bool:
     return os.environ.get("UV_OFFLINE") == "1"
 
 
-def ca_bundle() -> Path | None:
-    """The file of the certificates that this machine trusts."""
-    candidates = [os.environ.get(name) for name in _CA_VARIABLES]
-    candidates += [_pip_settings().get("cert"), ssl.get_default_verify_paths().cafile]
-    for candidate in candidates:
-        if candidate and Path(candidate).is_file():
-            return Path(candidate).resolve()
-    return None
-
-
 def environment(*, offline: bool = False) -> dict[str, str]:
     """The variables that give pip, uv, curl and git the settings that pip and uv have here."""
-    pip = _pip_settings()
+    pip = net.pip_settings()
     env = {}
     for setting, (uv_name, uv_separator) in _PIP_TO_UV.items():
         values = pip.get(setting, "").split()
@@ -76,9 +63,9 @@ def environment(*, offline: bool = False) -> dict[str, str]:
     if pip.get("no-index", "").lower() in ("1", "true", "yes"):
         env["PIP_NO_INDEX"] = "1"
 
-    bundle = ca_bundle()
+    bundle = net.ca_bundle()
     if bundle:
-        env |= dict.fromkeys(_CA_VARIABLES, str(bundle))
+        env |= dict.fromkeys(net.CA_VARIABLES, str(bundle))
 
     # uv's own variables win over what was translated from pip's settings.
     for name in (*_PROXY_VARIABLES, *_UV_VARIABLES):
@@ -127,42 +114,6 @@ def _linked_files(page: Path) -> list[Path]:
         return []
     links = _LOCAL_LINK.findall(page.read_text(errors="replace"))
     return [Path(os.path.normpath(page.parent / unquote(link))) for link in links]
-
-
-def _pip_settings() -> dict[str, str]:
-    """What ``pip install`` would be set to, from its files and then its variables."""
-    parser = configparser.RawConfigParser(strict=False)
-    try:
-        parser.read(_pip_files())
-    except (configparser.Error, UnicodeError):
-        return {}
-    settings = {}
-    for section in ("global", "install"):
-        if parser.has_section(section):
-            for key, value in parser[section].items():
-                settings[key.replace("_", "-")] = value
-    for name in os.environ:
-        if name.startswith("PIP_"):
-            key = name.removeprefix("PIP_").lower().replace("_", "-")
-            settings[key] = os.environ[name]
-    return settings
-
-
-def _pip_files() -> list[Path]:
-    """pip's configuration files, in the order in which it reads them."""
-    chosen = os.environ.get("PIP_CONFIG_FILE")
-    if chosen == os.devnull:  # This is how pip is told to read none.
-        return []
-    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    files = [
-        Path("/etc/xdg/pip/pip.conf"),
-        Path("/etc/pip.conf"),
-        Path.home() / ".pip/pip.conf",
-        config_home / "pip/pip.conf",
-    ]
-    if chosen:
-        files.append(Path(chosen))
-    return files
 
 
 # ----------------------------------------------------------------------------------------------------------

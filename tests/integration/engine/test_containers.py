@@ -10,9 +10,8 @@ from support import servers
 from support.engines import need_engine
 
 from wheelmatrix.engine import containers, images
-from wheelmatrix.toolchain import indexes
 from wheelmatrix.toolchain.lockfile import Pins
-from wheelmatrix.util import process, store
+from wheelmatrix.util import net, process, store
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.util.versions import PythonVersion
 from wheelmatrix.vendors.toolkit import Toolkit
@@ -137,7 +136,7 @@ def test_a_container_trusts_our_certificates_and_may_replace_its_own(
 ):
     (bundle := tmp_path / "ca.pem").write_text("ours\n")
     monkeypatch.setenv("SSL_CERT_FILE", str(bundle))
-    assert indexes.ca_bundle() == bundle
+    assert net.ca_bundle() == bundle
     script = f'mkdir -p {tmp_path} && echo theirs > {bundle} && cat "$SSL_CERT_FILE"'
     assert runtime.run(clean_room, ["sh", "-c", script], as_root=True).output == "ours\n"
 

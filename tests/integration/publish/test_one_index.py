@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import shutil
-import ssl
 import subprocess
 import sys
 from urllib.parse import urlsplit
@@ -12,7 +11,7 @@ import pytest
 from support import installers, servers, wheels
 from support import wheelhouses as w
 from support.installers import Choices
-from support.tools import need, wheelmatrix
+from support.tools import wheelmatrix
 
 from wheelmatrix.publish.selector.backend import transfer
 from wheelmatrix.publish.selector.backend.refusal import Refusal
@@ -212,12 +211,7 @@ def test_the_download_goes_through_the_proxy(served, monkeypatch, tmp_path, sett
 
 @pytest.mark.parametrize("variable", ["PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"])
 def test_the_download_trusts_the_named_ca_and_no_other(served, monkeypatch, tmp_path, variable):
-    key, certificate = tmp_path / "key.pem", tmp_path / "ca.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
-    names = ["-addext", f"subjectAltName=IP:{servers.HOST}", "-keyout", key, "-out", certificate]
-    subprocess.run([need("openssl"), *request.split(), *names], check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
+    context, certificate = servers.self_signed(tmp_path)
     with servers.file_server(served.folder, tls=context) as server:
         with pytest.raises(Refusal, match="name the CA bundle"):
             served(server.url)

@@ -86,9 +86,9 @@ def test_a_download_cut_short_is_not_kept(package, tmp_path):
         try:
             (tmp_path / "a-1.tar.gz").write_bytes(whole[:5])
             with pytest.raises(UnavailableError, match="damaged"):
-                fetch.download(url, sha256, None)
+                fetch.download(url, sha256)
             (tmp_path / "a-1.tar.gz").write_bytes(whole)
-            assert fetch.cached(fetch.download(url, sha256, None)).read_bytes() == whole
+            assert fetch.cached(fetch.download(url, sha256)).read_bytes() == whole
         finally:
             server.shutdown()
 

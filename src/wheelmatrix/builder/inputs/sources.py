@@ -16,7 +16,7 @@ from wheelmatrix.planning.cells import Plan, Target
 from wheelmatrix.source import digests, fetch, git, patches, reader, release_digests, snapshot
 from wheelmatrix.source.reader import Project
 from wheelmatrix.source.snapshot import Snapshot
-from wheelmatrix.toolchain import indexes, lockfile, pythons, sites
+from wheelmatrix.toolchain import lockfile, pythons, sites
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.util import process, store, text
 from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
@@ -200,7 +200,7 @@ def _published_sdist(cell: Target, as_path: Path, pins: Pins) -> Path:
             file = url.rpartition("/")[2]
             if not fetch.cached(f"{file}#{sha256}"):
                 raise UnavailableError(f"{_shown(wanted)} is not in the cache", "run once without --offline")
-        return fetch.download(url, sha256, indexes.ca_bundle())
+        return fetch.download(url, sha256)
 
     pin = pins.sdist(written, lambda: download(written))
     if not fetch.cached(pin):

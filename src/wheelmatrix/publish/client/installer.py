@@ -16,10 +16,9 @@ import uv
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheelmatrix.publish import web
 from wheelmatrix.publish.client.selection import Selection
 from wheelmatrix.publish.index import storage
-from wheelmatrix.util import process
+from wheelmatrix.util import net, process
 from wheelmatrix.util.errors import FailedError, InputError
 from wheelmatrix.wheel import names
 
@@ -96,8 +95,7 @@ def installable_url(chosen: Selection, url_with_login: str) -> Iterator[str]:
         if storage.scheme_of(chosen.url) == "file":
             shutil.copyfile(storage.path_of(chosen.url), copy)
         else:
-            with copy.open("wb") as target:
-                status = web.download(url_with_login, target, chosen.size or sys.maxsize).status
+            status = net.download(url_with_login, copy, largest=chosen.size or sys.maxsize)
             if status != 200:
                 raise FailedError(f"{chosen.url} answers {status}", "tell the index's publisher")
         yield copy.as_uri()

@@ -16,10 +16,10 @@ from wheelmatrix.compat.package_indexes import InstalledTorch, Prerequisite
 from wheelmatrix.compat.rule import Aspect, Mismatch
 from wheelmatrix.machine.machine import Machine
 from wheelmatrix.planning import torch
-from wheelmatrix.publish import web
 from wheelmatrix.publish.index import catalog, storage
 from wheelmatrix.release import files, releases
 from wheelmatrix.release.model import Manifest, WheelRecord
+from wheelmatrix.util import net
 from wheelmatrix.util.errors import FailedError, InputError
 from wheelmatrix.vendors.code import Verdict
 from wheelmatrix.vendors.toolkit import Toolkit
@@ -85,7 +85,7 @@ class Index:
             self._folder = storage.path_of(place).absolute()
             place = self._folder.as_uri()
         self._url_with_login = place.rstrip("/") + "/"
-        self.url = web.without_login(self._url_with_login)
+        self.url = net.without_login(self._url_with_login)
 
     def with_login(self, url: str) -> str:
         """The URL of a wheel, with the index's login if the wheel lies in the index."""
@@ -132,7 +132,7 @@ class Index:
         """A file of the index; None if it has none of that name."""
         if self._folder:
             return storage.Folder(self._folder).read(key).data
-        response = web.get(self._url_with_login + key)
+        response = net.get(self._url_with_login + key)
         if response.status == 200:
             return response.body
         if response.status == 404:

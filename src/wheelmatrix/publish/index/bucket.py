@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 from wheelmatrix.publish import retry
 from wheelmatrix.publish.index.storage import Stored, WriteConflict
+from wheelmatrix.util import net
 from wheelmatrix.util.errors import FailedError, InputError, UnavailableError, WheelmatrixError
 
 try:
@@ -37,8 +38,8 @@ class Bucket:
         self._bucket, _, prefix = path.partition("/")
         self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
         config = botocore.config.Config(
-            retries={"mode": "standard", "total_max_attempts": retry.ATTEMPTS},
-            connect_timeout=retry.TIMEOUT_SECONDS,
+            retries={"mode": "standard", "total_max_attempts": net.ATTEMPTS},
+            connect_timeout=net.TIMEOUT_SECONDS,
             # Several S3-compatible servers refuse the checksums that boto3 would add.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",

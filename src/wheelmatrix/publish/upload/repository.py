@@ -14,9 +14,9 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 from twine.utils import DEFAULT_REPOSITORY, TEST_REPOSITORY
 
-from wheelmatrix.publish import gate, retry, web
+from wheelmatrix.publish import gate, retry
 from wheelmatrix.publish.index.storage import scheme_of
-from wheelmatrix.util import process, text
+from wheelmatrix.util import net, process, text
 from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
 
 CREDENTIALS = (
@@ -45,7 +45,7 @@ class Repository(NamedTuple):
 
     @property
     def url(self) -> str:
-        return web.without_login(_UPLOAD_URLS.get(self.place, self.place))
+        return net.without_login(_UPLOAD_URLS.get(self.place, self.place))
 
     @property
     def public(self) -> bool:
@@ -71,7 +71,7 @@ class Repository(NamedTuple):
         for root in self._simple_roots():
             url = f"{root}{name}/"
             # Mirrors redirect to PyPI for a package that they lack, and those files are not theirs.
-            response = web.get(url, accept=_ACCEPT, login=login, follow_redirects=False)
+            response = net.get(url, accept=_ACCEPT, login=login, follow_redirects=False)
             if response.status in (401, 403):
                 cause = f"{url} answers {response.status}: the login is missing or wrong"
                 raise FailedError(cause, CREDENTIALS)
@@ -102,7 +102,7 @@ def takes_uploads(place: str) -> bool:
     return place in _UPLOAD_URLS or scheme_of(place) in ("http", "https")
 
 
-def _parse_page(response: web.Response, url: str) -> list[RemoteFile]:
+def _parse_page(response: net.Response, url: str) -> list[RemoteFile]:
     if "json" not in response.content_type:
         parser = _LinkParser()
         parser.feed(response.body.decode(errors="replace"))
@@ -137,7 +137,7 @@ class _LinkParser(HTMLParser):
 
 # With -P, a twine.py in the working directory is not taken for twine.
 _ARGUMENTS = ("-P", "-m", "twine", "--no-color", "upload", "--non-interactive", "--disable-progress-bar")
-_SECONDS_PER_FILE = 4 * retry.TIMEOUT_SECONDS
+_SECONDS_PER_FILE = 4 * net.TIMEOUT_SECONDS
 _SLOWEST_BYTES_PER_SECOND = 50_000
 _LONGEST_MESSAGE = 500
 _STATUS = re.compile(r"HTTPError: (\d{3})")
@@ -172,7 +172,7 @@ def _explain(repository: Repository, message: str) -> Exception:
     cause = f"the upload to {repository.url} failed: {message}"
     answered = _STATUS.search(message)
     status = int(answered[1]) if answered else None
-    if status in retry.TRANSIENT_STATUSES or (status is None and _NETWORK_ERROR.search(message)):
+    if status in net.TRANSIENT_STATUSES or (status is None and _NETWORK_ERROR.search(message)):
         return retry.TransientError(cause)
     if "NonInteractive" in message:
         return UnavailableError(f"there are no credentials for {repository.url}", CREDENTIALS)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from wheelmatrix.publish import gate, retry, web
+from wheelmatrix.publish import gate, retry
 from wheelmatrix.publish.index import catalog, entries
 from wheelmatrix.publish.index.catalog import File
 from wheelmatrix.publish.outcome import Progress, Publication, PublishedFile, Status, no_progress
@@ -24,7 +24,7 @@ from wheelmatrix.publish.upload.repository import RemoteFile, Repository, upload
 from wheelmatrix.release import merge, releases
 from wheelmatrix.release.model import Manifest, Provenance, WheelRecord
 from wheelmatrix.release.releases import ProjectRelease
-from wheelmatrix.util import process, store, text
+from wheelmatrix.util import net, process, store, text
 from wheelmatrix.util.errors import UnavailableError, WheelmatrixError
 from wheelmatrix.wheel import metadata, names
 
@@ -148,7 +148,7 @@ def _source_of(wheels: Sequence[WheelRecord]) -> Provenance | None:
 
 def _files_at(root: str) -> dict[str, File]:
     """The wheels of the static index that is served at ``root``, by name."""
-    response = web.get(root + catalog.KEY, attempts=2)
+    response = net.get(root + catalog.KEY, attempts=2)
     if response.status == 404:
         return {}
     if response.status != 200:
