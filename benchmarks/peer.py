@@ -19,7 +19,7 @@ from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.workspace import shared, workspace
 from wheelmatrix.engine import images
 from wheelmatrix.planning import planner
-from wheelmatrix.toolchain import conda, pythons
+from wheelmatrix.toolchain import conda, pythons, uv
 from wheelmatrix.toolchain.tools import install_strace
 from wheelmatrix.util import store
 from wheelmatrix.vendors import spellings
@@ -123,7 +123,7 @@ class Bench:
         home = self._folder / "python" / f"{tag}-{tag}"
         conda.install_at(home, conda.solve(pythons.specs(version)), runs_at=f"/opt/python/{home.name}")
         packages = ["pip", "build", "setuptools", "auditwheel", "--compile-bytecode"]
-        _timed(pythons.uv(), "pip", "install", "--python", home / "bin/python", *packages)
+        _timed(uv.program(), "pip", "install", "--python", home / "bin/python", *packages)
         return home
 
 

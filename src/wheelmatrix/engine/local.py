@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wheelmatrix.engine import protocol
 from wheelmatrix.engine.protocol import HOME, LAUNCHER, Log, Recipe, SharedAccess
-from wheelmatrix.toolchain import sites
+from wheelmatrix.toolchain import uv
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.util.versions import PythonVersion
@@ -32,7 +32,7 @@ class LocalEngine:
         return f"{work}/{HOME}/venv"
 
     def network_variables(self, *, offline: bool) -> dict[str, str]:
-        return sites.uv_environment(offline=offline)
+        return uv.environment(offline=offline)
 
     def inherited_variables(self) -> dict[str, str]:
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}

@@ -77,13 +77,6 @@ def qemu_root(python: Path) -> Path:
     return python.parents[1] / "qemu-root"
 
 
-def uv() -> Path:
-    """The uv program that was installed with wheelmatrix."""
-    import uv
-
-    return Path(uv.find_uv_bin())
-
-
 def _emulate(prefix: Path, platform: Platform, emulator: Path) -> None:
     """Put a script in the place of the interpreter that every name in ``bin`` leads to."""
     interpreter = (prefix / "bin/python").resolve()

@@ -1,6 +1,5 @@
 """Python packages, through uv. A site is a cached folder of them that jobs share and do not change."""
 
-import os
 import re
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from pathlib import Path
 import msgspec
 from packaging.utils import canonicalize_name
 
-from wheelmatrix.toolchain import conda, indexes, pythons
+from wheelmatrix.toolchain import conda, indexes, uv
 from wheelmatrix.util import process, store, text
 from wheelmatrix.util.errors import InputError, UnavailableError
 from wheelmatrix.util.versions import Platform
@@ -24,21 +23,13 @@ _LISTING = ".listing.json"
 _HASH = re.compile(r"\s+--hash=\S+")
 _HASHED_PIN = re.compile(r"^([\w.-]+)==(?=\d.*--hash=)")
 _PROJECT_NAME = re.compile(r"[\w.-]*")
-_FAILED_BUILD = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)")
 # An override with a marker that is never true is uv's way to leave a package out.
 _WITHOUT_TORCH = "torch; sys_platform == 'never'\n"
 # These wheels hold a program that a build runs, so a cross build needs the build machine's.
 _PROGRAMS = ("cmake", "maturin", "ninja", "patchelf", "pkgconf", "swig", "uv", "ziglang")
-_LONGEST_CAUSE = 1200
 
 
-def uv_environment(*, offline: bool = False) -> dict[str, str]:
-    """Where uv finds packages, and where it keeps them."""
-    uv_cache = store.cache_dir() / "downloads" / "uv"
-    return {**indexes.environment(offline=offline), "UV_CACHE_DIR": str(uv_cache)}
-
-
-class _Uv(msgspec.Struct, frozen=True):
+class _Pip(msgspec.Struct, frozen=True):
     """``uv pip`` for one interpreter."""
 
     python: Path
@@ -47,16 +38,13 @@ class _Uv(msgspec.Struct, frozen=True):
     offline: bool
 
     def run(self, arguments: Sequence[str]) -> process.Result:
-        env = {**os.environ, **uv_environment(offline=self.offline)}
-        argv = [str(pythons.uv()), *arguments, f"--python={self.python}", "--color=never", "--quiet"]
+        arguments = [*arguments, f"--python={self.python}"]
         if self.index:
-            # The URL may hold a login, so it goes in a variable and not on the command line.
-            env |= {"UV_INDEX": self.index, "UV_INDEX_STRATEGY": "first-index", "UV_FIND_LINKS": ""}
-        elif "PIP_NO_INDEX" in env and env.get("UV_OFFLINE") != "1":
-            argv.append("--no-index")
-        # uv refuses some of its variables when they are set and empty.
-        env = {name: value for name, value in env.items() if value or not name.startswith("UV_")}
-        return process.run(argv, env=env, cwd=Path("/"), split=True)
+            return uv.run(arguments, offline=self.offline, index=self.index, variables={"UV_FIND_LINKS": ""})
+        settings = indexes.environment(offline=self.offline)
+        if "PIP_NO_INDEX" in settings and settings.get("UV_OFFLINE") != "1":
+            arguments.append("--no-index")
+        return uv.run(arguments, offline=self.offline)
 
     def compile(self, requirements: Sequence[str], options: Sequence[str], overrides: str = "") -> str:
         """What ``uv pip compile`` prints."""
@@ -93,10 +81,10 @@ class _Uv(msgspec.Struct, frozen=True):
     def check(self, result: process.Result, task: str) -> None:
         if result.ok:
             return
-        is_users_mistake = re.search("No solution|parse", result.errors) and not self.offline
+        is_users_mistake = (uv.is_unsatisfiable(result) or "parse" in result.errors) and not self.offline
         kind = InputError if is_users_mistake else UnavailableError
         raise kind(
-            text.redact(f"cannot {task}: {_cause(result.errors)}"),
+            text.redact(f"cannot {task}: {uv.one_line(result.errors)}"),
             "check the names and versions, and that pip or uv can reach an index that has them",
         )
 
@@ -113,7 +101,7 @@ def resolve(
     """Exact versions, with their hashes. torch is left out unless ``torch``: it has a site of its own."""
     options = [f"--python-platform={uv_platform(platform)}", "--generate-hashes", "--no-annotate"]
     overrides = "" if torch else _WITHOUT_TORCH
-    return _lines(_Uv(python, index, offline).compile(requirements, options, overrides))
+    return _lines(_Pip(python, index, offline).compile(requirements, options, overrides))
 
 
 def resolve_binaries(
@@ -129,7 +117,7 @@ def resolve_binaries(
     if not dependencies:
         options.append("--no-deps")
     try:
-        return _lines(_Uv(Path(sys.executable), index, offline).compile(requirements, options))
+        return _lines(_Pip(Path(sys.executable), index, offline).compile(requirements, options))
     except InputError as error:
         # The matrix is sound. It is the index that lacks the release, so the cell can be skipped.
         raise UnavailableError(error.cause, "check the version, or set `toolchain-index`") from None
@@ -139,9 +127,9 @@ def unpack(
     requirements: Sequence[str], folder: Path, platform: str, *, index: str = "", offline: bool = False
 ) -> None:
     """Install what ``resolve_binaries`` chose into a folder, which need not be a site."""
-    uv = _Uv(Path(sys.executable), index, offline)
-    result = uv.install(requirements, folder, _binary_options(platform))
-    uv.check(result, "install the toolkit's wheels")
+    pip = _Pip(Path(sys.executable), index, offline)
+    result = pip.install(requirements, folder, _binary_options(platform))
+    pip.check(result, "install the toolkit's wheels")
 
 
 def uv_platform(platform: str) -> str:
@@ -152,7 +140,7 @@ def uv_platform(platform: str) -> str:
 def locate_sdist(requirement: str, python: Path, *, offline: bool = False) -> tuple[str, str]:
     """The URL and the SHA-256 of the newest sdist that fits. None of its code is run."""
     options = ["--no-deps", "--no-binary=:all:", "--format=pylock.toml"]
-    pylock = tomllib.loads(_Uv(python, "", offline).compile([requirement], options))
+    pylock = tomllib.loads(_Pip(python, "", offline).compile([requirement], options))
     package = pylock.get("packages", [{}])[0]
     sdist = package.get("sdist") or package.get("archive")
     if not sdist:
@@ -179,7 +167,7 @@ def install(
     With ``defer``, those that have no wheel and do not build on this machine are listed in ``DEFERRED``.
     With ``cross``, the wheels are for that platform, and ``python`` is still one of this machine's.
     """
-    uv = _Uv(python, index, offline)
+    pip = _Pip(python, index, offline)
     options = ["--compile-bytecode"]
     if cross:
         options.append(f"--python-platform={uv_platform(cross)}")
@@ -187,15 +175,15 @@ def install(
     def fill(folder: Path) -> None:
         native = [line for line in requirements if cross and project_of(line) in _PROGRAMS]
         if native:
-            uv.check(uv.install(native, folder, []), f"install the programs for {name}")
+            pip.check(pip.install(native, folder, []), f"install the programs for {name}")
         remaining = [line for line in requirements if line not in native]
         deferred = []
-        result = uv.install(remaining, folder, options)
+        result = pip.install(remaining, folder, options)
         while defer and (unbuilt := _unbuilt(remaining, result)):
             remaining.remove(unbuilt)
             deferred.append(unbuilt)
-            result = uv.install(remaining, folder, options)
-        uv.check(result, f"install the packages for {name}")
+            result = pip.install(remaining, folder, options)
+        pip.check(result, f"install the packages for {name}")
         (folder / DEFERRED).write_text("\n".join(deferred))
         store.write(folder / _LISTING, _listing(folder))
 
@@ -209,7 +197,7 @@ def install(
 
 def build_wheel(folder: Path, python: Path, output: Path, *, offline: bool = False) -> Path | None:
     """Build the project in a folder, in place. None if it does not build on this machine."""
-    result = _Uv(python, "", offline).run(["build", "--wheel", f"--out-dir={output}", str(folder)])
+    result = _Pip(python, "", offline).run(["build", "--wheel", f"--out-dir={output}", str(folder)])
     return next(output.glob("*.whl")) if result.ok else None
 
 
@@ -242,22 +230,13 @@ def _lines(listing: str) -> tuple[str, ...]:
 
 def _unbuilt(requirements: Sequence[str], result: process.Result) -> str | None:
     """The requirement whose build made an install fail, if that is why it failed."""
-    failure = _FAILED_BUILD.search(result.errors)
-    if result.ok or failure is None:
+    project = uv.failed_build(result)
+    if project is None:
         return None
     for requirement in requirements:
-        if project_of(requirement) == project_of(failure[1]):
+        if project_of(requirement) == project_of(project):
             return requirement
     return None
-
-
-def _cause(errors: str) -> str:
-    """uv's message on one line. A long one loses its middle, since it starts with what and ends with why."""
-    message = " ".join(_HASH.sub("", errors).split())
-    if len(message) <= _LONGEST_CAUSE:
-        return message
-    half = _LONGEST_CAUSE // 2
-    return f"{message[:half]} … {message[-half:]}"
 
 
 def _listing(folder: Path) -> bytes:

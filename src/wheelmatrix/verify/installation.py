@@ -12,8 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelmatrix import machine_facts
-from wheelmatrix.toolchain import conda, pythons
-from wheelmatrix.toolchain.sites import uv_environment
+from wheelmatrix.toolchain import conda, uv
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import FailedError, UnavailableError
 from wheelmatrix.util.versions import Platform
@@ -26,26 +25,11 @@ from wheelmatrix.wheel import linkage, names
 from wheelmatrix.wheel.model import Inventory
 
 _INSTALL_SECONDS = 1800
-_LONGEST_COMPLAINT = 600
 _GET_ROCM_TORCH = "name its index in UV_INDEX, or install it and pass --system-site-packages"
 _DISK_FULL = "os error 28"
-_MACHINE_FAULT = re.compile(
-    r"os error \d+|network (was disabled|connectivity)|could not be queried|offline", re.IGNORECASE
-)
-_UV_PROGRESS = ("Using ", "Resolved ", "Downloading ", "Downloaded ", "Building ", "Built ", "warning: ")
 _DATA_MEMBER = re.compile(r"[^/]+\.data/(?P<scheme>\w+)/(?P<path>.*)")
 # What comes from an index of its own. That also has old copies of common packages, which must not win.
 _OF_THE_VENDORS_INDEX = re.compile(r"cuda-toolkit|nvidia-.*|rocm|rocm-sdk-.*")
-# The user's variables that would make uv choose another Python, or install in another way.
-_OVERRIDDEN = (
-    "PYTHON",
-    "UV_PYTHON",
-    "UV_SYSTEM",
-    "UV_VENV",
-    "UV_COMPILE",
-    "UV_REQUIRE_HASHES",
-    "UV_NO_INSTALL",
-)
 
 
 @dataclass(frozen=True)
@@ -108,13 +92,13 @@ def install(wheel: Path, inventory: Inventory, sandbox: Sandbox, tools: tuple[st
     options = sandbox.options
     made = _uv(sandbox, "venv", "--no-project", "--python", str(sandbox.interpreter), str(sandbox.prefix))
     if not made.ok:
-        raise UnavailableError(f"cannot make an environment: {attempt.last_words(made.output)}")
+        raise UnavailableError(f"cannot make an environment: {attempt.last_words(made.errors)}")
     site = next(sandbox.prefix.glob("lib/*/site-packages"))
 
     result = _pip_install(sandbox, "--no-deps", "--no-cache", "--offline", str(_linked(wheel, sandbox)))
     if not result.ok:
         cause = f"the wheel does not install: {_complaint(result, sandbox)}"
-        if result.timed_out or _DISK_FULL in result.output:
+        if result.timed_out or _DISK_FULL in result.errors:
             raise UnavailableError(cause)
         raise FailedError(cause)
     # Now, while the site holds nothing but the wheel.
@@ -256,10 +240,9 @@ def _resolve(
         return
 
     cause = f"cannot install {', '.join(missing)}: {_complaint(result, sandbox)}"
-    message = " ".join(result.output.split())
-    if "No solution found" in message and not _MACHINE_FAULT.search(message):
+    if uv.is_unsatisfiable(result):
         raise FailedError(cause, "correct the wheel's requirements, or name their index in UV_INDEX")
-    if "Failed to build" in message:
+    if uv.failed_build(result) is not None:
         raise UnavailableError(
             cause, "build a wheel of that dependency, and name its folder in UV_FIND_LINKS"
         )
@@ -289,29 +272,18 @@ def _pip_install(sandbox: Sandbox, *arguments: str, index: str = "") -> process.
 
 
 def _uv(sandbox: Sandbox, *arguments: str, index: str = "") -> process.Result:
-    try:
-        program = pythons.uv()
-    except (ImportError, FileNotFoundError):
-        raise UnavailableError("uv is not installed", "pip install uv") from None
-
-    env = {name: value for name, value in os.environ.items() if not name.startswith(_OVERRIDDEN)}
-    env.setdefault("UV_HTTP_RETRIES", "1")
-    env |= uv_environment(offline=sandbox.options.offline)
-    env |= {"NO_COLOR": "1", "UV_NO_WRAP": "1"}
-    if index:
-        # Under another strategy, a later patch release on PyPI would win over this index's build.
-        env |= {"UV_INDEX": index, "UV_INDEX_STRATEGY": "first-index"}
-    return process.run([program, *arguments], cwd=sandbox.folder, env=env, timeout=_INSTALL_SECONDS)
+    return uv.run(
+        arguments,
+        offline=sandbox.options.offline,
+        index=index,
+        variables={"UV_HTTP_RETRIES": os.environ.get("UV_HTTP_RETRIES", "1")},
+        cwd=sandbox.folder,
+        timeout=_INSTALL_SECONDS,
+    )
 
 
 def _complaint(result: process.Result, sandbox: Sandbox) -> str:
-    """uv's error on one line, without its progress and the tree that it draws."""
-    parts = []
-    for line in sandbox.options.hide(result.output).splitlines():
-        words = line.strip(" ×╰├─▶│")  # noqa: RUF001
-        if words and not words.startswith(_UV_PROGRESS):
-            parts.append(words)
-    return " ".join(parts)[:_LONGEST_COMPLAINT]
+    return uv.one_line(sandbox.options.hide(result.errors))
 
 
 # ----------------------------------------------------------------------------------------------------------

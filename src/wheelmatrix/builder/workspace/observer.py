@@ -19,7 +19,7 @@ from wheelmatrix.builder.workspace.programs import read_trace
 from wheelmatrix.engine.protocol import HOME, Log, Recipe
 from wheelmatrix.planning.cells import Job
 from wheelmatrix.source.snapshot import Snapshot
-from wheelmatrix.toolchain import sites, tools
+from wheelmatrix.toolchain import tools, uv
 from wheelmatrix.util import process, store
 from wheelmatrix.util.errors import UnavailableError
 
@@ -122,7 +122,7 @@ def _settings(recipe: Recipe, job: Job, setup: Setup, root: str) -> read_trace.S
     return read_trace.Settings(
         covered=[*own, *installs, *object_caches, str(store.cache_dir() / "toolchains")],
         shared=protected,
-        downloads=sites.uv_environment()["UV_CACHE_DIR"],
+        downloads=str(uv.cache_dir()),
         work_trees=list(map(str, work_trees)),
         outer_folders=list(map(str, outer_folders)),
         withholds_repository=_withholds_repository(setup),

@@ -16,7 +16,7 @@ from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.engine.protocol import SharedAccess
 from wheelmatrix.planning.cells import Job
 from wheelmatrix.shim import patched_tools
-from wheelmatrix.toolchain import pythons, requirements, tools
+from wheelmatrix.toolchain import requirements, tools, uv
 from wheelmatrix.toolchain.protocol import Toolchain
 
 # No variable of a build leads to these, so no hook means to change them.
@@ -42,7 +42,7 @@ def install(job: Job, setup: Setup) -> dict[str, Path]:
     installs = {
         "tools": tools_prefix,
         "auditwheel": tools.install_auditwheel(tools_prefix, setup.pins),
-        "uv": pythons.uv().resolve(),
+        "uv": uv.program().resolve(),
         "python": setup.python.parents[1],
         "site": requirements.install_for_build(job, setup.source.project, setup.pins),
         **setup.toolchain.mounts,

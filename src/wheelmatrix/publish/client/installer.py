@@ -12,12 +12,12 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import msgspec
-import uv
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelmatrix.publish.client.selection import Selection
 from wheelmatrix.publish.index import storage
+from wheelmatrix.toolchain import uv
 from wheelmatrix.util import net, process
 from wheelmatrix.util.errors import FailedError, InputError
 from wheelmatrix.wheel import names
@@ -71,7 +71,7 @@ def commands(
         installer = [target.program, "-m", "pip", "install"]
         tool = "pip"
     else:
-        installer = [uv.find_uv_bin(), "pip", "install", "--python", target.program]
+        installer = [str(uv.program()), "pip", "install", "--python", target.program]
         tool = "uv"
 
     steps = [[*installer, *step.arguments(tool)] for step in chosen.install_first]
