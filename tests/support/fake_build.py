@@ -29,6 +29,7 @@ from wheelmatrix.publish.page import page
 from wheelmatrix.release.model import Evidence
 from wheelmatrix.shim import objects, recording
 from wheelmatrix.toolchain import pythons, requirements, tools
+from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.toolchain.protocol import Compilers
 from wheelmatrix.toolchain.toolchains import Toolchains
 from wheelmatrix.util import process, store
@@ -203,10 +204,14 @@ class FakeBuild:
             (Toolchains, "runs_in", lambda *_: "anywhere"),
             (Toolchains, "get", toolchain),
             (tools, "packages", lambda *_, **__: world.tools),
-            (tools, "auditwheel", lambda *_: world.auditwheel),
+            (tools, "auditwheel", lambda *_: tuple(map(Pin.parse, world.auditwheel))),
             (pythons, "provide", lambda version, *_: Path(f"/{version}-{world.python_build}/bin/python")),
-            (requirements, "for_build", lambda *_: world.requirements),
-            (requirements, "for_torch", lambda cell, *_: world.torch if cell.torch else ()),
+            (requirements, "for_build", lambda *_: tuple(map(Pin.parse, world.requirements))),
+            (
+                requirements,
+                "for_torch",
+                lambda cell, *_: tuple(map(Pin.parse, world.torch if cell.torch else ())),
+            ),
             (workspace, "prepared", prepared),
             (scratch, "remove_abandoned", lambda: None),
             (process, "reap_orphans", lambda: None),

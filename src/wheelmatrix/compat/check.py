@@ -24,7 +24,7 @@ from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors import devices, drivers, gpu_rule
 from wheelmatrix.vendors.code import Verdict
 from wheelmatrix.vendors.gpu_rule import Judgement
-from wheelmatrix.wheel import archive, inventory, linkage
+from wheelmatrix.wheel import archive, inventory, linkage, metadata
 from wheelmatrix.wheel.model import Inventory
 
 if TYPE_CHECKING:
@@ -341,9 +341,7 @@ def _may_load_libraries(python_sources: list[str], contents: Inventory) -> bool:
 
 
 def _lacks_a_requirement(contents: Inventory, environment: Environment) -> bool:
-    for line in contents.requires:
-        requirement, _, marker = line.partition(";")
-        name = _DISTRIBUTION_NAME.match(requirement.strip())
-        if name and "extra" not in marker and environment.distribution(name[0]) is None:
+    for requirement in metadata.requirements(contents.requires):
+        if not metadata.is_for_an_extra(requirement) and environment.distribution(requirement.name) is None:
             return True
     return False

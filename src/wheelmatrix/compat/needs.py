@@ -12,7 +12,7 @@ from wheelmatrix.release.model import Evidence, WheelRecord
 from wheelmatrix.vendors import devices, drivers, gpu_rule, sonames
 from wheelmatrix.vendors.code import GpuLibrary, Verdict
 from wheelmatrix.vendors.toolkit import Kind, Toolkit
-from wheelmatrix.wheel import linkage, variant_json
+from wheelmatrix.wheel import linkage, metadata, variant_json
 from wheelmatrix.wheel.model import Inventory, SkippedFile
 from wheelmatrix.wheel.names import WheelName
 
@@ -21,7 +21,7 @@ _LONGEST_NAME = 255
 # The CPU level in a label, as in 1.0+cu128.v3.turing or demo-cu128-v4.
 _CPU_LEVEL_IN_LABEL = re.compile(r"[+_-](?:cpu|cu\d+|rocm\d)[\w.-]*?[._-](v[234])(?![a-z0-9])")
 _TORCH_IN_LABEL = re.compile(r"\+.*torch(\d\.\d+)")
-_CUDA_12_WHEEL = re.compile(r"nvidia[-_][\w-]+[-_]cu1[12]\b(?!.*\bextra\b)")
+_CUDA_12_WHEEL = re.compile(r"nvidia-.+-cu1[12]")
 _FIRST_CUDA_FOR_ALL_OF_ARM = 13
 _GLIBC_SYMBOL_VERSION = re.compile(r"GLIBC_(\d.*)")
 _TORCH_GPU_LIBRARIES: dict[Kind, set[str]] = {
@@ -83,7 +83,7 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
             cpu_level=variant_json.cpu_level(inventory.variants) or _cpu_level_in_label(inventory),
             rocm=linkage.needs_rocm(inventory),
             bundles_rocm=linkage.bundles_rocm(inventory),
-            needs_arm_server="aarch64" in platforms and any(map(_CUDA_12_WHEEL.match, inventory.requires)),
+            needs_arm_server="aarch64" in platforms and _requires_cuda_12_wheels(inventory.requires),
             torch=_torch_of_inventory(inventory),
             executable_stack=_with_executable_stack(inventory),
             libraries=records.libraries(inventory),
@@ -129,12 +129,17 @@ def _is_of_cuda_for_servers(wheel: WheelRecord) -> bool:
     passes = [result for result in wheel.evidence if result.level == "gpu" and result.status == "passed"]
     if any(devices.is_jetson(result.gpu_arch) for result in passes):
         return False
-    if any(map(_CUDA_12_WHEEL.match, wheel.requires or ())):
+    if _requires_cuda_12_wheels(wheel.requires or ()):
         return True
     toolkit, made = releases.toolkit_of(wheel), wheel.provenance
     if not made or not toolkit or toolkit.kind != "cuda" or toolkit.major >= _FIRST_CUDA_FOR_ALL_OF_ARM:
         return False
     return made.toolchain == "conda" or made.image.startswith("wheelmatrix-cuda:")
+
+
+def _requires_cuda_12_wheels(requires: tuple[str, ...]) -> bool:
+    always = [each for each in metadata.requirements(requires) if not metadata.is_for_an_extra(each)]
+    return any(_CUDA_12_WHEEL.fullmatch(canonicalize_name(each.name)) for each in always)
 
 
 def _glibc_of_symbols(inventory: Inventory) -> str:
@@ -187,15 +192,8 @@ def _torch_of_inventory(inventory: Inventory) -> TorchNeed | None:
 
 def required_torch(requires: tuple[str, ...]) -> SpecifierSet:
     """The torch versions that METADATA asks for unconditionally."""
-    # Importing the requirement parser is slow, and most wheels do not link torch.
-    from packaging.requirements import InvalidRequirement, Requirement
-
     versions = SpecifierSet()
-    for line in requires:
-        try:
-            requirement = Requirement(line)
-        except InvalidRequirement:
-            continue
+    for requirement in metadata.requirements(requires):
         if canonicalize_name(requirement.name) == "torch" and not requirement.marker:
             # A machine's torch is compared without its label, such as +cu128.
             versions &= re.sub(r"\+[^,]*", "", str(requirement.specifier))

@@ -16,6 +16,7 @@ from wheelmatrix.source.reader import Project
 from wheelmatrix.toolchain import gcc, sites, stubs
 from wheelmatrix.toolchain import prefix as prefixes
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.toolchain.prefix import Addition, Contents
 from wheelmatrix.vendors import libraries
 
@@ -70,9 +71,9 @@ def beside_condas_nvcc(cell: Target, project: Project, pins: Pins, specs: Sequen
     return _contents(runtime, install, specs)
 
 
-def _contents(wheels: Sequence[str], install: prefixes.Install, specs: Sequence[str] = ()) -> Contents:
+def _contents(wheels: Sequence[Pin], install: prefixes.Install, specs: Sequence[str] = ()) -> Contents:
     packages = tuple(dict.fromkeys(sites.versions(wheels)))
-    addition = Addition(packages=packages, hashes=tuple(wheels), code=_CODE, install=install)
+    addition = Addition(packages=packages, hashes=tuple(map(str, wheels)), code=_CODE, install=install)
     return Contents(specs=specs, additions=[addition], toolkit_folder=_FOLDER)
 
 
@@ -86,15 +87,15 @@ def _requirements(cell: Target, release: str, extras: Iterable[str], names: Iter
     return [f"cuda-toolkit[{','.join(sorted(all_extras))}]=={release}", *separate_wheels]
 
 
-def _pin(cell: Target, wanted: Sequence[str], platform: str, pins: Pins) -> tuple[str, ...]:
-    def resolve() -> tuple[str, ...]:
+def _pin(cell: Target, wanted: Sequence[str], platform: str, pins: Pins) -> tuple[Pin, ...]:
+    def resolve() -> tuple[Pin, ...]:
         index = cell.settings.toolchain_index
         return sites.resolve_binaries(wanted, platform, index=index, offline=pins.offline)
 
     return pins.requirements(f"toolkit-{platform}: {', '.join(wanted)}", resolve)
 
 
-def _install_libraries(cell: Target, wheels: Sequence[str], pins: Pins, prefix: Path) -> None:
+def _install_libraries(cell: Target, wheels: Sequence[Pin], pins: Pins, prefix: Path) -> None:
     """Add wheels of the cell's own platform, and then what they leave out."""
     _merge_wheels(cell, wheels, cell.platform, prefix, pins)
     root = prefix / _FOLDER
@@ -105,7 +106,7 @@ def _install_libraries(cell: Target, wheels: Sequence[str], pins: Pins, prefix: 
     _add_driver_stub(root, cc)
 
 
-def _merge_wheels(cell: Target, wheels: Sequence[str], platform: str, prefix: Path, pins: Pins) -> None:
+def _merge_wheels(cell: Target, wheels: Sequence[Pin], platform: str, prefix: Path, pins: Pins) -> None:
     site = prefix / "wheels"
     sites.unpack(wheels, site, platform, index=cell.settings.toolchain_index, offline=pins.offline)
     # Most parts of CUDA 13 share nvidia/cu13. Every other library has a folder of its own.

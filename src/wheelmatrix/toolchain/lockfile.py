@@ -11,6 +11,7 @@ import msgspec
 from wheelmatrix.toolchain import conda, indexes
 from wheelmatrix.toolchain.conda import Package
 from wheelmatrix.toolchain.debian import DebianPackage
+from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.util import store, text, versions
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.process import Once
@@ -117,10 +118,15 @@ class Pins:
         return self._pin("debian", key, choose, optional=optional)
 
     def requirements(
-        self, key: str, resolve: Callable[[], tuple[str, ...]], *, optional: bool = False
-    ) -> tuple[str, ...]:
+        self, key: str, resolve: Callable[[], tuple[Pin, ...]], *, optional: bool = False
+    ) -> tuple[Pin, ...]:
         """Exact Python requirements. An ``optional`` entry is one that older lock files do not have."""
-        return self._pin("requirements", key, resolve, optional=optional, clean=_without_logins)
+
+        def resolve_lines() -> tuple[str, ...]:
+            return tuple(map(str, resolve()))
+
+        lines = self._pin("requirements", key, resolve_lines, optional=optional, clean=_without_logins)
+        return tuple(map(Pin.parse, lines))
 
     def image(self, name: str, resolve: Callable[[], str]) -> str:
         """The digest of an image."""

@@ -17,18 +17,18 @@ from wheelmatrix.source import listing
 from wheelmatrix.source.reader import Project
 from wheelmatrix.toolchain import indexes, pythons, sites
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.util import store
 from wheelmatrix.util.errors import InputError
 
-_FILE_URL = re.compile(r"@ file://(?:localhost)?(/[^\s#]*)")
 _TORCH_TOOLKIT = re.compile(r"^(cuda|hip|rocm)\b[^=]*= '(\d+\.\d+)", re.MULTILINE)
 
 
-def for_build(cell: Target, project: Project, pins: Pins) -> tuple[str, ...]:
+def for_build(cell: Target, project: Project, pins: Pins) -> tuple[Pin, ...]:
     """The exact build requirements, with their hashes and without logins. torch is not among them."""
     wanted = _wanted(cell, project, pins)
 
-    def resolve() -> tuple[str, ...]:
+    def resolve() -> tuple[Pin, ...]:
         python = _own_python(cell, pins)
         return sites.resolve(wanted, python, cell.platform, offline=pins.offline)
 
@@ -38,7 +38,7 @@ def for_build(cell: Target, project: Project, pins: Pins) -> tuple[str, ...]:
 class Local(NamedTuple):
     """A build requirement that is a folder or a file of this machine."""
 
-    pin: str
+    pin: Pin
     """What to install."""
     digest: str
 
@@ -48,21 +48,20 @@ def local(cell: Target, project: Project, pins: Pins) -> dict[str, Local]:
     if not _may_be_local(cell, project):
         return {}
     found = {}
-    for line in for_build(cell, project, pins):
-        url = _FILE_URL.search(line)
-        if url is None:
+    for pin in for_build(cell, project, pins):
+        url = urllib.parse.urlsplit(pin.url)
+        if url.scheme != "file":
             continue
-        name = sites.project_of(line)
-        path = Path(urllib.parse.unquote(url[1]))
+        path = Path(urllib.parse.unquote(url.path))
         if path.is_dir():
-            build = functools.partial(_built, line, path, _own_python(cell, pins), pins)
-            found[name] = pins.once((path, cell.python), build)
+            build = functools.partial(_built, pin, path, _own_python(cell, pins), pins)
+            found[pin.name] = pins.once((path, cell.python), build)
         elif path.is_file():
             digest = store.file_digest(path)
             # uv checks the pin's hash only as it installs, and the old file may be installed already.
-            if "--hash=" in line and digest not in line:
+            if pin.hashes and f"sha256:{digest}" not in pin.hashes:
                 raise InputError(f"{path} has changed since it was locked", "run `wheelmatrix lock --update`")
-            found[name] = Local(line, digest)
+            found[pin.name] = Local(pin, digest)
     return found
 
 
@@ -79,28 +78,29 @@ def newest(cell: Target, wanted: Sequence[str], pins: Pins) -> tuple[str, ...]:
 def install_for_build(cell: Target, project: Project, pins: Pins) -> Path:
     """The cached folder of the build requirements."""
     wanted = _wanted(cell, project, pins)
-    exact = {
-        sites.project_of(line): indexes.restore_login(line, wanted) for line in for_build(cell, project, pins)
-    }
-    exact |= {name: requirement.pin for name, requirement in local(cell, project, pins).items()}
-    return _install("build-requires", cell, list(exact.values()), pins, defer=True)
+    built = local(cell, project, pins)
+    exact = []
+    for pin in for_build(cell, project, pins):
+        with_login = Pin.parse(indexes.restore_login(str(pin), wanted))
+        exact.append(built[pin.name].pin if pin.name in built else with_login)
+    return _install("build-requires", cell, exact, pins, defer=True)
 
 
-def for_torch(cell: Target, pins: Pins) -> tuple[str, ...]:
+def for_torch(cell: Target, pins: Pins) -> tuple[Pin, ...]:
     """The exact torch and its dependencies, with their hashes. Empty if the cell has no torch."""
     if not cell.torch:
         return ()
     index = torch.index_of(cell)
     wanted = torch.requirement_of(cell)
 
-    def resolve() -> tuple[str, ...]:
+    def resolve() -> tuple[Pin, ...]:
         python = _own_python(cell, pins)
         return sites.resolve([wanted], python, cell.platform, index=index, torch=True, offline=pins.offline)
 
     return pins.requirements(f"{_lock_key(cell, [wanted])} for {cell.toolkit}", resolve)
 
 
-def install_torch(cell: Target, exact: Sequence[str], pins: Pins) -> Path:
+def install_torch(cell: Target, exact: Sequence[Pin], pins: Pins) -> Path:
     """The cached folder of torch, which must have been built for the cell's major version of its toolkit."""
     site = _install(f"torch-{cell.torch}", cell, exact, pins, index=torch.index_of(cell))
     built_for = _toolkit_of_torch(site)
@@ -131,7 +131,7 @@ def _may_be_local(cell: Target, project: Project) -> bool:
     return any("/" in line for line in (*project.requires, *cell.settings.build_requires))
 
 
-def _built(pin: str, folder: Path, python: Path, pins: Pins) -> Local:
+def _built(pin: Pin, folder: Path, python: Path, pins: Pins) -> Local:
     """A folder as a wheel. Nothing observes its build, so it counts by what that gives."""
     with store.entry_locked(folder), tempfile.TemporaryDirectory() as output:
         before = set(folder.iterdir())
@@ -148,7 +148,7 @@ def _built(pin: str, folder: Path, python: Path, pins: Pins) -> Local:
                 {name: hashlib.sha256(archive.read(name)).hexdigest() for name in archive.namelist()}
             )
         kept = store.cached_folder("sources", f"wheel-{digest[:24]}", lambda entry: shutil.copy(wheel, entry))
-    return Local(f"{sites.project_of(pin)} @ {(kept / wheel.name).as_uri()}", digest)
+    return Local(Pin.parse(f"{pin.name} @ {(kept / wheel.name).as_uri()}"), digest)
 
 
 def _own_python(cell: Target, pins: Pins) -> Path:
@@ -157,7 +157,7 @@ def _own_python(cell: Target, pins: Pins) -> Path:
 
 
 def _install(
-    name: str, cell: Target, exact: Sequence[str], pins: Pins, *, index: str = "", defer: bool = False
+    name: str, cell: Target, exact: Sequence[Pin], pins: Pins, *, index: str = "", defer: bool = False
 ) -> Path:
     cross = cell.platform if pins.is_cross(cell.platform) else None
     python = _own_python(cell, pins)

@@ -14,6 +14,7 @@ from wheelmatrix.toolchain import debian, gcc, sites, stubs
 from wheelmatrix.toolchain import prefix as prefixes
 from wheelmatrix.toolchain.debian import DebianPackage
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.toolchain.prefix import Addition, Contents
 from wheelmatrix.toolchain.protocol import Toolchain
 from wheelmatrix.util.errors import UnavailableError
@@ -232,13 +233,13 @@ def wheel_contents(cell: Target, pins: Pins) -> Contents:
     if cell.torch or amd_index.needs_libraries_wheel(cell):
         projects.append(amd_index.libraries_project(cell.toolkit, archs))
 
-    def resolve_release(release: str, wanted: list[str]) -> tuple[str, ...]:
+    def resolve_release(release: str, wanted: list[str]) -> tuple[Pin, ...]:
         requirements = [f"{project}=={release}" for project in wanted]
         return sites.resolve_binaries(
             requirements, cell.platform, index=index, dependencies=False, offline=pins.offline
         )
 
-    def resolve() -> tuple[str, ...]:
+    def resolve() -> tuple[Pin, ...]:
         newest_core = resolve_release(f"{cell.toolkit.version}.*", [amd_index.CORE])
         return resolve_release(sites.version_of(amd_index.CORE, newest_core), projects)
 
@@ -251,7 +252,10 @@ def wheel_contents(cell: Target, pins: Pins) -> Contents:
         (prefix / _WHEELS_FOLDER).symlink_to(f"{_SITE}/{amd_index.folder_of(amd_index.DEVEL)}")
 
     addition = Addition(
-        packages=sites.versions(wheels), hashes=wheels, code=(Path(__file__),), install=install
+        packages=sites.versions(wheels),
+        hashes=tuple(map(str, wheels)),
+        code=(Path(__file__),),
+        install=install,
     )
     for_users = [project for project in projects if project != amd_index.DEVEL]
     runtime_folders = [f"{_SITE}/{amd_index.folder_of(project)}/lib" for project in for_users]

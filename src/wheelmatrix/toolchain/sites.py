@@ -1,6 +1,5 @@
 """Python packages, through uv. A site is a cached folder of them that jobs share and do not change."""
 
-import re
 import sys
 import tempfile
 import tomllib
@@ -11,6 +10,7 @@ import msgspec
 from packaging.utils import canonicalize_name
 
 from wheelmatrix.toolchain import conda, indexes, uv
+from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.util import process, store, text
 from wheelmatrix.util.errors import InputError, UnavailableError
 from wheelmatrix.util.versions import Platform
@@ -20,9 +20,6 @@ DEFERRED = ".deferred.txt"
 """The file of a site that lists the requirements which a job must build itself, with its compilers."""
 
 _LISTING = ".listing.json"
-_HASH = re.compile(r"\s+--hash=\S+")
-_HASHED_PIN = re.compile(r"^([\w.-]+)==(?=\d.*--hash=)")
-_PROJECT_NAME = re.compile(r"[\w.-]*")
 # An override with a marker that is never true is uv's way to leave a package out.
 _WITHOUT_TORCH = "torch; sys_platform == 'never'\n"
 # These wheels hold a program that a build runs, so a cross build needs the build machine's.
@@ -69,10 +66,9 @@ class _Pip(msgspec.Struct, frozen=True):
         self.check(result, f"resolve {', '.join(requirements)}")
         return result.output
 
-    def install(self, requirements: Sequence[str], folder: Path, options: Sequence[str]) -> process.Result:
+    def install(self, pins: Sequence[Pin], folder: Path, options: Sequence[str]) -> process.Result:
         with tempfile.NamedTemporaryFile("w", suffix=".txt") as listing:
-            # `==2.13.0` would also take a 2.13.0+cpu from a folder of find-links, and fail on its hash.
-            listing.write("\n".join(_HASHED_PIN.sub(r"\1===", line) for line in requirements))
+            listing.write("\n".join(map(_strict_line, pins)))
             listing.flush()
             return self.run(
                 ["pip", "install", "--no-deps", *options, f"--target={folder}", "-r", listing.name]
@@ -97,11 +93,11 @@ def resolve(
     index: str = "",
     torch: bool = False,
     offline: bool = False,
-) -> tuple[str, ...]:
+) -> tuple[Pin, ...]:
     """Exact versions, with their hashes. torch is left out unless ``torch``: it has a site of its own."""
     options = [f"--python-platform={uv_platform(platform)}", "--generate-hashes", "--no-annotate"]
     overrides = "" if torch else _WITHOUT_TORCH
-    return _lines(_Pip(python, index, offline).compile(requirements, options, overrides))
+    return _read_pins(_Pip(python, index, offline).compile(requirements, options, overrides))
 
 
 def resolve_binaries(
@@ -111,24 +107,24 @@ def resolve_binaries(
     index: str = "",
     dependencies: bool = True,
     offline: bool = False,
-) -> tuple[str, ...]:
+) -> tuple[Pin, ...]:
     """Exact versions of wheels that hold programs and libraries, and so suit every Python."""
     options = [*_binary_options(platform), "--generate-hashes", "--no-annotate"]
     if not dependencies:
         options.append("--no-deps")
     try:
-        return _lines(_Pip(Path(sys.executable), index, offline).compile(requirements, options))
+        return _read_pins(_Pip(Path(sys.executable), index, offline).compile(requirements, options))
     except InputError as error:
         # The matrix is sound. It is the index that lacks the release, so the cell can be skipped.
         raise UnavailableError(error.cause, "check the version, or set `toolchain-index`") from None
 
 
 def unpack(
-    requirements: Sequence[str], folder: Path, platform: str, *, index: str = "", offline: bool = False
+    pins: Sequence[Pin], folder: Path, platform: str, *, index: str = "", offline: bool = False
 ) -> None:
     """Install what ``resolve_binaries`` chose into a folder, which need not be a site."""
     pip = _Pip(Path(sys.executable), index, offline)
-    result = pip.install(requirements, folder, _binary_options(platform))
+    result = pip.install(pins, folder, _binary_options(platform))
     pip.check(result, "install the toolkit's wheels")
 
 
@@ -154,7 +150,7 @@ def locate_sdist(requirement: str, python: Path, *, offline: bool = False) -> tu
 
 def install(
     name: str,
-    requirements: Sequence[str],
+    pins: Sequence[Pin],
     python: Path,
     *,
     index: str = "",
@@ -173,10 +169,10 @@ def install(
         options.append(f"--python-platform={uv_platform(cross)}")
 
     def fill(folder: Path) -> None:
-        native = [line for line in requirements if cross and project_of(line) in _PROGRAMS]
+        native = [pin for pin in pins if cross and pin.name in _PROGRAMS]
         if native:
             pip.check(pip.install(native, folder, []), f"install the programs for {name}")
-        remaining = [line for line in requirements if line not in native]
+        remaining = [pin for pin in pins if pin not in native]
         deferred = []
         result = pip.install(remaining, folder, options)
         while defer and (unbuilt := _unbuilt(remaining, result)):
@@ -184,14 +180,14 @@ def install(
             deferred.append(unbuilt)
             result = pip.install(remaining, folder, options)
         pip.check(result, f"install the packages for {name}")
-        (folder / DEFERRED).write_text("\n".join(deferred))
+        (folder / DEFERRED).write_text("\n".join(map(str, deferred)))
         store.write(folder / _LISTING, _listing(folder))
 
     interpreter = python.parents[1].name
     if cross:
         interpreter += f" for {cross}"
-    pins = [text.hide_logins(line) for line in requirements]
-    key = store.digest(pins, interpreter, __version__)[:12]
+    lines = [text.hide_logins(str(pin)) for pin in pins]
+    key = store.digest(lines, interpreter, __version__)[:12]
     return store.cached_folder("toolchains", f"{name}-{key}", fill, _is_intact)
 
 
@@ -201,42 +197,34 @@ def build_wheel(folder: Path, python: Path, output: Path, *, offline: bool = Fal
     return next(output.glob("*.whl")) if result.ok else None
 
 
-def versions(requirements: Sequence[str]) -> tuple[str, ...]:
-    """Exact requirements as people read them: without their hashes, and without logins."""
-    return tuple(text.hide_logins(_HASH.sub("", line)) for line in requirements)
+def versions(pins: Sequence[Pin]) -> tuple[str, ...]:
+    """Return pins as people read them: without their hashes, and without logins."""
+    return tuple(text.hide_logins(pin.requirement) for pin in pins)
 
 
-def version_of(project: str, requirements: Sequence[str]) -> str:
-    """The version that exact requirements give a project."""
-    (line,) = [line for line in versions(requirements) if project_of(line) == project]
-    return line.partition("==")[2]
-
-
-def project_of(requirement: str) -> str:
-    """The normalised name of the project that a requirement asks for."""
-    name = _PROJECT_NAME.match(requirement)
-    return canonicalize_name(name[0] if name else "")
+def version_of(project: str, pins: Sequence[Pin]) -> str:
+    (version,) = [pin.version for pin in pins if pin.name == project]
+    return version
 
 
 def _binary_options(platform: str) -> list[str]:
     return [f"--python-platform={uv_platform(platform)}", "--only-binary=:all:"]
 
 
-def _lines(listing: str) -> tuple[str, ...]:
-    """The requirements that uv listed, each on one line with its hashes."""
+def _read_pins(listing: str) -> tuple[Pin, ...]:
     lines = listing.replace("\\\n", " ").splitlines()
-    return tuple(" ".join(line.split()) for line in lines if line.strip())
+    return tuple(Pin.parse(line) for line in lines if line.strip())
 
 
-def _unbuilt(requirements: Sequence[str], result: process.Result) -> str | None:
-    """The requirement whose build made an install fail, if that is why it failed."""
+def _strict_line(pin: Pin) -> str:
+    """``==2.13.0`` would also take a 2.13.0+cpu from a folder of find-links, and fail on its hash."""
+    return str(pin).replace("==", "===", 1) if pin.version and pin.hashes else str(pin)
+
+
+def _unbuilt(pins: Sequence[Pin], result: process.Result) -> Pin | None:
+    """Return the pin whose build made an install fail, if that is why it failed."""
     project = uv.failed_build(result)
-    if project is None:
-        return None
-    for requirement in requirements:
-        if project_of(requirement) == project_of(project):
-            return requirement
-    return None
+    return next((pin for pin in pins if project and pin.name == canonicalize_name(project)), None)
 
 
 def _listing(folder: Path) -> bytes:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wheelmatrix.toolchain import conda, sites
 from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.vendors.toolkit import Toolkit
 
@@ -55,11 +56,11 @@ def install_hip_runtime(toolkit: Toolkit, pins: Pins) -> Path | None:
         return None
 
 
-def auditwheel(pins: Pins) -> tuple[str, ...]:
+def auditwheel(pins: Pins) -> tuple[Pin, ...]:
     """The exact auditwheel and its dependencies: the lock's, or those installed with wheelmatrix."""
 
-    def installed() -> tuple[str, ...]:
-        return tuple(f"{name}=={importlib.metadata.version(name)}" for name in _AUDITWHEEL)
+    def installed() -> tuple[Pin, ...]:
+        return tuple(Pin.parse(f"{name}=={importlib.metadata.version(name)}") for name in _AUDITWHEEL)
 
     return pins.requirements("auditwheel", installed, optional=True)
 

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterable
 
+from wheelmatrix import machine_facts
 from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.wheel import metadata
 
 _SUFFIXED_NAME = re.compile(r"(?P<project>.+?)-(?P<label>(?:cu\d|cuda|rocm|cpu\b|gpu\b).*)")
 _CUDA = re.compile(r"cu(?:da)?(?P<major>1\d)\.?(?P<minor>\d)(?!\d)")
 _ROCM = re.compile(r"rocm(?P<major>\d)[.-]?(?P<minor>\d+)")
 _CPU = re.compile(r"(?<![a-z])cpu(?![a-z])")
 _TORCH = re.compile(r"(?:torch|(?<![a-z])pt)(?P<major>\d)(?:\.(?P<minor>\d+)|(?P<run_on>\d\d?)(?!\d))")
-_TORCH_PIN = re.compile(r"torch\s*\(?\s*(?:==\s*(\d+\.\d+)|~=\s*(\d+\.\d+)\.\d+)[^;]*")
+# How many numbers an operator needs to fix the minor version. Unlike ~=2.8.0, ~=2.8 takes later ones.
+_NUMBERS_THAT_PIN = {"==": 2, "~=": 3}
 
 
 def split_suffix(name: str) -> tuple[str, str]:
@@ -42,9 +45,13 @@ def torch(label: str) -> str:
 
 def pinned_torch(requirements: Iterable[str]) -> str:
     """The minor version of torch to which a wheel's metadata ties it; empty if it takes several."""
-    for requirement in requirements:
-        if pin := _TORCH_PIN.fullmatch(requirement):
-            return pin[1] or pin[2]
+    for requirement in metadata.requirements(requirements):
+        if requirement.name != "torch" or requirement.marker:
+            continue
+        for clause in requirement.specifier:
+            numbers = machine_facts.numbers(clause.version.partition("+")[0])
+            if clause.operator in _NUMBERS_THAT_PIN and len(numbers) >= _NUMBERS_THAT_PIN[clause.operator]:
+                return f"{numbers[0]}.{numbers[1]}"
     return ""
 
 

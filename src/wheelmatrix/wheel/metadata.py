@@ -1,10 +1,11 @@
 """A wheel's dist-info folder: reading METADATA and WHEEL, and editing METADATA."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from packaging.utils import canonicalize_name
 
@@ -12,8 +13,25 @@ from wheelmatrix.binary import limits
 from wheelmatrix.binary.span import DamagedError, located
 from wheelmatrix.wheel.archive import Archive, opened
 
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
 _END_OF_HEADERS = re.compile(r"^\r?\n|\Z", re.MULTILINE)
 _PROJECT_OF_REQUIREMENT = re.compile(r"[\w.-]*")
+
+
+def requirements(lines: Iterable[str]) -> Iterator["Requirement"]:
+    """Parse lines of ``Requires-Dist``, and pass over those that are not valid."""
+    # Importing the parser is slow, and most questions about a wheel do without it.
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    for line in lines:
+        with contextlib.suppress(InvalidRequirement, RecursionError):
+            yield Requirement(line)
+
+
+def is_for_an_extra(requirement: "Requirement") -> bool:
+    return "extra" in str(requirement.marker)
 
 
 class Headers:

@@ -9,6 +9,7 @@ from support.servers import file_server
 
 from wheelmatrix.toolchain import debian, indexes, lockfile, runtime, sites, tools
 from wheelmatrix.toolchain.lockfile import Lock, Pins
+from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.util.errors import UnavailableError, WheelmatrixError
 from wheelmatrix.vendors.toolkit import Toolkit
 
@@ -57,14 +58,29 @@ def test_a_package_with_another_hash_is_refused_and_the_next_mirror_is_tried(tmp
 def test_a_login_stays_out_of_the_lock_and_comes_back_for_the_download(tmp_path, url):
     written = f"a @ {url}"
     pins = Pins()
-    pins.requirements(f"cp312: {written}", lambda: (f"{written} --hash=sha256:00",))
+    pins.requirements(f"cp312: {written}", lambda: (Pin.parse(f"{written} --hash=sha256:00"),))
     pins.sdist(written, lambda: "a-1.tar.gz#00")
     lockfile.write(pins.used, tmp_path / "matrix.lock")
     assert "ses" not in (tmp_path / "matrix.lock").read_text()
 
     locked = Pins(lockfile.read(tmp_path / "matrix.lock"), strict=True)
-    (line,) = locked.requirements(f"cp312: {written}", pytest.fail)
-    assert indexes.restore_login(line, [written]) == f"{written} --hash=sha256:00"
+    (pin,) = locked.requirements(f"cp312: {written}", pytest.fail)
+    assert indexes.restore_login(str(pin), [written]) == f"{written} --hash=sha256:00"
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "version", "url"),
+    [
+        ("Six==1.16.0 --hash=sha256:00 --hash=sha256:11", "six", "1.16.0", ""),
+        ("torch==2.9.1+cu128", "torch", "2.9.1+cu128", ""),
+        ("a @ https://***@host.example/a.whl --hash=sha256:00", "a", "", "https://***@host.example/a.whl"),
+        ("/a/folder", "", "", ""),
+        ("-e ../folder", "", "", ""),
+    ],
+)
+def test_a_pin_is_written_as_uv_listed_it(line, name, version, url):
+    pin = Pin.parse(line)
+    assert (str(pin), pin.name, pin.version, pin.url) == (line, name, version, url)
 
 
 def test_a_git_requirement_keeps_its_login_once_its_branch_is_a_commit():
@@ -86,12 +102,12 @@ def test_an_older_lock_with_a_login_in_a_key_still_answers():
 
 def test_the_lock_pins_auditwheel_and_an_older_lock_need_not():
     pinned = Lock(requirements={"auditwheel": ("auditwheel==6.0",)})
-    assert tools.auditwheel(Pins(pinned, strict=True)) == ("auditwheel==6.0",)
-    assert tools.auditwheel(Pins(Lock(), strict=True))[0].startswith("auditwheel==")
+    assert tools.auditwheel(Pins(pinned, strict=True)) == (Pin.parse("auditwheel==6.0"),)
+    assert tools.auditwheel(Pins(Lock(), strict=True))[0].requirement.startswith("auditwheel==")
 
 
 def test_a_failed_install_gives_its_cause_and_not_the_list():
-    requirements = [f"absent-{number}==1 --hash=sha256:{number:064}" for number in range(50)]
+    requirements = [Pin.parse(f"absent-{number}==1 --hash=sha256:{number:064}") for number in range(50)]
     with pytest.raises(WheelmatrixError) as error:
         sites.install("build-requires", requirements, Path(sys.executable), offline=True)
     assert "not found in the cache" in error.value.cause

@@ -7,6 +7,7 @@ from wheelmatrix.builder.workspace.programs import run_auditwheel
 from wheelmatrix.config.settings import Repair, Settings
 from wheelmatrix.planning import planner
 from wheelmatrix.toolchain import indexes, lockfile, runtime
+from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors.toolkit import Toolkit
 
@@ -89,7 +90,7 @@ def test_the_first_lock_format_opens(tmp_path, encoding):
     assert str(pins.conda(["make"], "x86_64")[0]) == "make=4.4.1=hb9d3cd8_2#ab"
     assert pins.image("mine:1", pytest.fail) == "sha256:cd"
     assert pins.sdist("a==1", pytest.fail) == "a-1.tar.gz#01"
-    assert pins.requirements("cp312-x86_64: six", pytest.fail) == ("six==1.16.0 --hash=sha256:ef",)
+    assert pins.requirements("cp312-x86_64: six", pytest.fail) == (Pin.parse("six==1.16.0 --hash=sha256:ef"),)
 
 
 @pytest.mark.parametrize(

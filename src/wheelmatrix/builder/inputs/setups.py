@@ -23,6 +23,7 @@ from wheelmatrix.source.cibuildwheel_settings import ProjectSettings
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import lockfile, pythons, requirements, tools
 from wheelmatrix.toolchain.conda import Package
+from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.toolchain.protocol import Toolchain
 from wheelmatrix.toolchain.toolchains import Toolchains
 from wheelmatrix.util import process, store
@@ -70,10 +71,10 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     toolchain: Toolchain
     tools: tuple[Package, ...]
     python: Path
-    requirements: tuple[str, ...]
+    requirements: tuple[Pin, ...]
     local_requirements: dict[str, str]
-    torch: tuple[str, ...]
-    auditwheel: tuple[str, ...]
+    torch: tuple[Pin, ...]
+    auditwheel: tuple[Pin, ...]
     library_path: tuple[Path, ...]
     """The folders of ``repair.library-path``."""
     variables: dict[str, str]

@@ -23,6 +23,7 @@ from wheelmatrix.planning.cells import Cell, Job, Target
 from wheelmatrix.release.model import Provenance
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import sites
+from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.util import store, text
 from wheelmatrix.version import __version__
 
@@ -223,14 +224,12 @@ def _settings(settings: Settings, *, without: Collection[str]) -> Part:
     return part
 
 
-def _pins(pins: Iterable[str]) -> Part:
-    """A part from lines such as ``torch==2.9.1 --hash=sha256:…``."""
+def _pins(pins: Iterable[Pin]) -> Part:
     part: Part = {}
     for pin in pins:
-        (without_hashes,) = sites.versions([pin])
-        name, _, version = without_hashes.partition("==")
+        name = pin.name or pin.requirement
         # torch and the build requirements are resolved apart, and each may pin the same package.
-        part[name] = _shown(version, pin, part.get(name))
+        part[name] = _shown(pin.version, str(pin), part.get(name))
     return part
 
 

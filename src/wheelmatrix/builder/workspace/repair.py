@@ -16,7 +16,7 @@ from wheelmatrix.builder.workspace import workspace
 from wheelmatrix.planning import torch
 from wheelmatrix.planning.cells import Target
 from wheelmatrix.shim import objects
-from wheelmatrix.toolchain import runtime, sites
+from wheelmatrix.toolchain import runtime
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import FailedError
 from wheelmatrix.vendors import sonames
@@ -121,7 +121,7 @@ def _set_rpaths(library: Path, rpaths: Sequence[str], setup: Setup) -> None:
 def _requirements(files: Collection[NativeFile], cell: Target, setup: Setup) -> tuple[str, ...]:
     """The dependencies that the wheel gains for its libraries."""
     # torch pins NVIDIA's wheels exactly, and a second opinion could only conflict.
-    brought_by_torch = {sites.project_of(pin) for pin in setup.torch}
+    brought_by_torch = {pin.name for pin in setup.torch}
     requirements = set()
     for file in files:
         for wheel in _vendor_wheels(file, cell, setup):
