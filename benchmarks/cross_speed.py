@@ -14,9 +14,9 @@ import time
 import uuid
 from pathlib import Path
 
-from wheelmatrix.builder.inputs.setups import Setups
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request
+from wheelmatrix.builder.setups import Setups
 from wheelmatrix.builder.workspace import shared
 from wheelmatrix.planning import planner
 

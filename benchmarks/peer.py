@@ -14,8 +14,8 @@ from pathlib import Path
 from unittest import mock
 
 from wheelmatrix.builder import request, slots
-from wheelmatrix.builder.inputs.setups import Setups
 from wheelmatrix.builder.progress import Progress
+from wheelmatrix.builder.setups import Setups
 from wheelmatrix.builder.workspace import shared, workspace
 from wheelmatrix.engine import images
 from wheelmatrix.planning import planner

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 from wheelmatrix.util.errors import FailedError, InputError
 
 if TYPE_CHECKING:
+    from wheelmatrix.builder.context import Collaborators
     from wheelmatrix.builder.progress import Progress
     from wheelmatrix.builder.request import Request
     from wheelmatrix.builder.run import Outcome
     from wheelmatrix.compat.check import CheckResult, EnvironmentResult
     from wheelmatrix.compat.slicer import SliceResult
-    from wheelmatrix.planning.cells import Plan
+    from wheelmatrix.planning.model import Plan
     from wheelmatrix.release.model import Manifest
     from wheelmatrix.wheel.model import Inventory
 
@@ -90,6 +91,7 @@ def build(
     offline: bool = False,
     baseline: StrPath | None = None,
     accept_loss: str | Sequence[str] = (),
+    _collaborators: "Collaborators | None" = None,
 ) -> "Manifest":
     """Build a matrix, silently.
 
@@ -113,24 +115,29 @@ def build(
         baseline=Path(baseline) if baseline else None,
         accepted_losses=_as_tuple(accept_loss),
     )
-    manifest, promises = build_plan(plan(file), request, Progress())
+    manifest, promises = build_plan(plan(file), request, Progress(), _collaborators)
     if promises.broken and not manifest.failed:
         raise FailedError("\n".join(promises.broken), "add the archs that are missing, or drop the promise")
     return manifest
 
 
-def build_plan(plan: "Plan", request: "Request", progress: "Progress") -> "Outcome":
+def build_plan(
+    plan: "Plan", request: "Request", progress: "Progress", collaborators: "Collaborators | None" = None
+) -> "Outcome":
     """What ``build`` and the command line both do. It is not public."""
     import msgspec
 
     from wheelmatrix.builder import run
+    from wheelmatrix.builder.context import Collaborators
     from wheelmatrix.builder.request import ENGINES
     from wheelmatrix.publish.page import page
 
     if request.engine not in (None, *ENGINES):
         raise InputError(f"there is no engine {request.engine}", f"choose from {', '.join(ENGINES)}")
     output = request.output.resolve()
-    outcome = run.build(plan, msgspec.structs.replace(request, output=output), progress)
+    outcome = run.build(
+        plan, msgspec.structs.replace(request, output=output), progress, collaborators or Collaborators()
+    )
     page.write_beside(output)
     return outcome
 

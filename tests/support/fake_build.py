@@ -5,9 +5,7 @@ The planner, the keys, the caches, slicing, the static level and the wheelhouse 
 
 import contextlib
 import json
-import os
 import tempfile
-import threading
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,22 +15,19 @@ import yaml
 
 from support import wheels
 from wheelmatrix import api
-from wheelmatrix.builder import verifying
-from wheelmatrix.builder.engines import Engines
-from wheelmatrix.builder.inputs import outside
-from wheelmatrix.builder.precompiling import shares
+from wheelmatrix.builder import outside
+from wheelmatrix.builder.context import Collaborators
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request
-from wheelmatrix.builder.workspace import cache_indexes, observer, scratch, workspace
+from wheelmatrix.builder.setups import Resolved
+from wheelmatrix.builder.workspace.workspace import Workspace
 from wheelmatrix.engine.protocol import HOME
-from wheelmatrix.publish.page import page
 from wheelmatrix.release.model import Evidence
 from wheelmatrix.shim import objects, recording
-from wheelmatrix.toolchain import pythons, requirements, tools
 from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.toolchain.protocol import Compilers
-from wheelmatrix.toolchain.toolchains import Toolchains
 from wheelmatrix.util import process, store
+from wheelmatrix.util.errors import UnavailableError
 
 
 @dataclass
@@ -52,6 +47,7 @@ class World:
     """The files that every compile reads."""
     doubt: str = ""
     """What the observer says that it could not see."""
+    can_build: object = lambda cell: True
     failing_archs: tuple = ()
     failing_imports: tuple = ()
     """Pythons."""
@@ -73,14 +69,13 @@ class FakeEngine:
     name = property(lambda self: self._world.engine)
     image = property(lambda self: self._world.image)
 
-    def root(self, work):
-        return str(work) if self.name == "local" else ""
+    isolates_paths = property(lambda self: self.name != "local")
 
     def inherited_variables(self):
         return self._world.inherited
 
-    def build(self, recipe, log):
-        world, job = self._world, recipe.job
+    def compile(self, job, source, work, log):
+        world = self._world
         self._compiled.append((job.id, job.archs))
         world.on_compile(job)
         record = {"argv": ["nvcc"], "cwd": "/", "code": 0, "device": bool(job.archs)}
@@ -88,17 +83,17 @@ class FakeEngine:
             record |= {"code": 1, "fails": {arch: arch in world.failing_archs for arch in job.archs}}
             log("k.cu(1): error: identifier is undefined\n")
         else:
-            record["fingerprint"] = self._write_wheel(recipe)
-        folder = recipe.work / HOME / "records"
+            record["fingerprint"] = self._write_wheel(job, source, work)
+        folder = work / HOME / "records"
         folder.mkdir(parents=True)
         (folder / recording.LOG_NAME).write_text(json.dumps(record) + "\n")
         return process.Result(record["code"], "")
 
-    def _write_wheel(self, recipe):
+    def _write_wheel(self, job, source, work):
         """The wheel holds the text of k.cu and of the outside files, so that a stale one shows."""
-        world, job, source = self._world, recipe.job, recipe.source
+        world = self._world
         containers = world.containers(job)
-        library = recipe.work / "library.so"
+        library = work / "library.so"
         library.write_bytes(wheels.library(*containers))
         read = [source.root / "k.cu", *world.outside]
         files = {
@@ -112,8 +107,35 @@ class FakeEngine:
             world.tags.get(job.python) or f"{job.python_version.interpreter_tag}-{job.python_version.abi_tag}"
         )
         tag = f"{python}-manylinux_2_28_x86_64"
-        wheels.wheel(recipe.work / "out", files, name=source.project.name or "demo", tag=tag)
+        wheels.wheel(work / "out", files, name=source.project.name or "demo", tag=tag)
         return objects.fingerprint(str(library))
+
+
+class FakeResolver:
+    def __init__(self, world, engine):
+        self._world = world
+        self._engine = engine
+
+    def check(self, target, project):
+        if not self._world.can_build(target):
+            raise UnavailableError("needs docker")
+
+    def resolve(self, target, project):
+        world = self._world
+        compilers = Compilers(cc="cc", cxx="c++", gcc=13, about="fake")
+        return Resolved(
+            engine=self._engine,
+            toolchain=SimpleNamespace(
+                source="conda", identity=world.toolchain, packages=(), compilers=compilers
+            ),
+            python=Path(f"/{target.python}-{world.python_build}/bin/python"),
+            requirements=tuple(map(Pin.parse, world.requirements)),
+            torch=tuple(map(Pin.parse, world.torch if target.torch else ())),
+            auditwheel=tuple(map(Pin.parse, world.auditwheel)),
+        )
+
+    def tools(self, source):
+        return self._world.tools
 
 
 class Notes(Progress):
@@ -139,7 +161,7 @@ class FakeBuild:
         self.write("pyproject.toml", '[project]\nname = "demo"\nversion = "1.0"\n')
         self.write("k.cu", "one")
         monkeypatch.setenv("WHEELMATRIX_CACHE_DIR", str(folder / "cache"))
-        self._install_fakes(monkeypatch)
+        self.collaborators = self._collaborators()
 
     def write(self, name, content):
         path = self.source / name
@@ -156,9 +178,15 @@ class FakeBuild:
         self.imported.clear()
         notes = Notes()
         request = Request(output=self.output, **options)
-        self.manifest, self.promises = api.build_plan(api.plan(self.source / "matrix.yaml"), request, notes)
+        self.manifest, self.promises = api.build_plan(
+            api.plan(self.source / "matrix.yaml"), request, notes, self.collaborators
+        )
         self.notes = notes.lines
         return self.manifest
+
+    def public_build(self, *args, **options):
+        """`wheelmatrix.build`, over the fakes."""
+        return api.build(*args, **options, _collaborators=self.collaborators)
 
     @property
     def reasons(self):
@@ -169,58 +197,27 @@ class FakeBuild:
     def wheels(self):
         return {path.name: path.read_bytes() for path in sorted(self.output.glob("*.whl"))}
 
-    def _install_fakes(self, monkeypatch):
+    def _collaborators(self):
         world = self.world
         engine = FakeEngine(world, self.compiled)
-        guard = threading.Lock()
 
         @contextlib.contextmanager
-        def prepared(job, setup, *_, **__):
+        def open_workspace(job, setup, compilers, shares):
+            def build(log):
+                started = time.time_ns()
+                uses = {str(path): ("read", path.exists()) for path in world.outside}
+                outcome = engine.compile(job, setup.source, Path(work), log)
+                files = outside.fingerprints(uses, started)
+                return outcome, outside.Observation(files=files, doubt=world.doubt)
+
             with tempfile.TemporaryDirectory(dir=self.folder) as work:
-                yield SimpleNamespace(work=Path(work), job=job, source=setup.source)
+                yield Workspace(Path(work), build)
 
-        def observed(step, recipe, job, setup, log):
-            started = time.time_ns()
-            uses = {str(path): ("read", path.exists()) for path in world.outside}
-            outcome = step(recipe, log)
-            return outcome, outside.Observation(files=outside.fingerprints(uses, started), doubt=world.doubt)
-
-        def toolchain(*_):
-            compilers = Compilers(cc="cc", cxx="c++", gcc=13, about="fake")
-            return SimpleNamespace(source="conda", identity=world.toolchain, packages=(), compilers=compilers)
-
-        def imported(wheel, contents, cell, *_, **__):
-            with guard:
-                self.imported.append((cell.id, cell.torch))
+        def run_tests(wheel, contents, cell, setup, options, record, log):
+            self.imported.append((cell.id, cell.torch))
             status = "failed" if cell.python in world.failing_imports else "passed"
             return [
                 Evidence(level="import", status=status, python=cell.python, sha256=store.file_digest(wheel))
             ]
 
-        fakes = [
-            (Engines, "check", lambda *_: None),
-            (Engines, "engine", lambda *_: engine),
-            (Toolchains, "check", lambda *_: None),
-            (Toolchains, "runs_in", lambda *_: "anywhere"),
-            (Toolchains, "get", toolchain),
-            (tools, "packages", lambda *_, **__: world.tools),
-            (tools, "auditwheel", lambda *_: tuple(map(Pin.parse, world.auditwheel))),
-            (pythons, "provide", lambda version, *_: Path(f"/{version}-{world.python_build}/bin/python")),
-            (requirements, "for_build", lambda *_: tuple(map(Pin.parse, world.requirements))),
-            (
-                requirements,
-                "for_torch",
-                lambda cell, *_: tuple(map(Pin.parse, world.torch if cell.torch else ())),
-            ),
-            (workspace, "prepared", prepared),
-            (scratch, "remove_abandoned", lambda: None),
-            (process, "reap_orphans", lambda: None),
-            (observer, "run", observed),
-            (verifying, "tested", imported),
-            (cache_indexes, "attached", lambda *_: contextlib.nullcontext()),
-            (shares, "attached", lambda _, recipe, __: contextlib.nullcontext(recipe)),
-            (os, "fsync", lambda _: None),
-            (page, "write_beside", lambda _: None),
-        ]
-        for owner, name, fake in fakes:
-            monkeypatch.setattr(owner, name, fake)
+        return Collaborators(lambda *_: FakeResolver(world, engine), open_workspace, run_tests)

@@ -5,6 +5,9 @@ import textwrap
 
 import pytest
 
+from wheelmatrix.config import document, matrix_file
+from wheelmatrix.config.faults import Faults
+from wheelmatrix.planning import expansion
 from wheelmatrix.planning.planner import plan
 from wheelmatrix.util.errors import InputError
 
@@ -26,3 +29,12 @@ def faults(folder, text):
     found = re.findall(r"matrix\.yaml:(\d+): (.*\n  fix: .+)", str(caught.value))
     assert found, str(caught.value)
     return [(int(line), message) for line, message in found]
+
+
+def origins_of(folder, text):
+    """Each cell with its merged settings, which only the planner sees."""
+    file = write(folder, text)
+    found = Faults(str(file))
+    origins = expansion.expand(matrix_file.read(document.load(file, found), found), found)
+    assert not found
+    return origins

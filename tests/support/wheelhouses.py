@@ -10,7 +10,7 @@ from urllib.parse import unquote, urljoin
 from msgspec.structs import replace
 
 from support import wheels
-from support.cells import make_cell
+from support.cells import make_spec
 from wheelmatrix.compat import variants
 from wheelmatrix.config.settings import Settings
 from wheelmatrix.release import evidence, files, records
@@ -51,8 +51,8 @@ def record(folder, label, held="", *, name="demo", version="1.0", naming="local"
     python = abi if abi.endswith("t") else python
     platform = "aarch64" if "aarch64" in tag else "x86_64"
     settings = Settings(naming=naming, torch_index=more.pop("torch_index", ""))
-    cell = make_cell(
-        id=f"{label}-{python}-{platform}",
+    cell = make_spec(
+        name=f"{label}-{python}-{platform}",
         label=label,
         python=f"3.{python[3:]}",
         platform=platform,

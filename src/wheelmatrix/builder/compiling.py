@@ -1,4 +1,4 @@
-"""One job's compile: from its setup to a repaired wheel in the cache."""
+"""One compile: from its setup to a repaired wheel in the cache."""
 
 import functools
 import shlex
@@ -7,60 +7,108 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from wheelmatrix.builder import command_log, failures, other_compilers, results
+from wheelmatrix.builder import changes, command_log, failures, other_compilers, results, staleness
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.failures import JobError
-from wheelmatrix.builder.inputs import changes, staleness
-from wheelmatrix.builder.inputs.setups import Setup
-from wheelmatrix.builder.logs import JobLog
-from wheelmatrix.builder.precompiling import shares
-from wheelmatrix.builder.progress import Progress
-from wheelmatrix.builder.results import Result
+from wheelmatrix.builder.progress import JobLog, Progress
+from wheelmatrix.builder.results import Built, Result
+from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.slots import Slots
-from wheelmatrix.builder.workspace import cache_indexes, gpu_queries, observer, repair, workspace
+from wheelmatrix.builder.workspace import gpu_queries, observer, repair
+from wheelmatrix.builder.workspace.gpu_queries import ArchSetsDiffer
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.planning import shards
-from wheelmatrix.planning.cells import Job
+from wheelmatrix.planning.model import Compile
 from wheelmatrix.util import process
+from wheelmatrix.util.errors import WheelmatrixError
 
 _T = TypeVar("_T")
 
 
-def run(job: Job, build: BuildContext, slots: Slots, log: JobLog) -> Result:
-    """Compile a job, and keep the result."""
+def compile_or_reuse(
+    job: Compile, planned: Compile, build: BuildContext, slots: Slots, log: JobLog
+) -> list[Built]:
+    """Get a job's compiles from the cache or the compilers. The cells that they fail are recorded.
 
+    There is one, unless the build asks about the GPU and the arch sets have different answers. If it fails
+    for some archs only, it runs again for the cells that have none of those.
+    """
+    while True:
+        try:
+            return [_reuse(job, planned, build, log) or _compile(job, build, slots, log)]
+        except ArchSetsDiffer as reason:
+            log.note(f"starting again: {reason}")
+            build.progress.note(f"{job.id}: {reason}")
+            compiles = []
+            for alone in job.for_each_arch_set():
+                compiles += compile_or_reuse(alone, alone, build, slots, log)
+            return compiles
+        except WheelmatrixError as error:
+            failing_archs = set(error.failing_archs) if isinstance(error, JobError) else set()
+            blamed = [cell for cell in job.cells if failing_archs.intersection(cell.archs)]
+            if not blamed:
+                blamed = list(job.cells)
+            build.fail(blamed, error, log)
+        others = [cell for cell in job.cells if cell not in blamed]
+        if not others:
+            return []
+        log.note(f"building again without {' '.join(sorted(failing_archs))}")
+        job = job.narrowed(others)
+
+
+def _reuse(job: Compile, planned: Compile, build: BuildContext, log: JobLog) -> Built | None:
+    """A compile from the cache: the planned one, whose slices a whole build would keep, or the job's own.
+
+    No other compile will do, however many archs it has. Only the planner knows which slices are safe.
+    """
+    setup = build.setups.get(job, build.setups.expected_needs(job))
+    for candidate in (planned.with_cells(job.cells), job):
+        result = results.load(candidate, setup)
+        if result:
+            log.note("reused a finished compile from the cache")
+            return Built(candidate, result)
+
+    # A current compile of one arch set shows what the build asks, so it need not be started to find out.
+    for alone in job.for_each_arch_set() if job.disputed_questions else []:
+        result = results.load(alone, setup)
+        if result and not job.would_answer(result.output.observation.gpu_answers):
+            raise ArchSetsDiffer
+    return None
+
+
+def _compile(job: Compile, build: BuildContext, slots: Slots, log: JobLog) -> Built:
     def attempt(compilers: int) -> Result:
-        with_setup = functools.partial(_attempt, job, build.shares, log, compilers)
+        with_setup = functools.partial(_attempt, job, build, log, compilers)
         return observer.until_satisfied(job, build.setups, log, with_setup)
 
-    return within_memory(job, slots, log, build.progress, attempt)
+    return Built(job, within_memory(job, slots, log, build.progress, attempt))
 
 
 def within_memory(
-    job: Job, slots: Slots, log: JobLog, progress: Progress, attempt: Callable[[int], _T]
+    job: Compile, slots: Slots, log: JobLog, progress: Progress, attempt: Callable[[int], _T]
 ) -> _T:
     """Call ``attempt`` with the number of compilers that it may run.
 
     When memory runs out it is called again, alone and with half the compilers.
     """
-    wanted = job.settings.jobs
+    wanted = job.run.jobs
     alone = False
     while True:
-        with slots.taken(wanted, alone=alone) as share:
-            progress.stage(job.id, f"compiling, MAX_JOBS={share.jobs}")
+        with slots.taken(wanted, alone=alone) as allocation:
+            progress.stage(job.id, f"compiling, MAX_JOBS={allocation.jobs}")
             try:
-                return attempt(share.jobs)
+                return attempt(allocation.jobs)
             except JobError as error:
-                can_use_less = share.jobs > 1 or not share.is_alone
+                can_use_less = allocation.jobs > 1 or not allocation.is_alone
                 if not (error.kind == failures.OUT_OF_MEMORY and can_use_less):
                     raise
-        wanted = max(1, share.jobs // 2)
+        wanted = max(1, allocation.jobs // 2)
         alone = True
         log.note(f"memory ran short; trying again alone, with MAX_JOBS={wanted}")
         progress.note(f"{job.id} ran out of memory; trying again alone, with MAX_JOBS={wanted}")
 
 
-def save_times(job: Job, commands: Sequence[command_log.Record], log: JobLog) -> None:
+def save_times(job: Compile, commands: Sequence[command_log.Record], log: JobLog) -> None:
     """Write beside a job's log how long each of its compiles took."""
     seconds = {command.unit: command.seconds for command in commands if command.cache and command.code == 0}
     if seconds:
@@ -68,8 +116,8 @@ def save_times(job: Job, commands: Sequence[command_log.Record], log: JobLog) ->
         shards.write_times(times, log.path.with_suffix(shards.SUFFIX))
 
 
-def _attempt(job: Job, folders: shares.Shares, log: JobLog, compilers: int, setup: Setup) -> Result:
-    with workspace.prepared(job, setup, compilers) as recipe:
+def _attempt(job: Compile, build: BuildContext, log: JobLog, compilers: int, setup: Setup) -> Result:
+    with build.collaborators.open_workspace(job, setup, compilers, build.shares) as folder:
         # Another build may have made it while this one waited for the folder.
         finished = results.load(job, setup)
         if finished:
@@ -78,29 +126,25 @@ def _attempt(job: Job, folders: shares.Shares, log: JobLog, compilers: int, setu
         log.note(f"{job.id} on {setup.engine.name} with {setup.toolchain.compilers.about}")
         log.note(f"archs: {' '.join(job.archs) or 'none'}; MAX_JOBS={compilers}")
         log_start = log.path.stat().st_size
-        with (
-            cache_indexes.attached(cache_indexes.folder_of(job), recipe.work, setup.engine.root(recipe.work)),
-            shares.attached(folders, recipe, setup.engine) as with_shares,
-        ):
-            outcome, observation = observer.run(setup.engine.build, with_shares, job, setup, log)
+        outcome, observation = folder.build(log)
 
-        records_folder = recipe.work / HOME / "records"
+        records_folder = folder.path / HOME / "records"
         commands = command_log.read(records_folder)
         _log_commands(commands, log)
         save_times(job, commands, log)
         log.note(f"objects: {command_log.cache_use(records_folder)}")
         _raise_if_failed(job, setup, outcome, commands, log, log_start)
 
-        notes = other_compilers.check(recipe.work, job) | gpu_queries.notes(observation.gpu_answers, job)
+        notes = other_compilers.check(folder.path, job) | gpu_queries.notes(observation.gpu_answers, job)
 
-        wheels = list((recipe.work / "out").glob("*.whl"))
+        wheels = list((folder.path / "out").glob("*.whl"))
         if len(wheels) != 1:
             raise JobError("unknown", f"the repair made {len(wheels)} wheels", "make its command write one")
         (wheel,) = wheels
         compiled = repair.finish(wheel, job, setup, commands, observation)
         compiled = replace(compiled, notes=tuple(sorted({*compiled.notes, *notes})))
         changes.remember_files(setup.source)
-        return results.save(staleness.of_job(job, setup), compiled, wheel.parent)
+        return results.save(staleness.inputs_of(job, setup), compiled, wheel.parent)
 
 
 def _log_commands(commands: Sequence[command_log.Record], log: JobLog) -> None:
@@ -110,7 +154,7 @@ def _log_commands(commands: Sequence[command_log.Record], log: JobLog) -> None:
 
 
 def _raise_if_failed(
-    job: Job,
+    job: Compile,
     setup: Setup,
     outcome: process.Result,
     commands: Sequence[command_log.Record],
@@ -118,7 +162,7 @@ def _raise_if_failed(
     log_start: int,
 ) -> None:
     compiled_for_gpu = any(command.device and command.code == 0 for command in commands)
-    lacks_gpu_code = bool(job.archs) and job.settings.kernels == "compiled" and not compiled_for_gpu
+    lacks_gpu_code = bool(job.archs) and job.needs_gpu_code and not compiled_for_gpu
     # A project that skips its extension makes a pure wheel, and only the repair then fails.
     made_a_wheel = outcome.ok or failures.made_pure_wheel(outcome.output)
     if lacks_gpu_code and made_a_wheel:

@@ -1,31 +1,52 @@
 """What the steps of one build share."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
+from wheelmatrix.builder import tester
 from wheelmatrix.builder.failures import JobError
-from wheelmatrix.builder.inputs.setups import Setups
-from wheelmatrix.builder.logs import JobLog
-from wheelmatrix.builder.precompiling.shares import Shares
-from wheelmatrix.builder.progress import Progress
+from wheelmatrix.builder.progress import JobLog, Progress
 from wheelmatrix.builder.request import Request
+from wheelmatrix.builder.setups import MakeResolver, Resolver, Setup, Setups
 from wheelmatrix.builder.wheelhouse import Wheelhouse
-from wheelmatrix.planning.cells import Cell
-from wheelmatrix.release.model import Failure
+from wheelmatrix.builder.workspace import workspace
+from wheelmatrix.builder.workspace.object_stores import Shares
+from wheelmatrix.builder.workspace.workspace import Workspace
+from wheelmatrix.planning.model import Cell, Compile, Plan
+from wheelmatrix.release.model import Evidence, Failure, WheelRecord
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import WheelmatrixError
+from wheelmatrix.verify.smoke_options import Options
+from wheelmatrix.wheel.model import Inventory
+
+
+class Collaborators(NamedTuple):
+    """The parts of a build that need toolchains, engines or the network."""
+
+    make_resolver: MakeResolver = Resolver
+    open_workspace: Callable[[Compile, Setup, int, Shares], AbstractContextManager[Workspace]] = (
+        workspace.opened
+    )
+    run_tests: Callable[[Path, Inventory, Cell, Setup, Options, WheelRecord, JobLog], list[Evidence]] = (
+        tester.run_tests
+    )
 
 
 @dataclass(frozen=True)
 class BuildContext:
     """One running build."""
 
+    plan: Plan
     request: Request
+    collaborators: Collaborators
     setups: Setups
     wheelhouse: Wheelhouse
     progress: Progress
-    stop_switch: process.StopSwitch
+    token: process.CancellationToken
     shares: Shares
 
     @contextlib.contextmanager
@@ -45,9 +66,9 @@ class BuildContext:
         log.note(f"failed ({error.kind}): {' '.join(cause.split())}")
         failures = []
         for cell in cells:
-            own_guilty = tuple(arch for arch in error.guilty if arch in cell.archs)
-            # The project's own flags may name a guilty arch that no cell asked for.
-            archs = own_guilty or error.guilty
+            own_archs = tuple(arch for arch in error.failing_archs if arch in cell.archs)
+            # The project's own flags may name a failing arch that no cell asked for.
+            archs = own_archs or error.failing_archs
             failures.append(
                 Failure(
                     cell=cell.id,
@@ -62,4 +83,4 @@ class BuildContext:
         self.wheelhouse.fail(failures)
         self.progress.failed(failures, error.context)
         if self.request.fail_fast:
-            self.stop_switch.stop()
+            self.token.cancel()

@@ -5,20 +5,20 @@ from collections.abc import Iterable, Sequence
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from wheelmatrix.builder.inputs.setups import Setups
+from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.planning import torch
-from wheelmatrix.planning.cells import Cell, Job
+from wheelmatrix.planning.model import Compile, Target
 
 
-def package_order(jobs: Sequence[Job], setups: Setups) -> list[str]:
+def package_order(jobs: Sequence[Compile], build: BuildContext) -> list[str]:
     """The packages of these jobs, each after those that it depends on, since its import test installs them.
 
     Otherwise they keep the order of the matrix, which is all there is to go by for a setup.py.
     """
-    first_jobs: dict[str, Job] = {}
+    first_jobs: dict[str, Compile] = {}
     for job in jobs:
-        first_jobs.setdefault(job.settings.package, job)
-    projects = {package: setups.source(job).project for package, job in first_jobs.items()}
+        first_jobs.setdefault(job.options.package, job)
+    projects = {package: build.setups.source(job).project for package, job in first_jobs.items()}
     package_by_name = {canonicalize_name(project.name): package for package, project in projects.items()}
 
     order: list[str] = []
@@ -28,7 +28,9 @@ def package_order(jobs: Sequence[Job], setups: Setups) -> list[str]:
         if package in entered:  # It is placed already, or two packages depend on each other.
             return
         entered.add(package)
-        for requirement in _parsed((*projects[package].dependencies, *first_jobs[package].settings.requires)):
+        for requirement in _parsed(
+            (*projects[package].dependencies, *build.plan.part_of(first_jobs[package].cells[0]).requires)
+        ):
             sibling = package_by_name.get(canonicalize_name(requirement.name))
             if sibling:
                 place(sibling)
@@ -39,7 +41,7 @@ def package_order(jobs: Sequence[Job], setups: Setups) -> list[str]:
     return order
 
 
-def torch_warning(requires: Iterable[str], cell: Cell) -> str:
+def torch_warning(requires: Iterable[str], cell: Target) -> str:
     """A warning if a wheel with these dependencies would bring the wrong build of torch; else empty."""
     environment = {
         "python_version": cell.python_version.number,

@@ -10,7 +10,7 @@ from wheelmatrix.engine.containers import ContainerRuntime
 from wheelmatrix.engine.local import LocalEngine
 from wheelmatrix.engine.protocol import Engine
 from wheelmatrix.planning import toolchain_rules
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.toolchain import gcc, vendor_rpms
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.protocol import RunsIn
@@ -59,7 +59,7 @@ class Engines:
         return LocalEngine()
 
     def _name(self, cell: Target) -> str:
-        return self._chosen or cell.settings.engine
+        return self._chosen or cell.run.engine
 
     def _runtimes(self, cell: Target, obstacles: list[UnavailableError]) -> Iterator[ContainerRuntime]:
         """Each docker or podman that answers for a cell. At its end, the local engine is the one to use.
@@ -88,12 +88,12 @@ class Engines:
             else:
                 yield runtime
 
-        if runs_in == "image" and cell.settings.toolchain == "auto" and name == "auto":
+        if runs_in == "image" and cell.options.toolchain == "auto" and name == "auto":
             raise UnavailableError(
                 f"this machine lacks {cell.toolkit.title} or one of its libraries, and {_causes(obstacles)}",
                 "install what is lacking, or start docker or podman to build in an image",
             )
-        needs_container = name != "auto" or cell.settings.image or runs_in == "image"
+        needs_container = name != "auto" or cell.options.image or runs_in == "image"
         if needs_container:
             fixes = [error.fix for error in obstacles if error.fix]
             raise UnavailableError(_causes(obstacles), fixes[0] if fixes else containers.NO_ENGINE_FIX)
@@ -102,15 +102,15 @@ class Engines:
     def _image_key(self, runtime: ContainerRuntime, cell: Target) -> tuple[object, ...]:
         return (
             runtime.name,
-            cell.settings.image,
+            cell.options.image,
             self._toolchains.runs_in(cell),
-            cell.settings.manylinux,
+            cell.options.manylinux,
             vendor_rpms.library_names(cell),
             cell.toolkit,
         )
 
     def _image(self, runtime: ContainerRuntime, cell: Target) -> images.Image:
-        settings = cell.settings
+        settings = cell.options
         if settings.image:
             return images.named(runtime, settings.image, self._pins)
 

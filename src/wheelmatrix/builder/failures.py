@@ -1,5 +1,6 @@
-"""Why a job failed, which archs are guilty, and what to change in the matrix."""
+"""Why a job failed, for which archs, and what to change in the matrix."""
 
+import io
 import re
 import shutil
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,6 @@ from typing import assert_never
 from wheelmatrix.advice import diagnosis, rules
 from wheelmatrix.advice.diagnosis import MISSING_MODULE, Finding
 from wheelmatrix.builder.command_log import Record
-from wheelmatrix.builder.inputs.setups import Setup
 from wheelmatrix.builder.remedies import (
     cpu_flags,
     missing_packages,
@@ -18,8 +18,9 @@ from wheelmatrix.builder.remedies import (
     project_scripts,
     static_libraries,
 )
+from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.workspace import scratch
-from wheelmatrix.planning.cells import Job
+from wheelmatrix.planning.model import Compile
 from wheelmatrix.release.model import Evidence
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.util import process, store, text
@@ -51,11 +52,11 @@ class JobError(FailedError):
     """A compile that failed, with the diagnosis."""
 
     def __init__(
-        self, kind: str, cause: str, fix: str, guilty: Iterable[str] = (), context: Sequence[str] = ()
+        self, kind: str, cause: str, fix: str, failing_archs: Iterable[str] = (), context: Sequence[str] = ()
     ) -> None:
         super().__init__(cause, fix)
         self.kind = kind
-        self.guilty = archs.ordered(guilty)
+        self.failing_archs = archs.ordered(failing_archs)
         """The archs for which it fails. Cells that have none of them can still be built."""
         self.context = context
         """The lines of the log that show it."""
@@ -64,12 +65,12 @@ class JobError(FailedError):
 
 
 def explain(
-    job: Job, setup: Setup, result: process.Result, log: Path, start: int, commands: Sequence[Record]
+    job: Compile, setup: Setup, result: process.Result, log: Path, start: int, commands: Sequence[Record]
 ) -> JobError:
     """The diagnosis of a failed attempt, whose part of the log begins at byte ``start``."""
     if result.timed_out:
         fix = "raise `timeout`, and run again: what was compiled is in the cache"
-        return JobError("timeout", f"the job took more than {job.settings.timeout:g} s", fix)
+        return JobError("timeout", f"the job took more than {job.run.timeout:g} s", fix)
 
     if failed_test := _FAILED_TEST_OF_PROJECT.search(result.output):
         return _project_test(failed_test[1], result.output[: failed_test.start()])
@@ -92,7 +93,7 @@ def explain(
     )
     if turn_off := project_scripts.failed_hook(result.output):
         fix = turn_off if error.kind == rules.UNKNOWN else f"{error.fix} {turn_off}"
-        return JobError(error.kind, error.cause, fix, error.guilty, error.context)
+        return JobError(error.kind, error.cause, fix, error.failing_archs, error.context)
     return error
 
 
@@ -101,7 +102,7 @@ def made_pure_wheel(output: str) -> bool:
     return "does not look like a platform wheel" in output or "a pure Python wheel was generated" in output
 
 
-def no_device_compile(job: Job, source: Snapshot, output: str) -> JobError:
+def no_device_compile(job: Compile, source: Snapshot, output: str) -> JobError:
     """The failure of a GPU job that built a wheel without calling the GPU compiler."""
     switches = project_scripts.unset_switches(job, project_scripts.read(source))
     advice = " and ".join(switches) or "the project's switch for that, often FORCE_CUDA or NAME_FORCE_BUILD"
@@ -167,7 +168,7 @@ def _full_tmpdir(first: Finding) -> JobError | None:
     )
 
 
-def _missing_torch(job: Job, first: Finding) -> JobError | None:
+def _missing_torch(job: Compile, first: Finding) -> JobError | None:
     fix = missing_torch.advice(first, job)
     if not fix:
         return None
@@ -176,7 +177,7 @@ def _missing_torch(job: Job, first: Finding) -> JobError | None:
 
 
 def _missing_package(
-    job: Job, setup: Setup, first: Finding, found: Sequence[Finding], output: str
+    job: Compile, setup: Setup, first: Finding, found: Sequence[Finding], output: str
 ) -> JobError | None:
     if first.kind in _MISSING_KINDS:
         # All that is missing is named at once, so that one edit is enough.
@@ -202,7 +203,7 @@ def _missing_package(
     return JobError(kind, f"The build cannot find {missing[0].name}.", fix, context=first.context)
 
 
-def _lost_cpu_flag(job: Job, first: Finding, commands: Sequence[Record], output: str) -> JobError | None:
+def _lost_cpu_flag(job: Compile, first: Finding, commands: Sequence[Record], output: str) -> JobError | None:
     replacement = cpu_flags.replacement_in_failed(commands)
     level = cpu_flags.level_needed(output, job)
     if not (replacement and level):
@@ -216,11 +217,11 @@ def _lost_cpu_flag(job: Job, first: Finding, commands: Sequence[Record], output:
     )
 
 
-def _as_diagnosed(job: Job, source: Snapshot, first: Finding, commands: Sequence[Record]) -> JobError:
+def _as_diagnosed(job: Compile, source: Snapshot, first: Finding, commands: Sequence[Record]) -> JobError:
     """The log's first finding, with the archs to blame and with the fix made exact where it can be."""
     kind, fix = first.kind, first.fix
-    guilty = _guilty_archs(kind, commands)
-    if guilty and kind in _VAGUE_KINDS:
+    failing_archs = _failing_archs(kind, commands)
+    if failing_archs and kind in _VAGUE_KINDS:
         kind, fix = _WRONG_ARCH, rules.fix_for(_WRONG_ARCH)
     elif kind == _NO_TOOLKIT and (job.toolkit.kind == "cpu" or fix == rules.fix_for(kind)):
         fix = _where_the_toolkit_is(job)
@@ -230,10 +231,10 @@ def _as_diagnosed(job: Job, source: Snapshot, first: Finding, commands: Sequence
         fix = f"{fix} {older_versions.advice(first, job)}".strip()
     elif kind in _VAGUE_KINDS and (replacement := cpu_flags.replacement_in_failed(commands)):
         fix += f" The shim {replacement} in that command; if the source relies on it, raise `cpu-level`."
-    return JobError(kind, first.cause, fix, guilty, first.context)
+    return JobError(kind, first.cause, fix, failing_archs, first.context)
 
 
-def _guilty_archs(kind: str, commands: Sequence[Record]) -> set[str]:
+def _failing_archs(kind: str, commands: Sequence[Record]) -> set[str]:
     """The archs that fail by themselves. The shim ran each failed device command again, arch by arch."""
     if kind in (OUT_OF_MEMORY, _DISK_FULL):
         return set()
@@ -244,13 +245,13 @@ def _guilty_archs(kind: str, commands: Sequence[Record]) -> set[str]:
     if replays and not telling and kind in _KINDS_ABOUT_ARCHS:
         telling = [replays[-1]]
 
-    guilty: set[str] = set()
+    failing_archs: set[str] = set()
     for replay in telling:
-        guilty.update(arch for arch, failed in replay.items() if failed)
-    return guilty
+        failing_archs.update(arch for arch, failed in replay.items() if failed)
+    return failing_archs
 
 
-def _where_the_toolkit_is(job: Job) -> str:
+def _where_the_toolkit_is(job: Compile) -> str:
     match job.toolkit.kind:
         case "cuda":
             variable = "$CUDA_HOME"
@@ -267,3 +268,23 @@ def _where_the_toolkit_is(job: Job) -> str:
         f"{job.toolkit.title} is at {variable}, and the project looks elsewhere or for a missing part. "
         f"Point the project's own variable there, as in `env: {{NAME: {variable}}}`, or add to `libraries`."
     )
+
+
+def raise_if_failed(results: Sequence[Evidence]) -> None:
+    for result in results:
+        if result.status == "failed":
+            error = _error_of_test(result)
+            error.evidence = (result,)
+            raise error
+
+
+def _error_of_test(failed: Evidence) -> JobError:
+    """The error for a failed level. An import's own message often has a known cause."""
+    with_torch = f" with torch {failed.torch}" if failed.torch else ""
+    cause = f"the {failed.level} level failed{with_torch}: {failed.reason}"
+    if failed.level == "import":
+        for finding in diagnosis.diagnose(io.BytesIO(failed.reason.encode()), in_matrix=True):
+            if finding.kind != rules.UNKNOWN:
+                return JobError(finding.kind, cause, finding.fix)
+    fix = "correct the code, or the test that `smoke.run` names" if failed.level == "run" else ""
+    return JobError(f"{failed.level}-failed", cause, fix)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from wheelmatrix.builder.inputs import outside
+from wheelmatrix.builder import outside
 from wheelmatrix.release.model import Manifest, WheelRecord
 from wheelmatrix.source.listing import OUTPUT_MARK
 from wheelmatrix.util import store

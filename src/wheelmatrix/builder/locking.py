@@ -2,10 +2,10 @@
 
 import contextlib
 
-from wheelmatrix.builder.inputs import sources
+from wheelmatrix.builder import sources
 from wheelmatrix.engine import containers, images
 from wheelmatrix.planning import toolchain_rules
-from wheelmatrix.planning.cells import Job, Plan
+from wheelmatrix.planning.model import Compile, Part, Plan
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import gcc, lockfile, pythons, requirements, tools
 from wheelmatrix.toolchain.conda import NoSolutionError
@@ -27,7 +27,7 @@ def lock(plan: Plan, *, update: bool) -> Lock:
         sources.check(job, source.project)
         for machine in _machines(job):
             try:
-                _pin_job(job, source, pins.on_machine(machine))
+                _pin_job(job, plan.part_of(job.cells[0]), source, pins.on_machine(machine))
             except NoSolutionError:
                 # A mirror of conda-forge may have packages for the machines of its users alone.
                 if machine == pins.machine or pins.machine not in _machines(job):
@@ -36,14 +36,14 @@ def lock(plan: Plan, *, update: bool) -> Lock:
     return pins.used
 
 
-def _machines(job: Job) -> set[Platform]:
+def _machines(job: Compile) -> set[Platform]:
     """The kinds of machine that can build a job: its own, and x86_64 with a cross compiler."""
     if toolchain_rules.on_plain_machine(job) in ("image", "system"):
         return {job.platform}
     return {job.platform, Platform.X86_64}
 
 
-def _pin_job(job: Job, source: Snapshot, pins: Pins) -> None:
+def _pin_job(job: Compile, part: Part, source: Snapshot, pins: Pins) -> None:
     toolchains = Toolchains(pins, use_machine=False)
     toolchains.pin(job, source.project)
     tools.packages(pins, git=bool(source.git))
@@ -54,12 +54,12 @@ def _pin_job(job: Job, source: Snapshot, pins: Pins) -> None:
     pythons.pin(job.python_version, pins, job.platform)
     pythons.pin(job.python_version, pins)  # A cross build installs packages with this one.
     requirements.for_build(job, source.project, pins)
-    for cell in job.cells[0].for_each_torch():
+    for cell in part.environments:
         requirements.for_torch(cell, pins)
     _pin_images(job, toolchains, pins)
 
 
-def _pin_images(job: Job, toolchains: Toolchains, pins: Pins) -> None:
+def _pin_images(job: Compile, toolchains: Toolchains, pins: Pins) -> None:
     """Pin every image that the job may use, whichever engine this machine has."""
     runs_in = toolchains.runs_in(job)
     if runs_in == "machine":
@@ -67,17 +67,17 @@ def _pin_images(job: Job, toolchains: Toolchains, pins: Pins) -> None:
     if runs_in == "anywhere":
         images.clean_room_packages(gcc.glibc(job), job.platform, pins)
 
-    name = job.settings.image
+    name = job.options.image
     if name:
         pins.image(name, lambda: _digest(job))
     else:
         images.manylinux_pin(images.stock_glibc(job, runs_in), job.platform, pins)
 
 
-def _digest(job: Job) -> str:
+def _digest(job: Compile) -> str:
     """The digest of the job's image: the one in its name, or else the one that an engine finds."""
-    name = job.settings.image
+    name = job.options.image
     if "@" in name:
         return name.partition("@")[2]
-    engine = "auto" if job.settings.engine == "local" else job.settings.engine
+    engine = "auto" if job.run.engine == "local" else job.run.engine
     return images.digest_of(containers.connect(engine), name)

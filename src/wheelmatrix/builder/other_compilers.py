@@ -10,14 +10,14 @@ from wheelmatrix.builder.failures import JobError
 from wheelmatrix.builder.workspace import shim_config, variables
 from wheelmatrix.builder.workspace.programs.read_trace import CompilerRun
 from wheelmatrix.engine.protocol import HOME
-from wheelmatrix.planning.cells import Job
+from wheelmatrix.planning.model import Compile
 from wheelmatrix.shim import arguments, command, rustc_wrapper
 
 _NATIVE = ("-march=native", "-mcpu=native", "-xHost", "-xhost", "-tp=native", "-tp=host")
 _MAKES_NO_CODE = command.PREPROCESS_FLAGS | command.DRY_RUN_FLAGS | {"-fsyntax-only", "--help=target"}
 
 
-def check(work: Path, job: Job) -> set[str]:
+def check(work: Path, job: Compile) -> set[str]:
     """Fail a job whose code needs a better CPU than its level. Returns notes of flags that may need one."""
     report = work / HOME / "observer/report.json"
     runs: list[CompilerRun] = json.loads(report.read_bytes())["compilers"] if report.exists() else []
@@ -41,7 +41,7 @@ def check(work: Path, job: Job) -> set[str]:
     return notes
 
 
-def _check_go(assignments: list[str], job: Job) -> None:
+def _check_go(assignments: list[str], job: Compile) -> None:
     """A Go program checks its level as it starts, and refuses to run below it."""
     for assignment in assignments:
         name, _, level = assignment.partition("=")

@@ -8,7 +8,7 @@ from wheelmatrix.release import diff, supports
 from wheelmatrix.release.model import Manifest
 
 
-class Promises(msgspec.Struct, frozen=True):
+class ReleaseChecks(msgspec.Struct, frozen=True):
     """Which promises a release keeps."""
 
     broken: tuple[str, ...] = ()
@@ -17,11 +17,11 @@ class Promises(msgspec.Struct, frozen=True):
     against_baseline: diff.Diff | None = None
 
 
-def check(manifest: Manifest, baseline: Manifest | None, accepted_losses: Sequence[str]) -> Promises:
+def check(manifest: Manifest, baseline: Manifest | None, accepted_losses: Sequence[str]) -> ReleaseChecks:
     """Judge a release. A part of one, such as a shard, can be judged only after `merge`."""
     if manifest.pending:
         unchecked = "cells are pending, so --baseline is not checked; run `wheelmatrix diff` after `merge`"
-        return Promises(warnings=(unchecked,) if baseline else ())
+        return ReleaseChecks(warnings=(unchecked,) if baseline else ())
 
     broken = []
     warnings = []
@@ -35,4 +35,4 @@ def check(manifest: Manifest, baseline: Manifest | None, accepted_losses: Sequen
     if baseline:
         against_baseline = diff.compare(baseline, manifest, accepted_losses)
         broken += [f"lost since the baseline: {change}" for change in against_baseline.lost]
-    return Promises(tuple(broken), tuple(warnings), against_baseline)
+    return ReleaseChecks(tuple(broken), tuple(warnings), against_baseline)

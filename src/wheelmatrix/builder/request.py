@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from wheelmatrix.planning import shards
-from wheelmatrix.planning.cells import Cell, Job, Plan
+from wheelmatrix.planning.model import Cell, Compile, Plan
 from wheelmatrix.util.errors import InputError
 
 ENGINES = ("auto", "docker", "podman", "local")
@@ -33,7 +33,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     accepted_losses: tuple[str, ...] = ()
 
 
-def select(plan: Plan, request: Request) -> tuple[Job, ...]:
+def select(plan: Plan, request: Request) -> tuple[Compile, ...]:
     """The plan's jobs that this build is to run, each narrowed to its chosen cells."""
     jobs = plan.jobs
     if request.only:
@@ -44,7 +44,7 @@ def select(plan: Plan, request: Request) -> tuple[Job, ...]:
     return jobs
 
 
-def _narrowed(jobs: tuple[Job, ...], chosen: Collection[str]) -> tuple[Job, ...]:
+def _narrowed(jobs: tuple[Compile, ...], chosen: Collection[str]) -> tuple[Compile, ...]:
     narrowed = []
     for job in jobs:
         cells = [cell for cell in job.cells if cell.id in chosen]
@@ -65,8 +65,7 @@ def _matching(plan: Plan, patterns: tuple[str, ...]) -> set[str]:
             )
         chosen |= matched
     # A combined wheel needs all of its parts.
-    combinations = {cell.combination for cell in plan.cells if cell.id in chosen and cell.combination}
-    return chosen | {cell.id for cell in plan.cells if cell.combination in combinations}
+    return {cell for each in chosen for cell in plan.wheel_of[each].cell_ids}
 
 
 def _matches(cell: Cell, pattern: str) -> bool:

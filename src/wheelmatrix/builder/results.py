@@ -3,19 +3,20 @@
 import contextlib
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
-from wheelmatrix.builder.inputs import outside, staleness
-from wheelmatrix.builder.inputs.setups import Setup
-from wheelmatrix.builder.inputs.staleness import Inputs
-from wheelmatrix.planning.cells import Job
+from wheelmatrix.builder import outside, staleness
+from wheelmatrix.builder.setups import Setup
+from wheelmatrix.builder.staleness import Inputs
+from wheelmatrix.planning.model import Compile
 from wheelmatrix.util import store
 
 _DESCRIPTION = "result.json"
 
 
-class Compiled(msgspec.Struct, frozen=True, kw_only=True):
+class Output(msgspec.Struct, frozen=True, kw_only=True):
     """A repaired wheel with all of a job's archs. Its files are named relative to one folder."""
 
     wheel: str
@@ -33,7 +34,7 @@ class Compiled(msgspec.Struct, frozen=True, kw_only=True):
 class Result(msgspec.Struct, frozen=True, kw_only=True):
     """A compile in the cache, with what it was built from."""
 
-    compiled: Compiled
+    output: Output
     inputs: Inputs
     digests: dict[str, str]
     """Of its files, to notice damage."""
@@ -45,6 +46,13 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         return _entry(self.inputs.key) / self.digests[name][:16] / name
 
 
+class Built(NamedTuple):
+    """A finished compile. The wheels of the job's cells are to be made from it."""
+
+    job: Compile
+    result: Result
+
+
 def describe(key: str) -> Result | None:
     """The last result of this key, whether or not it can still be used."""
     with contextlib.suppress(OSError, msgspec.DecodeError):
@@ -52,15 +60,15 @@ def describe(key: str) -> Result | None:
     return None
 
 
-def load(job: Job, setup: Setup) -> Result | None:
+def load(job: Compile, setup: Setup) -> Result | None:
     """The job's result, if it is whole and all that it took from outside is unchanged."""
-    inputs = staleness.of_job(job, setup)
+    inputs = staleness.inputs_of(job, setup)
     if not store.mark_used(_entry(inputs.key)):
         return None
     result = describe(inputs.key)
     if result is None or result.inputs != inputs:
         return None
-    observation = result.compiled.observation
+    observation = result.output.observation
     if not job.would_answer(observation.gpu_answers) or outside.changes(observation, job, setup.pins):
         return None
     for name, digest in result.digests.items():
@@ -69,11 +77,11 @@ def load(job: Job, setup: Setup) -> Result | None:
     return result
 
 
-def save(inputs: Inputs, compiled: Compiled, source: Path) -> Result:
+def save(inputs: Inputs, output: Output, source: Path) -> Result:
     """Move a compile from ``source`` into the cache. Its description is written last."""
-    names = (compiled.wheel, *compiled.patched.values())
+    names = (output.wheel, *output.patched.values())
     digests = {name: store.file_digest(source / name) for name in names}
-    result = Result(compiled=compiled, inputs=inputs, digests=digests)
+    result = Result(output=output, inputs=inputs, digests=digests)
     store.mark_used(_entry(inputs.key))
     for name in names:
         with store.atomic(result.path(name)) as temporary:

@@ -1,74 +1,74 @@
 """A whole build: find out what can be built, keep what is current, and run the rest."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from wheelmatrix.builder import (
-    dependencies,
-    preparing,
+    executor,
+    precompiling,
     promises,
-    release_sdists,
-    scheduler,
+    sdist,
     slots,
+    steps,
     wheelhouse,
 )
-from wheelmatrix.builder.context import BuildContext
-from wheelmatrix.builder.earlier import EarlierBuild
-from wheelmatrix.builder.inputs.setups import Needs, Setups
-from wheelmatrix.builder.job import Task
-from wheelmatrix.builder.precompiling import one_share, shares
+from wheelmatrix.builder.context import BuildContext, Collaborators
+from wheelmatrix.builder.executor import Step
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request, select
-from wheelmatrix.builder.workspace import scratch, workspace
-from wheelmatrix.planning.cells import Job, Plan
+from wheelmatrix.builder.setups import Needs, Setups
+from wheelmatrix.builder.steps import Task
+from wheelmatrix.builder.up_to_date import UpToDateCheck
+from wheelmatrix.builder.workspace import object_stores, scratch, workspace
+from wheelmatrix.planning.model import Cell, Compile, Plan
 from wheelmatrix.release import diff
 from wheelmatrix.release.model import Manifest
 from wheelmatrix.util import cache, process
-from wheelmatrix.util.errors import InputError
+from wheelmatrix.util.errors import InputError, UnavailableError
 from wheelmatrix.util.text import plural
+
+_PREPARING_THREADS = 4
 
 
 class Outcome(NamedTuple):
     """How a build ended."""
 
     manifest: Manifest
-    promises: promises.Promises
+    promises: promises.ReleaseChecks
 
 
-def build(plan: Plan, request: Request, progress: Progress) -> Outcome:
+def build(plan: Plan, request: Request, progress: Progress, collaborators: Collaborators) -> Outcome:
     """Build the chosen cells. Failed cells are in the manifest; other faults are raised."""
     chosen = select(plan, request)
     baseline = diff.load(request.baseline) if request.baseline else None
-    with _session(progress) as stop_switch:
-        setups = Setups(plan, request, progress)
+    with _session(progress) as token:
+        setups = Setups(plan, request, progress, collaborators.make_resolver)
         _warn_of_sources(chosen, setups, progress)
-        progress.stage("", "preparing toolchains")
-        skipped = preparing.prepare(chosen, setups, request, stop_switch)
-        progress.done("", "toolchains are ready")
+        skipped = _prepare(plan, chosen, setups, request, progress, token)
 
         with wheelhouse.opened(request.output, plan, progress.note) as house:
-            folders = shares.open_shares(request, progress.note)
-            context = BuildContext(request, setups, house, progress, stop_switch, folders)
-            tasks = _take_stock(plan, chosen, skipped, context)
-            release_sdists.add_missing(_runnable(chosen, skipped), context)
-            _run_tasks(tasks, plan, context)
+            folders = object_stores.open_shares(request, progress.note)
+            context = BuildContext(plan, request, collaborators, setups, house, progress, token, folders)
+            tasks = _list_tasks(plan, chosen, skipped, context)
+            sdist.add_missing(_runnable(chosen, skipped), context)
+            _run_tasks(tasks, context)
             kept = promises.check(house.manifest(), baseline, request.accepted_losses)
             if kept.against_baseline:
                 house.record_losses(map(str, kept.against_baseline.lost))
             return Outcome(house.manifest(), kept)
 
 
-def precompile(plan: Plan, request: Request, progress: Progress) -> one_share.Precompiled:
+def precompile(plan: Plan, request: Request, progress: Progress) -> precompiling.Precompiled:
     """Compile one share of the chosen jobs into the output folder, and make no wheel."""
     chosen = select(plan, request)
-    folders = shares.open_shares(request, progress.note)
-    with _session(progress) as stop_switch:
+    folders = object_stores.open_shares(request, progress.note)
+    with _session(progress) as token:
         setups = Setups(plan, request, progress)
-        progress.stage("", "preparing toolchains")
-        skipped = preparing.prepare(chosen, setups, request, stop_switch)
-        progress.done("", "toolchains are ready")
-        return one_share.run(plan, _runnable(chosen, skipped), setups, request, folders, progress)
+        skipped = _prepare(plan, chosen, setups, request, progress, token)
+        return precompiling.run(plan, _runnable(chosen, skipped), setups, request, folders, progress)
 
 
 def shell(plan: Plan, request: Request, progress: Progress) -> int:
@@ -81,7 +81,7 @@ def shell(plan: Plan, request: Request, progress: Progress) -> int:
     (job,) = jobs
     with _session(progress):
         setup = Setups(plan, request, progress).get(job, Needs.without_observation("it is a shell"))
-        with workspace.prepared(job, setup, job.settings.jobs or slots.capacity()) as recipe:
+        with workspace.prepared(job, setup, job.run.jobs or slots.capacity()) as recipe:
             progress.note(
                 f"a copy of the source for {job.id}; `python -m build -wnx` builds it, and exit discards it"
             )
@@ -89,38 +89,86 @@ def shell(plan: Plan, request: Request, progress: Progress) -> int:
 
 
 @contextlib.contextmanager
-def _session(progress: Progress) -> Iterator[process.StopSwitch]:
+def _session(progress: Progress) -> Iterator[process.CancellationToken]:
     """Clean up after killed builds, use the cache for the length of the block, and then trim it."""
     limit = cache.limit()
     process.reap_orphans()
     scratch.check_programs_can_run()
     scratch.remove_abandoned()
-    stop_switch = process.StopSwitch()
+    token = process.CancellationToken()
     with cache.in_use() as user:
-        with stop_switch.governing():
-            yield stop_switch
+        with token.activated():
+            yield token
         cache.trim(limit, user, progress.note)
 
 
-def _warn_of_sources(jobs: Sequence[Job], setups: Setups, progress: Progress) -> None:
+def _prepare(
+    plan: Plan,
+    jobs: Sequence[Compile],
+    setups: Setups,
+    request: Request,
+    progress: Progress,
+    token: process.CancellationToken,
+) -> dict[str, str]:
+    """Make the setup of every cell. Returns the reason for each cell that is skipped."""
+    cells = [cell for job in jobs for cell in job.cells]
+    skipped: dict[str, str] = {}
+
+    def attempt(step: Callable[[Cell], object], cell: Cell) -> None:
+        try:
+            step(cell)
+        except UnavailableError as error:
+            skipped[cell.id] = error.sentence
+
+    progress.stage("", "preparing toolchains")
+    for cell in cells:
+        setups.source(cell)
+    # All the cheap checks come first, so that nobody waits for a download to learn that the build must fail.
+    for step in (setups.check, setups.get):
+        left = [cell for cell in cells if cell.id not in skipped]
+        attempts = [Step(f"prepare {cell.id}", functools.partial(attempt, step, cell)) for cell in left]
+        executor.run(attempts, _PREPARING_THREADS, token)
+        if skipped and not request.skip_unavailable:
+            raise _unavailable(skipped)
+        # A combined wheel is never made without one of its parts.
+        for missing in sorted(skipped):
+            for other in plan.wheel_of[missing].cell_ids:
+                skipped.setdefault(other, f"it is one wheel with {missing}")
+    progress.done("", "toolchains are ready")
+    return skipped
+
+
+def _unavailable(skipped: dict[str, str]) -> UnavailableError:
+    cells_by_reason = defaultdict(list)
+    for cell, reason in sorted(skipped.items()):
+        cells_by_reason[reason].append(cell)
+    lines = [f"this machine cannot build {plural(len(skipped), 'cell')}:"]
+    for reason, cells in cells_by_reason.items():
+        lines += [f"  {', '.join(cells)}", f"    {reason}"]
+    return UnavailableError(
+        "\n".join(lines), "provide what they need, or pass --skip-unavailable to build the others"
+    )
+
+
+def _warn_of_sources(jobs: Sequence[Compile], setups: Setups, progress: Progress) -> None:
     """Say what each build will not get, once for all the jobs of a source."""
     warnings = [warning for job in jobs for warning in setups.source(job).warnings]
     for warning in dict.fromkeys(warnings):
         progress.note(f"warning: {warning}")
 
 
-def _runnable(jobs: Sequence[Job], skipped: dict[str, str]) -> list[Job]:
+def _runnable(jobs: Sequence[Compile], skipped: dict[str, str]) -> list[Compile]:
     return [job for job in jobs if not any(cell.id in skipped for cell in job.cells)]
 
 
-def _take_stock(
-    plan: Plan, chosen: Sequence[Job], skipped: dict[str, str], build: BuildContext
+def _list_tasks(
+    plan: Plan, chosen: Sequence[Compile], skipped: dict[str, str], build: BuildContext
 ) -> list[Task]:
     """Keep the wheels that are current, remove those that are stale, and list the work that is left."""
     runnable = _runnable(chosen, skipped)
-    earlier = EarlierBuild(plan, runnable, build.setups, build.wheelhouse)
-    wheels = earlier.sort()
-    sources = {job.settings.package: build.setups.source(job).release for job in chosen}
+    earlier = UpToDateCheck(plan, runnable, build.setups, build.wheelhouse)
+    wheels = earlier.wheels_to_keep()
+    sources = {job.options.package: build.setups.source(job).release for job in chosen}
     for record in wheels.current:
         if record.provenance:
             sources[record.provenance.package] = record.provenance.source
@@ -142,11 +190,9 @@ def _take_stock(
     return tasks
 
 
-def _run_tasks(tasks: Sequence[Task], plan: Plan, build: BuildContext) -> None:
+def _run_tasks(tasks: Sequence[Task], build: BuildContext) -> None:
     try:
-        for package in dependencies.package_order([task.job for task in tasks], build.setups):
-            own_tasks = [task for task in tasks if task.job.settings.package == package]
-            scheduler.run(own_tasks, plan, build)
+        steps.run(tasks, build)
     except process.Stopped:
         stopped_by_a_failure = build.request.fail_fast and build.wheelhouse.manifest().failed
         if not stopped_by_a_failure:

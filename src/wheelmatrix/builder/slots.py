@@ -16,7 +16,7 @@ _MEMORY_PER_COMPILER = 3 << 30
 _STOP_CHECK_SECONDS = 0.2
 
 
-class Share(NamedTuple):
+class Allocation(NamedTuple):
     """What a job was given."""
 
     jobs: int
@@ -59,7 +59,7 @@ class Slots:
         self.join(-1)
 
     @contextlib.contextmanager
-    def taken(self, jobs: int | None = None, *, alone: bool = False) -> Iterator[Share]:
+    def taken(self, jobs: int | None = None, *, alone: bool = False) -> Iterator[Allocation]:
         """Wait for ``jobs`` slots, or without that for a fair share of what is free.
 
         ``alone`` holds every slot, however few the job uses.
@@ -70,7 +70,7 @@ class Slots:
             held = needed if jobs else self._fair_share()
             self._free -= held
         try:
-            yield Share(jobs or held, is_alone=held == self._total)
+            yield Allocation(jobs or held, is_alone=held == self._total)
         finally:
             with self._changed:
                 self._free += held

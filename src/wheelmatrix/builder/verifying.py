@@ -1,130 +1,123 @@
-"""The tests that a build gives each wheel, and what becomes of a kept wheel's older results."""
+"""Verifying an assembled wheel, and committing it to the wheelhouse if it passes."""
 
-import base64
-import shutil
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from wheelmatrix.builder.inputs.setups import Setup
-from wheelmatrix.compat import package_indexes
-from wheelmatrix.config.settings import Smoke
-from wheelmatrix.engine.protocol import ContainerImage, Log
-from wheelmatrix.planning import torch
-from wheelmatrix.planning.cells import Cell, Plan
-from wheelmatrix.release.model import GPU_LEVELS, Evidence, Level, WheelRecord
-from wheelmatrix.toolchain import gcc, requirements, runtime, tools
-from wheelmatrix.util import store
-from wheelmatrix.verify import command_inputs, smoke, smoke_options
+from msgspec.structs import replace
+
+from wheelmatrix.builder import dependencies, failures, outside, staleness
+from wheelmatrix.builder.assembling import Assembled
+from wheelmatrix.builder.context import BuildContext
+from wheelmatrix.builder.progress import JobLog
+from wheelmatrix.builder.setups import Needs
+from wheelmatrix.compat import variants
+from wheelmatrix.planning.model import Cell, WheelSpec
+from wheelmatrix.release import evidence, records
+from wheelmatrix.release.model import Evidence, WheelRecord
+from wheelmatrix.verify import smoke_options, smoke_run, static_level
+from wheelmatrix.wheel import inventory
 from wheelmatrix.wheel.model import Inventory
 
-_DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-ml.so")
+
+def verify_and_commit(assembled: Assembled, build: BuildContext, log: JobLog) -> None:
+    """Put a wheel in the wheelhouse, or record why its cells failed."""
+    spec, wheel = assembled.spec, assembled.path
+    outputs = [built.result.output for built in assembled.compiles]
+    own = {path for output in outputs for path in output.own}
+    with build.failing(spec.cells, log):
+        if spec.packaging.naming == "variant":
+            wheel = variants.add_metadata(wheel, spec.variant, own)
+        contents = inventory.read(wheel)
+        results = [static_level.audit(wheel, contents, spec, own, assembled.parts)]
+        failures.raise_if_failed(results)
+
+        parts = _native_files_by_toolkit(assembled, contents)
+        record = replace(records.describe(wheel, _with_parts(contents, parts), spec, own), parts=parts)
+        results += _test(wheel, contents, spec, record, build, log)
+        failures.raise_if_failed(results)
+
+        notes = sorted({note for output in outputs for note in output.notes})
+        notes += _torch_warnings(spec, contents, build)
+        observation = outside.joined(output.observation for output in outputs)
+        # If one part asked git, the whole depends on the repository.
+        needs = Needs.of_earlier(max(output.checkout for output in outputs))
+        compile_of = {cell.id: built.job for built in assembled.compiles for cell in built.job.cells}
+        provenance = staleness.provenance(spec, compile_of, build.setups, observation, needs)
+        record = replace(record, notes=tuple(notes), provenance=provenance)
+        build.wheelhouse.add(wheel, evidence.add(record, results), observation)
 
 
-def tested(
-    wheel: Path,
-    inventory: Inventory,
-    cell: Cell,
-    setup: Setup,
-    log: Log,
-    record: WheelRecord,
-    siblings: tuple[Path, ...],
-    declared: tuple[Smoke, ...],
+def extend(record: WheelRecord, spec: WheelSpec, build: BuildContext, log: JobLog) -> None:
+    """Test a wheel of the wheelhouse as another spec asks. If it passes, it serves that spec's cells too."""
+    house = build.wheelhouse
+    wheel = house.folder / record.file
+    log.note(f"{record.file} serves {', '.join(spec.cell_ids)}")
+    with build.failing(spec.cells, log):
+        results = _test(wheel, inventory.read(wheel), spec, record, build, log)
+        # pip would install it on this Python whatever we say, so a failure stays on its record.
+        house.amend(record.file, lambda now: evidence.add_rebuilt(now, results))
+        failures.raise_if_failed(results)
+        house.amend(record.file, lambda now: replace(now, cells=(*now.cells, *spec.cell_ids)))
+
+
+def _test(
+    wheel: Path, contents: Inventory, spec: WheelSpec, record: WheelRecord, build: BuildContext, log: JobLog
 ) -> list[Evidence]:
-    """The results of ``import`` and ``run``, and a ``not-run`` for each level that is left to ``smoke``."""
-    torch_sites: tuple[Path, ...] = ()
-    if cell.torch:
-        torch_sites = (requirements.install_torch(cell, setup.torch, setup.pins),)
-    options = smoke.Options.for_cell(
-        cell,
-        setup.base,
-        smoke=smoke_options.without_other_parts(cell.settings.smoke, record, cell.toolkit),
-        declared=declared,
-        driver_stubs=lambda: _driver_stubs(setup),
-        sites=torch_sites,
-        torch_index=_torch_index(cell, record),
-        siblings=siblings,
-        library_dirs=_system_runtime(cell, setup),
-        stub_runtime=setup.toolchain.has_stub_runtime,
-        real_runtime=lambda: tools.install_hip_runtime(cell.toolkit, setup.pins),
-        forbidden=tuple(setup.toolchain.mounts.values()),
-        interpreter=setup.python,
-        container=_test_image(cell, setup),
-        offline=setup.pins.offline,
-    )
-    results = smoke.run(wheel, inventory, ["import", "run"], options, log)
+    """Import a wheel and run ``smoke.run`` in each of its environments, until a part fails.
 
-    later: list[Level] = ["cpu"]
-    if cell.toolkit.kind != "cpu":
-        later += GPU_LEVELS
-    for level in later:
-        results.append(Evidence(level=level, status="not-run", reason="`wheelmatrix smoke` runs it"))
+    Each part is imported with its own toolkit's runtime, with which no other part's libraries can load.
+    """
+    house = build.wheelhouse
+    results: list[Evidence] = []
+    for part in spec.parts:
+        first = part.cells[0]
+        setup = build.setups.get(first)
+        siblings = smoke_run.sibling_wheels(
+            wheel.name, first.label, spec.python_version, house.wheels(), house.folder
+        )
+        tests = smoke_options.without_other_parts(part.smoke, record, first.toolkit)
+        for cell in part.environments:
+            options = smoke_options.Options.for_cell(build.plan, cell, smoke=tests, siblings=siblings)
+            found = build.collaborators.run_tests(wheel, contents, cell, setup, options, record, log)
+            results += [_located(result, spec, cell) for result in found]
+        if any(result.status == "failed" for result in results):
+            break
     return results
 
 
-def current_evidence(record: WheelRecord, cell: Cell, plan: Plan) -> WheelRecord:
-    """The record without the passes whose test has changed since."""
-    options = smoke.Options.for_cell(
-        cell, plan.file.parent, declared=smoke_options.declared_tests(plan, cell)
-    )
-    return command_inputs.current(record, options, options.recorded_commands())
+def _located(result: Evidence, spec: WheelSpec, cell: Cell) -> Evidence:
+    """A result that names its torch and its part, where the wheel has several."""
+    if result.level in ("import", "run") and spec.part_of(cell).expect.torch_abi == "stable":
+        result = replace(result, torch=cell.torch)
+    is_of_this_part = result.level == "import" or (result.level == "run" and len(spec.tests) > 1)
+    if spec.packaging.is_combined and is_of_this_part:
+        result = replace(result, part=str(cell.toolkit))
+    return result
 
 
-def _torch_index(cell: Cell, record: WheelRecord) -> str:
-    """A ROCm wheel may require a torch that it was not built against, and PyPI's is for CUDA."""
-    if cell.torch or not package_indexes.torch_of(record):
-        return torch.index_of(cell)
-    return cell.settings.torch_index or package_indexes.torch_index(record)
+def _torch_warnings(spec: WheelSpec, contents: Inventory, build: BuildContext) -> list[str]:
+    warning = "" if spec.packaging.is_combined else dependencies.torch_warning(contents.requires, spec)
+    if not warning:
+        return []
+    if not spec.torch:  # For a torch that the matrix names, the plan has said it.
+        build.progress.note(f"warning: {spec.id}: {warning}")
+    return [f"warning: {warning}"]
 
 
-def _test_image(cell: Cell, setup: Setup) -> ContainerImage | None:
-    """Where a container build's wheel is imported. None means this machine."""
-    if setup.toolchain.mounts:
-        return setup.engine.clean_room(gcc.glibc(cell))
-    # The toolchain is the image's own. A wheel that brings its runtime must be shown to work without it.
-    if _needs_system_runtime(cell) or cell.toolkit.kind == "cpu":
-        return setup.engine.build_image()
-    return None
+def _native_files_by_toolkit(assembled: Assembled, contents: Inventory) -> dict[str, tuple[str, ...]]:
+    """The native files that each toolkit's build gave a combined wheel. Empty for any other wheel."""
+    native = {file.path for file in contents.native}
+    by_toolkit: dict[str, set[str]] = defaultdict(set)
+    for part, built in zip(assembled.parts, assembled.compiles, strict=False):
+        by_toolkit[str(built.job.toolkit)] |= native.intersection(part.kept)
+    return {toolkit: tuple(sorted(paths)) for toolkit, paths in by_toolkit.items()}
 
 
-def _driver_stubs(setup: Setup) -> Path | None:
-    """A folder with the toolkit's stubs of the driver's libraries, under the names that the loader seeks."""
-    stubs = Path(setup.toolchain.compilers.library_dir, "stubs")
-
-    def read(stub: Path) -> bytes:
-        if setup.engine.image and not setup.toolchain.mounts:
-            answer = setup.engine.run_in_image(["base64", str(stub)])
-            return base64.b64decode(answer.output) if answer.ok else b""
-        return stub.read_bytes() if stub.is_file() else b""
-
-    def copy_stubs(folder: Path) -> None:
-        for name in _DRIVER_LIBRARIES:
-            if content := read(stubs / name):
-                (folder / f"{name}.1").write_bytes(content)
-
-    folder = store.cached_folder("toolchains", f"driver-stubs-{setup.toolchain.identity}", copy_stubs)
-    return folder if any(folder.glob("lib*")) else None
-
-
-def _needs_system_runtime(cell: Cell) -> bool:
-    return cell.settings.runtime == "system" and cell.toolkit.kind != "cpu"
-
-
-def _system_runtime(cell: Cell, setup: Setup) -> tuple[Path, ...]:
-    """The folders that stand for the toolkit that a user of ``runtime: system`` has installed."""
-    library_dir = setup.toolchain.compilers.library_dir
-    if not _needs_system_runtime(cell) or not library_dir:
-        return ()
-
-    if setup.toolchain.runtime_folders:
-        return setup.toolchain.runtime_folders
-    if not setup.toolchain.mounts:
-        loader_finds_it = bool(setup.engine.image) or "/usr/lib" in library_dir
-        return () if loader_finds_it else (Path(library_dir),)
-
-    # The toolchain's own folder also holds its compiler's libraries, which no user has.
-    def copy_toolkit_libraries(folder: Path) -> None:
-        for pattern in runtime.toolkit_libraries(cell.toolkit):
-            for path in Path(library_dir).glob(pattern):
-                links_to_a_neighbour = path.is_symlink() and "/" not in str(path.readlink())
-                shutil.copy(path, folder, follow_symlinks=not links_to_a_neighbour)
-
-    return (store.cached_folder("toolchains", f"runtime-{setup.toolchain.identity}", copy_toolkit_libraries),)
+def _with_parts(contents: Inventory, files_by_toolkit: Mapping[str, Sequence[str]]) -> Inventory:
+    """Mark each GPU library that only one toolkit's build has. A GPU then needs only one part to run."""
+    libraries = []
+    for library in contents.libraries:
+        toolkits = [toolkit for toolkit, files in files_by_toolkit.items() if library.path in files]
+        libraries.append(replace(library, part=toolkits[0]) if len(toolkits) == 1 else library)
+    return replace(contents, libraries=tuple(libraries))

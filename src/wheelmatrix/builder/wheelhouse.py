@@ -11,14 +11,14 @@ import msgspec
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from wheelmatrix.builder import ledger, verifying
-from wheelmatrix.builder.inputs import outside
-from wheelmatrix.planning.cells import Plan
+from wheelmatrix.builder import ledger, outside
+from wheelmatrix.planning.model import Plan, WheelSpec
 from wheelmatrix.release import evidence, files
 from wheelmatrix.release.model import Absence, Failure, Manifest, PlannedCell, SdistRecord, WheelRecord
 from wheelmatrix.util import process, store, text
 from wheelmatrix.util.errors import FailedError, InputError
-from wheelmatrix.verify import foreign_wheels
+from wheelmatrix.verify import command_inputs, foreign_wheels
+from wheelmatrix.wheel import names
 
 Note = Callable[[str], object]
 
@@ -169,6 +169,14 @@ class Wheelhouse:
         with self._guard:
             return list(self._wheels.values())
 
+    def serves(self, record: WheelRecord, spec: WheelSpec) -> bool:
+        """Whether a wheel is also the one that a spec asks for, as an abi3 wheel of an older Python is."""
+        built_for = self.plan.wheel_of[record.cell]
+        return built_for.can_stand_for(spec) and names.parse(record.file).supports(spec.python_version)
+
+    def wheel_that_serves(self, spec: WheelSpec) -> WheelRecord | None:
+        return next((record for record in self.wheels() if self.serves(record, spec)), None)
+
     def served_cells(self) -> set[str]:
         """The ids of the cells that have their wheel."""
         return {cell for record in self.wheels() for cell in record.cells}
@@ -217,7 +225,7 @@ class Wheelhouse:
     def _keep_current_sdists(self) -> set[str]:
         """Keep the sdists whose source is unchanged. Returns their files, and those of other matrices."""
         # A manifest holds no login, so its packages are compared in that form.
-        wanted = {text.hide_logins(job.settings.package) for job in self.plan.jobs if job.settings.sdist}
+        wanted = {text.hide_logins(job.options.package) for job in self.plan.jobs if job.makes_sdist}
         sources = {text.hide_logins(package): digest for package, digest in self._sources.items()}
         is_same_plan = self._before.plan == self.plan.digest
         for record in self._before.sdists:
@@ -256,7 +264,9 @@ class Wheelhouse:
                 results += wheel.record.evidence
         earlier = evidence.combine(replace(record, evidence=()), results)
         cell = next(cell for cell in self.plan.cells if cell.id == record.cell)
-        return evidence.add_rebuilt(verifying.current_evidence(earlier, cell, self.plan), record.evidence)
+        return evidence.add_rebuilt(
+            command_inputs.current_for_cell(earlier, self.plan, cell), record.evidence
+        )
 
     def _remove_superseded_by(self, record: WheelRecord) -> None:
         """Remove wheels that were set aside, and turn out to be older ones of this package and cell."""

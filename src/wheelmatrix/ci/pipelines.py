@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wheelmatrix.planning import shards
-from wheelmatrix.planning.cells import Job, Plan
+from wheelmatrix.planning.model import Compile, Plan
 from wheelmatrix.planning.shards import CompileTimes
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.versions import Platform
@@ -157,7 +157,7 @@ def slurm(plan: Plan, runners: int | None) -> str:
 
 
 def _share_counts(
-    jobs_by_shard: Sequence[Sequence[Job]], spare_runners: int, times: CompileTimes
+    jobs_by_shard: Sequence[Sequence[Compile]], spare_runners: int, times: CompileTimes
 ) -> list[int]:
     """How many runners each shard gets. Each spare one goes where the runners have the most to do."""
     counts = [1] * len(jobs_by_shard)
@@ -181,7 +181,7 @@ def _share_counts(
     return counts
 
 
-def _work(jobs: Sequence[Job], times: CompileTimes | None) -> float:
+def _work(jobs: Sequence[Compile], times: CompileTimes | None) -> float:
     """What a shard costs: in recorded seconds, or else by estimate."""
     families = shards.families(jobs)
     if times:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from wheelmatrix import api
 from wheelmatrix.builder import run as builder
-from wheelmatrix.builder.promises import Promises
+from wheelmatrix.builder.promises import ReleaseChecks
 from wheelmatrix.builder.request import ENGINES, Request
 from wheelmatrix.cli import diff as diff_command
 from wheelmatrix.cli import github, options, output, report
 from wheelmatrix.cli.progress import Display
 from wheelmatrix.planning import planner, shards
-from wheelmatrix.planning.cells import Plan
+from wheelmatrix.planning.model import Plan
 from wheelmatrix.release import table
 from wheelmatrix.util.errors import InputError
 
@@ -136,7 +136,7 @@ def _request(args: argparse.Namespace) -> Request:
     )
 
 
-def _report_promises(promises: Promises) -> None:
+def _report_promises(promises: ReleaseChecks) -> None:
     for sentence in promises.warnings:
         output.warn(sentence)
     if promises.against_baseline:

@@ -9,7 +9,7 @@ import yaml
 from wheelmatrix.ci import pipelines
 from wheelmatrix.cli import options, output
 from wheelmatrix.planning import planner, toolchain_rules, torch
-from wheelmatrix.planning.cells import Cell, Job, Plan
+from wheelmatrix.planning.model import Cell, Compile, Plan
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.text import hide_logins, plural
 
@@ -105,7 +105,7 @@ def _as_json(plan: Plan) -> dict[str, object]:
     }
 
 
-def _job(job: Job) -> dict[str, object]:
+def _job(job: Compile) -> dict[str, object]:
     return {"id": job.id, "archs": job.archs, "cells": [cell.id for cell in job.cells], "reason": job.reason}
 
 
@@ -118,9 +118,9 @@ def _cell(cell: Cell) -> dict[str, object]:
         "platform": cell.platform,
         "toolkit": str(cell.toolkit),
         "toolchain": toolchain_rules.on_plain_machine(cell),
-        "prefers_installed": cell.settings.toolchain == "auto",
-        "runtime": cell.settings.runtime,
-        "package": hide_logins(cell.settings.package),
+        "prefers_installed": cell.options.toolchain == "auto",
+        "runtime": cell.options.runtime,
+        "package": hide_logins(cell.options.package),
         "torch": cell.torch,
         "torch_build": torch.build_of(cell).name if cell.torch else "",
         "feature": cell.feature,
@@ -134,7 +134,7 @@ def _cell(cell: Cell) -> dict[str, object]:
 def _toolchains(cell: Cell) -> str:
     """The toolchains that a build tries, in order."""
     toolchain = toolchain_rules.on_plain_machine(cell)
-    if cell.settings.toolchain == "auto" and toolchain != "system":
+    if cell.options.toolchain == "auto" and toolchain != "system":
         return f"system, else {toolchain}"
     return toolchain
 

@@ -11,7 +11,7 @@ from wheelmatrix.builder import ledger
 from wheelmatrix.cli import output
 from wheelmatrix.cli.diff import add_accept_flag
 from wheelmatrix.planning import planner, shared_indexes
-from wheelmatrix.planning.cells import Plan
+from wheelmatrix.planning.model import Plan
 from wheelmatrix.publish import gate
 from wheelmatrix.publish.index import storage
 from wheelmatrix.publish.outcome import Publication

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from wheelmatrix.builder import common_traits
+from wheelmatrix.advice import common_traits
 from wheelmatrix.cli import github, output
-from wheelmatrix.planning.cells import Plan
+from wheelmatrix.planning.model import Plan
 from wheelmatrix.release import evidence
 from wheelmatrix.release.model import LEVELS, Failure, Manifest, WheelRecord
 from wheelmatrix.util import text

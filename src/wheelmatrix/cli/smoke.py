@@ -13,7 +13,7 @@ from wheelmatrix.cli import output
 from wheelmatrix.config.settings import CpuLevel
 from wheelmatrix.engine.protocol import ContainerImage
 from wheelmatrix.planning import planner
-from wheelmatrix.planning.cells import Plan
+from wheelmatrix.planning.model import Plan
 from wheelmatrix.publish.page import page
 from wheelmatrix.release import files
 from wheelmatrix.release.model import LEVELS, Evidence

@@ -12,7 +12,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from wheelmatrix.planning.cells import Variant
+from wheelmatrix.planning.model import Variant
 from wheelmatrix.release import records
 from wheelmatrix.util.versions import Platform
 from wheelmatrix.vendors import archs, devices, drivers, gpu_rule

@@ -63,8 +63,11 @@ class Repair(msgspec.Struct, frozen=True):
     ] = ()
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    """Paths stay as written, relative to the matrix file, and placeholders stay unexpanded."""
+class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """The settings that reach a project's build. Each counts in the key of its compile.
+
+    Paths stay as written, relative to the matrix file, and placeholders stay unexpanded.
+    """
 
     package: Annotated[
         str,
@@ -94,7 +97,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             "Replaces the project's version. It may hold `{version}`, `{date}` and `{commit}`.",
         ),
     ] = ""
-    sdist: Annotated[bool, Key(values.BOOLEAN, "Whether the release holds the sdist too.", "`false`")] = False
     env: Annotated[
         dict[str, str], Key(table("name", values.variable, values.VALUE), "Variables for the build.")
     ] = {}
@@ -119,82 +121,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             "targets outside the job's. `replace` always uses the job's archs. `keep` touches nothing.",
             "`auto`",
         ),
-    ] = "auto"
-    arch_coverage: Annotated[
-        ArchCoverage,
-        Key(
-            choice(ArchCoverage),
-            "Whether each requested arch must be in every code container with kernels, or only in some. "
-            "Use `some` if the project builds some kernels for some archs only.",
-            "`every`",
-        ),
-    ] = "every"
-    slice: Annotated[
-        Slicing,
-        Key(
-            choice(Slicing),
-            "Whether arch sets share a compile: when safe, whenever possible, or never.",
-            "`auto`",
-        ),
-    ] = "auto"
-    kernels: Annotated[
-        Kernels,
-        Key(
-            choice(Kernels),
-            "With `runtime`, a GPU wheel needs no compiled kernels and no archs: it uses the driver, NVRTC "
-            "or PTX as text.",
-            "`compiled`",
-        ),
-    ] = "compiled"
-    combine: Annotated[
-        Combine,
-        Key(
-            choice(Combine),
-            "With `toolkits`, the cells that differ only in toolkit and archs become one wheel.",
-            "`none`",
-        ),
-    ] = "none"
-    combine_prefer: Annotated[
-        tuple[str, ...],
-        Key(
-            many(values.TEXT, split=WORDS),
-            "Toolkits, such as `cpu` or `cu128`. Where parts of a combined wheel have different files under "
-            "one name, that of the first listed wins.",
-        ),
-    ] = ()
-    python_tag: Annotated[
-        PythonTag,
-        Key(
-            choice(PythonTag),
-            "With `py3`, one wheel serves every Python. It must not use Python's C API.",
-            "`auto`: the project's own tag",
-        ),
-    ] = "auto"
-    torch_abi: Annotated[
-        TorchAbi,
-        Key(
-            choice(TorchAbi),
-            "With `stable`, one wheel serves every torch. It is built with the oldest and imported with "
-            "each, and must not use torch's C++ ABI.",
-            "`exact`",
-        ),
-    ] = "exact"
-    reuse_device_code: Annotated[
-        bool,
-        Key(
-            values.BOOLEAN,
-            "Has no effect: a CUDA file is compiled again whenever a header that it reads differs.",
-            "`false`",
-        ),
-    ] = False
-    jobs: Annotated[
-        int | None, Key(values.COUNT, "Compiler processes for one job.", "by cores and memory")
-    ] = None
-    timeout: Annotated[float | None, Key(values.DURATION, "The limit for one job.")] = None
-
-    engine: Annotated[
-        Engine,
-        Key(choice(Engine), "Where the build runs. `auto` tries docker, podman, then local.", "`auto`"),
     ] = "auto"
     toolchain: Annotated[
         Toolchain,
@@ -222,7 +148,44 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         str,
         Key(values.TEXT, "The index that torch comes from.", "PyPI or PyTorch's, whichever has the build"),
     ] = ""
+    runtime: Annotated[
+        Runtime,
+        Key(
+            choice(Runtime),
+            "Where the toolkit's libraries come from: the vendor's wheels, the machine, or the wheel itself.",
+            "`pip` for CUDA and with `toolchain: pip`, else `system`",
+        ),
+    ] = "pip"
+    repair: Annotated[Repair, Key(record("table", Repair), "How auditwheel repairs the wheel.")] = Repair()
 
+
+class Settings(BuildOptions, frozen=True, kw_only=True):
+    """All settings of a cell. Only the planner reads those declared here, and gives the plan their effect."""
+
+    engine: Annotated[
+        Engine,
+        Key(choice(Engine), "Where the build runs. `auto` tries docker, podman, then local.", "`auto`"),
+    ] = "auto"
+    jobs: Annotated[
+        int | None, Key(values.COUNT, "Compiler processes for one job.", "by cores and memory")
+    ] = None
+    timeout: Annotated[float | None, Key(values.DURATION, "The limit for one job.")] = None
+    slice: Annotated[
+        Slicing,
+        Key(
+            choice(Slicing),
+            "Whether arch sets share a compile: when safe, whenever possible, or never.",
+            "`auto`",
+        ),
+    ] = "auto"
+    reuse_device_code: Annotated[
+        bool,
+        Key(
+            values.BOOLEAN,
+            "Has no effect: a CUDA file is compiled again whenever a header that it reads differs.",
+            "`false`",
+        ),
+    ] = False
     naming: Annotated[
         Naming,
         Key(
@@ -248,18 +211,64 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             "the label",
         ),
     ] = ""
-    runtime: Annotated[
-        Runtime,
-        Key(
-            choice(Runtime),
-            "Where the toolkit's libraries come from: the vendor's wheels, the machine, or the wheel itself.",
-            "`pip` for CUDA and with `toolchain: pip`, else `system`",
-        ),
-    ] = "pip"
     requires: Annotated[tuple[str, ...], Key(_REQUIREMENTS, "More dependencies for the wheel.")] = ()
-    repair: Annotated[Repair, Key(record("table", Repair), "How auditwheel repairs the wheel.")] = Repair()
+    python_tag: Annotated[
+        PythonTag,
+        Key(
+            choice(PythonTag),
+            "With `py3`, one wheel serves every Python. It must not use Python's C API.",
+            "`auto`: the project's own tag",
+        ),
+    ] = "auto"
+    torch_abi: Annotated[
+        TorchAbi,
+        Key(
+            choice(TorchAbi),
+            "With `stable`, one wheel serves every torch. It is built with the oldest and imported with "
+            "each, and must not use torch's C++ ABI.",
+            "`exact`",
+        ),
+    ] = "exact"
+    combine: Annotated[
+        Combine,
+        Key(
+            choice(Combine),
+            "With `toolkits`, the cells that differ only in toolkit and archs become one wheel.",
+            "`none`",
+        ),
+    ] = "none"
+    combine_prefer: Annotated[
+        tuple[str, ...],
+        Key(
+            many(values.TEXT, split=WORDS),
+            "Toolkits, such as `cpu` or `cu128`. Where parts of a combined wheel have different files under "
+            "one name, that of the first listed wins.",
+        ),
+    ] = ()
+    sdist: Annotated[bool, Key(values.BOOLEAN, "Whether the release holds the sdist too.", "`false`")] = False
+    kernels: Annotated[
+        Kernels,
+        Key(
+            choice(Kernels),
+            "With `runtime`, a GPU wheel needs no compiled kernels and no archs: it uses the driver, NVRTC "
+            "or PTX as text.",
+            "`compiled`",
+        ),
+    ] = "compiled"
+    arch_coverage: Annotated[
+        ArchCoverage,
+        Key(
+            choice(ArchCoverage),
+            "Whether each requested arch must be in every code container with kernels, or only in some. "
+            "Use `some` if the project builds some kernels for some archs only.",
+            "`every`",
+        ),
+    ] = "every"
     max_size: Annotated[int | None, Key(values.SIZE, "A larger wheel fails its cell.")] = None
     smoke: Annotated[Smoke, Key(record("table", Smoke), "The tests of a built wheel.")] = Smoke()
+
+    def build_options(self) -> BuildOptions:
+        return BuildOptions(**{field: getattr(self, field) for field in BuildOptions.__struct_fields__})
 
 
 def resolve(base: Path, written: str) -> Path:

@@ -34,6 +34,8 @@ _CARRIED = "WHEELMATRIX_SET_"
 class ContainerEngine:
     """Runs each job in a new container of one image. See ``protocol.Engine``."""
 
+    isolates_paths = True
+
     def __init__(
         self,
         runtime: ContainerRuntime,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from wheelmatrix.engine.containers import SHORT_COMMAND_SECONDS, ContainerRuntime
 from wheelmatrix.engine.protocol import Mount
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.toolchain import conda, gcc, vendor_rpms
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.protocol import RunsIn

@@ -24,6 +24,7 @@ class LocalEngine:
 
     name = "local"
     image = ""
+    isolates_paths = False
 
     def root(self, work: Path) -> str:
         return str(work)

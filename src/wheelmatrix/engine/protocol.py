@@ -97,6 +97,10 @@ class Engine(Protocol):
     def image(self) -> str:
         """The name and hash of the image that builds run in; empty if there is none."""
 
+    @property
+    def isolates_paths(self) -> bool:
+        """Whether a build sees any folder under one path, so that a family's jobs can run side by side."""
+
     def root(self, work: Path) -> str:
         """The path under which a build sees ``work``, with no slash at its end."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors import libraries
 from wheelmatrix.vendors.toolkit import Toolkit
@@ -28,7 +28,7 @@ _FIRST_WITH_ALL_GFX110X = Toolkit("rocm", 7, 10)
 
 def url(cell: Target, archs: Sequence[str]) -> str:
     """The index of a cell's ROCm wheels for these archs: the matrix's, or AMD's."""
-    return cell.settings.toolchain_index or public_url(cell.toolkit, archs)
+    return cell.options.toolchain_index or public_url(cell.toolkit, archs)
 
 
 def public_url(toolkit: Toolkit, archs: Sequence[str]) -> str:
@@ -43,7 +43,7 @@ def public_url(toolkit: Toolkit, archs: Sequence[str]) -> str:
 
 def needs_libraries_wheel(cell: Target) -> bool:
     """Whether a cell names a library that is neither only headers nor part of the core wheel."""
-    names = libraries.select("rocm", cell.settings.libraries).keys()
+    names = libraries.select("rocm", cell.options.libraries).keys()
     return bool(names - _WITHOUT_A_MATHS_LIBRARY)
 
 

@@ -12,8 +12,8 @@ from wheelmatrix.config.faults import Faults
 from wheelmatrix.config.matrix_file import Matrix
 from wheelmatrix.config.settings import Kernels
 from wheelmatrix.planning import toolchain_rules, torch
-from wheelmatrix.planning.cells import Cell
 from wheelmatrix.planning.expansion import Origin
+from wheelmatrix.planning.model import Cell
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.versions import Platform
@@ -35,7 +35,7 @@ def check_cells(origins: Sequence[Origin], folder: Path, faults: Faults) -> None
     for origin in by_arch_list.values():
         _check_archs(origin, faults)
 
-    by_settings = {(id(origin.cell.settings), origin.cell.toolkit): origin for origin in origins}
+    by_settings = {(id(origin.settings), origin.cell.toolkit): origin for origin in origins}
     for origin in by_settings.values():
         _check_toolkit(origin, faults)
         _check_paths(origin, folder, faults)
@@ -96,7 +96,7 @@ def _check_toolkit(origin: Origin, faults: Faults) -> None:
 
 def _check_paths(origin: Origin, folder: Path, faults: Faults) -> None:
     """A missing path is only a warning, since a pipeline may plan before it has fetched the source."""
-    settings = origin.cell.settings
+    settings = origin.settings
     paths = []
     if _looks_like_a_path(settings.package):
         paths.append(("package", settings.package))
@@ -126,7 +126,7 @@ def _check_python(origin: Origin, faults: Faults) -> None:
     if cell.python_version.minor > NEWEST_PYTHON.minor:
         message = f"Python {cell.python} is newer than the tables ({NEWEST_PYTHON})"
         faults.warn(origin.line_of("python"), message)
-    elif cell.python_version == OLDEST_PYTHON and cell.settings.engine != "local":
+    elif cell.python_version == OLDEST_PYTHON and cell.run.engine != "local":
         message = f"cibuildwheel no longer builds for Python {cell.python}; it needs `engine: local`"
         faults.warn(origin.line_of("python"), message)
 
@@ -176,7 +176,7 @@ def _check_that_it_exists(cell: Cell, line: int, faults: Faults) -> bool:
         cause = torch.why_not_for_python(cell.torch, cell.python)
     else:
         cause = torch.why_not(cell.torch, toolkit, cell.python, cell.platform)
-    if cause and cell.settings.torch_index:
+    if cause and cell.options.torch_index:
         faults.warn(line, f"{cause}; torch-index must have it")
     elif cause:
         faults.add(line, cause, "exclude those cells, or name an index that has the build in torch-index")
@@ -192,12 +192,12 @@ def _warn_of_surprises(cell: Cell, line: int, faults: Faults) -> None:
         faults.warn(line, f"torch {pin} is newer than the tables; the build will look for it")
     elif not torch.is_listed(cell.torch, build, cell.platform):
         advice = "the build will look for it"
-        if not cell.settings.torch_index:
+        if not cell.options.torch_index:
             advice += " at PyTorch's index, unless torch-index names another"
         faults.warn(line, f"the tables do not list torch {pin} for {toolkit.title}; {advice}")
     elif build.toolkit != toolkit and not pin.build:
         cause = f"the tables have no build of torch {pin} for {toolkit.title}"
-        if cell.settings.torch_index:
+        if cell.options.torch_index:
             faults.warn(line, f"{cause}; torch-index must have it, or another of its major version")
         else:
             named = torch.Pin(cell.torch, build.name)
@@ -211,7 +211,7 @@ def _warn_of_surprises(cell: Cell, line: int, faults: Faults) -> None:
 def _check_that_it_loads_the_code(cell: Cell, line: int, faults: Faults) -> None:
     """A torch brings its own ROCm, which may be older than the one that compiles the cell."""
     build = torch.build_of(cell)
-    if cell.toolkit.kind != "rocm" or (cell.settings.torch_index and not cell.variant.torch_build):
+    if cell.toolkit.kind != "rocm" or (cell.options.torch_index and not cell.variant.torch_build):
         return
     for arch in cell.archs:
         floor = code.rocm_floor([Image(arch)])
@@ -221,7 +221,7 @@ def _check_that_it_loads_the_code(cell: Cell, line: int, faults: Faults) -> None
 
 
 def _warn_of_family_archs(cell: Cell, line: int, faults: Faults) -> None:
-    if cell.toolkit.kind != "cuda" or cell.settings.arch_flags == "replace":
+    if cell.toolkit.kind != "cuda" or cell.options.arch_flags == "replace":
         return
     for arch in cell.archs:
         if arch.endswith("f"):
@@ -243,9 +243,9 @@ class _Offer(NamedTuple):
     kernels: Kernels
 
 
-def check_supported_gpus(matrix: Matrix, cells: Sequence[Cell], faults: Faults) -> dict[str, str]:
+def check_supported_gpus(matrix: Matrix, origins: Sequence[Origin], faults: Faults) -> dict[str, str]:
     """Add a fault for each GPU that no cell would fully serve. Returns the arch of each GPU, by its name."""
-    offers = _offers(cells)
+    offers = _offers(origins)
     arch_by_name: dict[str, str] = {}
     for line, name in matrix.supports:
         if name in arch_by_name:
@@ -272,19 +272,20 @@ def check_supported_gpus(matrix: Matrix, cells: Sequence[Cell], faults: Faults) 
     return arch_by_name
 
 
-def _offers(cells: Sequence[Cell]) -> dict[str, set[_Offer]]:
+def _offers(origins: Sequence[Origin]) -> dict[str, set[_Offer]]:
     """The wheels that each group of users can choose from, by a name for that group."""
     # One package's wheel keeps no promise for another. A package with no GPU code is there to help those.
-    gpu_packages = {cell.settings.package for cell in cells if cell.toolkit.kind != "cpu"}
+    gpu_packages = {origin.settings.package for origin in origins if origin.cell.toolkit.kind != "cpu"}
     offers: dict[str, set[_Offer]] = {}
-    for cell in cells:
-        package = cell.settings.package
+    for origin in origins:
+        cell = origin.cell
+        package = cell.options.package
         if gpu_packages and package not in gpu_packages:
             continue
         audience = f"Python {cell.python} on {cell.platform}"
         if len(gpu_packages) > 1:
             audience = f"{text.hide_logins(package)} with {audience}"
-        offers.setdefault(audience, set()).add(_Offer(cell.toolkit.kind, cell.archs, cell.settings.kernels))
+        offers.setdefault(audience, set()).add(_Offer(cell.toolkit.kind, cell.archs, origin.settings.kernels))
     return offers
 
 

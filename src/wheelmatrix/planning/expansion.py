@@ -17,7 +17,7 @@ from wheelmatrix.config.forms import Located
 from wheelmatrix.config.matrix_file import ArchList, Entry, Exclusion, Layer, Matrix
 from wheelmatrix.config.settings import CpuLevel, Repair, Settings, Smoke
 from wheelmatrix.planning import toolchain_rules, torch
-from wheelmatrix.planning.cells import Cell, Variant
+from wheelmatrix.planning.model import Cell, RunOptions, Variant
 from wheelmatrix.planning.torch import Pin
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import InputError
@@ -276,7 +276,7 @@ def _values_of_cell(cell: Cell) -> ValuesByAxis:
         "arch-set": [cell.arch_set],
         "python": [cell.python_version],
         "platform": [cell.platform],
-        "package": [cell.settings.package],
+        "package": [cell.options.package],
     }
 
 
@@ -293,9 +293,10 @@ _LEAST_COUNTED_ARCH_TEXT = 16  # Parsing a piece of an arch list takes time, how
 
 
 class Origin(NamedTuple):
-    """A cell, and where the file asks for it."""
+    """A cell with all of its settings, and where the file asks for it."""
 
     cell: Cell
+    settings: Settings
     entry: Entry
     matrix: Matrix
     arch_lines: Mapping[str, int]
@@ -402,13 +403,16 @@ class _Expander:
     def _cells_of_variant(
         self, variant: Variant, settings: Settings, entry: Entry, product: Product
     ) -> Iterator[Origin]:
+        options = settings.build_options()
+        run = RunOptions(settings.engine, settings.jobs, settings.timeout)
         for python, platform in itertools.product(product.pythons, product.platforms):
             cell = Cell(
                 id=f"{variant.label}-{python.abi_tag}-{platform}",
                 variant=variant,
                 python_version=python,
                 platform=platform,
-                settings=settings,
+                options=options,
+                run=run,
                 job="",
             )
             if self._exclusions.leave_out(cell):
@@ -416,7 +420,7 @@ class _Expander:
             # The archs come last: they may be wrong for this toolkit, and excluded for that reason.
             archs, lines = self._archs(product.arch_sets[variant.arch_set], variant.toolkit)
             cell = replace(cell, variant=replace(variant, archs=archs))
-            yield Origin(cell, entry, self._matrix, lines)
+            yield Origin(cell, settings, entry, self._matrix, lines)
 
     def _settings_by_feature(
         self, entry: Entry, product: Product, toolkit: Toolkit
@@ -527,7 +531,7 @@ _NAME_OF_THE_MATRIX_FOLDER = "root"
 
 def _with_distinct_ids(cells: Sequence[Cell]) -> Sequence[Cell]:
     """The cells, with their package in their ids if any label is used by two packages."""
-    labelled_packages = {(cell.label, cell.settings.package) for cell in cells}
+    labelled_packages = {(cell.label, cell.options.package) for cell in cells}
     labels = {label for label, _ in labelled_packages}
     if len(labels) == len(labelled_packages):
         return cells
@@ -535,7 +539,7 @@ def _with_distinct_ids(cells: Sequence[Cell]) -> Sequence[Cell]:
     names = _short_names({package for _, package in labelled_packages})
     renamed = []
     for cell in cells:
-        name = names[cell.settings.package]
+        name = names[cell.options.package]
         python_and_platform = cell.id.removeprefix(cell.label)
         renamed.append(replace(cell, id=f"{cell.label}-{name}{python_and_platform}"))
     return renamed

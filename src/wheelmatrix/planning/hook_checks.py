@@ -50,7 +50,7 @@ def check_fixed_gpus(origins: Sequence[Origin], faults: Faults) -> None:
     for origin in origins:
         cell = origin.cell
         gpus = shown_gpus.for_archs(cell.archs)
-        for found in _FIXED_CAPABILITY.finditer("\n".join(cell.settings.before_build)):
+        for found in _FIXED_CAPABILITY.finditer("\n".join(cell.options.before_build)):
             if gpus and gpus[0] != f"sm_{found['major']}{found['minor']}":
                 faults.add(
                     origin.line_of("before_build"),
@@ -62,10 +62,10 @@ def check_fixed_gpus(origins: Sequence[Origin], faults: Faults) -> None:
 
 def check(origins: Sequence[Origin], folder: Path, faults: Faults) -> None:
     """Warn of each hook that would change this machine. ``folder`` holds the matrix file."""
-    by_settings = {id(origin.cell.settings): origin for origin in origins}
+    by_settings = {id(origin.settings): origin for origin in origins}
     seen = set()
     for origin in by_settings.values():
-        settings = origin.cell.settings
+        settings = origin.settings
         # `toolchain: system` is this machine's compilers, so it cannot run in a container.
         is_local = settings.engine == "local" or settings.toolchain == "system"
         may_be_local = settings.engine == "auto" and settings.toolchain != "image"
@@ -94,7 +94,7 @@ def check(origins: Sequence[Origin], folder: Path, faults: Faults) -> None:
 
 def _hooks(origin: Origin, folder: Path) -> list[tuple[int, str, str]]:
     """The line, the name and the text of each hook of a cell, with the scripts that it calls."""
-    settings = origin.cell.settings
+    settings = origin.settings
     package = folder / settings.package
     hooks = [
         (origin.line_of("before_all"), "before-all", "\n".join(settings.before_all)),
@@ -116,7 +116,7 @@ def _own_hooks_of_project(package: Path, origin: Origin) -> list[tuple[str, str]
     from wheelmatrix.source import cibuildwheel_settings
 
     cell = origin.cell
-    overrides = {name: value for name, value in cell.settings.env.items() if name.startswith("CIBW_")}
+    overrides = {name: value for name, value in cell.options.env.items() if name.startswith("CIBW_")}
     build = cibuildwheel_settings.identifier(cell.python_version, cell.platform)
     try:
         own = cibuildwheel_settings.read(package, build, overrides)

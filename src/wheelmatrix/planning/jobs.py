@@ -5,14 +5,16 @@ archs, if each wheel that is sliced from that build behaves on every GPU as the 
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from wheelmatrix.config.settings import Slicing
-from wheelmatrix.planning import redaction, shown_gpus
-from wheelmatrix.planning.cells import Cell, Job
+from wheelmatrix.planning import shown_gpus, wheels
+from wheelmatrix.planning.expansion import Origin
+from wheelmatrix.planning.model import Cell, Compile
 from wheelmatrix.util import store
 from wheelmatrix.vendors import gpu_rule, toolkit_facts
 from wheelmatrix.vendors.archs import ordered
@@ -21,7 +23,7 @@ Archs = tuple[str, ...]
 _MAX_NAME_LENGTH = 100  # A job's id is a file name.
 
 
-class _Compile(NamedTuple):
+class _SharedCompile(NamedTuple):
     """The arch lists that are compiled together."""
 
     arch_lists: list[Archs]
@@ -29,64 +31,67 @@ class _Compile(NamedTuple):
     """Why they could not join an earlier compile."""
 
 
-def settings_digests(cells: Iterable[Cell]) -> dict[int, str]:
-    """The digest of each settings object, by its ``id``. Thousands of cells may hold the same one."""
-    distinct = {id(cell.settings): cell.settings for cell in cells}
-    return {key: store.digest(redaction.concealed(settings)) for key, settings in distinct.items()}
-
-
-def group_into_jobs(cells: Iterable[Cell]) -> tuple[Job, ...]:
-    """The jobs that build these cells. Each cell comes back with the id of its job."""
-    cells = tuple(cells)
-    digests = settings_digests(cells)
-    siblings: dict[object, list[Cell]] = {}
-    for cell in cells:
-        variant_but_for_archs = (
-            cell.toolkit,
-            cell.torch,
-            cell.variant.torch_build,
-            cell.feature,
-            cell.cpu_level,
+def group_into_jobs(origins: Iterable[Origin], settings_digests: Mapping[int, str]) -> tuple[Compile, ...]:
+    """The compiles of these cells. Each cell comes back with the id of its compile."""
+    siblings: dict[object, list[Origin]] = defaultdict(list)
+    for origin in origins:
+        cell = origin.cell
+        axes = (cell.toolkit, cell.torch, cell.variant.torch_build, cell.feature, cell.cpu_level)
+        siblings[axes, cell.python_version, cell.platform, settings_digests[id(origin.settings)]].append(
+            origin
         )
-        key = (variant_but_for_archs, cell.python_version, cell.platform, digests[id(cell.settings)])
-        siblings.setdefault(key, []).append(cell)
-
-    jobs: list[Job] = []
-    for group in siblings.values():
-        jobs += _jobs_of_siblings(group)
-    return tuple(jobs)
+    return _with_order([job for group in siblings.values() for job in _jobs_of_siblings(group)])
 
 
-def _jobs_of_siblings(siblings: Sequence[Cell]) -> list[Job]:
+def _with_order(jobs: Sequence[Compile]) -> tuple[Compile, ...]:
+    """Put each compile after those for older Pythons: of its family, or of the same combined wheel."""
+    groups = defaultdict(list)
+    for job in sorted(jobs, key=lambda job: job.python_version):
+        groups[job.shard_group].append(job)
+    ordered_jobs = []
+    for job in jobs:
+        older = (other.id for other in groups[job.shard_group] if other.python_version < job.python_version)
+        ordered_jobs.append(replace(job, after=tuple(older)))
+    return tuple(ordered_jobs)
+
+
+def _jobs_of_siblings(siblings: Sequence[Origin]) -> list[Compile]:
     slicing = siblings[0].settings.slice
     if slicing == "never":
         reason = "slice is never" if len(siblings) > 1 else ""
-        return [_job([cell], reason) for cell in siblings]
+        return [_job([origin], reason) for origin in siblings]
 
     jobs = []
-    arch_lists = frozenset(cell.archs for cell in siblings)
+    arch_lists = frozenset(origin.cell.archs for origin in siblings)
     for shared in _compiles(arch_lists, slicing):
-        cells = [cell for cell in siblings if cell.archs in shared.arch_lists]
-        jobs.append(_job(cells, shared.reason))
+        jobs.append(_job([each for each in siblings if each.cell.archs in shared.arch_lists], shared.reason))
     return jobs
 
 
-def _job(cells: Sequence[Cell], reason: str) -> Job:
+def _job(origins: Sequence[Origin], reason: str) -> Compile:
+    cells = [origin.cell for origin in origins]
+    settings = origins[0].settings
     first, *others = sorted(cells, key=lambda cell: cell.label)
     name = _job_name(first, others)
     job_id = name + first.id.removeprefix(first.label)
     name_and_package = job_id.removesuffix(f"-{first.python_version.abi_tag}-{first.platform}")
     archs = _union(cell.archs for cell in cells)
     # The cells of a combined wheel end in one file, which is for all of their GPUs.
-    arch_lists = [archs] if first.combination else [cell.archs for cell in cells]
-    return Job(
+    is_combined = settings.combine == "toolkits"
+    arch_lists = [archs] if is_combined else [cell.archs for cell in cells]
+    family = f"{name_and_package}-{first.platform}"
+    return Compile(
         id=job_id,
         variant=replace(first.variant, label=name, arch_set="", archs=archs),
         python_version=first.python_version,
         platform=first.platform,
-        settings=first.settings,
-        combination=first.combination,
-        family=f"{name_and_package}-{first.platform}",
+        options=first.options,
+        run=first.run,
+        family=family,
+        shard_group=store.digest(wheels.combination_key(origins[0])) if is_combined else family,
+        is_sliced=not is_combined,
+        needs_gpu_code=settings.kernels == "compiled",
+        makes_sdist=settings.sdist,
         cells=tuple(replace(cell, job=job_id) for cell in cells),
         reason=reason,
         disputed_questions=shown_gpus.disputed(arch_lists),
@@ -103,16 +108,16 @@ def _job_name(first: Cell, others: Sequence[Cell]) -> str:
 
 
 @functools.lru_cache(maxsize=1024)  # The same lists come again for each toolkit and Python.
-def _compiles(arch_lists: frozenset[Archs], slicing: Slicing) -> list[_Compile]:
+def _compiles(arch_lists: frozenset[Archs], slicing: Slicing) -> list[_SharedCompile]:
     """Widest first, each list joins the first compile that it can. The order in the file plays no part."""
-    compiles: list[_Compile] = []
+    compiles: list[_SharedCompile] = []
     widest_first = sorted(arch_lists, key=lambda archs: (-len(archs), archs))
     for archs in widest_first:
         _join_or_start(archs, compiles, slicing)
     return compiles
 
 
-def _join_or_start(archs: Archs, compiles: list[_Compile], slicing: Slicing) -> None:
+def _join_or_start(archs: Archs, compiles: list[_SharedCompile], slicing: Slicing) -> None:
     first_obstacle = ""
     for existing in compiles:
         obstacle = _obstacle(archs, existing.arch_lists, slicing)
@@ -120,7 +125,7 @@ def _join_or_start(archs: Archs, compiles: list[_Compile], slicing: Slicing) -> 
             existing.arch_lists.append(archs)
             return
         first_obstacle = first_obstacle or obstacle
-    compiles.append(_Compile([archs], first_obstacle))
+    compiles.append(_SharedCompile([archs], first_obstacle))
 
 
 def _obstacle(newcomer: Archs, members: Sequence[Archs], slicing: Slicing) -> str:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from wheelmatrix.config.faults import Faults
-from wheelmatrix.planning import shared_indexes, torch
-from wheelmatrix.planning.cells import Cell, Variant
+from wheelmatrix.planning import shared_indexes, torch, wheels
 from wheelmatrix.planning.expansion import Origin
+from wheelmatrix.planning.model import Variant
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import names
 
@@ -15,7 +15,7 @@ def check_names(origins: Sequence[Origin], faults: Faults) -> None:
     """Add the faults of ``label``, ``index-folder`` and ``naming: variant``, and say how uv will choose."""
     by_package: dict[str, list[Origin]] = defaultdict(list)
     for origin in origins:
-        settings = origin.cell.settings
+        settings = origin.settings
         if settings.label or settings.index_folder or settings.naming == "variant":
             by_package[settings.package].append(origin)
 
@@ -29,14 +29,14 @@ def check_names(origins: Sequence[Origin], faults: Faults) -> None:
 
 
 def _is_wheel_variant(origin: Origin) -> bool:
-    return origin.cell.settings.naming == "variant"
+    return origin.settings.naming == "variant"
 
 
 def _check_names(origin: Origin, faults: Faults) -> None:
     cell = origin.cell
     line = origin.line_of("label")
     if not cell.label:
-        cause = f"label: {cell.settings.label} is empty for {cell.toolkit.title}"
+        cause = f"label: {origin.settings.label} is empty for {cell.toolkit.title}"
         faults.add(line, cause, "add {toolkit:label}, or give this entry a label of its own")
         return
     try:
@@ -45,18 +45,18 @@ def _check_names(origin: Origin, faults: Faults) -> None:
         faults.add(line, error.cause, error.fix)
     if _is_wheel_variant(origin) and cell.label.lower() == names.NULL_LABEL:
         faults.add(line, "the label null is for a wheel that suits every machine", "choose another")
-    if _is_wheel_variant(origin) and cell.settings.kernels == "runtime" and cell.toolkit.kind != "cpu":
+    if _is_wheel_variant(origin) and origin.settings.kernels == "runtime" and cell.toolkit.kind != "cpu":
         faults.add(
             origin.line_of("naming"),
             "with `kernels: runtime`, a wheel's bytes do not tell which GPUs a wheel variant may claim",
             "use `naming: local`, `suffix` or `none`",
         )
-    if "{torch" in cell.settings.label and not cell.torch:
+    if "{torch" in origin.settings.label and not cell.torch:
         faults.warn(line, f"the label {cell.label} has no torch to name; give its entry a label of its own")
 
     own_index = cell.index_folder or cell.label
-    if cell.settings.index_folder and not cell.index_folder:
-        cause = f"index-folder: {cell.settings.index_folder} is empty for {cell.label}"
+    if origin.settings.index_folder and not cell.index_folder:
+        cause = f"index-folder: {origin.settings.index_folder} is empty for {cell.label}"
         faults.add(origin.line_of("index_folder"), cause, "add {label} or {toolkit:label}")
     elif shared_indexes.is_reserved(own_index):
         key = "index_folder" if cell.index_folder else "label"
@@ -160,7 +160,7 @@ def _check_distinct_labels(origins: Sequence[Origin], faults: Faults) -> None:
             continue
 
         # A feature `x` and an arch set `x` give one label, even when their Pythons differ.
-        same_label = first_by_label.setdefault((cell.settings.package, cell.label), origin)
+        same_label = first_by_label.setdefault((origin.settings.package, cell.label), origin)
         other = same_label.cell
         if other.feature != cell.feature or other.arch_set != cell.arch_set:
             _report_collision(origin, same_label, faults)
@@ -172,7 +172,7 @@ def _report_collision(origin: Origin, earlier: Origin, faults: Faults) -> None:
     else:
         where = f"the entry on line {earlier.entry.location.line} has it too"
 
-    if origin.cell.settings.label and earlier.cell.variant != origin.cell.variant:
+    if origin.settings.label and earlier.cell.variant != origin.cell.variant:
         fix = "put a placeholder for what sets them apart in label"
     elif earlier.cell.torch != origin.cell.torch:
         fix = "keep one patch release of each torch version"
@@ -185,16 +185,16 @@ def _report_collision(origin: Origin, earlier: Origin, faults: Faults) -> None:
 
 def _check_unlabelled_wheels(origins: Sequence[Origin], faults: Faults) -> None:
     """With ``naming: none``, only the package, the Python and the platform are in a wheel's name."""
-    first_by_file_name: dict[object, Cell] = {}
+    first_by_file_name: dict[object, Origin] = {}
     for origin in origins:
         cell = origin.cell
-        if cell.settings.naming != "none":
+        if origin.settings.naming != "none":
             continue
-        file_name = (cell.settings.package, cell.python_version, cell.platform)
-        first = first_by_file_name.setdefault(file_name, cell)
-        is_one_wheel = cell.combination is not None and cell.combination == first.combination
-        if first.label != cell.label and not is_one_wheel:
-            cause = f"with `naming: none`, {first.label} and {cell.label} would have one file name"
+        file_name = (origin.settings.package, cell.python_version, cell.platform)
+        first = first_by_file_name.setdefault(file_name, origin)
+        is_one_wheel = wheels.file_key(origin) == wheels.file_key(first)
+        if first.cell.label != cell.label and not is_one_wheel:
+            cause = f"with `naming: none`, {first.cell.label} and {cell.label} would have one file name"
             fix = (
                 "keep `naming: none` for one variant at most, "
                 "or use `naming: variant`, which lists each under that file name in an index of its own"

@@ -1,13 +1,14 @@
 """From a matrix file to its plan. Nothing here needs the network, a compiler or the package."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from wheelmatrix.config import document, matrix_file
 from wheelmatrix.config.faults import Faults
-from wheelmatrix.planning import checks, combinations, expansion, hook_checks, naming, stable_torch, torch
-from wheelmatrix.planning.cells import Cell, Plan
-from wheelmatrix.planning.jobs import group_into_jobs, settings_digests
+from wheelmatrix.planning import checks, expansion, hook_checks, naming, redaction, torch, wheels
+from wheelmatrix.planning.expansion import Origin
+from wheelmatrix.planning.jobs import group_into_jobs
+from wheelmatrix.planning.model import Plan
 from wheelmatrix.util import store
 
 DEFAULT_FILE = "matrix.yaml"
@@ -23,39 +24,45 @@ def plan(file: Path | str = DEFAULT_FILE) -> Plan:
     matrix = matrix_file.read(document.load(path, faults), faults)
     origins = expansion.expand(matrix, faults)
     # A fault so far may have cost cells, and a GPU that only they would serve is no second fault.
-    cells_to_judge = [] if faults else [origin.cell for origin in origins]
+    origins_to_judge = [] if faults else origins
     checks.check_cells(origins, path.parent, faults)
     checks.check_torch(origins, faults)
     hook_checks.check(origins, path.parent, faults)
     hook_checks.check_fixed_gpus(origins, faults)
 
-    origins = stable_torch.collapse(origins, faults)
-    origins = combinations.assign(origins, faults)
-    cells = [origin.cell for origin in origins]
+    origins = wheels.join_stable_torches(origins, faults)
+    wheels.check_combinations(origins, faults)
     naming.check_collisions(origins, faults)
     naming.check_names(origins, faults)
-    supported_archs = checks.check_supported_gpus(matrix, cells_to_judge, faults)
+    supported_archs = checks.check_supported_gpus(matrix, origins_to_judge, faults)
     if faults:
         raise faults.error()
 
-    jobs = group_into_jobs(cells)
+    # Thousands of cells may hold the same settings.
+    distinct = {id(origin.settings): origin.settings for origin in origins}
+    digests = {key: store.digest(redaction.concealed(settings)) for key, settings in distinct.items()}
+    jobs = group_into_jobs(origins, digests)
     cells_with_jobs = {cell.id: cell for job in jobs for cell in job.cells}
+    origins = [origin._replace(cell=cells_with_jobs[origin.cell.id]) for origin in origins]
     return Plan(
         file=path.parent.resolve() / path.name,
-        digest=_digest(cells, supported_archs.values()),
-        cells=tuple(cells_with_jobs[cell.id] for cell in cells),
+        digest=_digest(origins, digests, supported_archs.values()),
+        cells=tuple(origin.cell for origin in origins),
         jobs=jobs,
+        wheels=wheels.specify(origins, digests),
         supports=tuple(supported_archs),
         warnings=faults.warnings(),
     )
 
 
-def _digest(cells: Sequence[Cell], supported_archs: Iterable[str]) -> str:
+def _digest(
+    origins: Sequence[Origin], settings_digests: Mapping[int, str], supported_archs: Iterable[str]
+) -> str:
     """A digest of what the file means, whatever its order and its spellings."""
-    digests = settings_digests(cells)
     rows = []
-    for cell in cells:
+    for origin in origins:
+        cell = origin.cell
         pin = torch.Pin(cell.torch, cell.variant.torch_build)
         torches = (str(pin), *cell.variant.later_torches)
-        rows.append((cell.id, torches, cell.archs, digests[id(cell.settings)]))
+        rows.append((cell.id, torches, cell.archs, settings_digests[id(origin.settings)]))
     return store.digest(sorted(rows), sorted(set(supported_archs)))

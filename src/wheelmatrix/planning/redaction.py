@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
-from wheelmatrix.config.settings import Settings
+from wheelmatrix.config.settings import BuildOptions
+from wheelmatrix.planning.model import Cell, Plan
 from wheelmatrix.source.cibuildwheel_settings import ProjectSettings
 from wheelmatrix.util import text
 
@@ -15,15 +16,24 @@ _REFERENCE = re.compile(r"\$\{?(\w+)")
 _ASSIGNMENT = re.compile(r"""([\w-]+)=["']?(\$\{?\w+)""")
 
 
-def secrets_of(settings: Settings, project: ProjectSettings | None = None) -> list[str]:
-    """The values to hide in whatever a build or a test of these settings prints.
+def secrets_of_cells(plan: Plan, cells: Iterable[Cell], project: ProjectSettings | None = None) -> list[str]:
+    """The values to hide in whatever the build or the tests of these cells print."""
+    secrets = set()
+    for cell in cells:
+        part = plan.part_of(cell)
+        secrets.update(secrets_of(cell.options, project, part.smoke, part.requires))
+    return sorted(secrets)
+
+
+def secrets_of(options: BuildOptions, *more: object) -> list[str]:
+    """The secrets that some options hold or hand on.
 
     With ``env: {DEPLOY_TOKEN: $DEPLOY}``, the value of ``DEPLOY`` is one. So are the passwords in URLs.
-    ``project`` has the package's own settings for cibuildwheel, which can hand a secret on too.
+    ``more`` are other values that can hand a secret on, such as test commands.
     """
-    written = list(_strings(msgspec.to_builtins((settings, project), enc_hook=str)))
-    assignments = [*settings.env.items(), *settings.cmake.items()]
-    for name, values in settings.config_settings.items():
+    written = list(_strings(msgspec.to_builtins((options, more), enc_hook=str)))
+    assignments = [*options.env.items(), *options.cmake.items()]
+    for name, values in options.config_settings.items():
         assignments += [(name, value) for value in values]
     for string in written:
         assignments += _ASSIGNMENT.findall(string)
@@ -37,7 +47,7 @@ def secrets_of(settings: Settings, project: ProjectSettings | None = None) -> li
 
     secrets = []
     for secret_text in secret_texts:
-        secrets += _with_referenced_values(secret_text, settings.env)
+        secrets += _with_referenced_values(secret_text, options.env)
     return secrets
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from wheelmatrix.planning.cells import Job
+from wheelmatrix.planning.model import Compile
 from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import InputError
 
@@ -32,14 +32,14 @@ class CompileTimes(msgspec.Struct, frozen=True, kw_only=True):
     seconds: dict[str, dict[str, _Seconds]] = {}
     """For each kind of job, the processor time of each compile."""
 
-    def of(self, job: Job) -> dict[str, float]:
+    def of(self, job: Compile) -> dict[str, float]:
         """The times of a job's compiles. Empty if none are recorded."""
         return self.seconds.get(timing_key(job), {})
 
 
-def timing_key(job: Job) -> str:
+def timing_key(job: Compile) -> str:
     """A name for the jobs that differ only in Python and torch, and so take about the same times."""
-    parts = (job.settings.package, job.toolkit, job.platform, job.cpu_level, job.feature, *job.archs)
+    parts = (job.options.package, job.toolkit, job.platform, job.cpu_level, job.feature, *job.archs)
     return text.hide_logins(" ".join(str(part) for part in parts if part))
 
 
@@ -101,7 +101,7 @@ _SECONDS_PER_WHEEL = 1
 class _Family(NamedTuple):
     """Jobs that share their compiled objects, and so stay on one machine."""
 
-    jobs: list[Job]
+    jobs: list[Compile]
     cost: float
 
 
@@ -121,7 +121,7 @@ def parse(text: str, env: Mapping[str, str], flag: str = "--shard") -> tuple[int
     return number, count
 
 
-def cost(family: Sequence[Job]) -> int:
+def cost(family: Sequence[Compile]) -> int:
     """An estimate of a family's work, from its archs and the number of its wheels."""
     job = family[0]
     compiling = _HOST_CODE
@@ -133,7 +133,7 @@ def cost(family: Sequence[Job]) -> int:
     return compiling + _PER_JOB * len(family) + _PER_WHEEL * wheels
 
 
-def families(jobs: Iterable[Job]) -> list[list[Job]]:
+def families(jobs: Iterable[Compile]) -> list[list[Compile]]:
     """The groups of jobs that stay together, costliest first."""
     groups = defaultdict(list)
     for job in sorted(jobs, key=lambda job: job.id):
@@ -141,12 +141,14 @@ def families(jobs: Iterable[Job]) -> list[list[Job]]:
     return sorted(groups.values(), key=cost, reverse=True)
 
 
-def most_with_work(jobs: Iterable[Job]) -> int:
+def most_with_work(jobs: Iterable[Compile]) -> int:
     """The greatest number of shards that leaves none empty."""
-    return len({_wheel_or_family(job) for job in jobs})
+    return len({job.shard_group for job in jobs})
 
 
-def assign(jobs: Sequence[Job], count: int, times: CompileTimes | None = None) -> list[tuple[Job, ...]]:
+def assign(
+    jobs: Sequence[Compile], count: int, times: CompileTimes | None = None
+) -> list[tuple[Compile, ...]]:
     """The jobs of each shard. Given a shard for each platform, no shard holds two. Some may be empty."""
     weighed = _join(_weigh(families(jobs), times or CompileTimes()))
     by_platform = defaultdict(list)
@@ -159,7 +161,7 @@ def assign(jobs: Sequence[Job], count: int, times: CompileTimes | None = None) -
     return _balance(x86, for_x86) + _balance(arm, count - for_x86)
 
 
-def _weigh(groups: Sequence[list[Job]], times: CompileTimes) -> list[_Family]:
+def _weigh(groups: Sequence[list[Compile]], times: CompileTimes) -> list[_Family]:
     """Each family with its cost, costliest first. Recorded times also scale the estimates of the rest."""
     recorded = {}
     for index, jobs in enumerate(groups):
@@ -175,18 +177,11 @@ def _weigh(groups: Sequence[list[Job]], times: CompileTimes) -> list[_Family]:
     return sorted(weighed, key=lambda family: family.cost, reverse=True)
 
 
-def _wheel_or_family(job: Job) -> object:
-    """The families whose wheels are combined into one count as one, since one machine must have them all."""
-    if job.combination:
-        return (job.settings.package, job.combination.label, job.platform)
-    return job.family
-
-
 def _join(weighed: Sequence[_Family]) -> list[_Family]:
     """Make one of the families that must stay together."""
     joined: dict[object, _Family] = {}
     for family in weighed:
-        key = _wheel_or_family(family.jobs[0])
+        key = family.jobs[0].shard_group
         so_far = joined.get(key, _Family([], 0))
         joined[key] = _Family(so_far.jobs + family.jobs, so_far.cost + family.cost)
     return sorted(joined.values(), key=lambda family: family.cost, reverse=True)
@@ -205,9 +200,9 @@ def _shards_for_first(first: Sequence[_Family], second: Sequence[_Family], count
     return min(range(fewest, most + 1), key=heavier_load)
 
 
-def _balance(weighed: Iterable[_Family], count: int) -> list[tuple[Job, ...]]:
+def _balance(weighed: Iterable[_Family], count: int) -> list[tuple[Compile, ...]]:
     """The costliest family goes to the lightest shard, and so on."""
-    shards: list[list[Job]] = [[] for _ in range(count)]
+    shards: list[list[Compile]] = [[] for _ in range(count)]
     loads = [(0.0, index) for index in range(count)]
     for family in weighed:
         load, lightest = loads[0]

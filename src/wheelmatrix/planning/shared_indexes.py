@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import assert_never
 
-from wheelmatrix.planning.cells import Variant
+from wheelmatrix.planning.model import Variant
 
 MAIN = "simple"
 _OWN_FILES_OF_AN_INDEX = ("files", "releases", "catalog.json", "index", "index.html", "manifest.json")

@@ -5,7 +5,7 @@ from typing import NamedTuple, assert_never
 
 from wheelmatrix.config.settings import Toolchain
 from wheelmatrix.planning import amd_index
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors import libraries
 from wheelmatrix.vendors.drivers import numbers
@@ -52,12 +52,12 @@ def on_plain_machine(cell: Target, engine: str | None = None) -> Toolchain:
 
     ``engine`` is the command line's, which overrides the matrix's.
     """
-    if cell.settings.toolchain != "auto":
-        return cell.settings.toolchain
+    if cell.options.toolchain != "auto":
+        return cell.options.toolchain
     download = _download_for(cell)
     if download:
         return download
-    return "system" if (engine or cell.settings.engine) == "local" else "image"
+    return "system" if (engine or cell.run.engine) == "local" else "image"
 
 
 def torch_libraries(cell: Target, *, for_cmake: bool = False) -> tuple[str, ...]:
@@ -82,37 +82,37 @@ def has_runtime_wheels(toolkit: Toolkit) -> bool:
 
 def errors(cell: Target) -> list[Lack]:
     """Why no machine can give a cell the toolchain that it names."""
-    toolkit, settings = cell.toolkit, cell.settings
+    toolkit, options = cell.toolkit, cell.options
     found = []
-    if settings.toolchain == "pip" and toolkit.kind != "cpu":
+    if options.toolchain == "pip" and toolkit.kind != "cpu":
         first = _FIRST_NVCC_WHEEL if toolkit.kind == "cuda" else _FIRST_ROCM_WHEEL
         if toolkit < first:
             found.append(
                 Lack(f"the compiler comes as a wheel from {first.title} on", "remove `toolchain: pip`")
             )
-        for name in libraries.unknown(settings.libraries):
+        for name in libraries.unknown(options.libraries):
             found.append(Lack(f"`toolchain: pip` has no library {name}", _choices(toolkit)))
-    if toolkit.kind == "rocm" and settings.runtime == "pip" and amd_index.needs_libraries_wheel(cell):
+    if toolkit.kind == "rocm" and options.runtime == "pip" and amd_index.needs_libraries_wheel(cell):
         try:
             amd_index.libraries_project(toolkit, cell.archs)
         except InputError as error:
             found.append(Lack(error.cause, error.fix))
-    if settings.toolchain == "conda" and toolkit in ROCM_FROM_DEBIAN:
-        found += _beyond_debian(cell, libraries.unknown(settings.libraries))
-    if settings.toolchain == "image" and not settings.image and toolkit in _ROCM_WITHOUT_RPMS:
+    if options.toolchain == "conda" and toolkit in ROCM_FROM_DEBIAN:
+        found += _beyond_debian(cell, libraries.unknown(options.libraries))
+    if options.toolchain == "image" and not options.image and toolkit in _ROCM_WITHOUT_RPMS:
         cause = f"AMD has no packages of {toolkit.title} to make an image from"
         found.append(Lack(cause, "remove `toolchain: image`, or name an image with `image:`"))
-    if settings.toolchain == "image" and (lack := too_old_for_vendor_image(cell)):
+    if options.toolchain == "image" and (lack := too_old_for_vendor_image(cell)):
         found.append(lack)
     return found
 
 
 def too_old_for_vendor_image(cell: Target) -> Lack | None:
     """Why the vendor's packages cannot go into the manylinux image that a cell asks for, if they cannot."""
-    settings = cell.settings
-    if settings.image or cell.toolkit.kind == "cpu" or not settings.manylinux:
+    options = cell.options
+    if options.image or cell.toolkit.kind == "cpu" or not options.manylinux:
         return None
-    if numbers(settings.manylinux) >= numbers(_FIRST_WITH_RPMS):
+    if numbers(options.manylinux) >= numbers(_FIRST_WITH_RPMS):
         return None
     return Lack(
         f"the image of {cell.toolkit.title} can be made only for manylinux {_FIRST_WITH_RPMS} or later",
@@ -122,34 +122,34 @@ def too_old_for_vendor_image(cell: Target) -> Lack | None:
 
 def warnings(cell: Target) -> list[str]:
     """What a cell's toolchain may lack, depending on the machine or the image."""
-    toolkit, settings = cell.toolkit, cell.settings
+    toolkit, options = cell.toolkit, cell.options
     toolchain = on_plain_machine(cell)
     found = []
     if toolchain == "conda" and toolkit.kind == "cuda" and toolkit < _FIRST_CUDA_ON_CONDA:
         found.append(f"conda-forge has no nvcc for {toolkit.title}; set image, or `toolchain: system`")
     if toolchain == "conda" and toolkit.kind == "rocm" and toolkit not in ROCM_FROM_DEBIAN:
         found.append(f"conda-forge may have no hipcc for {toolkit.title}; remove `toolchain: conda`")
-    if toolchain == "system" and settings.toolchain == "auto":
+    if toolchain == "system" and options.toolchain == "auto":
         found.append(
             f"with `engine: local`, only a machine that has {toolkit.title} can build this entry; "
             "with docker or podman, any can"
         )
-    if toolchain == "image" and settings.toolchain == "auto" and (lack := too_old_for_vendor_image(cell)):
+    if toolchain == "image" and options.toolchain == "auto" and (lack := too_old_for_vendor_image(cell)):
         found.append(f"only a machine that has {toolkit.title} can build this entry: {'; '.join(lack)}")
-    if (toolchain, settings.engine) in _MISMATCHED_ENGINES:
-        found.append(f"`toolchain: {toolchain}` cannot run on `engine: {settings.engine}`; remove `engine`")
+    if (toolchain, cell.run.engine) in _MISMATCHED_ENGINES:
+        found.append(f"`toolchain: {toolchain}` cannot run on `engine: {cell.run.engine}`; remove `engine`")
 
-    unknown = libraries.unknown(settings.libraries)
-    names = [*libraries.select(toolkit.kind, settings.libraries), *unknown]
+    unknown = libraries.unknown(options.libraries)
+    names = [*libraries.select(toolkit.kind, options.libraries), *unknown]
     if not names or toolkit.kind == "cpu":
         return found
-    if settings.toolchain == "system":
+    if options.toolchain == "system":
         found.append(f"`toolchain: system` cannot install {', '.join(names)}; the machine must have them")
-    elif toolchain == "image" and settings.image:
+    elif toolchain == "image" and options.image:
         found.append(
-            f"`libraries:` cannot install into an image; {settings.image} must have {', '.join(names)}"
+            f"`libraries:` cannot install into an image; {options.image} must have {', '.join(names)}"
         )
-    elif toolchain == "image" or (settings.toolchain == "auto" and toolkit.kind == "rocm"):
+    elif toolchain == "image" or (options.toolchain == "auto" and toolkit.kind == "rocm"):
         for name in unknown:
             found.append(f"`libraries:` cannot install {name} for {toolkit.title}; {_choices(toolkit)}")
     return found
@@ -174,9 +174,9 @@ def _beyond_debian(cell: Target, unknown: Sequence[str] = ()) -> list[Lack]:
     downloaded = f"the downloaded {cell.toolkit.title}"
     instead = "remove `toolchain: conda`"
     found = []
-    if cell.settings.runtime == "bundle":
+    if cell.options.runtime == "bundle":
         found.append(Lack(f"{downloaded} has only stubs of its libraries to bundle", instead))
-    wanted = libraries.select("rocm", cell.settings.libraries)
+    wanted = libraries.select("rocm", cell.options.libraries)
     missing = [name for name, library in wanted.items() if not library.debian]
     missing += unknown
     if missing:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.util.versions import Platform
 from wheelmatrix.vendors.spellings import parse_toolkit
 from wheelmatrix.vendors.toolkit import Toolkit
@@ -187,7 +187,7 @@ def index_of(cell: Target) -> str:
     """The index of a cell's torch: the matrix's, or the table's. Empty for PyPI or no torch."""
     if not cell.torch:
         return ""
-    return cell.settings.torch_index or _index(cell.torch, build_of(cell), cell.platform)
+    return cell.options.torch_index or _index(cell.torch, build_of(cell), cell.platform)
 
 
 def requirement_of(cell: Target) -> str:

@@ -22,20 +22,22 @@ from wheelmatrix.wheel import linkage, names, variant_json
 from wheelmatrix.wheel.model import Inventory
 
 if TYPE_CHECKING:
-    from wheelmatrix.planning.cells import Cell
+    from wheelmatrix.planning.model import WheelSpec
 
 
 # auditwheel puts a hash into the name of a library that it vendors: libcudart-1f2e.so.13.0.88.
 _CUDA_RUNTIME = re.compile(r"libcudart(?:-\w+)?\.so\.(?P<version>\d+(?:\.\d+)?)")
+_LABEL_OF_EVERYTHING = "all"
+"""Names the index of a combined wheel that has no label of its own."""
 
 
 def describe(
-    wheel: Path, inventory: Inventory, cell: "Cell | None" = None, own: Collection[str] | None = None
+    wheel: Path, inventory: Inventory, spec: "WheelSpec | None" = None, own: Collection[str] | None = None
 ) -> WheelRecord:
     """The record of a wheel, without evidence. ``own`` names the members that the build compiled."""
     cuda_version = ""
-    if cell and cell.toolkit.kind == "cuda":
-        cuda_version = cell.toolkit.version
+    if spec and not spec.packaging.is_combined and spec.toolkit.kind == "cuda":
+        cuda_version = spec.toolkit.version
     gpu_libraries = libraries(inventory, cuda_version, own)
 
     record = WheelRecord(
@@ -54,9 +56,9 @@ def describe(
         libraries=gpu_libraries,
         runs_on=_runs_on(gpu_libraries),
     )
-    if cell is None:
+    if spec is None:
         return record
-    return with_cell(record, cell)
+    return _with_spec(record, spec)
 
 
 def libraries(
@@ -99,37 +101,43 @@ def judge(gpu_libraries: tuple[GpuLibrary, ...], gpu_arch: str) -> Support:
     return _as_support(gpu_rule.judge(gpu_libraries, Gpu(gpu_arch, gpu_arch)))
 
 
-def with_cell(record: WheelRecord, cell: "Cell") -> WheelRecord:
-    # Only a build has a cell, and the other commands start sooner without the matrix's modules.
+def _with_spec(record: WheelRecord, spec: "WheelSpec") -> WheelRecord:
+    # Only a build has a spec, and the other commands start sooner without the matrix's modules.
     from wheelmatrix.planning import torch
 
     project = record.name
-    if cell.settings.naming == "suffix":
-        project = _without_suffix(record.name, cell.label)
-    torch_minor = ".".join(cell.torch.split(".")[:2])
+    if spec.packaging.naming == "suffix":
+        project = _without_suffix(record.name, spec.label)
+    torch_minor = ".".join(spec.torch.split(".")[:2])
     requires_rocm = bool(linkage.rocm_packages(record.requires or ()))
-    torch_index = torch.index_of(cell)
-    if cell.toolkit.kind == "rocm" and linkage.torch_packages(record.requires or ()):
-        torch_index = torch_index or cell.settings.torch_index  # It may have been built without torch.
-    if cell.settings.kernels == "runtime" and cell.toolkit.kind != "cpu":
-        record = _with_runtime_kernels(record, cell.toolkit.kind)
-    return replace(
+    torch_index = torch.index_of(spec)
+    if spec.toolkit.kind == "rocm" and linkage.torch_packages(record.requires or ()):
+        torch_index = torch_index or spec.options.torch_index  # It may have been built without torch.
+    if spec.expect.kernels == "runtime" and spec.toolkit.kind != "cpu":
+        record = _with_runtime_kernels(record, spec.toolkit.kind)
+    record = replace(
         record,
-        cell=cell.id,
-        cells=(cell.id,),
+        cell=spec.id,
+        cells=spec.cell_ids,
         project=project,
-        label=cell.label,
-        index_folder=cell.index_folder,
-        toolkit=str(cell.toolkit),
+        label=spec.label,
+        index_folder=spec.index_folder,
+        toolkit=str(spec.toolkit),
         torch=torch_minor,
         torch_index=text.hide_logins(torch_index),
-        runtime_index=text.hide_logins(cell.settings.toolchain_index) if requires_rocm else "",
-        torch_abi=cell.settings.torch_abi,
-        feature=cell.feature,
-        cpu_level=cell.cpu_level,
-        arch_set=cell.arch_set,
-        requested=cell.archs,
+        runtime_index=text.hide_logins(spec.options.toolchain_index) if requires_rocm else "",
+        torch_abi=spec.expect.torch_abi,
+        feature=spec.feature,
+        cpu_level=spec.cpu_level,
+        arch_set=spec.arch_set,
+        requested=spec.archs,
     )
+    if not spec.packaging.is_combined:
+        return record
+    # It needs the machine's ROCm only if no part can do without.
+    is_of_one_vendor = len({cell.toolkit.kind for cell in spec.cells}) == 1
+    needs_rocm = record.needs_rocm if is_of_one_vendor else 0
+    return replace(record, label=spec.label or _LABEL_OF_EVERYTHING, toolkit="", needs_rocm=needs_rocm)
 
 
 def _with_runtime_kernels(record: WheelRecord, kind: Kind) -> WheelRecord:

@@ -10,14 +10,7 @@ import os
 import sys
 import time
 
-from wheelmatrix.shim import (
-    arguments,
-    file_io,
-    header_search,
-    objects,
-    preprocessor,
-    programs,
-)
+from wheelmatrix.shim import arguments, file_io, header_search, objects, preprocessor, programs
 from wheelmatrix.shim.command import DEPFILE_OPTIONS, OUTPUT_OPTIONS
 from wheelmatrix.shim.config import Config, load
 from wheelmatrix.shim.object_cache import SCRATCH_VARIABLE, STAMP_PREFIX, Order, Stamp

@@ -11,7 +11,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.source.reader import Project
 from wheelmatrix.toolchain import gcc, sites, stubs
 from wheelmatrix.toolchain import prefix as prefixes
@@ -32,7 +32,7 @@ _CUDA_ERROR_STUB_LIBRARY = 34
 
 def library_names(cell: Target, project: Project) -> set[str]:
     """The CUDA libraries that a cell's build needs: those of its matrix, and those that torch implies."""
-    names = set(cell.settings.libraries)
+    names = set(cell.options.libraries)
     if cell.torch and project.uses_cmake:
         names.update(_TORCH_CMAKE_LIBRARIES)
     return names
@@ -89,7 +89,7 @@ def _requirements(cell: Target, release: str, extras: Iterable[str], names: Iter
 
 def _pin(cell: Target, wanted: Sequence[str], platform: str, pins: Pins) -> tuple[Pin, ...]:
     def resolve() -> tuple[Pin, ...]:
-        index = cell.settings.toolchain_index
+        index = cell.options.toolchain_index
         return sites.resolve_binaries(wanted, platform, index=index, offline=pins.offline)
 
     return pins.requirements(f"toolkit-{platform}: {', '.join(wanted)}", resolve)
@@ -108,7 +108,7 @@ def _install_libraries(cell: Target, wheels: Sequence[Pin], pins: Pins, prefix: 
 
 def _merge_wheels(cell: Target, wheels: Sequence[Pin], platform: str, prefix: Path, pins: Pins) -> None:
     site = prefix / "wheels"
-    sites.unpack(wheels, site, platform, index=cell.settings.toolchain_index, offline=pins.offline)
+    sites.unpack(wheels, site, platform, index=cell.options.toolchain_index, offline=pins.offline)
     # Most parts of CUDA 13 share nvidia/cu13. Every other library has a folder of its own.
     for part in (*site.glob("nvidia/*/"), *site.glob("cutensor/")):
         prefixes.link_tree(part, prefix / _FOLDER)

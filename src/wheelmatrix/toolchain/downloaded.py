@@ -8,7 +8,7 @@ from typing import assert_never
 import msgspec
 
 from wheelmatrix.planning import toolchain_rules
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.source.reader import Project
 from wheelmatrix.toolchain import conda, cuda, debian, gcc, probe, rocm, tools
 from wheelmatrix.toolchain import prefix as prefixes
@@ -85,9 +85,9 @@ class DownloadSource:
 
     def _library_roots(self, cell: Target, contents: Contents) -> tuple[str, ...]:
         roots = []
-        if cell.settings.libraries or toolchain_rules.torch_libraries(cell):
+        if cell.options.libraries or toolchain_rules.torch_libraries(cell):
             roots.append(contents.toolkit_folder)
-        if cell.settings.conda:
+        if cell.options.conda:
             roots.append("")
         return tuple(dict.fromkeys(roots))
 
@@ -159,7 +159,7 @@ def _cuda(cell: Target, project: Project, pins: Pins) -> Contents:
 
 def _rocm(cell: Target, project: Project, pins: Pins) -> Contents:
     version = cell.toolkit.version
-    names = cell.settings.libraries
+    names = cell.options.libraries
     specs = [f"hipcc={version}", f"hip-devel={version}"]
     specs += [*libraries.select("rocm", names), *libraries.unknown(names)]
 

@@ -9,7 +9,7 @@ import re
 import shutil
 from pathlib import Path
 
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.toolchain import conda
 from wheelmatrix.util.versions import Platform
 from wheelmatrix.vendors import toolkit_facts
@@ -39,14 +39,14 @@ def program(prefix: Path, platform: Platform, name: str) -> Path:
 
 def glibc(cell: Target) -> str:
     """The version of glibc to build a cell against, such as ``2.28``."""
-    return cell.settings.manylinux.replace("_", ".") or conda.GLIBC
+    return cell.options.manylinux.replace("_", ".") or conda.GLIBC
 
 
 def specs(cell: Target, *, is_cross: bool) -> list[str]:
     """The conda specs of a cell's host compiler, and of the packages that its matrix adds."""
     subdir = conda.SUBDIRS[cell.platform]
-    wanted = ["make", f"sysroot_{subdir}={glibc(cell)}", *cell.settings.conda]
-    names_own_compiler = any(spec.startswith("gxx") for spec in cell.settings.conda)
+    wanted = ["make", f"sysroot_{subdir}={glibc(cell)}", *cell.options.conda]
+    names_own_compiler = any(spec.startswith("gxx") for spec in cell.options.conda)
     if not names_own_compiler:
         newest = _NEWEST_CROSS if is_cross else _NEWEST
         if cell.toolkit.kind == "cuda":

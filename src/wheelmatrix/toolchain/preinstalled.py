@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from wheelmatrix.planning import toolchain_rules
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.source.reader import Project
 from wheelmatrix.toolchain import probe
 from wheelmatrix.toolchain.protocol import Compilers, Flags, Place, RunsIn, Toolchain
@@ -79,9 +79,9 @@ class PreinstalledToolchain(msgspec.Struct, frozen=True, kw_only=True):
 
 def _check_libraries(cell: Target, compilers: Compilers, where: str) -> None:
     """Raise ``UnavailableError`` if a library that the cell asks for is not installed with the compilers."""
-    if cell.settings.before_all or cell.settings.before_build:
+    if cell.options.before_all or cell.options.before_build:
         return  # A hook may install them.
-    wanted = libraries.select(cell.toolkit.kind, cell.settings.libraries)
+    wanted = libraries.select(cell.toolkit.kind, cell.options.libraries)
     missing = [name for name, library in wanted.items() if library.header not in compilers.headers]
     if missing:
         raise UnavailableError(
@@ -122,7 +122,7 @@ class SystemSource:
             source="system",
             identity=_identity(compilers),
             compilers=compilers,
-            policy=cell.settings.manylinux,
+            policy=cell.options.manylinux,
         )
 
     def has(self, cell: Target) -> bool:
@@ -169,7 +169,7 @@ class ImageSource:
     def provide(self, cell: Target, project: Project, place: Place) -> Toolchain:
         if not place.image:
             raise UnavailableError("`toolchain: image` needs docker or podman")
-        name = cell.settings.image or place.image.partition("@")[0]
+        name = cell.options.image or place.image.partition("@")[0]
         key = (place.image, cell.toolkit)
         compilers = self._once(key, lambda: probe.in_image(place.run_in_image, cell.toolkit, name))
         _check_libraries(cell, compilers, f"the image {name}")
@@ -177,5 +177,5 @@ class ImageSource:
             source="image",
             identity=place.image,
             compilers=compilers,
-            policy=cell.settings.manylinux,
+            policy=cell.options.manylinux,
         )

@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 
 import msgspec
 
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.source.reader import Project
 from wheelmatrix.util import process
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelmatrix.planning import torch
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.source import listing
 from wheelmatrix.source.reader import Project
 from wheelmatrix.toolchain import indexes, pythons, sites
@@ -115,7 +115,7 @@ def install_torch(cell: Target, exact: Sequence[Pin], pins: Pins) -> Path:
 
 
 def _wanted(cell: Target, project: Project, pins: Pins) -> list[str]:
-    wanted = {"build", "pip", *project.requires, *cell.settings.build_requires}
+    wanted = {"build", "pip", *project.requires, *cell.options.build_requires}
     if cell.torch:
         wanted.add("ninja")  # Without it, torch compiles one file at a time.
     if pins.is_cross(cell.platform):
@@ -128,7 +128,7 @@ def _wanted(cell: Target, project: Project, pins: Pins) -> list[str]:
 
 def _may_be_local(cell: Target, project: Project) -> bool:
     """Only a requirement with a URL or a path can lead to a folder, and the others need not be resolved."""
-    return any("/" in line for line in (*project.requires, *cell.settings.build_requires))
+    return any("/" in line for line in (*project.requires, *cell.options.build_requires))
 
 
 def _built(pin: Pin, folder: Path, python: Path, pins: Pins) -> Local:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from wheelmatrix.planning import amd_index, toolchain_rules
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.source.reader import Project
 from wheelmatrix.toolchain import debian, gcc, sites, stubs
 from wheelmatrix.toolchain import prefix as prefixes
@@ -77,7 +77,7 @@ def debian_contents(cell: Target, project: Project, pins: Pins) -> Contents:
         chosen = tuple(release.packages[name] for name in sorted(names))
         return pins.debian(f"{toolkit}: {', '.join(sorted(names))}", lambda: chosen, optional=optional)
 
-    named = {*_HIP_PACKAGES, *_packages_of(cell.settings.libraries)}
+    named = {*_HIP_PACKAGES, *_packages_of(cell.options.libraries)}
     packages = pin(named)
     if cell.torch:
         for_torch = _packages_of(toolchain_rules.torch_libraries(cell, for_cmake=project.uses_cmake))
@@ -226,7 +226,7 @@ def wheel_contents(cell: Target, pins: Pins) -> Contents:
     # Where AMD has an index for each family of GPUs, a build can use any: the compiler is the same, and
     # the libraries have the same symbols. With a fixed one, all arch sets share a toolchain and its pins.
     archs = [amd_index.ARCH_OF_EVERY_RELEASE]
-    if cell.settings.toolchain_index:
+    if cell.options.toolchain_index:
         archs = list(cell.archs[:1]) or archs
     index = amd_index.url(cell, archs)
     projects = [amd_index.CORE, amd_index.DEVEL]

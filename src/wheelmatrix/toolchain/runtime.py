@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, assert_never
 
 from wheelmatrix.planning import amd_index
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.vendors import libraries, sonames
 from wheelmatrix.vendors.toolkit import Toolkit
 
@@ -66,34 +66,34 @@ def never_vendored(cell: Target) -> tuple[str, ...]:
     if cell.torch:
         # Without torch, a libshm is someone else's.
         patterns += sonames.globs((*sonames.TORCH, "shm"))
-    if cell.settings.runtime != "bundle":
+    if cell.options.runtime != "bundle":
         patterns += toolkit_libraries(cell.toolkit)
-    return (*patterns, *cell.settings.repair.exclude)
+    return (*patterns, *cell.options.repair.exclude)
 
 
 def provided_if_opened(cell: Target) -> list[str]:
     """Globs such as ``nvrtc``, of what ``libraries:`` names and the wheel gets if it opens it at run time."""
-    names = tuple(libraries.select(cell.toolkit.kind, cell.settings.libraries))
+    names = tuple(libraries.select(cell.toolkit.kind, cell.options.libraries))
     named = [stem for stem in _vendor_libraries(cell) if stem.lower().startswith(names)]
-    if cell.settings.runtime == "system":
+    if cell.options.runtime == "system":
         return _without(named, toolkit_libraries(cell.toolkit))
     return named
 
 
 def bundled_vendor_libraries(cell: Target) -> list[str]:
     """Globs such as ``nvrtc``, of the vendor's libraries that are copied into a wheel which uses them."""
-    if cell.settings.runtime != "bundle":
+    if cell.options.runtime != "bundle":
         return []
     return _vendor_libraries(cell)
 
 
 def index_of(cell: Target) -> str:
     """The index of the vendor's wheels that a cell's wheel depends on. Empty if it is the usual one."""
-    if cell.settings.runtime != "pip":
+    if cell.options.runtime != "pip":
         return ""
     if cell.toolkit.kind == "rocm":
         return amd_index.url(cell, cell.archs)
-    return cell.settings.toolchain_index
+    return cell.options.toolchain_index
 
 
 def vendor_wheel(soname: str, cell: Target, installed: Iterable[str]) -> VendorWheel | None:
@@ -147,7 +147,7 @@ def _vendor_libraries(cell: Target) -> list[str]:
     """The libraries of the cell's vendor, but for those that the user keeps out of the wheel."""
     by_kind = {"cuda": (*sonames.CUDA, *sonames.OTHER_NVIDIA), "rocm": sonames.ROCM, "cpu": ()}
     stems = [stem for stem in by_kind[cell.toolkit.kind] if stem != _NEVER_BUNDLED_UNASKED]
-    return _without(stems, cell.settings.repair.exclude)
+    return _without(stems, cell.options.repair.exclude)
 
 
 def _without(stems: Iterable[str], patterns: Iterable[str]) -> list[str]:

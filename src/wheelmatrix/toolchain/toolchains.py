@@ -3,7 +3,7 @@
 import os
 
 from wheelmatrix.planning import toolchain_rules
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.source.reader import Project
 from wheelmatrix.toolchain import downloaded, pythons
 from wheelmatrix.toolchain.downloaded import DownloadSource
@@ -69,7 +69,7 @@ class Toolchains:
         return self._source(cell).provide(cell, project, place)
 
     def _source(self, cell: Target) -> Source:
-        if cell.settings.toolchain == "auto" and self._prefers_machine(cell) and self._system.has(cell):
+        if cell.options.toolchain == "auto" and self._prefers_machine(cell) and self._system.has(cell):
             return self._system
         return self._sources[toolchain_rules.on_plain_machine(cell, self._engine)]
 
@@ -78,5 +78,5 @@ class Toolchains:
         return self._use_machine and is_native and not self._needs_container(cell)
 
     def _needs_container(self, cell: Target) -> bool:
-        engine = self._engine or cell.settings.engine
-        return engine in ("docker", "podman") or bool(cell.settings.image)
+        engine = self._engine or cell.run.engine
+        return engine in ("docker", "podman") or bool(cell.options.image)

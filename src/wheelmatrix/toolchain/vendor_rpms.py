@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import assert_never
 
 from wheelmatrix.planning import toolchain_rules
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.vendors import libraries, toolkit_facts
 from wheelmatrix.vendors.toolkit import Toolkit
 
@@ -20,7 +20,7 @@ _FAMILY_OF_EVERY_RELEASE = "gfx94x"
 
 def library_names(cell: Target) -> tuple[str, ...]:
     """The libraries of a cell's image. An image serves any project, so it has what CMake needs for torch."""
-    return (*cell.settings.libraries, *toolchain_rules.torch_libraries(cell, for_cmake=True))
+    return (*cell.options.libraries, *toolchain_rules.torch_libraries(cell, for_cmake=True))
 
 
 def build_arguments(toolkit: Toolkit, names: Sequence[str]) -> dict[str, str]:

@@ -354,47 +354,49 @@ def _namespace() -> str:
 
 
 class Stopped(KeyboardInterrupt):
-    """Raised in each thread of a piece of work once its switch is thrown."""
+    """Raised in each thread of a piece of work once its token is cancelled."""
 
 
-class StopSwitch:
-    """Stops the work that it governs. Each build has its own."""
+class CancellationToken:
+    """Stops one piece of work, in all of its threads. Each build has its own."""
 
     def __init__(self) -> None:
-        self._thrown = threading.Event()
+        self._cancelled = threading.Event()
 
-    def stop(self) -> None:
+    def cancel(self) -> None:
         """End the work's processes, and raise ``Stopped`` wherever it next waits."""
-        self._thrown.set()
+        self._cancelled.set()
 
     @property
-    def is_thrown(self) -> bool:
-        return self._thrown.is_set()
+    def is_cancelled(self) -> bool:
+        return self._cancelled.is_set()
 
     @contextlib.contextmanager
-    def governing(self) -> Iterator[None]:
-        """Govern the block, and every task that the block gives to a ``ThreadPool``."""
-        token = _governor.set(self)
+    def activated(self) -> Iterator[None]:
+        """Make this the token of the block, and of every task that the block gives to a ``ThreadPool``."""
+        previous = _active_token.set(self)
         try:
             yield
         finally:
-            _governor.reset(token)
+            _active_token.reset(previous)
 
 
-# Work waits in many deep places: for a child, a lock or a download. Each finds its switch here.
-_governor: contextvars.ContextVar[StopSwitch | None] = contextvars.ContextVar("governor", default=None)
+# Work waits in many deep places: for a child, a lock or a download. Each finds its token here.
+_active_token: contextvars.ContextVar[CancellationToken | None] = contextvars.ContextVar(
+    "token", default=None
+)
 
 
 def check_stopped() -> None:
-    """Raise ``Stopped`` if the switch that governs the calling code was thrown."""
-    switch = _governor.get()
-    if switch is not None and switch.is_thrown:
+    """Raise ``Stopped`` if the token of the calling code was cancelled."""
+    token = _active_token.get()
+    if token is not None and token.is_cancelled:
         raise Stopped
 
 
 def cleaning_up() -> contextlib.AbstractContextManager[None]:
     """A block that may run processes although its work was stopped."""
-    return StopSwitch().governing()
+    return CancellationToken().activated()
 
 
 # ----------------------------------------------------------------------------------------------------------
@@ -406,7 +408,7 @@ _T = TypeVar("_T")
 
 
 class ThreadPool(ThreadPoolExecutor):
-    """A pool whose tasks obey the stop switch of the code that submitted them."""
+    """A pool whose tasks obey the cancellation token of the code that submitted them."""
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
         context = contextvars.copy_context()

@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from wheelmatrix.planning.model import Cell, Plan
 from wheelmatrix.release import evidence
 from wheelmatrix.release.model import Evidence, Inputs, Level, WheelRecord
 from wheelmatrix.source import listing
@@ -196,3 +197,9 @@ def _read(file: Path, changed: int, _size: int) -> _State | None:
 def _joined(states: Mapping[str, _State]) -> str:
     lines = [f"{states[name].sha256} {name}\0" for name in sorted(states)]
     return hashlib.sha256(os.fsencode("".join(lines))).hexdigest() if lines else ""
+
+
+def current_for_cell(record: WheelRecord, plan: Plan, cell: Cell) -> WheelRecord:
+    """The record without the passes whose test has changed in the matrix or in its files."""
+    options = Options.for_cell(plan, cell)
+    return current(record, options, options.recorded_commands())

@@ -12,7 +12,7 @@ from wheelmatrix.config import templates
 from wheelmatrix.config.settings import Runtime, Smoke, resolve
 from wheelmatrix.engine.protocol import ContainerImage
 from wheelmatrix.planning import redaction, torch
-from wheelmatrix.planning.cells import Cell, Plan
+from wheelmatrix.planning.model import Cell, Plan
 from wheelmatrix.release.model import LEVELS, Level, WheelRecord
 from wheelmatrix.toolchain import runtime as vendor_runtime
 from wheelmatrix.util import text
@@ -83,25 +83,27 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         return self.emulated or os.uname().machine
 
     @classmethod
-    def for_cell(cls, cell: Cell, project: Path, **overrides: Any) -> Self:
-        """What a cell of the matrix in the folder ``project`` declares, with ``overrides`` for the rest."""
-        settings = cell.settings
+    def for_cell(cls, plan: Plan, cell: Cell, **overrides: Any) -> Self:
+        """What the plan declares of a cell's wheel, with ``overrides`` for the rest."""
+        project = plan.file.parent
+        part = plan.part_of(cell)
         declared: dict[str, Any] = {
             "project": project,
             "package": package_folder(cell, project),
             "python": cell.python_version,
-            "smoke": settings.smoke,
+            "smoke": part.smoke,
+            "declared": plan.wheel_of[cell.id].tests,
             "toolkit": cell.toolkit,
             "archs": cell.archs,
             "cpu_level": cell.cpu_level,
             "torch": bool(cell.torch),
-            "partial": settings.arch_coverage == "some",
-            "runtime_kernels": settings.kernels == "runtime",
-            "runtime": settings.runtime,
+            "partial": part.expect.arch_coverage == "some",
+            "runtime_kernels": part.expect.kernels == "runtime",
+            "runtime": cell.options.runtime,
             "torch_index": torch.index_of(cell),
             "runtime_index": vendor_runtime.index_of(cell),
-            "excluded": settings.repair.exclude,
-            "secrets": tuple(redaction.secrets_of(settings)),
+            "excluded": cell.options.repair.exclude,
+            "secrets": tuple(redaction.secrets_of_cells(plan, [cell])),
         }
         return cls(**(declared | overrides))
 
@@ -132,14 +134,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         return {level: self.recorded(command) for level, command in commands.items() if command}
 
 
-def declared_tests(plan: Plan, cell: Cell) -> tuple[Smoke, ...]:
-    """The ``smoke`` of a cell's wheel. A combined wheel's parts may each have their own."""
-    return tuple(dict.fromkeys(part.settings.smoke for part in plan.cells_of_wheel(cell)))
-
-
 def package_folder(cell: Cell, project: Path) -> Path | None:
     """The folder of a cell's package; None for an sdist or a URL."""
-    package = resolve(project, cell.settings.package)
+    package = resolve(project, cell.options.package)
     return package if os.path.isdir(package) else None  # noqa: PTH112 (a URL may be too long for a name)
 
 

@@ -17,7 +17,7 @@ from wheelmatrix.compat import package_indexes
 from wheelmatrix.config.settings import Smoke, resolve
 from wheelmatrix.engine.protocol import ContainerImage
 from wheelmatrix.planning import redaction
-from wheelmatrix.planning.cells import Cell, Plan
+from wheelmatrix.planning.model import Cell, Plan
 from wheelmatrix.release import evidence, files, records, releases
 from wheelmatrix.release.model import GPU_LEVELS, LEVELS, Evidence, Level, Manifest, WheelRecord
 from wheelmatrix.source import reader
@@ -28,7 +28,6 @@ from wheelmatrix.vendors.toolkit import Toolkit
 from wheelmatrix.verify import command_inputs, foreign_labels, interpreters, smoke, static_level
 from wheelmatrix.verify.smoke_options import (
     Options,
-    declared_tests,
     import_statement,
     package_folder,
     without_other_parts,
@@ -80,11 +79,9 @@ def _options_for(subject: Subject, request: Request, release: Sequence[WheelReco
     project = request.plan.file.parent if request.plan and subject.cells else Path.cwd()
     own_cell = next((cell for cell in subject.cells if cell.id == record.cell), None)
     if own_cell and request.plan:
-        options = Options.for_cell(
-            own_cell, project, python=python, declared=declared_tests(request.plan, own_cell)
-        )
+        options = Options.for_cell(request.plan, own_cell, python=python)
     else:
-        options = _options_without_cell(subject, python, project)
+        options = _options_without_cell(subject, request.plan, python, project)
     if record.parts:
         # The build has loaded each part's libraries. The wheel as a whole is for no one toolkit.
         smoke = without_other_parts(options.smoke, record, Toolkit("cpu"))
@@ -105,7 +102,6 @@ def _options_for(subject: Subject, request: Request, release: Sequence[WheelReco
 
 def without_outdated_passes(manifest: Manifest, folder: Path, plan: Plan, *, is_named: bool) -> Manifest:
     """The manifest of a folder, without the passes whose test has changed in the matrix or in its files."""
-    project = plan.file.parent
     cells_of_project: dict[str, list[Cell]] = {}
     wheels = []
     for record in manifest.wheels:
@@ -115,9 +111,12 @@ def without_outdated_passes(manifest: Manifest, folder: Path, plan: Plan, *, is_
         cells = cells_of_project[record.project]
         if cells:
             own_cell = next((cell for cell in cells if cell.id == record.cell), None)
-            smoke = own_cell.settings.smoke if own_cell else _shared_smoke(cells, record)
-            declared = declared_tests(plan, own_cell) if own_cell else (smoke,)
-            options = Options.for_cell(own_cell or cells[0], project, smoke=smoke, declared=declared)
+            if own_cell:
+                options = Options.for_cell(plan, own_cell)
+            else:
+                shared = _shared_smoke(plan, cells, record)
+                options = Options.for_cell(plan, cells[0], smoke=shared, declared=(shared,))
+            smoke = options.smoke
             # A flag may give another level its command. But `run` is demanded because the matrix has one.
             demanded: dict[Level, str] = {"run": options.recorded(smoke.run)} if smoke.run else {}
             has_unknown_archs = not own_cell and options.expand(smoke.run) != smoke.run
@@ -126,13 +125,15 @@ def without_outdated_passes(manifest: Manifest, folder: Path, plan: Plan, *, is_
     return replace(manifest, wheels=tuple(wheels))
 
 
-def _options_without_cell(subject: Subject, python: PythonVersion, project: Path) -> Options:
+def _options_without_cell(
+    subject: Subject, plan: Plan | None, python: PythonVersion, project: Path
+) -> Options:
     has_runtime_from_pip = any(
         requirement.startswith(("nvidia", "cuda-toolkit")) and "extra" not in requirement
         for requirement in subject.inventory.requires
     )
-    secrets = {secret for cell in subject.cells for secret in redaction.secrets_of(cell.settings)}
-    smoke = _shared_smoke(subject.cells, subject.record)
+    secrets = redaction.secrets_of_cells(plan, subject.cells) if plan else []
+    smoke = _shared_smoke(plan, subject.cells, subject.record) if plan else Smoke()
     declared = (smoke,) if subject.cells else ()
     package = package_folder(subject.cells[0], project) if subject.cells else None
     return Options(
@@ -380,7 +381,7 @@ def _cells_of(plan: Plan, record: WheelRecord, folder: Path, built_by: str, *, i
     cells_by_verdict: dict[str, list[Cell]] = {"same": [], "unknown": [], "other": []}
     verdicts = {package: _compare(plan, package, record) for package in _packages(plan)}
     for cell in plan.cells:
-        cells_by_verdict[verdicts[cell.settings.package]].append(cell)
+        cells_by_verdict[verdicts[cell.options.package]].append(cell)
 
     if cells_by_verdict["same"]:
         return cells_by_verdict["same"]
@@ -400,12 +401,12 @@ def _cells_of(plan: Plan, record: WheelRecord, folder: Path, built_by: str, *, i
     return list(plan.cells)
 
 
-def _shared_smoke(cells: Sequence[Cell], record: WheelRecord) -> Smoke:
+def _shared_smoke(plan: Plan, cells: Sequence[Cell], record: WheelRecord) -> Smoke:
     """For a wheel of no cell: what the cells with its label, or else all these cells, agree on."""
     labelled = [
         cell for cell in cells if cell.label == record.label or record.version.endswith(f"+{cell.label}")
     ]
-    candidates = [cell.settings.smoke for cell in labelled or cells]
+    candidates = [plan.part_of(cell).smoke for cell in labelled or cells]
     agreed = {}
     for key in Smoke.__struct_fields__:
         values = {getattr(smoke, key) for smoke in candidates}
@@ -415,7 +416,7 @@ def _shared_smoke(cells: Sequence[Cell], record: WheelRecord) -> Smoke:
 
 
 def _packages(plan: Plan) -> set[str]:
-    return {cell.settings.package for cell in plan.cells}
+    return {cell.options.package for cell in plan.cells}
 
 
 def _compare(plan: Plan, package: str, record: WheelRecord) -> Literal["same", "unknown", "other"]:

@@ -5,40 +5,40 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from wheelmatrix.binary import slicing
-from wheelmatrix.planning.cells import Cell
+from wheelmatrix.planning.model import WheelSpec
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.vendors import archs, gpu_rule
 from wheelmatrix.vendors.code import GpuLibrary, Shape
 from wheelmatrix.verify import gpu_driver
 
 
-def faults(cell: Cell, compiled: Sequence[GpuLibrary], copied: Sequence[GpuLibrary]) -> Iterator[str]:
+def faults(spec: WheelSpec, compiled: Sequence[GpuLibrary], copied: Sequence[GpuLibrary]) -> Iterator[str]:
     """What is wrong with the code that the build compiled, and with what it took from others."""
-    if cell.toolkit.kind == "cpu":
+    if spec.toolkit.kind == "cpu":
         yield from faults_of_cpu_wheel([*compiled, *copied])
         return
 
     with_kernels = [library for library in compiled if _deciding_shapes(library)]
-    if cell.settings.kernels == "runtime":
+    if spec.expect.kernels == "runtime":
         # Such a package may load whatever it embeds, or compile something else in its place.
         with_kernels = [library for library in with_kernels if _deciding_shapes(library)[0].place != "data"]
-        if not (with_kernels and cell.archs):
+        if not (with_kernels and spec.archs):
             return
     if not with_kernels:
         # Code that cannot be read is not a fault; `require_readable` reports it.
         if not any(library.unread for library in compiled):
             yield (
-                f"the wheel holds no GPU code, though {_listed(cell.archs)} was requested; the project may "
+                f"the wheel holds no GPU code, though {_listed(spec.archs)} was requested; the project may "
                 "build for the CPU when it sees no GPU, so set its FORCE_CUDA or like switch under `env`. "
                 "If it uses NVRTC, or ships files of PTX, set `kernels: runtime`"
             )
         return
 
-    yield from _missing_archs(cell, with_kernels)
-    if cell.settings.arch_flags != "keep":
-        yield from _unrequested_archs(cell, with_kernels)
+    yield from _missing_archs(spec, with_kernels)
+    if spec.options.arch_flags != "keep":
+        yield from _unrequested_archs(spec, with_kernels)
     for library in copied:
-        yield from _unserved_gpus(cell, library)
+        yield from _unserved_gpus(spec, library)
 
 
 def faults_of_cpu_wheel(libraries: Iterable[GpuLibrary]) -> Iterator[str]:
@@ -52,26 +52,26 @@ def faults_of_cpu_wheel(libraries: Iterable[GpuLibrary]) -> Iterator[str]:
             )
 
 
-def require_readable(cell: Cell, compiled: Sequence[GpuLibrary]) -> None:
+def require_readable(spec: WheelSpec, compiled: Sequence[GpuLibrary]) -> None:
     """Raise ``UnavailableError`` if a library holds only code whose archs we cannot judge."""
     for library in compiled:
-        if cell.archs and library.unread and not _deciding_shapes(library):
+        if spec.archs and library.unread and not _deciding_shapes(library):
             raise UnavailableError(
                 f"the archs of {library.path} cannot be read ({', '.join(library.unread)} code)"
             )
 
 
-def _missing_archs(cell: Cell, libraries: Sequence[GpuLibrary]) -> Iterator[str]:
+def _missing_archs(spec: WheelSpec, libraries: Sequence[GpuLibrary]) -> Iterator[str]:
     held = {arch for library in libraries for arch in _held_archs(library)}
-    nowhere = _unmet(cell.archs, held)
+    nowhere = _unmet(spec.archs, held)
     if nowhere:
         shapes = [shape for library in libraries for shape in _deciding_shapes(library)]
-        advice = _advice(cell, nowhere, held, _may_replace_flags(cell, shapes))
+        advice = _advice(spec, nowhere, held, _may_replace_flags(spec, shapes))
         yield f"the wheel lacks {_listed(nowhere)}: it holds {_listed(held)}; {advice}"
-    if cell.settings.arch_coverage == "every":
-        wanted = set(cell.archs) - nowhere
+    if spec.expect.arch_coverage == "every":
+        wanted = set(spec.archs) - nowhere
         for library in libraries:
-            yield from _gaps(cell, library, wanted)
+            yield from _gaps(spec, library, wanted)
             yield from _gaps_in_embedded_code(library, wanted)
 
 
@@ -90,11 +90,11 @@ def _meets(image: str, requested: str) -> bool:
     return bool(gpus) and gpus <= set(gpu_rule.reach(image))
 
 
-def _advice(cell: Cell, lacked: set[str], held: set[str], may_replace_flags: bool) -> str:
+def _advice(spec: WheelSpec, lacked: set[str], held: set[str], may_replace_flags: bool) -> str:
     """What to do about archs that the project did not build."""
     substitutes = {}
     for arch in archs.ordered(lacked):
-        others = [image for image in held if _chip_of(image) == _chip_of(arch) and image not in cell.archs]
+        others = [image for image in held if _chip_of(image) == _chip_of(arch) and image not in spec.archs]
         if others:
             substitutes[arch] = others
     if len(substitutes) == len(lacked):
@@ -127,9 +127,9 @@ def _chip_of(arch: str) -> str:
     return str(parsed.number) if isinstance(parsed, archs.NvidiaArch) else parsed.processor
 
 
-def _may_replace_flags(cell: Cell, shapes: Iterable[Shape]) -> bool:
+def _may_replace_flags(spec: WheelSpec, shapes: Iterable[Shape]) -> bool:
     """Whether ``arch-flags: replace`` is left to try for these containers."""
-    return cell.settings.arch_flags != "replace" and not all(map(_keeps_its_archs, shapes))
+    return spec.options.arch_flags != "replace" and not all(map(_keeps_its_archs, shapes))
 
 
 def _keeps_its_archs(shape: Shape) -> bool:
@@ -156,7 +156,7 @@ def _gaps_in_embedded_code(library: GpuLibrary, wanted: set[str]) -> Iterator[st
         )
 
 
-def _gaps(cell: Cell, library: GpuLibrary, wanted: set[str]) -> Iterator[str]:
+def _gaps(spec: WheelSpec, library: GpuLibrary, wanted: set[str]) -> Iterator[str]:
     """The fault, if some of a library's containers lack a wanted arch."""
     wanted = wanted - _relocatable_ptx(library)
     shapes = _shapes_in(library, "linked")
@@ -169,7 +169,7 @@ def _gaps(cell: Cell, library: GpuLibrary, wanted: set[str]) -> Iterator[str]:
     if lacked:
         count = sum(shape.count for shape in incomplete)
         total = sum(shape.count for shape in shapes)
-        replacing = "`arch-flags: replace`, or " if _may_replace_flags(cell, incomplete) else ""
+        replacing = "`arch-flags: replace`, or " if _may_replace_flags(spec, incomplete) else ""
         yield (
             f"{library.path} lacks {_listed(lacked)} in {count} of its {total} kernel-holding "
             f"containers; set {replacing}`arch-coverage: some` if the project builds some kernels for some "
@@ -177,11 +177,11 @@ def _gaps(cell: Cell, library: GpuLibrary, wanted: set[str]) -> Iterator[str]:
         )
 
 
-def _unrequested_archs(cell: Cell, libraries: Sequence[GpuLibrary]) -> Iterator[str]:
+def _unrequested_archs(spec: WheelSpec, libraries: Sequence[GpuLibrary]) -> Iterator[str]:
     for library in libraries:
         surplus: set[str] = set()
         for shape in _shapes_in(library, "linked"):
-            surplus |= _surplus(shape, cell.archs)
+            surplus |= _surplus(shape, spec.archs)
         if surplus:
             yield (
                 f"{library.path} holds {_listed(surplus)}, which was not requested; add that to the archs, "
@@ -197,12 +197,12 @@ def _surplus(shape: Shape, requested: Collection[str]) -> set[str]:
     return set(held - slicing.kept_archs(held, frozenset(requested)))
 
 
-def _unserved_gpus(cell: Cell, library: GpuLibrary) -> Iterator[str]:
+def _unserved_gpus(spec: WheelSpec, library: GpuLibrary) -> Iterator[str]:
     """A library that was copied in may hold any archs, as long as it runs wherever the wheel should."""
     held = _held_archs(library)
-    if not any(gpu_driver.vendor_of(arch) == cell.toolkit.kind for arch in held):
+    if not any(gpu_driver.vendor_of(arch) == spec.toolkit.kind for arch in held):
         return
-    unserved = [gpu for gpu in _gpus_named_by(cell.archs) if gpu_rule.serves(held, gpu) == "no"]
+    unserved = [gpu for gpu in _gpus_named_by(spec.archs) if gpu_rule.serves(held, gpu) == "no"]
     if unserved:
         yield (
             f"{library.path}, which the build did not compile, cannot run on {_listed(unserved)}: it holds "

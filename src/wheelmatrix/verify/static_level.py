@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 from wheelmatrix.compat import rule
 from wheelmatrix.compat.needs import Needs
 from wheelmatrix.machine.machine import Machine
-from wheelmatrix.planning.cells import Cell
+from wheelmatrix.planning.model import WheelSpec
 from wheelmatrix.release.model import Evidence, WheelRecord
 from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
@@ -28,7 +28,7 @@ from wheelmatrix.wheel.model import Inventory
 # The part of the static level that holds a combined wheel against the builds that it was made of.
 
 
-class Part(NamedTuple):
+class AuditedPart(NamedTuple):
     """One toolkit's build, as it was before it was combined."""
 
     label: str
@@ -37,7 +37,7 @@ class Part(NamedTuple):
     """Its files that are in the combined wheel, byte for byte."""
 
 
-def _part_faults(part: Part, wheel: Path, combined: Inventory) -> Iterator[str]:
+def _part_faults(part: AuditedPart, wheel: Path, combined: Inventory) -> Iterator[str]:
     """Where another part's file has replaced one that held this part's GPU code, or that loaded it."""
     contents = inventory.read(part.wheel)
     with_kernels = {each.path for each in contents.libraries if gpu_rule.holds_kernels([each])}
@@ -60,7 +60,7 @@ def _part_faults(part: Part, wheel: Path, combined: Inventory) -> Iterator[str]:
             )
 
 
-def _lost_loaders(part: Part, wheel: Path, libraries: Collection[str]) -> dict[str, str]:
+def _lost_loaders(part: AuditedPart, wheel: Path, libraries: Collection[str]) -> dict[str, str]:
     """The part's files that name one of its GPU libraries, and were replaced by a file that does not."""
     losses = {}
     with archive.opened(part.wheel) as before, archive.opened(wheel) as after:
@@ -85,23 +85,23 @@ _MOST_NAMED = 3
 def audit(
     wheel: Path,
     inventory: Inventory,
-    cell: Cell | None = None,
+    spec: WheelSpec | None = None,
     own: Collection[str] | None = None,
-    parts: Sequence[Part] = (),
+    parts: Sequence[AuditedPart] = (),
     optional: Collection[str] = (),
 ) -> Evidence:
     """Check a wheel without running it. ``own`` are the members that the build compiled.
 
-    The reason of a failure has one line for each fault. Without a cell, the wheel is held against itself.
-    For a combined wheel, ``cell`` gives only the settings, and each of the ``parts`` has passed by itself.
+    The reason of a failure has one line for each fault. Without a spec, the wheel is held against itself.
+    Each of a combined wheel's ``parts`` has been checked against its toolkit and archs already.
     """
     if own is None:
         own = {
             library.path for library in inventory.libraries if not library_owners.is_vendored(library.path)
         }
     own = inventory.libraries_among(own)
-    if cell:
-        optional = cell.settings.smoke.optional
+    if spec:
+        optional = spec.part_of(spec.cells[0]).smoke.optional
     compiled = [library for library in inventory.libraries if library.path in own]
     copied = [library for library in inventory.libraries if library.path not in own]
 
@@ -110,31 +110,31 @@ def audit(
         faults: list[str] = []
         if parts:
             faults += [fault for part in parts for fault in _part_faults(part, wheel, inventory)]
-        elif cell:
-            faults += static_archs.faults(cell, compiled, copied)
-            faults += _label_faults(name, cell)
+        elif spec:
+            faults += static_archs.faults(spec, compiled, copied)
+            faults += _label_faults(name, spec)
         elif _is_labelled_cpu(name):
             faults += static_archs.faults_of_cpu_wheel(inventory.libraries)
-        faults += static_tags.faults(name, inventory, None if parts else cell)
+        faults += static_tags.faults(name, inventory, None if parts else spec)
         faults += _library_faults(inventory)
         faults += _name_faults(name, inventory)
         faults += _requirement_faults(inventory)
         faults += _record_faults(wheel, inventory)
-        if cell:
-            faults += _size_faults(inventory, cell)
+        if spec:
+            faults += _size_faults(inventory, spec)
         try:
             faults += static_tags.module_faults(wheel, name, inventory, optional)
         except UnavailableError:  # abi3audit could not tell, and a known fault says more.
             if not faults:
                 raise
         if not faults:
-            faults += _refusals_of_check(inventory, None if parts else cell)
+            faults += _refusals_of_check(inventory, None if parts else spec)
 
         if faults:
             raise FailedError("\n".join(faults))
-        if cell and not parts:
-            static_archs.require_readable(cell, compiled)
-        if not cell:
+        if spec and not parts:
+            static_archs.require_readable(spec, compiled)
+        if not spec:
             _require_sign_of_gpu(name, inventory)
         return ""
 
@@ -146,7 +146,7 @@ def is_of_earlier_version(record: WheelRecord) -> bool:
     return record.provenance is not None and record.provenance.wheelmatrix not in ("", __version__)
 
 
-def _refusals_of_check(inventory: Inventory, cell: Cell | None) -> Iterator[str]:
+def _refusals_of_check(inventory: Inventory, spec: WheelSpec | None) -> Iterator[str]:
     """What ``check`` would refuse on a machine that the wheel claims: the cell's, with a new glibc."""
     needs = Needs.of_inventory(inventory)
     for library in needs.executable_stack:
@@ -155,9 +155,9 @@ def _refusals_of_check(inventory: Inventory, cell: Cell | None) -> Iterator[str]
             "assembly file with a .note.GNU-stack section, or link with `-Wl,-z,noexecstack` in LDFLAGS. For "
             "a prebuilt library, run `patchelf --clear-execstack` on it"
         )
-    if cell is None:
+    if spec is None:
         return
-    machine = Machine(python=cell.python, torch=cell.torch)
+    machine = Machine(python=spec.python, torch=spec.torch)
     for mismatch in rule.mismatches(needs, machine):
         yield f"`check` refuses it for its own cell ({mismatch.reason}); correct its metadata or the matrix"
 
@@ -236,14 +236,14 @@ def _requirement_faults(inventory: Inventory) -> Iterator[str]:
             )
 
 
-def _label_faults(name: names.WheelName, cell: Cell) -> Iterator[str]:
+def _label_faults(name: names.WheelName, spec: WheelSpec) -> Iterator[str]:
     places = {"local": name.version.partition("+")[2], "suffix": name.name}
-    labelled = places.get(cell.settings.naming)
+    labelled = places.get(spec.packaging.naming)
     if labelled is None:
         return
     # The project's own local version may come first, as in 1.0+g12ab.cu128.
-    if not f"-{canonicalize_name(labelled)}".endswith(f"-{canonicalize_name(cell.label)}"):
-        yield f"{name.name} {name.version} lacks the label {cell.label}; build this cell again"
+    if not f"-{canonicalize_name(labelled)}".endswith(f"-{canonicalize_name(spec.label)}"):
+        yield f"{name.name} {name.version} lacks the label {spec.label}; build this cell again"
 
 
 def _record_faults(wheel: Path, inventory: Inventory) -> Iterator[str]:
@@ -263,8 +263,8 @@ def _record_faults(wheel: Path, inventory: Inventory) -> Iterator[str]:
             yield f"RECORD {wording} {_first_few(members)}, so the wheel was changed after its build; {fix}"
 
 
-def _size_faults(inventory: Inventory, cell: Cell) -> Iterator[str]:
-    limit = cell.settings.max_size
+def _size_faults(inventory: Inventory, spec: WheelSpec) -> Iterator[str]:
+    limit = spec.expect.max_size
     if limit is None or inventory.size <= limit:
         return
     cause = f"the wheel is {text.size(inventory.size)}, over the max-size of {text.size(limit)}"

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from wheelmatrix.planning.cells import Cell
+from wheelmatrix.planning.model import WheelSpec
 from wheelmatrix.release import records
 from wheelmatrix.toolchain import conda
 from wheelmatrix.util import process
@@ -46,7 +46,7 @@ class _Need(NamedTuple):
     path: str
 
 
-def faults(name: WheelName, inventory: Inventory, cell: Cell | None) -> Iterator[str]:
+def faults(name: WheelName, inventory: Inventory, spec: WheelSpec | None) -> Iterator[str]:
     """Where the tags promise more than the wheel keeps, or other than the cell asked for."""
     name_tags = sorted(map(str, name.tags))
     if name_tags != sorted({tag.lower() for tag in inventory.tags}):
@@ -57,8 +57,8 @@ def faults(name: WheelName, inventory: Inventory, cell: Cell | None) -> Iterator
     yield from _machine_faults(name, inventory)
     if name.glibc:
         yield from _symbol_version_faults(name.glibc, inventory)
-    if cell:
-        yield from _cell_faults(name, inventory, cell)
+    if spec:
+        yield from _cell_faults(name, inventory, spec)
 
 
 def _machine_faults(name: WheelName, inventory: Inventory) -> Iterator[str]:
@@ -134,15 +134,15 @@ def _manylinux_policies() -> dict[tuple[int, ...], Any]:
     return {numbers(policy["name"]): policy for policy in policies if policy["name"].startswith("manylinux")}
 
 
-def _cell_faults(name: WheelName, inventory: Inventory, cell: Cell) -> Iterator[str]:
+def _cell_faults(name: WheelName, inventory: Inventory, spec: WheelSpec) -> Iterator[str]:
     tag = _tag(name)
-    if not name.supports(cell.python_version):
-        yield f"the tag {tag} does not install on Python {cell.python}; check the backend's tag settings"
-    if name.platform not in (cell.platform, "any"):
-        yield f"the tag {tag} is not for {cell.platform}; check the backend's tag settings"
+    if not name.supports(spec.python_version):
+        yield f"the tag {tag} does not install on Python {spec.python}; check the backend's tag settings"
+    if name.platform not in (spec.platform, "any"):
+        yield f"the tag {tag} is not for {spec.platform}; check the backend's tag settings"
 
-    wanted_glibc = cell.settings.manylinux.replace("_", ".")
-    if not wanted_glibc and cell.settings.toolchain in ("conda", "pip"):
+    wanted_glibc = spec.options.manylinux.replace("_", ".")
+    if not wanted_glibc and spec.options.toolchain in ("conda", "pip"):
         wanted_glibc = conda.GLIBC
     if name.platform != "any" and inventory.native and not name.glibc:
         yield f"the tag {tag} is not a manylinux tag; the wheel must be repaired by auditwheel"

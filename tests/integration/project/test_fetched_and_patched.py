@@ -10,7 +10,7 @@ import pytest
 from support.checkouts import commit, git, write
 from support.matrices import faults, planned
 
-from wheelmatrix.builder.inputs.sources import Sources
+from wheelmatrix.builder.sources import Sources
 from wheelmatrix.source import snapshot
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.util.errors import FailedError, InputError, UnavailableError

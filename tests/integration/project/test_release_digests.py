@@ -4,7 +4,7 @@ import pytest
 from support.checkouts import commit, git, write
 from support.matrices import planned
 
-from wheelmatrix.builder.inputs.sources import Sources
+from wheelmatrix.builder.sources import Sources
 from wheelmatrix.toolchain.lockfile import Pins
 
 pytestmark = pytest.mark.usefixtures("own_cache")

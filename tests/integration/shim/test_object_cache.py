@@ -6,7 +6,7 @@ import pytest
 from support import shims
 from support.engines import need_rocm
 
-from wheelmatrix.builder.workspace import cache_indexes
+from wheelmatrix.builder.workspace import object_stores
 
 MAIN = 'int printf(const char *, ...);\nint main(void) { printf("%d", VALUE); }\n'
 ONE, TWO = "#define VALUE 1\n", "#define VALUE 2\n"
@@ -138,7 +138,7 @@ def test_jobs_that_compile_one_file_at_the_same_time_both_keep_their_objects(tmp
     def build(family, header, python):
         files = {"src/a.c": '#include "v.h"\n' + MAIN, "gen/v.h": header, "slow-cc": compiler}
         job = shims.Job(tmp_path, family, files)
-        with cache_indexes.attached(tmp_path / "indexes" / family / python, job.root, str(job.root)):
+        with object_stores.with_own_indexes(tmp_path / "indexes" / family / python, job.root, str(job.root)):
             value = int(job.run(script))
         return value, *(record.cache for record in job.records if record.cache)
 

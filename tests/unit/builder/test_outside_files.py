@@ -7,8 +7,8 @@ import msgspec
 import pytest
 from support.waiting import next_file_tick
 
-from wheelmatrix.builder.inputs import outside
-from wheelmatrix.builder.inputs.outside import Observation
+from wheelmatrix.builder import outside
+from wheelmatrix.builder.outside import Observation
 
 
 def looked_at(*paths, use="read"):

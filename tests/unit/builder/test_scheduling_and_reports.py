@@ -3,7 +3,8 @@ import threading
 import pytest
 from support.waiting import until_it_calls
 
-from wheelmatrix.builder import common_traits, slots
+from wheelmatrix.advice import common_traits
+from wheelmatrix.builder import slots
 from wheelmatrix.cli import github, output
 from wheelmatrix.planning import planner
 from wheelmatrix.util import process, text
@@ -28,7 +29,7 @@ def test_jobs_share_the_slots_and_a_retry_waits_to_be_alone():
         until_it_calls(thread, threading.Condition.wait)
         order.append("others end")
     thread.join()
-    assert order == ["others end", slots.Share(2, is_alone=True)]
+    assert order == ["others end", slots.Allocation(2, is_alone=True)]
     shared.leave()
     shared.leave()
     with shared.taken() as last:

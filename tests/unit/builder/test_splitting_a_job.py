@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from wheelmatrix.builder.precompiling.split import Split, Unit
+from wheelmatrix.builder.precompiling import Split, Unit
 from wheelmatrix.cli.main import main
 from wheelmatrix.planning import planner, shards
 from wheelmatrix.planning.shards import CompileTimes

@@ -5,13 +5,11 @@ import random
 import shutil
 from pathlib import Path
 
-import msgspec
 import pytest
 from msgspec.structs import replace
 from support.waiting import next_file_tick
 
-from wheelmatrix.builder.inputs import staleness
-from wheelmatrix.config.settings import Settings
+from wheelmatrix.builder import staleness
 from wheelmatrix.release import evidence, files
 from wheelmatrix.release.model import Evidence
 from wheelmatrix.util import store
@@ -88,11 +86,6 @@ def test_a_setting_that_needs_no_compile(fake, setting, is_cut_again):
     assert (fake.wheels != before) == is_cut_again
 
 
-def test_the_settings_that_are_left_out_of_the_key_exist():
-    left_out = staleness._SETTINGS_THAT_NEVER_COUNT | staleness._PACKAGING_SETTINGS
-    assert left_out <= {field.name for field in msgspec.structs.fields(Settings)}
-
-
 def test_files_of_the_source_are_named(fake):
     fake.write("old.h", "")
     fake.matrix(CUDA).build()
@@ -125,7 +118,7 @@ def test_a_passed_variable_counts_and_its_value_is_stored_nowhere(fake, monkeypa
 
 def test_our_own_code_counts_whatever_its_folder_or_kind(tmp_path):
     package = tmp_path / "wheelmatrix"
-    shutil.copytree(Path(staleness.__file__).parents[2], package, ignore=shutil.ignore_patterns("*.pyc"))
+    shutil.copytree(Path(staleness.__file__).parents[1], package, ignore=shutil.ignore_patterns("*.pyc"))
     keys = {staleness._digest_of_code(package)}
     names = ("vendors/toolkit_facts.toml", "config/templates.py", "util/store.py", "builder/a-new-script.sh")
     for name in names:

@@ -1,5 +1,6 @@
 """Combined wheels, wheels for every Python or torch, and runtime kernels, over a fake engine."""
 
+import shutil
 import subprocess
 import zipfile
 
@@ -7,14 +8,12 @@ import pytest
 from support import wheels
 from support.tools import need
 
-import wheelmatrix
-from wheelmatrix.builder.engines import Engines
 from wheelmatrix.compat import choose, rule
 from wheelmatrix.compat.needs import Needs
 from wheelmatrix.machine.machine import Machine
 from wheelmatrix.release import diff, evidence, records, supports
 from wheelmatrix.release.model import Evidence
-from wheelmatrix.util.errors import InputError, UnavailableError
+from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors.devices import Gpu
 from wheelmatrix.wheel import linkage
 
@@ -88,17 +87,13 @@ def test_no_part_may_lose_the_python_file_that_opens_its_gpu_code(fake):
     assert "demo/backend.py, which loads lib_cu130.so" in manifest.failed[0].cause
 
 
-def test_no_wheel_is_made_without_one_of_its_parts(fake, monkeypatch):
+def test_no_wheel_is_made_without_one_of_its_parts(fake):
     fake.world.failing_archs = ("sm_70",)
     manifest = fake.matrix(CPU, OLD, combine="toolkits").build()
     assert manifest.wheels == ()
     assert [failure.kind for failure in manifest.failed].count("part-missing") == 2
 
-    def check(_, cell):
-        if cell.archs:
-            raise UnavailableError("needs docker")
-
-    monkeypatch.setattr(Engines, "check", check)
+    fake.world.can_build = lambda cell: not cell.archs
     manifest = fake.build(skip_unavailable=True)
     assert (manifest.wheels, len(manifest.skipped)) == ((), 3)
 
@@ -137,6 +132,7 @@ def test_what_cannot_be_planned(fake, settings, words):
 def test_a_stable_wheel_is_built_with_the_oldest_torch_and_imported_with_each(fake):
     fake.matrix({**NEW, "torch": ["2.11", "2.10"]}).build()
     one_for_each = fake.manifest
+    shutil.rmtree(fake.folder / "cache/jobs")
     (wheel,) = fake.matrix({**NEW, "torch": ["2.11", "2.10"]}, torch_abi="stable").build().wheels
     assert (wheel.version, wheel.torch) == ("1.0+cu130", "2.10")
     assert (len(fake.compiled), [torch for _, torch in fake.imported]) == (1, ["2.10", "2.11"])
@@ -169,7 +165,7 @@ def test_runtime_kernels_need_no_archs_and_are_unknown_until_they_have_run(fake)
 def test_a_wheel_with_no_kernels_is_told_of_the_setting(fake):
     fake.world.containers = lambda job: []
     assert "kernels: runtime" in fake.matrix(NEW).build().failed[0].cause
-    assert wheelmatrix.build(fake.matrix(NEW, kernels="runtime").source, fake.output).failed == ()
+    assert fake.public_build(fake.matrix(NEW, kernels="runtime").source, fake.output).failed == ()
 
 
 @pytest.mark.parametrize(

@@ -131,9 +131,9 @@ def test_a_loss_against_the_baseline_is_recorded_until_it_is_accepted(fake):
     baseline = shutil.copy(fake.output / "manifest.json", fake.folder / "baseline.json")
     fake.matrix({**TWO_SETS, "arch-sets": {"new": SETS["new"]}})
     with pytest.raises(wheelmatrix.FailedError, match="lost since the baseline"):
-        wheelmatrix.build(fake.source, fake.output, baseline=baseline)
+        fake.public_build(fake.source, fake.output, baseline=baseline)
     assert "7.5" in fake.build().lost[0]
-    assert wheelmatrix.build(fake.source, fake.output, baseline=baseline, accept_loss="sm_75").lost == ()
+    assert fake.public_build(fake.source, fake.output, baseline=baseline, accept_loss="sm_75").lost == ()
 
 
 def test_the_function_holds_the_wheels_against_supports_as_the_command_does(fake):
@@ -141,7 +141,7 @@ def test_the_function_holds_the_wheels_against_supports_as_the_command_does(fake
     fake.world.containers = lambda job: [wheels.fatbin("sm_75", "sm_90"), wheels.fatbin("sm_90")]
     fake.matrix({"cuda": "12.8", "archs": ["sm_75", "sm_90"]}, arch_coverage="some", supports=["T4"])
     with pytest.raises(wheelmatrix.FailedError, match="supports: no wheel fully runs on T4"):
-        wheelmatrix.build(fake.source, fake.output)
+        fake.public_build(fake.source, fake.output)
 
 
 def test_a_build_that_fails_fast_does_not_stop_one_in_another_thread(fake):
@@ -160,7 +160,7 @@ def test_a_build_that_fails_fast_does_not_stop_one_in_another_thread(fake):
     fake.world.failing_archs = ("sm_75",)
     manifests = []
     other = threading.Thread(
-        target=lambda: manifests.append(wheelmatrix.build(other_source, fake.folder / "out"))
+        target=lambda: manifests.append(fake.public_build(other_source, fake.folder / "out"))
     )
     other.start()
     failed = fake.matrix({"cuda": "12.8", "archs": ["sm_75"]}, python=["3.11", "3.12"]).build(fail_fast=True)

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 from support import wheels
-from support.cells import cu128_cell
+from support.cells import cu128_spec
 from support.wheels import bundle, code_object, fatbin, library
 
 from wheelmatrix.compat import choose
@@ -104,7 +104,7 @@ def test_a_function_newer_than_the_table_is_never_said_to_run(tmp_path, containe
 
 @pytest.mark.parametrize("kernels", ["compiled", "runtime"])
 def test_what_judges_from_a_manifest_names_the_function(tmp_path, kernels):
-    cell = cu128_cell(Settings(kernels=kernels), archs=("sm_80",))
+    cell = cu128_spec(Settings(kernels=kernels), archs=("sm_80",))
 
     def tested(folder, functions):
         record = record_of(tmp_path / folder, {"a.so": calling(functions, KERNELS)}, cell)

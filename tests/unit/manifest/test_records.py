@@ -1,7 +1,7 @@
 import hashlib
 
 from msgspec.structs import replace
-from support.cells import make_cell
+from support.cells import make_spec
 from support.manifests import library as held
 from support.manifests import manifest, planned, record
 from support.wheels import fatbin, library, wheel
@@ -19,8 +19,8 @@ def test_a_record_holds_what_the_bytes_do_and_not_what_was_asked(tmp_path):
         "demo.libs/libblas.so": library(fatbin("sm_75", "sm_90")),
     }
     path = wheel(tmp_path, members, name="demo-cu128-my-set")
-    cell = make_cell(
-        id="cu128.my.set-cp312-x86_64",
+    cell = make_spec(
+        name="cu128.my.set-cp312-x86_64",
         label="cu128.my.set",
         python="3.12",
         platform="x86_64",

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 from support.checkouts import write
-from support.matrices import planned
+from support.matrices import origins_of, planned
 from support.tools import wheelmatrix
 
 from wheelmatrix.advice import starter
@@ -36,9 +36,9 @@ def first_cell(folder, files, rocm=None):
 def test_a_torch_extension_is_read_and_not_run(tmp_path):
     cell = first_cell(tmp_path, {"setup.py": TORCH_SETUP, "csrc/k.cu": "#include <cublas_v2.h>"})
     assert (cell.label, cell.python) == ("cu132.torch2.16", "3.13")
-    assert cell.settings.env == {"CONV_FORCE_BUILD": "TRUE", "FORCE_CUDA": "1"}
-    assert (cell.settings.libraries, cell.settings.build_requires) == (("cublas",), ("numpy",))
-    assert cell.settings.arch_flags == "replace"
+    assert cell.options.env == {"CONV_FORCE_BUILD": "TRUE", "FORCE_CUDA": "1"}
+    assert (cell.options.libraries, cell.options.build_requires) == (("cublas",), ("numpy",))
+    assert cell.options.arch_flags == "replace"
     assert not (tmp_path / "ran").exists()
 
 
@@ -64,13 +64,13 @@ def test_the_projects_torch_decides_the_toolkit(tmp_path, requirement, torch, to
     ],
 )
 def test_only_switches_that_turn_gpu_code_on_are_set(tmp_path, line, env):
-    assert first_cell(tmp_path, {"setup.py": line, "k.cu": ""}).settings.env == env
+    assert first_cell(tmp_path, {"setup.py": line, "k.cu": ""}).options.env == env
 
 
 def test_libraries_that_cmake_links_are_named(tmp_path):
     lists = "link_libraries(${CUDA_curand_LIBRARY} CUDA::cufft_static CUDA::cudart ${CUDA_NVRTC_FLAGS})"
     cell = first_cell(tmp_path, {"setup.py": "", "CMakeLists.txt": lists, "k.cu": ""})
-    assert cell.settings.libraries == ("cufft", "curand")
+    assert cell.options.libraries == ("cufft", "curand")
 
 
 def test_a_cmake_option_that_is_off_is_turned_on(tmp_path):
@@ -79,22 +79,22 @@ def test_a_cmake_option_that_is_off_is_turned_on(tmp_path):
         "CMakeLists.txt": 'option(GGML_CUDA "use CUDA" OFF)\nenable_language(CUDA)',
     }
     cell = first_cell(tmp_path, files)
-    assert (cell.label, cell.python, cell.settings.cmake) == ("cu128", "3.10", {"GGML_CUDA": "ON"})
+    assert (cell.label, cell.python, cell.options.cmake) == ("cu128", "3.10", {"GGML_CUDA": "ON"})
 
 
 def test_the_toolkits_parts_are_found_by_their_headers(tmp_path):
     headers = ("nvml.h", "nvtx3/nvToolsExt.h", "cuda_profiler_api.h", "cublasLt.h", "nccl.h", "cuda_fp16.h")
     cell = first_cell(tmp_path, {"setup.py": "", "k.cu": "".join(f"#include <{h}>\n" for h in headers)})
-    assert cell.settings.libraries == ("cublas", "nvml", "nvtx", "profiler")
+    assert cell.options.libraries == ("cublas", "nvml", "nvtx", "profiler")
 
 
 def test_a_setup_script_that_asks_for_the_gpu_is_not_edited(tmp_path):
     script = "import torch\nassert torch.cuda.is_available()\ntorch.cuda.get_device_capability()\n"
-    assert first_cell(tmp_path, {"setup.py": script, "k.cu": ""}).settings.before_build == ()
+    assert first_cell(tmp_path, {"setup.py": script, "k.cu": ""}).options.before_build == ()
 
 
 def run_hooks(cell, folder):
-    for hook in cell.settings.before_build:
+    for hook in cell.options.before_build:
         command = hook.replace("{package}", ".")
         subprocess.run(command, shell=True, cwd=folder, check=True, env={**os.environ, "CUDA_HOME": "/job"})
 
@@ -126,7 +126,7 @@ def test_a_fixed_path_of_nvcc_is_replaced_in_any_build_script(tmp_path, name, li
 )
 def test_the_standard_is_raised_to_what_torch_needs(tmp_path, requirement, flags, edited):
     files = {"pyproject.toml": f"build-system.requires = ['{requirement}']", "setup.py": flags, "k.cu": ""}
-    hooks = first_cell(tmp_path, files).settings.before_build
+    hooks = first_cell(tmp_path, files).options.before_build
     assert bool(hooks) == bool(edited)
     subprocess.run("".join(hooks).format(package="."), shell=True, cwd=tmp_path, check=True)
     assert (tmp_path / "setup.py").read_text() == (edited or flags)
@@ -224,7 +224,7 @@ SCIKIT_BUILD = {"pyproject.toml": "build-system.requires = ['scikit-build-core']
     ],
 )
 def test_cmake_switches_in_every_form(tmp_path, lists, options):
-    assert first_cell(tmp_path, SCIKIT_BUILD | {"CMakeLists.txt": lists}).settings.cmake == options
+    assert first_cell(tmp_path, SCIKIT_BUILD | {"CMakeLists.txt": lists}).options.cmake == options
 
 
 @pytest.mark.parametrize("line", ["find_package(Torch REQUIRED)", "FIND_PACKAGE( Torch REQUIRED )"])
@@ -247,7 +247,7 @@ def test_a_large_library_is_named_only_if_the_chosen_options_require_it(tmp_path
         endif()
         find_package(cuTENSOR)
     """
-    assert first_cell(tmp_path, SCIKIT_BUILD | {"CMakeLists.txt": lists}).settings.libraries == (
+    assert first_cell(tmp_path, SCIKIT_BUILD | {"CMakeLists.txt": lists}).options.libraries == (
         "curand",
         "nccl",
     )
@@ -264,7 +264,7 @@ def test_ops_that_are_compiled_on_request(tmp_path):
         "product/runtime.py": "os.getenv('X_USE_CUDA')",
         "adam.cu": "",
     }
-    assert first_cell(tmp_path, files).settings.env == {"X_ACCELERATOR": "cuda", "X_BUILD_ADAM": "1"}
+    assert first_cell(tmp_path, files).options.env == {"X_ACCELERATOR": "cuda", "X_BUILD_ADAM": "1"}
     assert '#  X_BUILD_ABC: "1"\n#  X_BUILD_OPS: "1"' in (tmp_path / "matrix.yaml").read_text()
 
 
@@ -280,7 +280,7 @@ def test_a_package_in_a_subfolder_of_a_cpp_project(tmp_path, where, package, sou
     write(tmp_path, files)
     folder = tmp_path / where
     (cell,) = planned(folder, starter.write(survey(folder), folder=folder)).cells
-    settings = cell.settings
+    settings = cell.options
     assert (cell.label, settings.package, settings.source) == ("cu128", package, source)
     assert (settings.cmake, settings.build_requires) == ({"WITH_CUDA": "ON"}, ("cmake", "ninja"))
     assert "-DCMAKE_INSTALL_PREFIX={prefix} $CMAKE_ARGS" in settings.before_all[0]
@@ -295,7 +295,7 @@ def test_numpy_for_cmake(tmp_path, declared, components, added):
         "pyproject.toml": f"build-system.requires = ['scikit-build-core'{declared}]",
         "CMakeLists.txt": f"project(a CUDA)\nfind_package(Python3 COMPONENTS {components})",
     }
-    assert first_cell(tmp_path, files).settings.build_requires == added
+    assert first_cell(tmp_path, files).options.build_requires == added
 
 
 def test_the_projects_cibuildwheel_settings_are_followed(tmp_path):
@@ -309,7 +309,7 @@ def test_the_projects_cibuildwheel_settings_are_followed(tmp_path):
     write(tmp_path, {"pyproject.toml": pyproject, "setup.py": "os.getenv('FORCE_CUDA')", "k.cu": ""})
     plan = planned(tmp_path, starter.write(survey(tmp_path)))
     assert [cell.id for cell in plan.cells] == ["cu124-cp310-x86_64", "cu124-cp311-x86_64"]
-    assert (plan.cells[0].settings.env, plan.warnings) == ({"CIBW_BEFORE_ALL": ""}, ())
+    assert (plan.cells[0].options.env, plan.warnings) == ({"CIBW_BEFORE_ALL": ""}, ())
 
 
 def test_settings_that_only_set_up_compilers_and_torch_are_turned_off(tmp_path):
@@ -320,7 +320,7 @@ def test_settings_that_only_set_up_compilers_and_torch_are_turned_off(tmp_path):
         before-build = "pip install ninja && pip install torch==$TORCH --index-url $INDEX"
         environment = {CC = "/opt/rh/bin/gcc", MODE = "fast"}
     """
-    env = first_cell(tmp_path, {"pyproject.toml": pyproject, "k.cu": ""}).settings.env
+    env = first_cell(tmp_path, {"pyproject.toml": pyproject, "k.cu": ""}).options.env
     assert env == {"CIBW_BEFORE_ALL": "", "CIBW_BEFORE_BUILD": "", "CIBW_ENVIRONMENT": 'MODE="fast"'}
 
 
@@ -329,7 +329,7 @@ def test_settings_that_only_set_up_compilers_and_torch_are_turned_off(tmp_path):
 )
 def test_a_hook_that_does_more_than_install_torch_stays(tmp_path, hook):
     pyproject = f'build-system.requires = ["torch"]\ntool.cibuildwheel.before-build = "{hook}"'
-    assert first_cell(tmp_path, {"pyproject.toml": pyproject, "k.cu": ""}).settings.env == {}
+    assert first_cell(tmp_path, {"pyproject.toml": pyproject, "k.cu": ""}).options.env == {}
 
 
 @pytest.mark.parametrize(
@@ -341,7 +341,7 @@ def test_a_script_that_installs_cuda_is_turned_off(tmp_path, hook, env):
         tmp_path,
         {"pyproject.toml": f'[tool.cibuildwheel]\nbefore-all = "{hook}"', "setup.py": "", "k.cu": ""},
     )
-    assert planned(tmp_path, starter.write(survey(tmp_path))).cells[0].settings.env == env
+    assert planned(tmp_path, starter.write(survey(tmp_path))).cells[0].options.env == env
 
 
 @pytest.mark.parametrize(
@@ -370,7 +370,9 @@ def test_a_script_that_installs_cuda_is_turned_off(tmp_path, hook, env):
     ],
 )
 def test_the_shape_of_the_wheel(tmp_path, files, key, value):
-    assert getattr(first_cell(tmp_path, files).settings, key) == value
+    first_cell(tmp_path, files)
+    (origin,) = origins_of(tmp_path, (tmp_path / "matrix.yaml").read_text())
+    assert getattr(origin.settings, key) == value
 
 
 def test_the_command_names_a_missing_submodule_and_keeps_a_noxfile(tmp_path):
@@ -393,7 +395,7 @@ def test_the_command_names_a_missing_submodule_and_keeps_a_noxfile(tmp_path):
     ],
 )
 def test_a_fixed_path_of_the_toolkit_is_replaced(tmp_path, line, edited):
-    hooks = first_cell(tmp_path, {"setup.py": line, "k.cu": ""}).settings.before_build
+    hooks = first_cell(tmp_path, {"setup.py": line, "k.cu": ""}).options.before_build
     subprocess.run(
         "CUDA_HOME=/toolkit; " + "".join(hooks).format(package="."), shell=True, cwd=tmp_path, check=True
     )

@@ -5,7 +5,7 @@ import random
 
 import pytest
 import yaml
-from support.matrices import planned
+from support.matrices import origins_of, planned
 
 from wheelmatrix.ci import pipelines
 from wheelmatrix.planning import shards
@@ -102,8 +102,10 @@ def test_properties_of_any_plan(tmp_path, seed):
     plan = planned(tmp_path, json.dumps(matrix))
     assert len({cell.id for cell in plan.cells}) == len(plan.cells)
     assert sorted(c.id for job in plan.jobs for c in job.cells) == sorted(c.id for c in plan.cells)
-    assert group_into_jobs(plan.cells) == plan.jobs
-    for group in (plan.jobs, group_into_jobs(rng.sample(plan.cells, len(plan.cells) // 2))):
+    origins = origins_of(tmp_path, json.dumps(matrix))
+    digests = {id(origin.settings): "equal" for origin in origins}
+    assert group_into_jobs(origins, digests) == plan.jobs
+    for group in (plan.jobs, group_into_jobs(rng.sample(origins, len(origins) // 2), digests)):
         assert len({job.id for job in group}) == len(group)
         assert all(cell.job == job.id for job in group for cell in job.cells)
         for whole, lists in {job.archs: [cell.archs for cell in job.cells] for job in group}.items():

@@ -1,7 +1,7 @@
 """What a sound file means."""
 
 import pytest
-from support.matrices import planned, write
+from support.matrices import origins_of, planned, write
 from support.tools import wheelmatrix, wheelmatrix_json
 
 from wheelmatrix.config import templates
@@ -65,9 +65,9 @@ def test_the_defaults_depend_on_the_toolkit_and_not_on_the_machine(tmp_path):
           - {cpu: yes}
     """
     cells = planned(tmp_path, text).cells
-    assert cells[0].settings == Settings()
+    assert origins_of(tmp_path, text)[0].settings == Settings()
     assert {(cell.python, cell.platform, cell.cpu_level) for cell in cells} == {("3.12", "x86_64", "v1")}
-    assert [(str(c.toolkit), c.settings.toolchain, c.settings.runtime) for c in cells[1:]] == [
+    assert [(str(c.toolkit), c.options.toolchain, c.options.runtime) for c in cells[1:]] == [
         ("cuda-11.8", "image", "pip"),
         ("rocm-7.10", "auto", "system"),
         ("cpu", "conda", "system"),
@@ -89,11 +89,12 @@ def test_tables_merge_by_key_and_the_rest_is_replaced(tmp_path):
             requires: ["scipy>=1,<2"]
             smoke: {run: entry}
     """
-    (cell,) = planned(tmp_path, text).cells
-    assert cell.settings.env == {"A": "top", "B": "1.10", "C": "feature", "EMPTY": ""}
-    assert cell.settings.requires == ("scipy>=1,<2",)
-    assert cell.settings.cmake == {"USE_X": "ON"}
-    assert cell.settings.smoke == Smoke(imports=("a",), run="entry", timeout=120)
+    (cell,) = planned(tmp_path, text).wheels
+    (part,) = cell.parts
+    assert cell.options.env == {"A": "top", "B": "1.10", "C": "feature", "EMPTY": ""}
+    assert part.requires == ("scipy>=1,<2",)
+    assert cell.options.cmake == {"USE_X": "ON"}
+    assert part.smoke == Smoke(imports=("a",), run="entry", timeout=120)
 
 
 def test_an_entry_takes_all_features_unless_it_chooses(tmp_path):
@@ -106,7 +107,7 @@ def test_an_entry_takes_all_features_unless_it_chooses(tmp_path):
           - {cuda: 12.9, features: {a: {env: {Y: 2}}, c: {}}}
     """
     assert ids(tmp_path, text) == ["cu126.a", "cu126.b", "cu128", "cu129.a", "cu129.b", "cu129.c"]
-    assert planned(tmp_path, text).cells[3].settings.env == {"X": "1", "Y": "2"}
+    assert planned(tmp_path, text).cells[3].options.env == {"X": "1", "Y": "2"}
 
 
 def test_every_setting_arrives(tmp_path):
@@ -138,7 +139,7 @@ def test_every_setting_arrives(tmp_path):
           SM: {archs:numbers}
         builds: {cpu: true}
     """
-    assert planned(tmp_path, text).cells[0].settings == Settings(
+    assert origins_of(tmp_path, text)[0].settings == Settings(
         package="cuvec==6.0.1",
         source="..",
         config_settings={"setup-args": ("-Da=1", "-Db=2"), "x": ("y",)},

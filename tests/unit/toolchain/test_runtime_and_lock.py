@@ -1,7 +1,7 @@
 from fnmatch import fnmatch
 
 import pytest
-from support.cells import cu128_cell
+from support.cells import cu128_spec
 
 from wheelmatrix.builder.workspace.programs import run_auditwheel
 from wheelmatrix.config.settings import Repair, Settings
@@ -144,7 +144,7 @@ def test_a_library_is_opened_only_by_a_file_that_names_it(content, is_named):
     ],
 )
 def test_which_opened_libraries_a_wheel_gets(settings, provided):
-    cell = cu128_cell(Settings(libraries=("cuFFT", "cutensor", "hipblas"), **settings))
+    cell = cu128_spec(Settings(libraries=("cuFFT", "cutensor", "hipblas"), **settings))
     assert set(runtime.provided_if_opened(cell)) == provided
 
 

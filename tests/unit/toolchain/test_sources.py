@@ -46,12 +46,12 @@ def write_program(path, script):
 )
 def test_defaults(tmp_path, build, toolchain, runtime_from):
     (cell,) = planned(tmp_path, build).cells
-    assert (cell.settings.toolchain, cell.settings.runtime) == (toolchain, runtime_from)
+    assert (cell.options.toolchain, cell.options.runtime) == (toolchain, runtime_from)
 
 
 def test_the_versions_of_one_entry_may_have_different_sources(tmp_path):
     cells = planned(tmp_path, "cuda: [13.0, 13.5], archs: 90").cells
-    assert [cell.settings.toolchain for cell in cells] == ["conda", "pip"]
+    assert [cell.options.toolchain for cell in cells] == ["conda", "pip"]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import hashlib
 import zipfile
 
 import pytest
-from support.cells import make_cell
+from support.cells import make_spec
 from support.wheels import bundle, entry, fatbin, gpu_wheel, library, ptx_text, wheel
 
 from wheelmatrix.config.settings import Settings
@@ -15,8 +15,8 @@ OWN = "demo/_k.so"
 
 def cell(archs="sm_90", python="3.12", platform="x86_64", **settings):
     toolkit = "rocm-6.4" if "gfx" in archs else "cuda-12.8" if archs else "cpu"
-    return make_cell(
-        id="c",
+    return make_spec(
+        name="c",
         job="j",
         label="cu128.hopper",
         python=python,

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from wheelmatrix.builder.command_log import Record
 from wheelmatrix.config.settings import CpuLevel
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.util.versions import Platform
 
 _REPLACED_NATIVE = re.compile(r"replaced -m(?:arch|cpu)=native.*|(?:replaced|removed) target-.*")

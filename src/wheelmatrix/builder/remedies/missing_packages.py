@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.vendors import libraries
 
 _QUOTE = "['\"‘’`]"  # noqa: RUF001 (gcc's quotes)
@@ -68,7 +68,7 @@ def find(log: str, cell: Target) -> list[Missing]:
 
 def advice(missing: Sequence[Missing], cell: Target, *, installs_packages: bool) -> str:
     """What to do about it. ``installs_packages`` says whether the cell's toolchain obeys ``conda:``."""
-    settings = cell.settings
+    settings = cell.options
     listed = {
         "libraries": {name.lower() for name in settings.libraries},
         "conda": _names_in(settings.conda),

@@ -4,7 +4,7 @@ import re
 
 from wheelmatrix.advice.diagnosis import Finding
 from wheelmatrix.planning import torch
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 
 _MISSES_TORCH = re.compile(
     r"No module named 'torch'"

@@ -6,7 +6,7 @@ from packaging.specifiers import SpecifierSet
 
 from wheelmatrix.advice.diagnosis import Finding
 from wheelmatrix.planning import torch
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.vendors.toolkit import Toolkit
 
 _CUDA_12 = Toolkit("cuda", 12, 8)

@@ -3,7 +3,7 @@
 import re
 
 from wheelmatrix.advice import survey
-from wheelmatrix.planning.cells import Job
+from wheelmatrix.planning.model import Compile
 from wheelmatrix.source.snapshot import Snapshot
 
 # run_hooks.sh prints this.
@@ -14,21 +14,21 @@ def read(source: Snapshot) -> survey.Survey:
     return survey.survey(source.project.folder, source.files_from)
 
 
-def unset_switches(job: Job, project: survey.Survey) -> list[str]:
+def unset_switches(job: Compile, project: survey.Survey) -> list[str]:
     """The lines of a matrix that would turn the project's GPU code on, but for those that it has."""
     lines = []
     for name, value in project.env.items():
-        if name not in job.settings.env:
+        if name not in job.options.env:
             lines.append(f"`env: {{{name}: {value}}}`")
     for name, value in project.cmake_switches(job.toolkit.kind).items():
-        if name not in job.settings.cmake:
+        if name not in job.options.cmake:
             lines.append(f"`cmake: {{{name}: {value}}}`")
     return lines or move_toolkit(job, project)
 
 
-def move_toolkit(job: Job, project: survey.Survey) -> list[str]:
+def move_toolkit(job: Compile, project: survey.Survey) -> list[str]:
     """The line for scripts that name /usr/local/cuda. Empty if none does, or the matrix has it."""
-    is_moved = any("/usr/local/cuda" in hook for hook in job.settings.before_build)
+    is_moved = any("/usr/local/cuda" in hook for hook in job.options.before_build)
     if job.toolkit.kind != "cuda" or not project.scripts_naming_toolkit or is_moved:
         return []
     return [_before_build(survey.move_toolkit(project.scripts_naming_toolkit), job)]
@@ -46,6 +46,6 @@ def failed_hook(output: str) -> str:
     )
 
 
-def _before_build(hook: str, job: Job) -> str:
-    joins = " (in the list that is there)" if job.settings.before_build else ""
+def _before_build(hook: str, job: Compile) -> str:
+    joins = " (in the list that is there)" if job.options.before_build else ""
     return f"`before-build: {hook}`{joins}"

@@ -6,7 +6,7 @@ Packages seldom hold the static one, so to such a project a library that is inst
 import re
 from collections.abc import Iterable
 
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.source.snapshot import Snapshot
 
 _CONDITION = re.compile(r"\b(?:if|option)\s*\(\s*(?:NOT\s+)?(\w+)", re.IGNORECASE)
@@ -18,7 +18,7 @@ def switches(names: Iterable[str], source: Snapshot, cell: Target) -> list[str]:
     if not wanted:
         return []
     lines = []
-    for variable in sorted(_cmake_conditions(source) - cell.settings.cmake.keys()):
+    for variable in sorted(_cmake_conditions(source) - cell.options.cmake.keys()):
         words = set(variable.upper().split("_"))
         if words & wanted and "SHARED" in words:
             lines.append(f"`cmake: {{{variable}: ON}}`")

@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from wheelmatrix.builder.inputs.setups import Setup
+from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.workspace import search_paths
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.builder.workspace.programs import run_auditwheel
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.toolchain import runtime
 
 DEFAULT_COMMAND = "auditwheel repair -w {dest_dir} {wheel}"

@@ -7,11 +7,11 @@ the rest of the toolkit is linked in around it, in the vendor's usual layout.
 from pathlib import Path, PurePosixPath
 from typing import assert_never
 
-from wheelmatrix.builder.inputs.setups import Setup
+from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.workspace import search_paths, shim_config
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.planning import torch
-from wheelmatrix.planning.cells import Job, Target
+from wheelmatrix.planning.model import Compile, Target
 from wheelmatrix.toolchain import rocm
 from wheelmatrix.toolchain.protocol import Compilers, Toolchain
 
@@ -30,7 +30,7 @@ _CUDA_PROGRAMS = (
 )
 
 
-def install(layout: Layout, job: Job, setup: Setup, torch_site: Path | None) -> None:
+def install(layout: Layout, job: Compile, setup: Setup, torch_site: Path | None) -> None:
     """Put the toolkit folder, the binutils and the shim into the job's home."""
     toolchain = setup.toolchain
     compilers = toolchain.compilers

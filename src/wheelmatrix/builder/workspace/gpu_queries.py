@@ -10,12 +10,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wheelmatrix.builder.inputs.setups import Setup
+from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.builder.workspace.programs import answer_for_gpu
 from wheelmatrix.engine.protocol import HOME, Recipe
 from wheelmatrix.planning import shown_gpus
-from wheelmatrix.planning.cells import Job
+from wheelmatrix.planning.model import Compile
 from wheelmatrix.shim import gpu_targets, recording
 from wheelmatrix.util import process
 from wheelmatrix.vendors import archs, devices, drivers
@@ -58,7 +58,7 @@ class ArchSetsDiffer(Exception):
         super().__init__("the build asks which GPU it is for, so each arch set is compiled alone")
 
 
-def install(layout: Layout, job: Job, setup: Setup) -> None:
+def install(layout: Layout, job: Compile, setup: Setup) -> None:
     """Describe the job's GPUs, and put the tools and torch's answers in place."""
     kind = job.toolkit.kind
     description = {
@@ -88,7 +88,7 @@ def install(layout: Layout, job: Job, setup: Setup) -> None:
         layout.write(f"records/{gpu_targets.ASKED_PREFIX}first", "")
 
 
-def variables(job: Job) -> dict[str, str]:
+def variables(job: Compile) -> dict[str, str]:
     """The variables that hide the machine's GPUs from CUDA and HIP, and that name the job's oldest."""
     found = {"CUDA_VISIBLE_DEVICES": _NO_REAL_GPU}
     if job.toolkit.kind == "cuda" and job.gpus:
@@ -97,7 +97,7 @@ def variables(job: Job) -> dict[str, str]:
     return found
 
 
-def require_no_use_of_compute_cap(work: Path, job: Job, outcome: process.Result) -> None:
+def require_no_use_of_compute_cap(work: Path, job: Compile, outcome: process.Result) -> None:
     """Raise ``ArchSetsDiffer`` if the variable's stand-in value shows in an error, a command or the wheel."""
     if variables(job).get(_COMPUTE_CAP) != _NO_ONE_CAPABILITY:
         return
@@ -115,7 +115,7 @@ def require_no_use_of_compute_cap(work: Path, job: Job, outcome: process.Result)
         raise ArchSetsDiffer
 
 
-def only_for_the_build(recipe: Recipe, layout: Layout, job: Job) -> Recipe:
+def only_for_the_build(recipe: Recipe, layout: Layout, job: Compile) -> Recipe:
     """The recipe with the answers ending at the repair. The project's tests see the machine as it is."""
     recipe = replace(recipe, repair=f"rm -r {layout.home}/gpu\n{recipe.repair}")
     if recipe.tests is None:
@@ -125,7 +125,7 @@ def only_for_the_build(recipe: Recipe, layout: Layout, job: Job) -> Recipe:
     return replace(recipe, tests=replace(recipe.tests, command="\n".join([*lines, recipe.tests.command])))
 
 
-def answers_given(work: Path, job: Job) -> dict[str, str]:
+def answers_given(work: Path, job: Compile) -> dict[str, str]:
     """What a job has been told so far. Raises ``ArchSetsDiffer`` if that is not true of all its cells."""
     given = {}
     for question, answer in shown_gpus.answers(job.gpus).items():
@@ -136,7 +136,7 @@ def answers_given(work: Path, job: Job) -> dict[str, str]:
     return given
 
 
-def notes(answers: Mapping[str, str], job: Job) -> set[str]:
+def notes(answers: Mapping[str, str], job: Compile) -> set[str]:
     """A warning if the build chose its code by one GPU, and compiled that for others too."""
     if "first" not in answers or "all" in answers or len(shown_gpus.for_archs(job.archs)) == 1:
         return set()
@@ -168,9 +168,9 @@ def _properties(gpu: str) -> dict[str, object]:
     }
 
 
-def _may_read_compute_cap(layout: Layout, job: Job, setup: Setup) -> bool:
+def _may_read_compute_cap(layout: Layout, job: Compile, setup: Setup) -> bool:
     """No tracer sees a program read a variable. So a build has asked if any of its scripts names this one."""
-    settings = job.settings
+    settings = job.options
     if _COMPUTE_CAP in settings.env:  # Scripts read the matrix's value, which may refer to ours.
         return _COMPUTE_CAP in settings.env[_COMPUTE_CAP]
     if _COMPUTE_CAP in repr((settings.before_all, settings.before_build, settings.env)):

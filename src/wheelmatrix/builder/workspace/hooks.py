@@ -8,38 +8,42 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
-from wheelmatrix.builder.inputs.setups import Setup
+from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.workspace import search_paths, variables
 from wheelmatrix.builder.workspace.layout import Layout
-from wheelmatrix.planning.cells import Job
+from wheelmatrix.planning.model import Compile
 from wheelmatrix.toolchain import sites
 
 
-def has_any(job: Job, setup: Setup) -> bool:
+def has_any(job: Compile, setup: Setup) -> bool:
     """Whether the matrix or the project runs commands of its own before the build."""
-    settings = job.settings
+    settings = job.options
     project = setup.project
     return any((settings.before_all, settings.before_build, project.before_all, project.before_build))
 
 
-def before_all(layout: Layout, job: Job, setup: Setup) -> str:
+def before_all(layout: Layout, job: Compile, setup: Setup) -> str:
     """The command that starts a job."""
     commands = search_paths.image_commands(layout, job, setup)
     of_project = len(commands) if setup.project.before_all else None
-    commands += _hooks(layout, job, setup, setup.project.before_all, job.settings.before_all)
+    commands += _hooks(layout, job, setup, setup.project.before_all, job.options.before_all)
     return _in_order(layout, "before-all", commands, of_project)
 
 
-def before_build(layout: Layout, job: Job, setup: Setup, config_settings: Mapping[str, Sequence[str]]) -> str:
+def before_build(
+    layout: Layout, job: Compile, setup: Setup, config_settings: Mapping[str, Sequence[str]]
+) -> str:
     """The command that runs next, and leaves the Python environment complete."""
     commands = _install_deferred_requirements(layout)
     of_project = len(commands) if setup.project.before_build else None
-    commands += _hooks(layout, job, setup, setup.project.before_build, job.settings.before_build)
+    commands += _hooks(layout, job, setup, setup.project.before_build, job.options.before_build)
     commands.append(_install_late_requirements(layout, setup, config_settings))
     return _in_order(layout, "before-build", commands, of_project)
 
 
-def _hooks(layout: Layout, job: Job, setup: Setup, of_project: str, of_matrix: Sequence[str]) -> list[str]:
+def _hooks(
+    layout: Layout, job: Compile, setup: Setup, of_project: str, of_matrix: Sequence[str]
+) -> list[str]:
     """The project's hook and then the matrix's, with their placeholders filled."""
     commands = [of_project] if of_project else []
     commands += [variables.expand(command, job, layout) for command in of_matrix]

@@ -10,14 +10,14 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from wheelmatrix.builder.inputs import outside
-from wheelmatrix.builder.inputs.outside import Observation
-from wheelmatrix.builder.inputs.setups import Needs, Setup, Setups
-from wheelmatrix.builder.logs import JobLog
+from wheelmatrix.builder import outside
+from wheelmatrix.builder.outside import Observation
+from wheelmatrix.builder.progress import JobLog
+from wheelmatrix.builder.setups import Needs, Setup, Setups
 from wheelmatrix.builder.workspace import gpu_queries, shared, shim_config
 from wheelmatrix.builder.workspace.programs import read_trace
 from wheelmatrix.engine.protocol import HOME, Log, Recipe
-from wheelmatrix.planning.cells import Job
+from wheelmatrix.planning.model import Compile
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import tools, uv
 from wheelmatrix.util import process, store
@@ -41,7 +41,7 @@ class _LateRequirements(msgspec.Struct):
     installed: list[str]
 
 
-def until_satisfied(job: Job, setups: Setups, log: JobLog, attempt: Callable[[Setup], _T]) -> _T:
+def until_satisfied(job: Compile, setups: Setups, log: JobLog, attempt: Callable[[Setup], _T]) -> _T:
     """Call ``attempt`` until the job has what it needs. ``attempt`` runs the job through ``run``."""
     needs = setups.expected_needs(job)
     while True:
@@ -55,7 +55,7 @@ def until_satisfied(job: Job, setups: Setups, log: JobLog, attempt: Callable[[Se
 
 
 def run(
-    step: Callable[[Recipe, Log], process.Result], recipe: Recipe, job: Job, setup: Setup, log: Log
+    step: Callable[[Recipe, Log], process.Result], recipe: Recipe, job: Compile, setup: Setup, log: Log
 ) -> tuple[process.Result, Observation]:
     """Take one of the engine's steps. Returns its outcome, and what it took from outside the job."""
     gpu_queries.answers_given(recipe.work, job)  # A script may have asked by naming a variable.
@@ -86,7 +86,7 @@ def run(
     return outcome, _with_late_requirements(observation, recipe.work / HOME, job, setup)
 
 
-def _install(folder: Path, recipe: Recipe, job: Job, setup: Setup) -> Recipe:
+def _install(folder: Path, recipe: Recipe, job: Compile, setup: Setup) -> Recipe:
     """Write the observer's files. Returns the recipe for a job that uses them."""
     try:
         strace = tools.install_strace(setup.pins)
@@ -107,7 +107,7 @@ def _install(folder: Path, recipe: Recipe, job: Job, setup: Setup) -> Recipe:
     return replace(recipe, repair=repair)
 
 
-def _settings(recipe: Recipe, job: Job, setup: Setup, root: str) -> read_trace.Settings:
+def _settings(recipe: Recipe, job: Compile, setup: Setup, root: str) -> read_trace.Settings:
     installs = [str(path) for path in recipe.shared]
     own = [str(recipe.work.parent), *(f"{root}/{name}" for name in (HOME, "project", "checkout"))]
     object_caches = [str(shim_config.objects_dir())]
@@ -160,7 +160,7 @@ def _without_observation(reason: str) -> StartAgain:
     return StartAgain(reason, Needs.without_observation(reason))
 
 
-def _with_late_requirements(observation: Observation, home: Path, job: Job, setup: Setup) -> Observation:
+def _with_late_requirements(observation: Observation, home: Path, job: Compile, setup: Setup) -> Observation:
     """The packages that the backend asked for as it ran count by their versions, and not as a download."""
     file = home / "late-requirements.json"
     if not file.exists():

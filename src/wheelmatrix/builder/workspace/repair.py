@@ -9,12 +9,11 @@ from packaging.utils import canonicalize_name
 
 from wheelmatrix.builder import command_log
 from wheelmatrix.builder.command_log import Record
-from wheelmatrix.builder.inputs.outside import Observation
-from wheelmatrix.builder.inputs.setups import Setup
-from wheelmatrix.builder.results import Compiled
+from wheelmatrix.builder.outside import Observation
+from wheelmatrix.builder.results import Output
+from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.workspace import workspace
-from wheelmatrix.planning import torch
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.shim import objects
 from wheelmatrix.toolchain import runtime
 from wheelmatrix.util import process
@@ -28,7 +27,7 @@ from wheelmatrix.wheel.model import NativeFile
 
 def finish(
     wheel: Path, cell: Target, setup: Setup, commands: Sequence[Record], observation: Observation
-) -> Compiled:
+) -> Output:
     """Describe a repaired wheel. Libraries that need another RPATH are written beside it."""
     contents = inventory.read(wheel)
     with_gpu_code = {library.path for library in contents.libraries}
@@ -52,7 +51,7 @@ def finish(
                 _set_rpaths(copy, rpaths, setup)
                 patched[file.path] = copy.name
 
-    return Compiled(
+    return Output(
         wheel=wheel.name,
         patched=patched,
         own=tuple(own),
@@ -72,7 +71,7 @@ def _only_embeds_its_code(library: GpuLibrary) -> bool:
 
 def _vendor_wheels(file: NativeFile, cell: Target, setup: Setup) -> list[runtime.VendorWheel]:
     """The wheels from which pip is to bring the toolkit's libraries that a file needs."""
-    if cell.settings.runtime != "pip":
+    if cell.options.runtime != "pip":
         return []
     wheels = []
     for soname in file.needed:
@@ -127,8 +126,4 @@ def _requirements(files: Collection[NativeFile], cell: Target, setup: Setup) -> 
         for wheel in _vendor_wheels(file, cell, setup):
             if canonicalize_name(Requirement(wheel.requirement).name) not in brought_by_torch:
                 requirements.add(wheel.requirement)
-    if cell.settings.torch_abi == "stable":
-        requirements.add(f"torch>={torch.minor(cell.torch)}")
-    elif cell.torch:
-        requirements.add(torch.dependency_on(cell.torch))
     return tuple(sorted(requirements))

@@ -12,9 +12,9 @@ import re
 import shlex
 from typing import NamedTuple, assert_never
 
-from wheelmatrix.builder.inputs.setups import Setup
+from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.workspace.layout import Layout
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.toolchain import conda, gcc
 from wheelmatrix.util.versions import PythonVersion
 
@@ -38,7 +38,7 @@ class CompilerFlags(NamedTuple):
 
 def uses_prefix(cell: Target) -> bool:
     """Whether the matrix names ``{prefix}``. If not, nothing can be there, and nothing searches it."""
-    settings = cell.settings
+    settings = cell.options
     values = [*settings.before_all, *settings.before_build, *settings.env.values(), *settings.cmake.values()]
     for more in settings.config_settings.values():
         values += more
@@ -158,7 +158,7 @@ def _standard_toolkit_path(cell: Target) -> str | None:
 
 def _hides_usr(cell: Target, setup: Setup) -> bool:
     # The stock image is then newer than the policy. Its headers declare what the older glibc lacks.
-    image_is_too_new = not cell.settings.image and gcc.glibc(cell) < conda.GLIBC
+    image_is_too_new = not cell.options.image and gcc.glibc(cell) < conda.GLIBC
     return setup.toolchain.has_sysroot and (image_is_too_new or not setup.engine.image)
 
 

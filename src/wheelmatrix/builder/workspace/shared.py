@@ -10,11 +10,11 @@ import os
 import shutil
 from pathlib import Path
 
-from wheelmatrix.builder.inputs.setups import Setup
+from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.workspace import hooks
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.engine.protocol import SharedAccess
-from wheelmatrix.planning.cells import Job
+from wheelmatrix.planning.model import Compile
 from wheelmatrix.shim import patched_tools
 from wheelmatrix.toolchain import requirements, tools, uv
 from wheelmatrix.toolchain.protocol import Toolchain
@@ -36,7 +36,7 @@ _LARGE_BYTES = 256 * 1024
 _FOR_PEOPLE = ("doc", "i18n", "info", "locale", "man", "terminfo", "zoneinfo")
 
 
-def install(job: Job, setup: Setup) -> dict[str, Path]:
+def install(job: Compile, setup: Setup) -> dict[str, Path]:
     """Install what the job needs into the cache, and return each part by its name in the job's folder."""
     tools_prefix = tools.install(setup.tools, setup.pins)
     installs = {
@@ -52,7 +52,7 @@ def install(job: Job, setup: Setup) -> dict[str, Path]:
     return installs
 
 
-def may_patch(job: Job, setup: Setup) -> bool:
+def may_patch(job: Compile, setup: Setup) -> bool:
     """Whether a job has hooks, or has been seen to write to what jobs share."""
     return setup.needs.copies or hooks.has_any(job, setup)
 

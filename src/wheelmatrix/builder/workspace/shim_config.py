@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from wheelmatrix import shim
-from wheelmatrix.builder.inputs.setups import Setup
+from wheelmatrix.builder.setups import Setup
 from wheelmatrix.engine.protocol import HOME
-from wheelmatrix.planning.cells import Job, Target
+from wheelmatrix.planning.model import Compile, Target
 from wheelmatrix.shim.config import Config, load
 from wheelmatrix.util import store
 
@@ -55,7 +55,7 @@ def install(
     folder: Path,
     root: str,
     python_home: str,
-    job: Job,
+    job: Compile,
     setup: Setup,
     *,
     programs: dict[str, str],
@@ -80,7 +80,7 @@ def install(
         sets_code_object_version=job.toolkit.major >= _FIRST_ROCM_WITH_CODE_OBJECT_5,
         archs=list(job.archs),
         gpus=job.gpus,
-        arch_flags=job.settings.arch_flags,
+        arch_flags=job.options.arch_flags,
         march=march(job, compilers.gcc),
         above_cpu_level=flags_above_cpu_level(job),
         python_aliases=_python_aliases(job, setup, home, python_home),
@@ -184,7 +184,7 @@ def _code_digest() -> str:
     return store.digest(_code())
 
 
-def _python_aliases(job: Job, setup: Setup, home: str, python_home: str) -> dict[str, str]:
+def _python_aliases(job: Compile, setup: Setup, home: str, python_home: str) -> dict[str, str]:
     """Names for a Python's folders that hold no version, so that all Pythons give the same command."""
     installations = [f"{home}/python", str(setup.python.parents[1])]
     aliases = {}

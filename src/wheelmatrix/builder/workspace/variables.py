@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 from typing import assert_never
 
 from wheelmatrix.builder import slots
-from wheelmatrix.builder.inputs.setups import VARIABLE, Setup
+from wheelmatrix.builder.setups import VARIABLE, Setup
 from wheelmatrix.builder.workspace import gpu_queries, search_paths, shim_config
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.config import templates
-from wheelmatrix.planning.cells import Job
+from wheelmatrix.planning.model import Compile
 from wheelmatrix.shim.cache_miss import THREADS_VARIABLE
 from wheelmatrix.vendors import spellings
 
@@ -21,7 +21,7 @@ _PARALLELISM = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "NPY_NUM_BUILD_JOBS", 
 _SPECIAL_IN_DOUBLE_QUOTES = str.maketrans({character: f"\\{character}" for character in '\\"$`'})
 
 
-def assignments(layout: Layout, job: Job, setup: Setup, jobs: int) -> list[str]:
+def assignments(layout: Layout, job: Compile, setup: Setup, jobs: int) -> list[str]:
     """The shell assignments that make a build's environment. Of two for one name, the later wins."""
     defaults = _defaults(layout, setup) | search_paths.variables(layout, job, setup)
     defaults |= go_levels(job)
@@ -49,13 +49,13 @@ def assignments(layout: Layout, job: Job, setup: Setup, jobs: int) -> list[str]:
     return lines + _behind_the_shim(layout, job)
 
 
-def expand(value: str, job: Job, layout: Layout) -> str:
+def expand(value: str, job: Compile, layout: Layout) -> str:
     """A value of the matrix, with the archs, the toolkit and ``{prefix}`` filled in."""
     value = templates.expand(value, job.toolkit, job.archs)
     return search_paths.PREFIX_PLACEHOLDER.sub(layout.prefix, value)
 
 
-def go_levels(job: Job) -> dict[str, str]:
+def go_levels(job: Compile) -> dict[str, str]:
     """The job's CPU level for Go. These take precedence over what ``go env -w`` has stored."""
     return {"GOAMD64": job.cpu_level, "GOARM64": "v8.0"}
 
@@ -96,7 +96,7 @@ def _parallelism(jobs: int) -> dict[str, str]:
     return found
 
 
-def _device_variables(layout: Layout, job: Job) -> dict[str, str]:
+def _device_variables(layout: Layout, job: Compile) -> dict[str, str]:
     """Where the toolkit is and which archs to build, under each name that some build system reads."""
     toolkit = layout.toolkit(job.toolkit)
     match job.toolkit.kind:
@@ -125,11 +125,11 @@ def _device_variables(layout: Layout, job: Job) -> dict[str, str]:
             assert_never(job.toolkit.kind)
 
 
-def _of_matrix(layout: Layout, job: Job, defined: Collection[str]) -> list[str]:
+def _of_matrix(layout: Layout, job: Compile, defined: Collection[str]) -> list[str]:
     """The assignments for ``env:``. Each may refer to the ``defined`` variables, and to earlier ones."""
     defined = set(defined)
     lines = []
-    for name, written in job.settings.env.items():
+    for name, written in job.options.env.items():
         if name.startswith("CIBW_"):  # These have overridden the project's cibuildwheel settings already.
             continue
         value = _escaped_with_references(expand(written, job, layout), defined)
@@ -138,7 +138,7 @@ def _of_matrix(layout: Layout, job: Job, defined: Collection[str]) -> list[str]:
     return lines
 
 
-def _behind_the_shim(layout: Layout, job: Job) -> list[str]:
+def _behind_the_shim(layout: Layout, job: Compile) -> list[str]:
     """The last assignments. They put the shim first again, and tell it of a compiler that a user chose."""
     programs = [f"{layout.home}/bin", f"{layout.home}/{gpu_queries.PROGRAMS}"]
     if job.toolkit.kind != "cpu":
@@ -153,11 +153,11 @@ def _behind_the_shim(layout: Layout, job: Job) -> list[str]:
     ]
 
 
-def _cmake_args(layout: Layout, job: Job) -> str:
+def _cmake_args(layout: Layout, job: Compile) -> str:
     defines = {}
     if job.archs:
         defines = dict.fromkeys(_cmake_arch_variables(job), spellings.spell(job.archs, "cmake"))
-    for name, written in job.settings.cmake.items():
+    for name, written in job.options.cmake.items():
         defines[name] = expand(written, job, layout).replace("{project}", layout.project)
 
     words = []
@@ -169,7 +169,7 @@ def _cmake_args(layout: Layout, job: Job) -> str:
     return " ".join(words)
 
 
-def _cmake_arch_variables(job: Job) -> tuple[str, ...]:
+def _cmake_arch_variables(job: Compile) -> tuple[str, ...]:
     match job.toolkit.kind:
         case "cuda":
             return ("CMAKE_CUDA_ARCHITECTURES",)

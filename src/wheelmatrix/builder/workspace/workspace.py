@@ -1,50 +1,73 @@
 """A job's working folder: how it is filled, and its removal."""
 
 import contextlib
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from wheelmatrix.builder.inputs.setups import Setup
+from wheelmatrix.builder.outside import Observation
+from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.workspace import (
     auditwheel,
     compilers,
     gpu_queries,
     hooks,
+    object_stores,
+    observer,
     scratch,
     search_paths,
     shared,
     shim_config,
     variables,
-    venv,
 )
 from wheelmatrix.builder.workspace.layout import Layout
-from wheelmatrix.engine.protocol import HOME, LAUNCHER, Mount, Recipe
-from wheelmatrix.planning.cells import Job
+from wheelmatrix.builder.workspace.object_stores import Shares
+from wheelmatrix.engine.protocol import HOME, LAUNCHER, Log, Mount, Recipe
+from wheelmatrix.planning.model import Compile
 from wheelmatrix.source import cibuildwheel_settings, snapshot
 from wheelmatrix.toolchain import tools as build_tools
-from wheelmatrix.util import store
+from wheelmatrix.util import process, store
+from wheelmatrix.util.versions import PythonVersion
 
 _PROGRAMS = Path(__file__).with_name("programs")
 
 
-def has_own_folder(setup: Setup) -> bool:
-    """Whether each job of a family has a folder to itself, so that they can run side by side.
+class Workspace(NamedTuple):
+    """A folder that is ready for a job."""
 
-    They do where a build sees any folder under one path, as in a container. Elsewhere they share one, since
-    an object whose flags or debug information name the folder could not be shared between two.
-    """
-    return setup.engine.root(Path("/one")) == setup.engine.root(Path("/another"))
+    path: Path
+    build: Callable[[Log], tuple[process.Result, Observation]]
+    """Runs the project's build there, under observation."""
 
 
 @contextlib.contextmanager
-def prepared(job: Job, setup: Setup, jobs: int) -> Iterator[Recipe]:
+def opened(job: Compile, setup: Setup, compilers: int, shares: Shares) -> Iterator[Workspace]:
+    """Prepare a job's folder for the length of the block."""
+    engine = setup.engine
+    with prepared(job, setup, compilers) as recipe:
+
+        def build(log: Log) -> tuple[process.Result, Observation]:
+            indexes = object_stores.index_folder(job)
+            with (
+                object_stores.with_own_indexes(indexes, recipe.work, engine.root(recipe.work)),
+                object_stores.with_shares(shares, recipe, engine) as with_shares,
+            ):
+                return observer.run(engine.build, with_shares, job, setup, log)
+
+        yield Workspace(recipe.work, build)
+
+
+@contextlib.contextmanager
+def prepared(job: Compile, setup: Setup, jobs: int) -> Iterator[Recipe]:
     """Fill a folder for a job that may run ``jobs`` compilers, and give the recipe to run there.
 
     The folder is gone when the block ends. Jobs that need the same folder take turns in it.
     """
-    owner = job.id if has_own_folder(setup) else job.family
+    # An object whose flags or debug information name its folder could not be shared between two folders.
+    owner = job.id if setup.engine.isolates_paths else job.family
     work = scratch.root() / store.digest(owner, setup.source.release)[:12]
     with contextlib.ExitStack() as stack:
         with scratch.naming_a_full_disk(work.parents[1]):
@@ -67,7 +90,7 @@ def tools(setup: Setup) -> Path:
     return build_tools.install(setup.tools, setup.pins)
 
 
-def _fill(work: Path, job: Job, setup: Setup, installs: dict[str, Path], jobs: int) -> Recipe:
+def _fill(work: Path, job: Compile, setup: Setup, installs: dict[str, Path], jobs: int) -> Recipe:
     engine = setup.engine
     layout = Layout(
         work=work, root=engine.root(work), python_home=engine.python_home(work, job.python_version)
@@ -80,7 +103,7 @@ def _fill(work: Path, job: Job, setup: Setup, installs: dict[str, Path], jobs: i
 
     access = engine.shared_access(work, needs_usual_rights=bool(setup.needs.unobserved))
     shared.provide(layout, installs, access, may_patch=shared.may_patch(job, setup))
-    venv.make(layout, job.python_version, installs["python"])
+    _make_venv(layout, job.python_version, installs["python"])
     compilers.install(layout, job, setup, installs.get("torch"))
     if setup.toolchain.mounts:
         shared.list_tools(layout, setup.toolchain)
@@ -105,7 +128,7 @@ def _fill(work: Path, job: Job, setup: Setup, installs: dict[str, Path], jobs: i
         shared=tuple(installs.values()),
         mounts=(*library_folders, Mount(shim_config.objects_dir(), writable=True)),
         shared_access=access,
-        timeout=job.settings.timeout,
+        timeout=job.run.timeout,
     )
     return gpu_queries.only_for_the_build(recipe, layout, job)
 
@@ -119,10 +142,10 @@ def _copy_source(source: snapshot.Snapshot, work: Path, *, whole_seconds: bool) 
         (work / "project").symlink_to(f"checkout/{source.project_folder}")
 
 
-def _config_settings(layout: Layout, job: Job, setup: Setup) -> dict[str, tuple[str, ...]]:
+def _config_settings(layout: Layout, job: Compile, setup: Setup) -> dict[str, tuple[str, ...]]:
     """The settings for the build backend: the project's own, overridden by the matrix's."""
     settings = dict(setup.project.config_settings)
-    for key, values in job.settings.config_settings.items():
+    for key, values in job.options.config_settings.items():
         settings[key] = tuple(variables.expand(value, job, layout) for value in values)
     return settings
 
@@ -138,3 +161,55 @@ def _remove_if_possible(work: Path) -> None:
     # What cannot be deleted now must not hide the job's own outcome. The next run tries again.
     with contextlib.suppress(OSError):
         store.remove(work)
+
+
+# ----------------------------------------------------------------------------------------------------------
+# A job's Python environment: empty and writable, with the shared packages behind it.
+
+
+# The folders of shared packages. A package of the first hides one of the second.
+_SITES = ("site", "torch")
+# A script names the Python that installed it on one line, or on three if its path is long or has spaces.
+_PYTHON_SHEBANG = re.compile(rb"#!/bin/sh\n'''exec'.*python.*\n' '''\n|#!.*python.*\n")
+
+
+def _make_venv(layout: Layout, python: PythonVersion, python_prefix: Path) -> None:
+    """Make ``venv`` in the job's home, for the Python that is installed in ``python_prefix``."""
+    home = layout.home
+    layout.write("venv/pyvenv.cfg", f"home = {home}/python/bin\ninclude-system-site-packages = false\n")
+    for name in ("python", "python3", f"python{python}"):
+        layout.link(f"venv/bin/{name}", f"{home}/python/bin/python")
+    # The shim gives every Python's headers this one name, so that Pythons share objects.
+    layout.link("python-include", f"python/include/python{python}")
+    _relocate_sysconfig(layout, python, python_prefix)
+
+    sites = [name for name in _SITES if (layout.folder / name).exists()]
+    lines = [f'import sys; sys.path.insert(0, "{home}/sysconfig")\n']
+    lines += [f'import site; site.addsitedir("{home}/{name}")\n' for name in sites]
+    layout.write(f"venv/lib/python{python}/site-packages/wheelmatrix.pth", "".join(lines))
+
+    for name in reversed(sites):
+        for program in (layout.folder / name).glob("bin/*"):
+            if program.is_file():
+                _copy_program(layout, program)
+
+
+def _relocate_sysconfig(layout: Layout, python: PythonVersion, python_prefix: Path) -> None:
+    """Python's build flags name its prefix without quotes, so they must name a path that has no spaces."""
+    folder = layout.folder / "sysconfig"
+    folder.mkdir()
+    for module in python_prefix.glob(f"lib/python{python}/_sysconfigdata_*.py"):
+        relocated = module.read_bytes().replace(bytes(python_prefix), f"{layout.home}/python".encode())
+        (folder / module.name).write_bytes(relocated)
+
+
+def _copy_program(layout: Layout, program: Path) -> None:
+    """Put a shared package's program into the environment. A Python script then runs on its Python."""
+    name = f"venv/bin/{program.name}"
+    with program.open("rb") as file:
+        shebang = _PYTHON_SHEBANG.match(file.read(1024))
+    if shebang is None:
+        shutil.copy(program, layout.folder / name)
+        return
+    body = program.read_bytes()[shebang.end() :].decode(errors="surrogateescape")
+    layout.write(name, f"#!{layout.home}/venv/bin/python\n{body}", executable=True)

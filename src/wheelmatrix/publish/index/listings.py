@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from wheelmatrix.compat import choose
 from wheelmatrix.planning import shared_indexes
-from wheelmatrix.planning.cells import Variant
+from wheelmatrix.planning.model import Variant
 from wheelmatrix.publish import gate
 from wheelmatrix.publish.index.catalog import File
 from wheelmatrix.release.model import Manifest, WheelRecord

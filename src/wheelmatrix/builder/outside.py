@@ -16,7 +16,7 @@ from typing import NamedTuple
 import msgspec
 
 from wheelmatrix.builder.workspace.programs.read_trace import Use
-from wheelmatrix.planning.cells import Target
+from wheelmatrix.planning.model import Target
 from wheelmatrix.toolchain import requirements
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.util import store

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection, Sequence
 
-from wheelmatrix.planning.cells import Cell
+from wheelmatrix.planning.model import Cell
 
 
 def shared_by(cells: Sequence[Cell], failed: Collection[str], passed: Collection[str]) -> str:

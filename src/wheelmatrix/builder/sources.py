@@ -10,9 +10,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from wheelmatrix.config import settings, templates
-from wheelmatrix.config.settings import Settings
+from wheelmatrix.config.settings import BuildOptions
 from wheelmatrix.planning import shards
-from wheelmatrix.planning.cells import Plan, Target
+from wheelmatrix.planning.model import Plan, Target
 from wheelmatrix.source import digests, fetch, git, patches, reader, release_digests, snapshot
 from wheelmatrix.source.reader import Project
 from wheelmatrix.source.snapshot import Snapshot
@@ -36,13 +36,13 @@ class Sources:
         # The matrix and its lock are not source, so an edit of them rebuilds what it changes and no more.
         of_the_matrix = (plan.file, lockfile.path_for(plan.file), shards.times_path(plan.file))
         self._not_source = (*of_the_matrix, store.cache_dir(), *outputs)
-        self._settings_by_package: dict[str, list[Settings]] = {}
-        for job_settings in {id(job.settings): job.settings for job in plan.jobs}.values():
-            self._settings_by_package.setdefault(job_settings.package, []).append(job_settings)
+        self._options_by_package: dict[str, list[BuildOptions]] = {}
+        for options in {id(job.options): job.options for job in plan.jobs}.values():
+            self._options_by_package.setdefault(options.package, []).append(options)
 
     def of(self, target: Target, *, with_repository: bool = False) -> Snapshot:
         """The snapshot that a cell is built from. ``with_repository`` is for a build that asks git."""
-        own = target.settings
+        own = target.options
         with_repository = with_repository and self._original(target).can_get_repository
         key = ("edited", own.package, own.source, own.patches, own.version, with_repository)
         return self._once(key, lambda: self._edited(target, with_repository))
@@ -59,12 +59,12 @@ class Sources:
                 found |= release_digests.former(self._original(target, with_repository=True), edits)
             return tuple(sorted(found))
 
-        own = target.settings
+        own = target.options
         return self._once(("former", own.package, own.source, with_repository), compute)
 
     def _edited(self, target: Target, with_repository: bool) -> Snapshot:
         """The package as it came, with the cell's patches and version."""
-        own = target.settings
+        own = target.options
         plain = self._original(target)
         source = self._original(target, with_repository=with_repository)
         _require_same_files(plain, source)
@@ -80,13 +80,13 @@ class Sources:
         An entry may have patches of its own. But all cells need one digest, as `merge` refuses to mix two.
         """
         edits: set[str] = set()
-        for each in self._settings_by_package[package]:
+        for each in self._options_by_package[package]:
             edits.update(patches.digest_of(self._path(patch)) for patch in each.patches)
             if each.version:
                 edits.add(self._version(each, original))
         return edits
 
-    def _version(self, own: Settings, source: Snapshot) -> str:
+    def _version(self, own: BuildOptions, source: Snapshot) -> str:
         if not own.version:
             return ""
         commit = ""
@@ -96,7 +96,7 @@ class Sources:
         date = self._once("date", templates.today)
         return templates.fill_in_source(own.version, date=date, commit=commit)
 
-    def _commit_of(self, own: Settings, source: Snapshot) -> str:
+    def _commit_of(self, own: BuildOptions, source: Snapshot) -> str:
         commit = ""
         # An unpacked sdist may happen to lie in a repository, as when a home folder is one.
         if git.is_installed() and git.answer(source.root, "ls-files", "-z"):
@@ -109,13 +109,13 @@ class Sources:
         return commit
 
     def _original(self, target: Target, *, with_repository: bool = False) -> Snapshot:
-        own = target.settings
+        own = target.options
         key = ("original", own.package, own.source, with_repository)
         return self._once(key, lambda: self._read(target, with_repository))
 
     def _read(self, target: Target, with_repository: bool) -> Snapshot:
         """A package is a git URL, a folder, an sdist or a requirement."""
-        own = target.settings
+        own = target.options
         git_source = git.parse_source(own.package)
         if git_source:
             root = self._once(("clone", own.package), lambda: self._check_out(git_source))
@@ -129,8 +129,8 @@ class Sources:
         else:
             return snapshot.of_sdist(path if path.is_file() else _published_sdist(target, path, self._pins))
 
-        all_settings = self._settings_by_package[own.package]
-        stated = [each.git_history for each in all_settings if each.git_history is not None]
+        all_options = self._options_by_package[own.package]
+        stated = [each.git_history for each in all_options if each.git_history is not None]
         if stated:
             return take(with_history=any(stated))
         source = take(with_history=with_repository)
@@ -147,7 +147,7 @@ class Sources:
         return git.check_out(source, commit, self._base, offline=offline)
 
     def _extra_files(self, package: str) -> list[Path]:
-        patterns = {pattern for each in self._settings_by_package[package] for pattern in each.extra_files}
+        patterns = {pattern for each in self._options_by_package[package] for pattern in each.extra_files}
         paths = []
         for pattern in sorted(patterns):
             matches = settings.matching(self._base, pattern)
@@ -175,13 +175,13 @@ def _require_same_files(first: Snapshot, later: Snapshot) -> None:
 
 def check(cell: Target, project: Project) -> None:
     """Refuse a cell that its project cannot be built for."""
-    package = _shown(cell.settings.package)
+    package = _shown(cell.options.package)
     number = cell.python_version.number
     if not reader.allows(SpecifierSet(project.requires_python), cell.python_version):
         cause = f"{package} requires Python {project.requires_python}, and the matrix has {number}"
         raise InputError(cause, "change `python:`")
 
-    asks_for_torch = any(_NAMES_TORCH.match(line) for line in cell.settings.build_requires)
+    asks_for_torch = any(_NAMES_TORCH.match(line) for line in cell.options.build_requires)
     if (project.needs_torch or asks_for_torch) and not cell.torch:
         raise InputError(
             f"{package} builds against torch, and {cell.label} names no version of it",
@@ -191,7 +191,7 @@ def check(cell: Target, project: Project) -> None:
 
 def _published_sdist(cell: Target, as_path: Path, pins: Pins) -> Path:
     """The sdist that a requirement such as ``cuvec==6.0.1`` stands for, in the cache."""
-    written = cell.settings.package
+    written = cell.options.package
     requirement = _requirement(written, as_path)
 
     def download(wanted: str) -> str:

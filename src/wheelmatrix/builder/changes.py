@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from wheelmatrix.builder.inputs.staleness import FILES, ORDER_OF_TIMES, Inputs, Part
+from wheelmatrix.builder.staleness import FILES, ORDER_OF_TIMES, Inputs, Part
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.util import store
 

@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from wheelmatrix.builder import ledger
+from wheelmatrix.builder import ledger, outside, staleness
 from wheelmatrix.builder.context import BuildContext
-from wheelmatrix.builder.inputs import outside, staleness
-from wheelmatrix.builder.inputs.outside import Observation
-from wheelmatrix.builder.inputs.setups import Setup, Setups
-from wheelmatrix.builder.logs import JobLog
+from wheelmatrix.builder.outside import Observation
+from wheelmatrix.builder.progress import JobLog
+from wheelmatrix.builder.setups import Setup, Setups
 from wheelmatrix.builder.workspace import observer, workspace
 from wheelmatrix.config import templates
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.planning import redaction
-from wheelmatrix.planning.cells import Job
+from wheelmatrix.planning.model import Compile
 from wheelmatrix.release.model import SdistRecord
 from wheelmatrix.source import sdists
 from wheelmatrix.util import store
@@ -32,13 +31,13 @@ class _Made(NamedTuple):
     observation: Observation
 
 
-def add_missing(jobs: Sequence[Job], build: BuildContext) -> None:
+def add_missing(jobs: Sequence[Compile], build: BuildContext) -> None:
     """Give the wheelhouse a current sdist of each package that these jobs build, where one is wanted."""
-    first_jobs: dict[str, Job] = {}
+    first_jobs: dict[str, Compile] = {}
     for job in jobs:
-        if job.settings.sdist:
+        if job.makes_sdist:
             # To make an sdist is another job than to make a wheel, and may have other needs.
-            first_jobs.setdefault(job.settings.package, replace(job, family=f"sdist-{job.family}"))
+            first_jobs.setdefault(job.options.package, replace(job, family=f"sdist-{job.family}"))
 
     for package, job in first_jobs.items():
         if entry := build.wheelhouse.sdist_entry(package):
@@ -48,15 +47,17 @@ def add_missing(jobs: Sequence[Job], build: BuildContext) -> None:
         _add(job, build)
 
 
-def _is_current(entry: ledger.Entry, job: Job, setups: Setups) -> bool:
+def _is_current(entry: ledger.Entry, job: Compile, setups: Setups) -> bool:
     setup = setups.get(job, setups.expected_needs(job))
-    if entry.observation is None or entry.key != staleness.of_job(job, setup).key:
+    if entry.observation is None or entry.key != staleness.inputs_of(job, setup).key:
         return False
     return not outside.changes(entry.observation, job, setup.pins)
 
 
-def _add(job: Job, build: BuildContext) -> None:
-    log = JobLog(build.wheelhouse.folder, f"sdist-{job.id}", redaction.secrets_of(job.settings))
+def _add(job: Compile, build: BuildContext) -> None:
+    log = JobLog(
+        build.wheelhouse.folder, f"sdist-{job.id}", redaction.secrets_of_cells(build.plan, job.cells)
+    )
     with build.wheelhouse.staging(f"sdist-{job.id}") as staging:
         made = _copy_unchanged(job, build.setups.get(job), staging)
         if made is None:
@@ -70,27 +71,27 @@ def _add(job: Job, build: BuildContext) -> None:
             version=made.metadata.version,
             sha256=store.file_digest(made.sdist),
             size=made.sdist.stat().st_size,
-            package=job.settings.package,
+            package=job.options.package,
             requires_python=made.metadata.requires_python,
         )
         build.wheelhouse.add_sdist(made.sdist, record, made.key, made.observation)
     build.progress.note(f"made {record.file}")
 
 
-def _copy_unchanged(job: Job, setup: Setup, folder: Path) -> _Made | None:
+def _copy_unchanged(job: Compile, setup: Setup, folder: Path) -> _Made | None:
     """A package that came as an sdist keeps its bytes if it can, since others may know their hash."""
     source = setup.source
     pkg_info = source.root / "PKG-INFO"
-    if not source.archive or job.settings.patches or source.version or not pkg_info.is_file():
+    if not source.archive or job.options.patches or source.version or not pkg_info.is_file():
         return None
     copy = Path(shutil.copyfile(source.archive, folder / source.archive.name))
     metadata = sdists.metadata_of(pkg_info.read_bytes())
-    return _Made(copy, metadata, staleness.of_job(job, setup).key, Observation())
+    return _Made(copy, metadata, staleness.inputs_of(job, setup).key, Observation())
 
 
-def _make(job: Job, log: JobLog, folder: Path, setup: Setup) -> _Made:
+def _make(job: Compile, log: JobLog, folder: Path, setup: Setup) -> _Made:
     # It is made where the job would run, since a setup.py may import torch and look for the toolkit.
-    key = staleness.of_job(job, setup).key
+    key = staleness.inputs_of(job, setup).key
     job, setup = _without_hooks(job, setup)
     job = replace(job, disputed_questions=frozenset())  # One sdist serves all arch sets.
     with workspace.prepared(job, setup, jobs=1) as recipe:
@@ -106,8 +107,8 @@ def _make(job: Job, log: JobLog, folder: Path, setup: Setup) -> _Made:
     return _Made(sdist, sdists.read_metadata(sdist), key, observation)
 
 
-def _without_hooks(job: Job, setup: Setup) -> tuple[Job, Setup]:
+def _without_hooks(job: Compile, setup: Setup) -> tuple[Compile, Setup]:
     """Hooks prepare one job's compile. What they edit or build is no part of the source."""
-    settings = replace(job.settings, before_all=(), before_build=())
+    options = replace(job.options, before_all=(), before_build=())
     project = replace(setup.project, before_all="", before_build="")
-    return replace(job, settings=settings), replace(setup, project=project)
+    return replace(job, options=options), replace(setup, project=project)

@@ -3,23 +3,25 @@
 import functools
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import msgspec
 from msgspec.structs import replace
 
+from wheelmatrix.builder import sources
 from wheelmatrix.builder.engines import Engines
-from wheelmatrix.builder.inputs import sources
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request
 from wheelmatrix.config import settings
 from wheelmatrix.engine.local import LocalEngine
 from wheelmatrix.engine.protocol import Engine
 from wheelmatrix.planning import redaction
-from wheelmatrix.planning.cells import Job, Plan, Target
+from wheelmatrix.planning.model import Compile, Plan, Target
 from wheelmatrix.source import cibuildwheel_settings
 from wheelmatrix.source.cibuildwheel_settings import ProjectSettings
+from wheelmatrix.source.reader import Project
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import lockfile, pythons, requirements, tools
 from wheelmatrix.toolchain.conda import Package
@@ -82,18 +84,66 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     needs: Needs = _NO_NEEDS
 
 
+class Resolved(NamedTuple):
+    """What a build is given besides its source. Each field is one of ``Setup``."""
+
+    engine: Engine
+    toolchain: Toolchain
+    python: Path
+    requirements: tuple[Pin, ...]
+    torch: tuple[Pin, ...]
+    auditwheel: tuple[Pin, ...]
+
+
+class Resolver:
+    """Chooses engines and exact versions, and installs toolchains and Pythons."""
+
+    def __init__(self, pins: lockfile.Pins, engine: str | None, note: Callable[[str], object]) -> None:
+        """``engine`` is the command line's, which overrides the matrix's."""
+        self._pins = pins
+        self._toolchains = Toolchains(pins, engine=engine)
+        self._engines = Engines(engine, pins, self._toolchains, note)
+
+    def check(self, target: Target, project: Project) -> None:
+        """Raise what can be known to stand in a cell's way without installing its toolchain."""
+        self._engines.check(target)
+        # Making an image is slow. Only compilers that lie in one need it this early.
+        needs_image = self._toolchains.runs_in(target) == "image"
+        place = self._engines.engine(target) if needs_image else LocalEngine()
+        self._toolchains.check(target, project, place)
+
+    def resolve(self, target: Target, project: Project) -> Resolved:
+        engine = self._engines.engine(target)
+        return Resolved(
+            engine=engine,
+            toolchain=self._toolchains.get(target, project, engine),
+            python=pythons.provide(target.python_version, self._pins, target.platform),
+            requirements=requirements.for_build(target, project, self._pins),
+            torch=requirements.for_torch(target, self._pins),
+            auditwheel=tools.auditwheel(self._pins),
+        )
+
+    def tools(self, source: Snapshot) -> tuple[Package, ...]:
+        """The programs that a build of this source gets."""
+        return tools.packages(self._pins, git=bool(source.git))
+
+
+MakeResolver = Callable[[lockfile.Pins, str | None, Callable[[str], object]], Resolver]
+
+
 class Setups:
     """Makes each cell's setup, and does once what cells share. Any thread may ask."""
 
-    def __init__(self, plan: Plan, request: Request, progress: Progress) -> None:
+    def __init__(
+        self, plan: Plan, request: Request, progress: Progress, make_resolver: MakeResolver = Resolver
+    ) -> None:
         lock_file = lockfile.path_for(plan.file)
         if request.locked and not lock_file.exists():
             raise InputError(f"there is no {lock_file}", "run `wheelmatrix lock`, and commit the result")
         lock = lockfile.read(lock_file) if lock_file.exists() else None
         self.pins = lockfile.Pins(lock, strict=request.locked, offline=request.offline)
         self.lock_digest = store.digest(self.pins.lock)
-        self.toolchains = Toolchains(self.pins, engine=request.engine)
-        self.engines = Engines(request.engine, self.pins, self.toolchains, progress.note)
+        self._resolver = make_resolver(self.pins, request.engine, progress.note)
         self._base = plan.file.parent
         self._note = progress.note
         self._once = process.Once()
@@ -107,26 +157,26 @@ class Setups:
         """The digests that earlier versions of wheelmatrix may have given a cell's source."""
         return self._sources.former_digests(target, with_repository=needs.repository != "no")
 
-    def expected_needs(self, job: Job) -> Needs:
+    def expected_needs(self, job: Compile) -> Needs:
         """A job whose family asked git last time gets the repository at once, and need not start twice."""
         if self.source(job).can_get_repository and store.mark_used(self._asked_git_mark(job)):
             return Needs(repository="as last time")
         return Needs()
 
-    def remember_needs(self, job: Job, needs: Needs) -> None:
+    def remember_needs(self, job: Compile, needs: Needs) -> None:
         if needs.repository == "no":
             store.remove(self._asked_git_mark(job))
         else:
             store.write(self._asked_git_mark(job), "")
 
-    def _asked_git_mark(self, job: Job) -> Path:
-        key = store.digest(os.fsencode(self._base), job.settings.package, job.family)
+    def _asked_git_mark(self, job: Compile) -> Path:
+        key = store.digest(os.fsencode(self._base), job.options.package, job.family)
         return store.cache_dir() / "jobs" / f"asked-git-{key[:24]}"
 
     def variables(self, target: Target) -> dict[str, str]:
         """The variables of this machine that the matrix names, or that the project has passed on."""
         names = {"SOURCE_DATE_EPOCH"}
-        for value in target.settings.env.values():
+        for value in target.options.env.values():
             for braced, bare in VARIABLE.findall(value):
                 names.add(braced or bare)
         named = {name: os.environ[name] for name in sorted(names - _OWN_VARIABLES) if name in os.environ}
@@ -141,11 +191,7 @@ class Setups:
         """Raise what can be known to stand in a cell's way without installing its toolchain."""
         project = self.source(target).project
         sources.check(target, project)
-        self.engines.check(target)
-        # Making an image is slow. Only compilers that lie in one need it this early.
-        needs_image = self.toolchains.runs_in(target) == "image"
-        place = self.engines.engine(target) if needs_image else LocalEngine()
-        self.toolchains.check(target, project, place)
+        self._resolver.check(target, project)
 
     def get(self, target: Target, needs: Needs = _NO_NEEDS) -> Setup:
         """The setup of a cell or a job. The first call installs what it needs."""
@@ -159,36 +205,28 @@ class Setups:
         if not source.repositories and not needs.unobserved:
             for warning in set(source.warnings) - set(setup.source.warnings):
                 self._once(warning, functools.partial(self._note, f"warning: {warning}"))
-        return replace(
-            setup, source=source, tools=tools.packages(self.pins, git=bool(source.git)), needs=needs
-        )
+        return replace(setup, source=source, tools=self._resolver.tools(source), needs=needs)
 
     def _make(self, target: Target) -> Setup:
         self.check(target)
         source = self.source(target)
-        engine = self.engines.engine(target)
-        library_path = target.settings.repair.library_path
+        library_path = target.options.repair.library_path
         return Setup(
             base=self._base,
             source=source,
             project=self._project_settings(target),
-            engine=engine,
             pins=self.pins,
-            toolchain=self.toolchains.get(target, source.project, engine),
-            tools=tools.packages(self.pins, git=bool(source.git)),
-            python=pythons.provide(target.python_version, self.pins, target.platform),
-            requirements=requirements.for_build(target, source.project, self.pins),
+            tools=self._resolver.tools(source),
             local_requirements=self.local_requirements(target),
-            torch=requirements.for_torch(target, self.pins),
-            auditwheel=tools.auditwheel(self.pins),
             library_path=tuple(settings.resolve(self._base, folder) for folder in library_path),
             variables=self.variables(target),
+            **self._resolver.resolve(target, source.project)._asdict(),
         )
 
     def _project_settings(self, target: Target) -> ProjectSettings:
         """The project's own cibuildwheel settings, with the matrix's ``CIBW_*`` variables over them."""
         source = self.source(target)
-        env = target.settings.env
+        env = target.options.env
         overrides = {name: value for name, value in env.items() if name.startswith("CIBW_")}
         if not (source.project.has_cibuildwheel_settings or overrides):
             return ProjectSettings()
@@ -200,8 +238,10 @@ class Setups:
 
 def _without_archs(target: Target) -> str:
     """A key that is equal for the cells and jobs that differ only in their archs."""
-    settings = redaction.concealed(target.settings)
-    return store.digest(target.variant.without_archs(), target.python, target.platform, settings)
+    options = redaction.concealed(target.options)
+    return store.digest(
+        target.variant.without_archs(), target.python, target.platform, options, target.run.engine
+    )
 
 
 def _check_archs(target: Target, toolchain: Toolchain) -> None:

@@ -1,4 +1,4 @@
-"""What an earlier build left in the wheelhouse: which wheels stay, which go, and why a job runs again."""
+"""The up-to-date check: which wheels of an earlier build stay, which go, and why a job runs again."""
 
 from collections.abc import Collection, Sequence
 
@@ -6,17 +6,16 @@ import msgspec
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from wheelmatrix.builder import results, sharing, verifying
-from wheelmatrix.builder.inputs import changes, outside, staleness
-from wheelmatrix.builder.inputs.setups import Needs, Setups
-from wheelmatrix.builder.inputs.staleness import Cut
+from wheelmatrix.builder import changes, outside, results, staleness
+from wheelmatrix.builder.setups import Needs, Setups
 from wheelmatrix.builder.wheelhouse import EarlierWheel, Wheelhouse
-from wheelmatrix.planning.cells import Cell, Job, Plan
+from wheelmatrix.planning.model import Cell, Compile, Part, Plan, WheelSpec
 from wheelmatrix.release.model import Provenance, WheelRecord
 from wheelmatrix.util.errors import WheelmatrixError
+from wheelmatrix.verify import command_inputs
 
 
-class Sorted(msgspec.Struct):
+class Kept(msgspec.Struct):
     """The earlier wheels that are not to be removed."""
 
     current: list[WheelRecord] = []
@@ -24,29 +23,30 @@ class Sorted(msgspec.Struct):
     """Those of another package or matrix, which this build cannot judge."""
 
 
-class EarlierBuild:
+class UpToDateCheck:
     """Judges the wheels that were in a wheelhouse when this build opened it."""
 
-    def __init__(self, plan: Plan, jobs: Sequence[Job], setups: Setups, wheelhouse: Wheelhouse) -> None:
+    def __init__(self, plan: Plan, jobs: Sequence[Compile], setups: Setups, wheelhouse: Wheelhouse) -> None:
         """``jobs`` are those that this build may run."""
         self._plan = plan
         self._setups = setups
         self._wheelhouse = wheelhouse
         self._cells = {cell.id: cell for cell in plan.cells}
         self._planned_jobs = {job.id: job for job in plan.jobs}
+        self._planned_job_of = {cell.id: job for job in plan.jobs for cell in job.cells}
         self._chosen_jobs = {cell.id: job for job in jobs for cell in job.cells}
 
-    def sort(self) -> Sorted:
+    def wheels_to_keep(self) -> Kept:
         """Find the wheels to keep. The rest are stale."""
-        found = Sorted()
+        found = Kept()
         for wheel in self._wheelhouse.earlier:
             if self._is_current(wheel):
-                found.current.append(self._brought_up_to_date(wheel))
+                found.current.append(self._updated_record(wheel))
             elif not self._is_ours(wheel):
                 found.of_others.append(wheel.record)
         return found
 
-    def reason_for(self, job: Job) -> str:
+    def reason_for(self, job: Compile) -> str:
         """Why a job runs, as in ``rebuilding: src/k.cu changed``."""
         earlier = self._earlier_compile(job)
         if earlier is None:
@@ -58,12 +58,12 @@ class EarlierBuild:
         wheel, made, job_key = earlier
         setup = self._setups.get(job, Needs.of_earlier(made.checkout))
         result = results.describe(job_key)
-        observation = result.compiled.observation if result else wheel.observation
+        observation = result.output.observation if result else wheel.observation
         if observation:
             job = job.compile_of(self._cells.get(wheel.record.cell, job.cells[0]), observation.gpu_answers)
         phrases = outside.changes(observation, job, setup.pins) if observation else []
         if result:
-            phrases = changes.between(result.inputs, staleness.of_job(job, setup), setup.source) + phrases
+            phrases = changes.between(result.inputs, staleness.inputs_of(job, setup), setup.source) + phrases
         elif not phrases:
             changed = "the source" if made.source != setup.source.release else "an input"
             return f"rebuilding: {changed} changed, or a wheel is missing"
@@ -72,43 +72,41 @@ class EarlierBuild:
         return "packaging again: a wheel is missing or out of date, and its job is not"
 
     def _is_current(self, wheel: EarlierWheel) -> bool:
-        cell = self._cells.get(wheel.record.cell)
+        spec = self._plan.wheel_of.get(wheel.record.cell)
         made = wheel.record.provenance
-        if cell is None or made is None or not self._wheelhouse.is_intact(wheel.record):
+        if spec is None or made is None or not self._wheelhouse.is_intact(wheel.record):
             return False
         observation = _observation(wheel, made)
-        cells = self._plan.cells_of_wheel(cell)
         try:
-            if cell.id not in self._chosen_jobs:
-                return staleness.is_of_this_release(made, cells, self._setups, observation)
+            if spec.id not in self._chosen_jobs:
+                return staleness.is_of_this_release(made, spec, self._setups, observation)
             # With --only, a job has fewer archs than planned. A wheel of either will do.
-            as_planned = [Cut(each, self._planned_jobs[each.job]) for each in cells]
-            as_chosen = [Cut(each, self._chosen_jobs[each.id]) for each in cells]
             return any(
-                staleness.is_current(made, cuts, self._setups, observation)
-                for cuts in (as_planned, as_chosen)
+                staleness.is_current(made, spec, compile_of, self._setups, observation)
+                for compile_of in (self._planned_job_of, self._chosen_jobs)
             )
         except WheelmatrixError:  # The source of a cell that is not being built may be out of reach.
             return False
 
-    def _brought_up_to_date(self, wheel: EarlierWheel) -> WheelRecord:
+    def _updated_record(self, wheel: EarlierWheel) -> WheelRecord:
         """A current wheel's record, with only the cells that need no more work."""
-        built_for = self._cells[wheel.record.cell]
-        record = verifying.current_evidence(wheel.record, built_for, self._plan)
-        done = []
-        for cell_id in record.cells:
-            cell = self._cells.get(cell_id)
-            if cell is None or not sharing.serves(record, self._plan.cells_of_wheel(built_for), cell):
-                continue
+        plan = self._plan
+        built_for = plan.wheel_of[wheel.record.cell]
+        record = command_inputs.current_for_cell(wheel.record, plan, self._cells[wheel.record.cell])
+
+        def is_done(spec: WheelSpec) -> bool:
+            was_served = set(spec.cell_ids) <= set(record.cells)
             # A cell whose tests could not run, or have changed, keeps its wheel and is tested again.
-            if cell.id not in self._chosen_jobs or _has_passed(record, cell):
-                done.append(cell.id)
-        record = replace(record, cells=tuple(done))
-        if record.provenance and built_for.id in self._chosen_jobs:
-            cells = self._plan.cells_of_wheel(built_for)
-            confirmed = staleness.confirmed(record.provenance, cells, self._setups)
-            record = replace(record, provenance=confirmed)
-        return record
+            is_tested = spec.id not in self._chosen_jobs or all(
+                _has_passed(record, part) for part in spec.parts
+            )
+            return was_served and is_tested and self._wheelhouse.serves(record, spec)
+
+        done = [cell for cell in record.cells if cell in plan.wheel_of and is_done(plan.wheel_of[cell])]
+        provenance = record.provenance
+        if provenance and built_for.id in self._chosen_jobs:
+            provenance = staleness.with_current_lock(provenance, built_for, self._setups)
+        return replace(record, cells=tuple(done), provenance=provenance)
 
     def _is_ours(self, wheel: EarlierWheel) -> bool:
         """Whether a wheel is of a package that this matrix builds, and no other matrix has a claim to it."""
@@ -121,12 +119,12 @@ class EarlierBuild:
             if name and canonicalize_name(name) == canonicalize_name(record.project):
                 return True
             # A setup.py tells its name only when it runs.
-            if not name and wheel.of_this_matrix and package == cell.settings.package:
+            if not name and wheel.of_this_matrix and package == cell.options.package:
                 return True
         return False
 
     def _one_cell_for_each_package(self) -> Collection[Cell]:
-        return {cell.settings.package: cell for cell in self._cells.values()}.values()
+        return {cell.options.package: cell for cell in self._cells.values()}.values()
 
     def _project_name(self, cell: Cell) -> str:
         try:
@@ -134,7 +132,7 @@ class EarlierBuild:
         except WheelmatrixError:
             return ""
 
-    def _earlier_compile(self, job: Job) -> tuple[EarlierWheel, Provenance, str] | None:
+    def _earlier_compile(self, job: Compile) -> tuple[EarlierWheel, Provenance, str] | None:
         """An earlier wheel with its job's key: of a cell that is to be built, or of a sibling."""
         for cell in (*job.cells, *self._planned_jobs[job.id].cells):
             for wheel in self._wheelhouse.earlier:
@@ -147,17 +145,18 @@ class EarlierBuild:
 def _observation(wheel: EarlierWheel, made: Provenance) -> outside.Observation | None:
     """What a wheel's jobs took from outside. For one that `merge` brought, only the cache may know."""
     in_cache = (results.describe(key) for key in made.jobs.values())
-    found = wheel.observation or outside.joined(result.compiled.observation for result in in_cache if result)
+    found = wheel.observation or outside.joined(result.output.observation for result in in_cache if result)
     if found.key == made.outside:
         return found
     return None if made.outside else outside.Observation()
 
 
-def _has_passed(record: WheelRecord, cell: Cell) -> bool:
-    """Whether a build's tests passed on the cell's Python, and with each of its later torches."""
+def _has_passed(record: WheelRecord, part: Part) -> bool:
+    """Whether a build's tests passed on the part's Python, and with each of its later torches."""
+    cell = part.cells[0]
     own_part = ("", str(cell.toolkit))
     results = [each for each in record.evidence if each.python == cell.python and each.part in own_part]
-    for level in ("import", "run") if cell.settings.smoke.run else ("import",):
+    for level in ("import", "run") if part.smoke.run else ("import",):
         torches = {result.torch for result in results if (result.level, result.status) == (level, "passed")}
         if not torches or not torches.issuperset(cell.variant.later_torches):
             return False

@@ -3,23 +3,22 @@
 All that a job is built from is one value, ``Inputs``, and the digest of that value is the job's key. The
 value is stored beside the job's result, so that ``changes`` can later say why the job runs again.
 
-A new setting counts by itself. A new kind of input must be added to ``of_job``.
+A new field of ``BuildOptions`` or of a wheel's spec counts by itself. A new kind of input must be added to
+``inputs_of``.
 """
 
 import functools
 import importlib.metadata
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
-from wheelmatrix.builder.inputs import outside
-from wheelmatrix.builder.inputs.outside import Observation
-from wheelmatrix.builder.inputs.setups import Needs, Setup, Setups
-from wheelmatrix.config.settings import Settings
+from wheelmatrix.builder import outside
+from wheelmatrix.builder.outside import Observation
+from wheelmatrix.builder.setups import Needs, Setup, Setups
 from wheelmatrix.planning import redaction
-from wheelmatrix.planning.cells import Cell, Job, Target
+from wheelmatrix.planning.model import Compile, Target, WheelSpec
 from wheelmatrix.release.model import Provenance
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import sites
@@ -35,24 +34,6 @@ FILES = "the source"
 ORDER_OF_TIMES = "the order of the files' times"
 """These two name values of ``Inputs.source``."""
 
-# These settings say how hard to try or what else to make, and cannot change a wheel.
-# What `engine` chose is a part of its own, and what `slice` decided is in the job's archs.
-_SETTINGS_THAT_NEVER_COUNT = frozenset({"sdist", "jobs", "timeout", "engine", "slice", "reuse_device_code"})
-# These apply after the compile, so a change of one cuts the wheels again and compiles nothing.
-_PACKAGING_SETTINGS = frozenset(
-    {
-        "naming",
-        "label",
-        "index_folder",
-        "requires",
-        "max_size",
-        "smoke",
-        "python_tag",
-        "combine",
-        "combine_prefer",
-        "arch_coverage",
-    }
-)
 # All of our code counts but these packages, which only read wheels and logs.
 _CODE_THAT_ONLY_READS = frozenset({"advice", "ci", "cli", "publish"})
 _LIBRARIES_THAT_SHAPE_A_WHEEL = ("cibuildwheel", "isal", "lz4", "uv", "zstandard")
@@ -72,24 +53,18 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     toolchain: Part
     engine: Part
     code: Part
-    """Our own."""
+    """The version and the code of wheelmatrix, and of the libraries that shape a wheel."""
 
     @property
     def key(self) -> str:
         return store.digest(self)
 
 
-class Cut(NamedTuple):
-    """A cell, and the job that its wheel is cut from. A combined wheel has several."""
-
-    cell: Cell
-    job: Job
-
-
-def of_job(job: Job, setup: Setup) -> Inputs:
+def inputs_of(job: Compile, setup: Setup) -> Inputs:
     """The inputs of a job."""
     toolchain = setup.toolchain
     settings = _compile_settings(job)
+    settings["`kernels`"] = _hidden(job.needs_gpu_code)
     settings["[tool.cibuildwheel]"] = _hidden(msgspec.structs.replace(setup.project, variables={}))
     # Two checkouts write the same relative path, and mean different folders.
     settings["`repair.library-path`"] = _hidden(setup.library_path)
@@ -110,12 +85,17 @@ def of_job(job: Job, setup: Setup) -> Inputs:
     )
 
 
-def provenance(cuts: Sequence[Cut], setups: Setups, observation: Observation, needs: Needs) -> Provenance:
-    """What the manifest records of a wheel. Of a combined wheel's toolchains, it describes the first."""
-    cells = [cut.cell for cut in cuts]
+def provenance(
+    spec: WheelSpec, compile_of: Mapping[str, Compile], setups: Setups, observation: Observation, needs: Needs
+) -> Provenance:
+    """What the manifest records of a wheel. Of a combined wheel's toolchains, it describes the first.
+
+    ``compile_of`` has the compile that each of its cells was made from.
+    """
+    cells = spec.cells
     setup = setups.get(cells[0], needs)
     return Provenance(
-        package=cells[0].settings.package,
+        package=spec.options.package,
         source=setup.source.release,
         former_sources=setups.former_digests(cells[0], needs),
         checkout=setup.source.checkout,
@@ -125,38 +105,44 @@ def provenance(cuts: Sequence[Cut], setups: Setups, observation: Observation, ne
         packages=setup.toolchain.packages,
         image=setup.engine.image,
         build_requires=sites.versions((*setup.requirements, *setup.torch)),
-        settings=_portable_key(cells, setups, needs),
-        key=_wheel_key(cuts, setups, needs),
-        jobs=_job_keys(cuts, setups, needs),
+        settings=_portable_key(spec, setups, needs),
+        key=_wheel_key(spec, compile_of, setups, needs),
+        jobs=_job_keys(spec, compile_of, setups, needs),
         outside=observation.key,
         wheelmatrix=__version__,
     )
 
 
-def confirmed(made: Provenance, cells: Sequence[Cell], setups: Setups) -> Provenance:
-    """That of a current wheel. It is of this release even if the lock file is newer than it is."""
+def with_current_lock(made: Provenance, spec: WheelSpec, setups: Setups) -> Provenance:
+    """Update a current wheel's provenance, so that it counts as of this release under a newer lock file."""
     return msgspec.structs.replace(
-        made, settings=_portable_key(cells, setups, Needs.of_earlier(made.checkout))
+        made, settings=_portable_key(spec, setups, Needs.of_earlier(made.checkout))
     )
 
 
 def is_current(
-    made: Provenance, cuts: Sequence[Cut], setups: Setups, observation: Observation | None
+    made: Provenance,
+    spec: WheelSpec,
+    compile_of: Mapping[str, Compile],
+    setups: Setups,
+    observation: Observation | None,
 ) -> bool:
-    """Whether these cuts, if they were made now, would give this very wheel.
+    """Whether these compiles, if they ran now, would give this very wheel.
 
     ``observation`` is that of the wheel's jobs, and is None if it is not known.
     """
     if observation is None:
         return False
-    cuts = [Cut(cell, job.compile_of(cell, observation.gpu_answers)) for cell, job in cuts]
-    if made.key != _wheel_key(cuts, setups, Needs.of_earlier(made.checkout)):
+    compile_of = {
+        cell.id: compile_of[cell.id].compile_of(cell, observation.gpu_answers) for cell in spec.cells
+    }
+    if made.key != _wheel_key(spec, compile_of, setups, Needs.of_earlier(made.checkout)):
         return False
-    return not outside.changes(observation, cuts[0].job, setups.pins)
+    return not outside.changes(observation, compile_of[spec.id], setups.pins)
 
 
 def is_of_this_release(
-    made: Provenance, cells: Sequence[Cell], setups: Setups, observation: Observation | None
+    made: Provenance, spec: WheelSpec, setups: Setups, observation: Observation | None
 ) -> bool:
     """Whether a wheel may stay although this run does not build its cells.
 
@@ -165,25 +151,27 @@ def is_of_this_release(
     """
     if observation and outside.changed_files(observation):
         return False
-    return made.settings == _portable_key(cells, setups, Needs.of_earlier(made.checkout))
+    return made.settings == _portable_key(spec, setups, Needs.of_earlier(made.checkout))
 
 
-def _job_keys(cuts: Sequence[Cut], setups: Setups, needs: Needs) -> dict[str, str]:
-    return {cell.id: of_job(job, setups.get(cell, needs)).key for cell, job in cuts}
+def _job_keys(
+    spec: WheelSpec, compile_of: Mapping[str, Compile], setups: Setups, needs: Needs
+) -> dict[str, str]:
+    return {cell.id: inputs_of(compile_of[cell.id], setups.get(cell, needs)).key for cell in spec.cells}
 
 
-def _wheel_key(cuts: Sequence[Cut], setups: Setups, needs: Needs) -> str:
-    return store.digest(_job_keys(cuts, setups, needs), [_packaging(cut.cell, setups) for cut in cuts])
+def _wheel_key(spec: WheelSpec, compile_of: Mapping[str, Compile], setups: Setups, needs: Needs) -> str:
+    return store.digest(_job_keys(spec, compile_of, setups, needs), _packaging(spec, setups))
 
 
-def _portable_key(cells: Sequence[Cell], setups: Setups, needs: Needs) -> str:
+def _portable_key(spec: WheelSpec, setups: Setups, needs: Needs) -> str:
     """The digest of what the matrix, its lock and its source say. The lock stands for all that it pins."""
     of_cells = []
-    for cell in cells:
+    for cell in spec.cells:
         source = _source(setups.source(cell, needs)) | _contents(setups.local_requirements(cell))
         variables = _hidden_values(setups.variables(cell))
-        of_cells.append((source, _compile_settings(cell), _packaging(cell, setups), variables))
-    return store.digest(of_cells, setups.lock_digest, _own_code()["wheelmatrix"])
+        of_cells.append((source, _compile_settings(cell), variables))
+    return store.digest(of_cells, _packaging(spec, setups), setups.lock_digest, _own_code()["wheelmatrix"])
 
 
 def _source(source: Snapshot) -> Part:
@@ -201,7 +189,9 @@ def _contents(local_requirements: Mapping[str, str]) -> Part:
 
 def _compile_settings(target: Target) -> Part:
     variant = target.variant
-    part = _settings(target.settings, without=_SETTINGS_THAT_NEVER_COUNT | _PACKAGING_SETTINGS)
+    part = {}
+    for field, value in msgspec.structs.asdict(target.options).items():
+        part[f"`{field.replace('_', '-')}`"] = _hidden(redaction.concealed(value))
     part["the toolkit"] = _shown(str(variant.toolkit))
     part["the CPU level"] = _shown(variant.cpu_level)
     part["the platform"] = _shown(target.platform)
@@ -209,19 +199,15 @@ def _compile_settings(target: Target) -> Part:
     return part
 
 
-def _packaging(cell: Cell, setups: Setups) -> object:
-    """What makes a cell's wheel out of its job's compile, and says of which release it is."""
-    source = setups.source(cell)
-    settings = _settings(cell.settings, without=_SETTINGS_THAT_NEVER_COUNT)
-    return cell.id, cell.variant, settings, source.version, source.release
-
-
-def _settings(settings: Settings, *, without: Collection[str]) -> Part:
-    part = {}
-    for field, value in msgspec.structs.asdict(settings).items():
-        if field not in without:
-            part[f"`{field.replace('_', '-')}`"] = _hidden(redaction.concealed(value))
-    return part
+def _packaging(spec: WheelSpec, setups: Setups) -> object:
+    """What makes a wheel out of its compiles, and says of which release it is."""
+    of_cells = []
+    for cell in spec.cells:
+        source = setups.source(cell)
+        # The part's cells name their job, whose id changes with the other arch sets of the matrix.
+        part = redaction.concealed(msgspec.structs.replace(spec.part_of(cell), cells=()))
+        of_cells.append((cell.id, cell.variant, part, source.version, source.release))
+    return of_cells, spec.packaging, spec.expect
 
 
 def _pins(pins: Iterable[Pin]) -> Part:
@@ -237,7 +223,7 @@ def _pins(pins: Iterable[Pin]) -> Part:
 def _own_code() -> Part:
     """Our version, and more exactly our code, since an installation from git keeps one version for long."""
     part = {name: _shown(importlib.metadata.version(name)) for name in _LIBRARIES_THAT_SHAPE_A_WHEEL}
-    part["wheelmatrix"] = _shown(__version__, _digest_of_code(Path(__file__).parents[2]))
+    part["wheelmatrix"] = _shown(__version__, _digest_of_code(Path(__file__).parents[1]))
     return part
 
 

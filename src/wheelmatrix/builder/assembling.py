@@ -1,0 +1,131 @@
+"""Making wheels from finished compiles: tagged, sliced, labelled, combined, and with their requirements."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelmatrix.builder import failures
+from wheelmatrix.builder.context import BuildContext
+from wheelmatrix.builder.failures import JobError
+from wheelmatrix.builder.progress import JobLog
+from wheelmatrix.builder.results import Built
+from wheelmatrix.config import templates
+from wheelmatrix.planning.model import Part, WheelSpec
+from wheelmatrix.verify import static_level
+from wheelmatrix.verify.static_level import AuditedPart
+from wheelmatrix.wheel import inventory, linkage, names, rewrite, union
+
+
+class Assembled(NamedTuple):
+    """A wheel that is not verified yet."""
+
+    spec: WheelSpec
+    path: Path
+    compiles: Sequence[Built]
+    """The compile of each of the spec's parts."""
+    parts: Sequence[AuditedPart] = ()
+    """For a combined wheel: each part as it was before."""
+
+
+def assemble(
+    specs: Sequence[WheelSpec], compiles: Sequence[Built], folder: Path, build: BuildContext, log: JobLog
+) -> Iterator[Assembled]:
+    """Write these wheels into a folder. The cells of those that cannot be made are recorded as failed."""
+    # All slices of a compile are written in one pass over its wheel.
+    for built in compiles:
+        sliced = [
+            spec for spec in specs if not spec.packaging.is_combined and spec.cells[0] in built.job.cells
+        ]
+        if sliced:
+            with build.failing([spec.cells[0] for spec in sliced], log):
+                yield from _slices(sliced, built, folder, build)
+
+    compiled = [cell for built in compiles for cell in built.job.cells]
+    for spec in specs:
+        if spec.packaging.is_combined:
+            with build.failing([cell for cell in spec.cells if cell in compiled], log):
+                if lacking := [cell.id for cell in spec.cells if cell not in compiled]:
+                    cause = f"it is one wheel with {', '.join(lacking)}, which was not built"
+                    raise JobError("part-missing", cause, "fix that cell, or take it out of the matrix")
+                yield _combined(spec, compiles, folder, build)
+
+
+def _slices(specs: Sequence[WheelSpec], built: Built, folder: Path, build: BuildContext) -> list[Assembled]:
+    outputs = []
+    for spec in specs:
+        slice_to = None if spec.archs == built.job.archs else spec.archs
+        outputs.append(rewrite.Output(spec.label, spec.packaging.naming, slice_to))
+    # The cells of one compile have equal settings, so the first speaks for all.
+    paths = _write(specs[0], specs[0].parts[0], built, outputs, folder, build)
+    return [Assembled(spec, path, [built]) for spec, path in zip(specs, paths, strict=True)]
+
+
+def _combined(spec: WheelSpec, compiles: Sequence[Built], folder: Path, build: BuildContext) -> Assembled:
+    in_order = [next(built for built in compiles if built.job.id == part.job) for part in spec.parts]
+    wheels = []
+    for part, built in zip(spec.parts, in_order, strict=True):
+        job = built.job
+        (wheel,) = _write(spec, part, built, [rewrite.Output()], folder / job.id, build)
+        # Once they are joined, it can no longer be told whether each part holds what its job asked for.
+        audit = static_level.audit(wheel, inventory.read(wheel), spec.of_part(part), built.result.output.own)
+        failures.raise_if_failed([audit])
+        if audit.status != "passed":
+            raise JobError(
+                "static-failed", f"{job.label} cannot be combined: {audit.reason}", "remove `combine`"
+            )
+        wheels.append(union.Part(job.label, wheel, part.preference))
+
+    joined = union.join(wheels, folder / "joined")
+    (path,) = rewrite.rewrite(joined.wheel, [rewrite.Output(spec.label, spec.packaging.naming)], folder)
+    parts = [AuditedPart(each.name, each.wheel, joined.members[each.name]) for each in wheels]
+    return Assembled(spec, path, in_order, parts)
+
+
+def _write(
+    spec: WheelSpec,
+    part: Part,
+    built: Built,
+    outputs: Sequence[rewrite.Output],
+    folder: Path,
+    build: BuildContext,
+) -> Sequence[Path]:
+    """Write some wheels from one compile."""
+    job, result = built
+    compiled = result.output
+    source = result.path(compiled.wheel)
+    if part.expect.torch_abi == "stable":
+        _require_stable_torch_abi(source)
+    if spec.packaging.for_any_python:
+        _require_no_python_api(source)
+        source = rewrite.for_any_python(source, folder / "retagged")
+
+    version = build.setups.source(job).version
+    if version:
+        version = templates.fill_in_version(version, names.parse(compiled.wheel).version)
+    requires = (
+        *compiled.requires,
+        *(templates.expand(line, job.toolkit, job.archs) for line in part.requires),
+    )
+    outputs = [output._replace(requires=requires, version=version) for output in outputs]
+    patched = {member: result.path(name) for member, name in compiled.patched.items()}
+    return rewrite.rewrite(source, outputs, folder, members=compiled.own, replace=patched)
+
+
+def _require_no_python_api(wheel: Path) -> None:
+    use = linkage.python_api_use(wheel)
+    if use:
+        raise JobError(
+            "uses-python-api",
+            f"`python-tag: py3` is set, but {use.path} uses Python's C API ({use.symbol})",
+            "remove `python-tag`. For one wheel from an extension module, build it for the stable ABI (abi3)",
+        )
+
+
+def _require_stable_torch_abi(wheel: Path) -> None:
+    use = linkage.torch_cxx_abi_use(wheel)
+    if use:
+        raise JobError(
+            "uses-torch-cxx-abi",
+            f"`torch-abi: stable` is set, but {use.path} uses torch's C++ ABI ({use.symbol})",
+            "remove `torch-abi`, or port the extension to the headers in torch/csrc/stable",
+        )
