@@ -1,12 +1,9 @@
-"""Finds the cause of a failure in a build or run log, and says how to fix it.
+"""Every heuristic: what a log means, how to fix a failed job, and a project's first matrix.
 
-A log passes through these modules in order:
+Nothing here decides the bytes of a wheel.
 
-- ``log_blocks`` reads it as small blocks, without colours and timestamps;
-- ``matching`` finds every place where a pattern of ``rules`` matches, and ``excerpt`` judges each by its
-  surroundings;
-- ``triage`` drops what is harmless or only a consequence, and orders the rest;
-- ``advice`` words the cause and the fix, and ``findings`` puts it all together.
-
-The rules themselves are the TOML files in ``data``.
+- ``diagnosis`` turns a log into findings. ``log_blocks`` cleans the log, and ``matching`` searches it for
+  the patterns of ``rules``, which are the TOML files in ``data``.
+- ``remedies`` turns a failed job's findings into the lines that its matrix needs.
+- ``survey`` reads a project's files, and ``starter`` writes its first matrix from that.
 """

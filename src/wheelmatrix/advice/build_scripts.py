@@ -1,15 +1,11 @@
-"""What a project's setup.py and CMake scripts show."""
+"""What a project's setup.py and CMake scripts show: the switches for GPU code, and what that code needs."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from wheelmatrix.source import reader
-
-# ----------------------------------------------------------------------------------------------------------
-# What setup.py shows, with the project's own modules that it imports.
-
 
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _IMPORT = re.compile(r"^[ \t]*(?:from|import)[ \t]+(\.*\w[\w.]*)", re.MULTILINE)
@@ -32,6 +28,7 @@ _SWITCH_FOR_ALL_OPS = re.compile(r"(\w+_)?BUILD_(OPS|KERNELS|EXT|EXTENSIONS?)")
 _BACKEND_CHOICE = re.compile(r"\w+_(ACCELERATOR|TARGET_DEVICE|BUILD_BACKEND|GPU_BACKEND)")
 # A class that builds one op may hold the name of its switch.
 _SWITCH_FOR_ONE_OP = re.compile(r"""^\s*\w*VAR\w*\s*=\s*["'](\w+_BUILD_[A-Z0-9_]+)["']""", re.MULTILINE)
+_CHECKS_PREREQUISITES = re.compile(r"\bdef \w*(compatible|supported)\b")
 _OFF = {"", "0", "false", "no", "off"}
 
 _CXX_STANDARD = re.compile(r"-std=c\+\+([12]\d)")
@@ -57,6 +54,43 @@ _PACKAGE_OF_MODULE = {
     "toml": "toml",
     "yaml": "pyyaml",
 }
+
+_STRING_OR_COMMENT = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*")|#\[\[.*?\]\]|#[^\n]*', re.DOTALL)
+# Arguments may hold strings, and one more level of brackets, as conditions do.
+_COMMAND = re.compile(r'(\w+)\s*\(((?:"(?:[^"\\]|\\.)*+"|\([^()]*+\)|[^()"])*+)\)', re.DOTALL)
+_ARGUMENT = re.compile(r'"((?:[^"\\]|\\.)*)"|([^\s"()]+)', re.DOTALL)
+_CMAKE_OFF = {"", "0", "OFF", "FALSE", "NO"}
+
+_WORDS_FOR = {"cuda": ("CUDA",), "rocm": ("HIP", "ROCM")}
+_CMAKE_NEGATION = re.compile(r"(^|_)(NO|NOT|DISABLE|SKIP|WITHOUT)_")
+_ABOUT_SOMETHING_ELSE = re.compile(r"(^|_)(SYSTEM|STATIC|SHARED|BUNDLED|DEBUG|CLANG|TESTS?|EXAMPLES?|CMAKE)_")
+_CMAKE_COMPILES_CUDA = re.compile(
+    r"enable_language\s*\(\s*CUDA|project\s*\([^()]*\sCUDA\b|cuda_(add_library|compile)\b", re.IGNORECASE
+)
+_OWN_ARCHS = re.compile(
+    r"arch=(compute|sm)_[\d$]|CUDA_ARCHITECTURES\s+\"?\d|cuda_select_nvcc_arch_flags|COMPUTE_CAPABILITY"
+)
+# What a project may use by default, and no toolchain brings.
+_ABSENT_LIBRARIES = ("MKL", "INTEL")
+_CMAKE_LINKED = re.compile(r"\bCUDA(?:::|_(?=[A-Za-z]+_LIBRAR))([A-Za-z]\w*)")
+
+
+class Command(NamedTuple):
+    name: str
+    arguments: list[str]
+    conditions: tuple[list[str], ...]
+    """The arguments of each `if` or `elseif` whose branch it stands in."""
+    depth: int
+    """The number of folders above its script."""
+
+
+class Option(NamedTuple):
+    """A variable that the user may set with -D."""
+
+    default: str
+    depth: int
+    choices: tuple[str, ...] = ()
+    """The words in its description and its list of values. Empty for one that is on or off."""
 
 
 class SetupScripts:
@@ -125,8 +159,8 @@ class SetupScripts:
         for script in self._scripts.values():
             if not _COMPILES_CUDA.search(script):
                 continue
-            # An op that checks its surroundings needs something that a plain build may lack.
-            has_needs = "def is_compatible" in script
+            # An op that checks its prerequisites needs something that a plain build may lack.
+            has_needs = _CHECKS_PREREQUISITES.search(script) is not None
             for switch in _SWITCH_FOR_ONE_OP.findall(script):
                 # The more files are named for an op, the more it is used.
                 op = switch.partition("_BUILD_")[2].lower()
@@ -137,86 +171,6 @@ class SetupScripts:
     def switches_for_all_ops(self) -> list[str]:
         names = {found["name"] or found["tested"] for found in _VARIABLE_READ.finditer(self.text)}
         return sorted(name for name in names if _SWITCH_FOR_ALL_OPS.fullmatch(name))
-
-
-def _scripts(package: Path, files: Collection[Path]) -> dict[Path, str]:
-    """setup.py and the modules that it imports from the project, without their comment lines."""
-    modules = {path for path in files if path.suffix == ".py" and path.is_relative_to(package)}
-    product = _product_folder(package, modules)
-    scripts: dict[Path, str] = {}
-    waiting = [package / "setup.py", package / "hatch_build.py"]
-    while waiting and len(scripts) < _MAX_SCRIPTS:
-        path = waiting.pop(0)
-        if path in scripts or path not in modules or (product and path.is_relative_to(product)):
-            continue
-        scripts[path] = _COMMENT_LINE.sub("", reader.read_text(path))
-        for module in _IMPORT.findall(scripts[path]):
-            waiting += _files_of_module(module, path, package)
-        # A folder of builders often imports its modules by listing them.
-        if path.parent != package and _HELPER_FOLDER.fullmatch(path.parent.name):
-            waiting += sorted(path.parent.glob("*.py"))
-    return scripts
-
-
-def _product_folder(package: Path, modules: Collection[Path]) -> Path | None:
-    """The largest folder of modules, which is what the wheel holds. Its variables are for run time."""
-    sizes: dict[str, int] = {}
-    for module in modules:
-        top, *below = module.relative_to(package).parts
-        if below and not _HELPER_FOLDER.fullmatch(top):
-            sizes[top] = sizes.get(top, 0) + 1
-    if not sizes:
-        return None
-    return package / max(sorted(sizes), key=lambda name: sizes[name])
-
-
-def _files_of_module(module: str, importer: Path, package: Path) -> Sequence[Path]:
-    start = importer.parent if module.startswith(".") else package
-    path = start.joinpath(*module.strip(".").split("."))
-    return [path.with_suffix(".py"), path / "__init__.py"]
-
-
-# ----------------------------------------------------------------------------------------------------------
-# What a project's CMake scripts show: the options that turn GPU code on, and what that code links.
-
-
-Vendor = Literal["cuda", "rocm"]
-
-_STRING_OR_COMMENT = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*")|#\[\[.*?\]\]|#[^\n]*', re.DOTALL)
-# Arguments may hold strings, and one more level of brackets, as conditions do.
-_COMMAND = re.compile(r'(\w+)\s*\(((?:"(?:[^"\\]|\\.)*+"|\([^()]*+\)|[^()"])*+)\)', re.DOTALL)
-_ARGUMENT = re.compile(r'"((?:[^"\\]|\\.)*)"|([^\s"()]+)', re.DOTALL)
-_CMAKE_OFF = {"", "0", "OFF", "FALSE", "NO"}
-
-_WORDS_FOR = {"cuda": ("CUDA",), "rocm": ("HIP", "ROCM")}
-_CMAKE_NEGATION = re.compile(r"(^|_)(NO|NOT|DISABLE|SKIP|WITHOUT)_")
-_ABOUT_SOMETHING_ELSE = re.compile(r"(^|_)(SYSTEM|STATIC|SHARED|BUNDLED|DEBUG|CLANG|TESTS?|EXAMPLES?|CMAKE)_")
-_CMAKE_COMPILES_CUDA = re.compile(
-    r"enable_language\s*\(\s*CUDA|project\s*\([^()]*\sCUDA\b|cuda_(add_library|compile)\b", re.IGNORECASE
-)
-_OWN_ARCHS = re.compile(
-    r"arch=(compute|sm)_[\d$]|CUDA_ARCHITECTURES\s+\"?\d|cuda_select_nvcc_arch_flags|COMPUTE_CAPABILITY"
-)
-_SHARED_NCCL = re.compile(r"\bif\s*\(\s*(\w*SHARED_NCCL)\s*\)")
-_CMAKE_LINKED = re.compile(r"\bCUDA(?:::|_(?=[A-Za-z]+_LIBRAR))([A-Za-z]\w*)")
-
-
-class Command(NamedTuple):
-    name: str
-    arguments: list[str]
-    conditions: tuple[list[str], ...]
-    """The arguments of each `if` or `elseif` whose branch it stands in."""
-    depth: int
-    """The number of folders above its script."""
-
-
-class Option(NamedTuple):
-    """A variable that the user may set with -D."""
-
-    default: str
-    depth: int
-    choices: tuple[str, ...] = ()
-    """The words in its description and its list of values. Empty for one that is on or off."""
 
 
 class CMakeScripts:
@@ -241,7 +195,7 @@ class CMakeScripts:
     def has_own_archs(self) -> bool:
         return _OWN_ARCHS.search(self.text) is not None
 
-    def switches(self, vendor: Vendor) -> dict[str, str]:
+    def switches(self, vendor: str) -> dict[str, str]:
         """The values that turn a vendor's GPU code on, for the options that leave it off by default."""
         vendor_words = _WORDS_FOR[vendor]
         # Beside an option for CUDA, one for "GPU" is for something else, such as OpenCL.
@@ -265,15 +219,20 @@ class CMakeScripts:
         return {name: value for name, value in switches.items() if self._options[name].depth == least_depth}
 
     def for_our_toolchains(self, chosen: Mapping[str, str]) -> dict[str, str]:
-        """The values that do without what our toolchains lack: Intel's libraries, and a static NCCL."""
+        """The values that do without what a toolchain lacks: static libraries, and some whole libraries."""
         values = {}
-        if "NCCL" in self.required_packages(chosen):
-            values.update(dict.fromkeys(_SHARED_NCCL.findall(self.text), "ON"))
+        for package in sorted(self.required_packages(chosen)):
+            asks_for_shared = re.findall(rf"\bif\s*\(\s*(\w*SHARED_{re.escape(package)})\s*\)", self.text)
+            values.update(dict.fromkeys(asks_for_shared, "ON"))
         for name, option in self._options.items():
-            if re.search(r"(WITH|USE|ENABLE)_MKL$", name) and option.default.upper() == "ON":
+            uses = re.search(r"(?:WITH|USE|ENABLE)_([A-Z]+)$", name)
+            if uses and uses[1] in _ABSENT_LIBRARIES and option.default.upper() == "ON":
                 values[name] = "OFF"
-            elif "OPENMP" in name and option.default == "INTEL" and "COMP" in option.choices:
-                values[name] = "COMP"
+            elif option.default in _ABSENT_LIBRARIES:
+                # A description writes the other values in capitals too.
+                others = [word for word in option.choices if word.isupper() and word not in _ABSENT_LIBRARIES]
+                if others:
+                    values[name] = others[0]
         return values
 
     def linked(self, chosen: Mapping[str, str]) -> set[str]:
@@ -312,6 +271,43 @@ class CMakeScripts:
         """A choice in the case in which the scripts test for it. A description may say CUDA for `cuda`."""
         comparison = re.search(rf"{re.escape(name)}\W+STREQUAL\s+\"?((?i:{choice}))\b", self.text)
         return comparison[1] if comparison else choice
+
+
+def _scripts(package: Path, files: Collection[Path]) -> dict[Path, str]:
+    """setup.py and the modules that it imports from the project, without their comment lines."""
+    modules = {path for path in files if path.suffix == ".py" and path.is_relative_to(package)}
+    product = _product_folder(package, modules)
+    scripts: dict[Path, str] = {}
+    waiting = [package / "setup.py", package / "hatch_build.py"]
+    while waiting and len(scripts) < _MAX_SCRIPTS:
+        path = waiting.pop(0)
+        if path in scripts or path not in modules or (product and path.is_relative_to(product)):
+            continue
+        scripts[path] = _COMMENT_LINE.sub("", reader.read_text(path))
+        for module in _IMPORT.findall(scripts[path]):
+            waiting += _files_of_module(module, path, package)
+        # A folder of builders often imports its modules by listing them.
+        if path.parent != package and _HELPER_FOLDER.fullmatch(path.parent.name):
+            waiting += sorted(path.parent.glob("*.py"))
+    return scripts
+
+
+def _product_folder(package: Path, modules: Collection[Path]) -> Path | None:
+    """The largest folder of modules, which is what the wheel holds. Its variables are for run time."""
+    sizes: dict[str, int] = {}
+    for module in modules:
+        top, *below = module.relative_to(package).parts
+        if below and not _HELPER_FOLDER.fullmatch(top):
+            sizes[top] = sizes.get(top, 0) + 1
+    if not sizes:
+        return None
+    return package / max(sorted(sizes), key=lambda name: sizes[name])
+
+
+def _files_of_module(module: str, importer: Path, package: Path) -> Sequence[Path]:
+    start = importer.parent if module.startswith(".") else package
+    path = start.joinpath(*module.strip(".").split("."))
+    return [path.with_suffix(".py"), path / "__init__.py"]
 
 
 def _commands(script: str, depth: int) -> list[Command]:

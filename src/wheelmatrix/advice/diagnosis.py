@@ -17,13 +17,25 @@ from wheelmatrix.vendors.toolkit import Toolkit
 # sm_86, compute_86, lto_86, 86 or 8.6, each with an optional `a` or `f`.
 _NVIDIA_ARCH = re.compile(r"(?:(?P<prefix>sm|compute|lto)_?)?(?P<major>\d+)\.?(?P<minor>\d[af]?)")
 _TOOLKIT_ROLES = (Role.TOOLKIT_VERSION, Role.TOOLKIT_PATH)
+_KIND_BY_DETAIL = {"missing_program": rules.MISSING_PROGRAM, "missing_library": rules.MISSING_LIBRARY}
+# ROCm's messages often say CUDA, as in "CUDA error: HIPBLAS_STATUS_...", but not the other way round.
+_VENDOR_CLUES = ("rocm", "cuda")
+
+_WRAPPED_LINES = 2
+"""A message may go on for this many lines after its first."""
+
+_MOST_SOURCE_ERRORS = 50
+# Two hits on one line that are more bytes apart than this are in lines that have run together.
+_LONGEST_MESSAGE = 300
+_SYSTEM_HEADER = re.compile(r"/usr/include/|/include/c\+\+/|/lib/gcc/|/include/crt/")
+_TEMPLATE_ARGUMENTS = re.compile(r"<.*>|\[with .*| \{aka [^}]*\}")
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """One cause, however often the log repeats it."""
 
     kind: str
-    line: int
+    line: int = 0
     """Where it first appears, counted from 1."""
     cause: str
     fix: str
@@ -35,6 +47,22 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """The archs that the messages name."""
     count: int = 1
     """How often it appears. In a log with many thousands of errors, it appears at least that often."""
+    details: rules.Details = {}
+    """What the message and its context name."""
+    has_specific_fix: bool = False
+    """Whether the fix is for this message, and not for its kind in general."""
+
+    def as_json(self) -> dict[str, object]:
+        """Return the fields that ``diagnose --json`` documents."""
+        fields = msgspec.structs.asdict(self)
+        del fields["details"], fields["has_specific_fix"]
+        return fields
+
+
+class Advice(NamedTuple):
+    cause: str
+    fix: str
+    is_specific: bool
 
 
 def diagnose(
@@ -64,23 +92,38 @@ def _finding(
 ) -> Finding:
     first = group[0]
     # A tool may give the status on one line and the reason on the next.
-    same_message = [hit for hit in group if 0 <= hit.line - first.line <= WRAPPED_LINES]
+    same_message = [hit for hit in group if 0 <= hit.line - first.line <= _WRAPPED_LINES]
     most_exact = min(same_message, key=lambda hit: hit.pattern.rank)
-    cause, fix = _explain(most_exact, named_archs, toolkit, clues)
+    cause, fix, is_specific = _explain(most_exact, named_archs, toolkit, clues)
     if first.is_general:
         cause = first.excerpt.text
+    if first.kind == UNKNOWN:
+        fix = _fix_for_missing(first.excerpt.text) or fix
 
     hide_secrets = text.redactor()
+    message = hide_secrets(first.excerpt.text)
+    context = tuple(hide_secrets(line) for line in first.excerpt.context)
     return Finding(
         kind=first.kind,
         line=first.line,
         cause=hide_secrets(cause),
         fix=hide_secrets(fix),
-        text=hide_secrets(first.excerpt.text),
-        context=tuple(hide_secrets(line) for line in first.excerpt.context),
+        text=message,
+        context=context,
         archs=named_archs,
         count=len(group),
+        details=rules.details("\n".join([message, *context])),
+        has_specific_fix=is_specific,
     )
+
+
+def _fix_for_missing(message: str) -> str:
+    """Return a fix for a message of no known kind, if it names a program or library that is missing."""
+    details = rules.details(message)
+    for detail, kind in _KIND_BY_DETAIL.items():
+        if detail in details:
+            return f"{details[detail][0]} is missing. {rules.kinds()[kind].fix}"
+    return ""
 
 
 def _archs_of_messages(hits: Sequence[Hit]) -> dict[int, str]:
@@ -126,20 +169,6 @@ def _toolkit_before(message: Hit, mentions: Sequence[Hit]) -> Toolkit | None:
                 [(vendor, version)] = hit.groups.items()
                 return Toolkit.from_name(f"{vendor}-{version}")
     return None
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Sorts a log's hits into causes: drops the harmless and the consequences, folds repeats, orders the rest.
-
-
-WRAPPED_LINES = 2
-"""A message may go on for this many lines after its first."""
-
-_MOST_SOURCE_ERRORS = 50
-# Two hits on one line that are more bytes apart than this are in lines that have run together.
-_LONGEST_MESSAGE = 300
-_SYSTEM_HEADER = re.compile(r"/usr/include/|/include/c\+\+/|/lib/gcc/|/include/crt/")
-_TEMPLATE_ARGUMENTS = re.compile(r"<.*>|\[with .*| \{aka [^}]*\}")
 
 
 def _triage(hits: Sequence[Hit]) -> list[list[Hit]]:
@@ -203,7 +232,7 @@ def _is_same_message(first: Hit, second: Hit) -> bool:
         first.kind == SOURCE_ERROR
         and not second.is_general
         and second.pattern.kind.stage == "compile"
-        and second.line - first.line <= WRAPPED_LINES
+        and second.line - first.line <= _WRAPPED_LINES
         and second.excerpt.is_continuation
     )
 
@@ -324,24 +353,12 @@ def _root_cause_first(groups: list[list[Hit]]) -> list[list[Hit]]:
     return sorted(groups, key=lambda group: position(group[0]))
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Words the cause and the fix of a finding, so that they fit the message and the log's circumstances.
-
-
-MISSING_MODULE = re.compile(r"No module named '(\w+)")
-
-
-class Advice(NamedTuple):
-    cause: str
-    fix: str
-
-
 def _explain(hit: Hit, archs: Sequence[str], toolkit: Toolkit | None, clues: Clues) -> Advice:
     """Return the advice for a message. ``archs`` are those that it and its repeats name."""
     in_matrix = rules.MATRIX in clues
     system = "windows" if "windows" in clues else ""
     words = rules.wording(_vendor(hit, toolkit, clues), system) | hit.groups
-    cause, fix = _from_rules(hit, words, in_matrix)
+    cause, fix, is_specific = _from_rules(hit, words, in_matrix)
 
     if hit.kind == "arch-unsupported-by-toolkit" and archs:
         cause = f"The compiler does not know {', '.join(archs)}."
@@ -349,12 +366,12 @@ def _explain(hit: Hit, archs: Sequence[str], toolkit: Toolkit | None, clues: Clu
         fix = ". ".join([*filter(None, facts), fix])
     elif "newest" in hit.groups and toolkit and toolkit.kind == "cuda":
         fix = f"{toolkit.title} takes gcc {hit.groups['newest']} at most. {fix}"
-    elif in_matrix and "part" in hit.groups:
-        fix = _library_to_add(hit.groups["part"]) or fix
+    elif in_matrix and "part" in hit.groups and (line := _library_to_add(hit.groups["part"])):
+        fix, is_specific = line, True
 
     if hit.pattern.kind.wrong_wheel and "cached_wheel" in clues:
         fix = f"{_clear_cached_wheel(clues['cached_wheel']['name'])} Otherwise: {fix}"
-    return Advice(cause, fix)
+    return Advice(cause, fix, is_specific)
 
 
 def _from_rules(hit: Hit, words: Mapping[str, str], in_matrix: bool) -> Advice:
@@ -365,7 +382,8 @@ def _from_rules(hit: Hit, words: Mapping[str, str], in_matrix: bool) -> Advice:
     fixes = [rule.fix, kind.fix]
     if in_matrix:
         fixes = [rule.matrix_fix, rule.fix, kind.matrix_fix, kind.fix]
-    return Advice(_first_complete(causes, words), _first_complete(fixes, words))
+    is_specific = bool(rule.fix or rule.matrix_fix)
+    return Advice(_first_complete(causes, words), _first_complete(fixes, words), is_specific)
 
 
 def _first_complete(templates: Sequence[str], words: Mapping[str, str]) -> str:
@@ -378,14 +396,13 @@ def _first_complete(templates: Sequence[str], words: Mapping[str, str]) -> str:
 
 def _vendor(hit: Hit, toolkit: Toolkit | None, clues: Clues) -> str:
     """Return ``cuda`` or ``rocm``, or an empty string if the log could be about either."""
-    # ROCm's messages often say CUDA, as in "CUDA error: HIPBLAS_STATUS_...", but not the other way round.
-    for vendor in ("rocm", "cuda"):
+    for vendor in _VENDOR_CLUES:
         mention = rules.compile_pattern(rules.signs().clues[vendor])
         if mention.search(hit.excerpt.text.encode()):
             return vendor
     if toolkit:
         return toolkit.kind
-    mentioned = [vendor for vendor in ("rocm", "cuda") if vendor in clues]
+    mentioned = [vendor for vendor in _VENDOR_CLUES if vendor in clues]
     return mentioned[0] if len(mentioned) == 1 else ""
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from wheelmatrix.advice import rules
+from wheelmatrix.util import text
 from wheelmatrix.util.errors import InputError
 
 _READ_SIZE = 1 << 20
@@ -34,15 +35,6 @@ _SPELT_ESCAPES = (
     "\N{SYMBOL FOR ESCAPE}[".encode(),
     "\N{REPLACEMENT CHARACTER}[".encode(),
 )
-_TERMINAL_CODE = re.compile(
-    rb"""
-    \x1b \[ [0-9;:?]{0,40} [A-Za-z]                     # a colour, or a move of the cursor
-    | \x1b \] [^\x07\x1b\n]{0,400} (?: \x07 | \x1b\\ )  # a link, or the window's title
-    | \x1b \( B                                         # back to ASCII
-    """,
-    re.VERBOSE,
-)
-_CODES_REMOVED_ONE_BY_ONE = 8
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _TIMESTAMP = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?"
@@ -170,16 +162,7 @@ def _without_terminal_codes(data: bytes) -> bytes:
         # Looking for one byte is far faster than a replacement that finds nothing.
         if spelling[0] in data:
             data = data.replace(spelling, b"\x1b[")
-    if b"\x1b" not in data:
-        return data
-
-    # A log uses few codes many times, and `replace` removes those far faster than a pattern does.
-    for _ in range(_CODES_REMOVED_ONE_BY_ONE):
-        code = _TERMINAL_CODE.search(data)
-        if code is None:
-            return data
-        data = data.replace(code[0], b"")
-    return _TERMINAL_CODE.sub(b"", data)
+    return text.strip_terminal_codes(data)
 
 
 def _with_unix_newlines(data: bytes) -> bytes:

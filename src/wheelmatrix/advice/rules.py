@@ -1,17 +1,32 @@
-"""The kinds of failure and their messages, read from the files in ``data``."""
+"""The kinds of failure and their messages, read from the files in ``data``.
+
+The patterns are compiled for RE2, whose time is linear in the text whatever the pattern.
+
+A pattern is a regular expression that ignores case. Logs are wrapped, translated and pasted, so a few
+characters mean more than usual:
+
+- a space stands for any run of white space, and a line may break inside any word;
+- a double quote stands for any quote mark, straight or curly;
+- ``^`` and ``$`` allow white space at the ends of the line;
+- ``…`` is a gap: the rest of a line, or with ``…{3}`` of up to three. It stands for ``.*``. The first
+  gap must be outside any group, and in the last alternative;
+- ``{name}`` is one of the terms in ``signs.toml``, which are patterns too.
+"""
 
 import functools
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from importlib import resources
-from typing import Literal, TypeAlias, cast, get_args
+from typing import Any, Literal, TypeAlias, cast, get_args
 
 import msgspec
 import re2
 
 SOURCE_ERROR = "source-error"
 UNKNOWN = "unknown"
+MISSING_PROGRAM = "build-tool-missing"
+MISSING_LIBRARY = "dependency-missing"
 MATRIX = "matrix"
 """The clue that a log is that of a wheelmatrix build."""
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -20,12 +35,43 @@ Stage = Literal["machine", "configure", "compile", "package", "install", "run", 
 # Where two kinds match the same words, the one that is declared first has them.
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
+Regex: TypeAlias = "re2._Regexp[bytes]"
+Details: TypeAlias = dict[str, list[str]]
+"""What each named group of ``details.toml`` matched in a text."""
+
+_GAP = "…"
+_TERM = re.compile(r"(?<!\\)\{([a-z][a-z_]*)\}")
+_TOKEN = re.compile(
+    r"""
+    \\x.. | \\.                         # an escape
+    | \[ \^? \]? (?: \\. | [^\]] )* \]  # a character class
+    | \(\? (?: P<\w+> | [-a-z]*: )      # the opening of a group
+    | \{ [\d,]+ \}                      # a count
+    | \w+ (?! [?*+{] )                  # a word, but not a last letter that is repeated
+    | .
+    """,
+    re.VERBOSE,
+)
+_SPECIAL_TOKENS = {
+    " ": r"(?:\s+)",
+    '"': "(?:\\n?(?:['\"`]|\u2018|\u2019|\u201c|\u201d))",
+    "-": r"(?:\n?-\n?)",
+    _GAP: r"(?:.*?\n??)",
+    "^": r"(?:^|\r)[ \t]*",
+    "$": r"[ \t]*$",
+}
+# Each state of an automaton takes time and memory in proportion to its patterns. So on a log that is
+# dense with messages, a few small automata are much faster than one large one.
+_PATTERNS_IN_A_SET = 200
+_MEMORY_FOR_A_SET = 20 << 20
+_MEMORY_FOR_A_PATTERN = 1 << 20
+
 
 class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Messages with one cause. Its texts may hold the groups of its patterns, and words of ``wording``."""
 
     messages: str
-    """One pattern a line. The module ``patterns`` gives their syntax."""
+    """One pattern a line. This module's docstring gives their syntax."""
     cause: str = ""
     fix: str = ""
     matrix_fix: str = ""
@@ -84,14 +130,33 @@ def kinds() -> dict[str, Kind]:
     """Return every kind by name, in the order of the stages. Each stage has a file."""
     found = {}
     for stage in STAGES:
-        for name, table in _read_file(stage).items():
+        for name, table in read_data(stage).items():
             found[name] = msgspec.convert({"name": name, "stage": stage, **table}, Kind)
     return found
 
 
 @functools.cache
 def signs() -> Signs:
-    return msgspec.convert(_read_file("signs"), Signs)
+    return msgspec.convert(read_data("signs"), Signs)
+
+
+def details(text: str) -> Details:
+    """Return what a short text names, such as ``{"missing_program": ["swig"]}``."""
+    data = text.encode(errors="replace")
+    found: Details = {}
+    for pattern in _detail_patterns():
+        for match in pattern.finditer(data):
+            for group, matched in match.groupdict().items():
+                values = found.setdefault(group.decode(), [])
+                value = matched.decode(errors="replace")
+                if value not in values:
+                    values.append(value)
+    return found
+
+
+@functools.cache
+def _detail_patterns() -> list[Regex]:
+    return [compile_pattern(source) for source in read_data("details")["patterns"]]
 
 
 def wording(*subjects: str) -> dict[str, str]:
@@ -117,56 +182,13 @@ def fix_for(kind: str) -> str:
 
 @functools.cache
 def _wordings() -> dict[str, dict[str, str]]:
-    return msgspec.convert(_read_file("wording"), dict[str, dict[str, str]])
+    return msgspec.convert(read_data("wording"), dict[str, dict[str, str]])
 
 
-def _read_file(name: str) -> dict[str, dict[str, object]]:
+def read_data(name: str) -> dict[str, Any]:
+    """Return the contents of a TOML file in ``data``."""
     file = resources.files(__package__) / "data" / f"{name}.toml"
     return tomllib.loads(file.read_text("utf-8"))
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Compiles the rules' patterns for RE2, whose time is linear in the text whatever the pattern.
-#
-# A pattern is a regular expression that ignores case. Logs are wrapped, translated and pasted, so a few
-# characters mean more than usual:
-#
-# - a space stands for any run of white space, and a line may break inside any word;
-# - ``"`` stands for any quote mark, straight or curly;
-# - ``^`` and ``$`` allow white space at the ends of the line;
-# - ``…`` is a gap: the rest of a line, or with ``…{3}`` of up to three. It stands for ``.*``. The first
-#   gap must be outside any group, and in the last alternative;
-# - ``{name}`` is one of the terms in ``signs.toml``, which are patterns too.
-
-
-Regex: TypeAlias = "re2._Regexp[bytes]"
-
-_GAP = "…"
-_TERM = re.compile(r"(?<!\\)\{([a-z][a-z_]*)\}")
-_TOKEN = re.compile(
-    r"""
-    \\x.. | \\.                         # an escape
-    | \[ \^? \]? (?: \\. | [^\]] )* \]  # a character class
-    | \(\? (?: P<\w+> | [-a-z]*: )      # the opening of a group
-    | \{ [\d,]+ \}                      # a count
-    | \w+ (?! [?*+{] )                  # a word, but not a last letter that is repeated
-    | .
-    """,
-    re.VERBOSE,
-)
-_SPECIAL_TOKENS = {
-    " ": r"(?:\s+)",
-    '"': "(?:\\n?(?:['\"`]|\u2018|\u2019|\u201c|\u201d))",
-    "-": r"(?:\n?-\n?)",
-    _GAP: r"(?:.*?\n??)",
-    "^": r"(?:^|\r)[ \t]*",
-    "$": r"[ \t]*$",
-}
-# Each state of an automaton takes time and memory in proportion to its patterns. So on a log that is
-# dense with messages, a few small automata are much faster than one large one.
-_PATTERNS_IN_A_SET = 200
-_MEMORY_FOR_A_SET = 20 << 20
-_MEMORY_FOR_A_PATTERN = 1 << 20
 
 
 class PatternSet:

@@ -17,13 +17,20 @@ from wheelmatrix.util.versions import Platform, PythonVersion
 from wheelmatrix.vendors import toolkit_facts
 from wheelmatrix.vendors.toolkit import Toolkit
 
-# ----------------------------------------------------------------------------------------------------------
-# The Python, torch and toolkit that a project's first matrix starts with.
-
-
 _DEFAULT_CUDA = Toolkit("cuda", 12, 8)
 _DEFAULT_ROCM = Toolkit("rocm", 6, 4)
 _OLDEST_CUDA_WITHOUT_AN_IMAGE = Toolkit("cuda", 12, 0)
+
+NOXFILE = '''\
+"""`nox -s build`, `smoke` and `publish`, for the wheels of matrix.yaml. `nox -l` lists all the sessions."""
+
+import wheelmatrix
+
+wheelmatrix.add_nox_sessions()
+'''
+
+_COMMENT_COLUMN = 36
+_PLAIN_IN_YAML = re.compile(r"[\w.][\w./-]*", re.ASCII)
 
 
 class Versions(NamedTuple):
@@ -32,6 +39,21 @@ class Versions(NamedTuple):
     """Empty for a project that does not build against it."""
     toolkit: Toolkit
     reason_for_toolkit: str = ""
+
+
+def write(project: Survey, rocm: Toolkit | None = None, folder: Path | None = None) -> str:
+    """The text of a file in ``folder``, by default the package's. ``rocm`` is this machine's, if any."""
+    release = survey.read_release_setup(project.project, KNOWN_PYTHONS)
+    versions = _choose_versions(project, release, rocm)
+    for_rocm = _versions_for_rocm(project, release, rocm) if project.hip else None
+    sections = [
+        _heading(project, versions, release, folder or project.project.folder),
+        _builds(project, versions, for_rocm),
+        [*_requirements(project), *_variables(project, versions, release), *_hooks(project, versions)],
+        [*_gpu_settings(project, versions), *_shape(project, versions)],
+        ["# smoke:", _line("#   gpu: python -m your_package", "for `wheelmatrix smoke` on a GPU")],
+    ]
+    return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
 
 
 def _choose_versions(project: Survey, release: ReleaseSetup, installed_rocm: Toolkit | None) -> Versions:
@@ -112,37 +134,6 @@ def _shortest(version: str) -> str:
     return minor if torch.newest(minor) == version else version
 
 
-# ----------------------------------------------------------------------------------------------------------
-# A first matrix.yaml for a surveyed project: one wheel that builds, and comments on how to grow it.
-
-
-NOXFILE = '''\
-"""`nox -s build`, `smoke` and `publish`, for the wheels of matrix.yaml. `nox -l` lists all the sessions."""
-
-import wheelmatrix
-
-wheelmatrix.add_nox_sessions()
-'''
-
-_COMMENT_COLUMN = 36
-_PLAIN_IN_YAML = re.compile(r"[\w.][\w./-]*", re.ASCII)
-
-
-def write(project: Survey, rocm: Toolkit | None = None, folder: Path | None = None) -> str:
-    """The text of a file in ``folder``, by default the package's. ``rocm`` is this machine's, if any."""
-    release = survey.read_release_setup(project.project, KNOWN_PYTHONS)
-    versions = _choose_versions(project, release, rocm)
-    for_rocm = _versions_for_rocm(project, release, rocm) if project.hip else None
-    sections = [
-        _heading(project, versions, release, folder or project.project.folder),
-        _builds(project, versions, for_rocm),
-        [*_requirements(project), *_variables(project, versions, release), *_hooks(project, versions)],
-        [*_gpu_settings(project, versions), *_shape(project, versions)],
-        ["# smoke:", _line("#   gpu: python -m your_package", "for `wheelmatrix smoke` on a GPU")],
-    ]
-    return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
-
-
 def _heading(project: Survey, versions: Versions, release: ReleaseSetup, folder: Path) -> list[str]:
     backend = re.sub(r"[^\w-]", "", project.project.backend)
     lines = [f"# Built with {backend}. `wheelmatrix plan` checks this file; `wheelmatrix build` builds it."]
@@ -215,13 +206,13 @@ def _second_rocm_entry(project: Survey, versions: Versions, top_level: Versions)
         lines.append(f"    torch: [{versions.torch}]")
     if versions.pythons != top_level.pythons:
         lines.append(f"    python: [{', '.join(map(str, versions.pythons))}]")
-    cuda_off = {name: "OFF" for name, value in project.cmake.items() if value == "ON"}
-    options = cuda_off | project.rocm_cmake
+    cuda_off = {name: "OFF" for name, value in project.cmake[top_level.toolkit.kind].items() if value == "ON"}
+    options = cuda_off | project.cmake[versions.toolkit.kind]
     if options:
         pairs = [f"{name}: {json.dumps(value)}" for name, value in options.items()]
         lines.append(f"    cmake: {{{', '.join(pairs)}}}")
-    if project.rocm_libraries:
-        lines.append(f"    libraries: {_list(project.rocm_libraries)}")
+    if libraries := project.libraries[versions.toolkit.kind]:
+        lines.append(f"    libraries: {_list(libraries)}")
     return lines
 
 
@@ -288,8 +279,8 @@ def _edits_of_setup(project: Survey, versions: Versions) -> dict[str, str]:
 
 
 def _gpu_settings(project: Survey, versions: Versions) -> list[str]:
-    switches = project.cmake_switches(versions.toolkit.kind)
-    libraries = project.toolkit_libraries(versions.toolkit.kind)
+    switches = project.cmake[versions.toolkit.kind]
+    libraries = project.libraries[versions.toolkit.kind]
 
     lines = []
     if switches or project.portable_cmake:

@@ -5,6 +5,7 @@ Everything here is a guess that saves a user an edit. ``init`` writes it down, a
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -20,11 +21,7 @@ from wheelmatrix.source.reader import Project
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.versions import Platform, PythonVersion
 from wheelmatrix.vendors import libraries, toolkit_facts
-from wheelmatrix.vendors.toolkit import Kind, Toolkit
-
-# ----------------------------------------------------------------------------------------------------------
-# What a project's C, C++, CUDA and HIP sources show.
-
+from wheelmatrix.vendors.toolkit import Toolkit
 
 _SUFFIXES = {".cu", ".cuh", ".hip", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp"}
 _INCLUDE = re.compile(r"#\s*include\s*[<\"]([\w/.-]+)[>\"]")
@@ -33,6 +30,41 @@ _PYTHON_API_HEADER = re.compile(r"Python\.h|(pybind11|nanobind|boost/python|nump
 # Of torch's headers, only these stay compatible from one release to the next.
 _STABLE_TORCH_HEADER = re.compile(r"torch/(csrc/(stable|inductor/aoti_torch)|headeronly)/.*")
 _TORCH_HEADER = re.compile(r"(torch|ATen|c10)/.*")
+
+# Large libraries that sources mostly include only if they were found. A build that needs one says so.
+_ON_REQUEST = {"cudnn", "cufile", "cupti", "cusparselt", "cutensor", "nccl", "miopen", "rccl"}
+_FINDS_CUDA = re.compile(r"find_package\s*\(\s*CUDA|['\"]cuda['\"]", re.IGNORECASE)
+_USES_TORCH = re.compile(r"\b(?:import|from) +torch\b|(?i:find_package)\s*\(\s*Torch\b")
+# A name in capitals, such as CMAKE_BUILD_PARALLEL_LEVEL, is read by scripts that never call CMake too.
+_CALLS_CMAKE = re.compile(r"cmake|CMake|scikit[-_]build|skbuild")
+_OTHER_SCRIPT = re.compile(r"meson\.build|[Mm]akefile|.*\.mk|build\.rs")
+_MAY_COMPILE_CUDA = re.compile(r"CUDAExtension|\.cu\b|\bnvcc\b", re.IGNORECASE)
+_INSTALLS_TARGETS = re.compile(r"\binstall\s*\(\s*TARGETS", re.IGNORECASE)
+_MAKES_PTX = re.compile(r"[\s\"']--?ptx\b|CUDA_PTX_COMPILATION|cuda_compile_ptx")
+_TOOLKIT_IN_A_FILE_NAME = re.compile(r"OUTPUT_NAME[^\n]*(?i:cuda)_?\$\{\w*VERSION")
+_LOADS_A_LIBRARY = re.compile(r"\b(CDLL|cdll|LoadLibrary|dlopen)\b")
+_FIXED_NVCC = re.compile(
+    r"(?:CUDA_COMPILER|NVCC)\s*:?=?\s*[\"']?/usr/local/cuda[-.\d]*/bin/nvcc", re.IGNORECASE
+)
+_FINDS_TOOLKIT = re.compile(r"CUDA_?(HOME|PATH)|CUDAExtension")
+_PLAIN_PATH = re.compile(r"[\w./-]+", re.ASCII)
+_MAX_MODULES_SEARCHED = 500
+
+_NOT_SOURCE = re.compile(r"\..*|build|dist|wheelhouse|node_modules|site-packages|.*\.egg-info")
+_NOT_SHIPPED = re.compile(r"tests?|examples?|samples?|docs?|benchmarks?|third_party|3rdparty")
+_SUBMODULE_PATH = re.compile(r"^\s*path\s*=\s*(\S.*?)\s*$", re.MULTILINE)
+_MAX_FILES = 100_000
+_MAX_PACKAGE_DEPTH = 3
+_MAX_LEVELS_UP = 2
+
+# As in `cuda-nvcc-12-4`, `/usr/local/cuda-12.4` and `manylinux_2_28_cuda12.4`.
+_CUDA_VERSION = re.compile(r"cuda(?:-[a-z]+)*[-_:]?(1\d)[._-](\d)(?!\d)")
+_PACKAGE_MANAGER = re.compile(r"\b(yum|dnf|apt|apt-get|yum-config-manager)\s")
+_INSTALLING_SCRIPT = re.compile(r"install[_-]cuda[\w.-]*\.sh\b")
+_INSTALLS_TORCH = re.compile(r"\bpip3? install\b.*\storch\b(?!-)")
+# A hook that does any of this makes something that the wheel may need.
+_DOES_MORE = re.compile(r"\b(cmake\s+(-|\.)|make\b|configure\b|git\s|patch\s|sed\s|python3?\s+[^-)])|\.sh\b")
+_NAMES_A_COMPILER = re.compile(r"(CC|CXX|CUDACXX|CUDAHOSTCXX)=\W?/")
 
 
 class NativeSources(msgspec.Struct, kw_only=True):
@@ -66,43 +98,6 @@ class NativeSources(msgspec.Struct, kw_only=True):
         return bool(of_torch) and all(_STABLE_TORCH_HEADER.fullmatch(name) for name in of_torch)
 
 
-def _read_native_sources(files: Iterable[Path]) -> NativeSources:
-    found = NativeSources()
-    for path in files:
-        found.suffixes.add(path.suffix)
-        if path.suffix not in _SUFFIXES:
-            continue
-        source = reader.read_text(path)
-        found.headers.update(_INCLUDE.findall(source))
-        if "cuda_runtime.h" in source and "__global__" in source:
-            found.has_kernels_in_cpp = True
-    return found
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Putting together what the parts of a project show.
-
-
-# Large libraries that sources mostly include only if they were found. A build that needs one says so.
-_ON_REQUEST = {"cudnn", "cufile", "cupti", "cusparselt", "cutensor", "nccl", "miopen", "rccl"}
-_FINDS_CUDA = re.compile(r"find_package\s*\(\s*CUDA|['\"]cuda['\"]", re.IGNORECASE)
-_USES_TORCH = re.compile(r"\b(?:import|from) +torch\b|(?i:find_package)\s*\(\s*Torch\b")
-# A name in capitals, such as CMAKE_BUILD_PARALLEL_LEVEL, is read by scripts that never call CMake too.
-_CALLS_CMAKE = re.compile(r"cmake|CMake|scikit[-_]build|skbuild")
-_OTHER_SCRIPT = re.compile(r"meson\.build|[Mm]akefile|.*\.mk|build\.rs")
-_MAY_COMPILE_CUDA = re.compile(r"CUDAExtension|\.cu\b|\bnvcc\b", re.IGNORECASE)
-_INSTALLS_TARGETS = re.compile(r"\binstall\s*\(\s*TARGETS", re.IGNORECASE)
-_MAKES_PTX = re.compile(r"[\s\"']--?ptx\b|CUDA_PTX_COMPILATION|cuda_compile_ptx")
-_TOOLKIT_IN_A_FILE_NAME = re.compile(r"OUTPUT_NAME[^\n]*(?i:cuda)_?\$\{\w*VERSION")
-_LOADS_A_LIBRARY = re.compile(r"\b(CDLL|cdll|LoadLibrary|dlopen)\b")
-_FIXED_NVCC = re.compile(
-    r"(?:CUDA_COMPILER|NVCC)\s*:?=?\s*[\"']?/usr/local/cuda[-.\d]*/bin/nvcc", re.IGNORECASE
-)
-_FINDS_TOOLKIT = re.compile(r"CUDA_?(HOME|PATH)|CUDAExtension")
-_PLAIN_PATH = re.compile(r"[\w./-]+", re.ASCII)
-_MAX_MODULES_SEARCHED = 500
-
-
 class Survey(msgspec.Struct, frozen=True, kw_only=True):
     """What a matrix for a project is likely to need."""
 
@@ -122,16 +117,15 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
     runtime_kernels: bool
     """Whether it uses CUDA and holds no compiled kernels."""
     makes_ptx: bool
-    libraries: tuple[str, ...]
-    rocm_libraries: tuple[str, ...]
+    libraries: defaultdict[str, tuple[str, ...]]
+    """For each vendor, the libraries of its toolkit that the project uses."""
 
     env: dict[str, str]
     """The variables that make it compile its GPU code."""
     more_switches: tuple[str, ...]
     """Variables that would make it compile more of it."""
-    cmake: dict[str, str]
-    """The CMake options that make it compile its CUDA code."""
-    rocm_cmake: dict[str, str]
+    cmake: defaultdict[str, dict[str, str]]
+    """For each vendor, the CMake options that make the project compile its GPU code."""
     portable_cmake: dict[str, str]
     """The CMake options that let it do without libraries that a toolchain lacks."""
     scripts_naming_toolkit: tuple[str, ...]
@@ -149,14 +143,8 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
     stable_torch: bool
     names_library_by_toolkit: bool
 
-    def cmake_switches(self, kind: Kind) -> dict[str, str]:
-        return {"cuda": self.cmake, "rocm": self.rocm_cmake, "cpu": {}}[kind]
 
-    def toolkit_libraries(self, kind: Kind) -> tuple[str, ...]:
-        return {"cuda": self.libraries, "rocm": self.rocm_libraries, "cpu": ()}[kind]
-
-
-class _Evidence(NamedTuple):
+class _Files(NamedTuple):
     """What each kind of a project's files shows."""
 
     files: list[Path]
@@ -171,6 +159,24 @@ class _Evidence(NamedTuple):
         return "\n".join(self.build_scripts.values())
 
 
+class ReleaseSetup(msgspec.Struct, frozen=True, kw_only=True):
+    """The build applies the settings by itself. This is what a matrix must say besides, or need not."""
+
+    pythons: tuple[PythonVersion, ...] | None = None
+    """Those that `build` and `skip` leave. None if there are no settings."""
+    lists_pythons: bool = False
+    """Whether `build` names them, so that each is wanted."""
+    cuda: Toolkit | None = None
+    variables: frozenset[str] = frozenset()
+    """Those that `environment` sets."""
+    only_installs_cuda: bool = False
+    """Whether `before-all` does nothing but what wheelmatrix does itself."""
+    only_installs_torch: bool = False
+    """The same for `before-build`."""
+    environment_without_compilers: str | None = None
+    """`environment` less the compilers that it names by path. None if it names none."""
+
+
 def survey(folder: Path, root: Path | None = None) -> Survey:
     """Read the project in a folder, which is its Python package or a repository that holds one.
 
@@ -179,21 +185,21 @@ def survey(folder: Path, root: Path | None = None) -> Survey:
     package, *other_packages = _packages_in(folder.resolve())
     project = reader.read(package)
     root = root or _root_of(package, folder.resolve())
-    evidence = _gather(root, package)
-    native, scripts = evidence.native, evidence.scripts
+    found = _gather(root, package)
+    native, scripts = found.native, found.scripts
 
     runs_cmake = _runs_cmake(project, scripts)
     needs_cmake_first = (root / "CMakeLists.txt").exists() and not runs_cmake and not scripts.compiles_cuda
     # CMake scripts that the wheel's build never runs are for the project's C++ users.
-    cmake = evidence.cmake if runs_cmake or needs_cmake_first else CMakeScripts([])
+    cmake = found.cmake if runs_cmake or needs_cmake_first else CMakeScripts([])
     cmake_switches = cmake.switches("cuda")
     env = scripts.switches()
 
     imports_torch = _USES_TORCH.search(scripts.text + cmake.text) is not None
     used_packages = scripts.imported_packages() | cmake.python_packages(cmake_switches)
     undeclared = used_packages - _specifiers(project.declared_requires).keys()
-    naming_toolkit = [path for path, text in evidence.build_scripts.items() if "/usr/local/cuda" in text]
-    with_fixed_toolkit = [path for path in naming_toolkit if _has_fixed_toolkit(path, evidence)]
+    naming_toolkit = [path for path, text in found.build_scripts.items() if "/usr/local/cuda" in text]
+    with_fixed_toolkit = [path for path in naming_toolkit if _has_fixed_toolkit(path, found)]
     return Survey(
         project=project,
         root=root,
@@ -202,16 +208,16 @@ def survey(folder: Path, root: Path | None = None) -> Survey:
         pythons=_pythons(project.requires_python or scripts.python_requires),
         torch=_torch(project, is_imported=imports_torch),
         undeclared=tuple(sorted(undeclared)),
-        cuda=_has_kernels(evidence) or _calls_cuda(evidence),
+        cuda=_has_kernels(found) or _calls_cuda(found),
         hip=native.has_hip,
-        runtime_kernels=_has_runtime_kernels(evidence),
-        makes_ptx=_makes_ptx(evidence),
-        libraries=_cuda_libraries(native, scripts, cmake, cmake_switches),
-        rocm_libraries=_rocm_libraries(native),
+        runtime_kernels=_has_runtime_kernels(found),
+        makes_ptx=_makes_ptx(found),
+        libraries=defaultdict(
+            tuple, cuda=_cuda_libraries(native, scripts, cmake, cmake_switches), rocm=_rocm_libraries(native)
+        ),
         env=env,
         more_switches=_more_switches(scripts, env),
-        cmake=cmake_switches,
-        rocm_cmake=cmake.switches("rocm"),
+        cmake=defaultdict(dict, cuda=cmake_switches, rocm=cmake.switches("rocm")),
         portable_cmake=cmake.for_our_toolchains(cmake_switches),
         scripts_naming_toolkit=_from_package(package, naming_toolkit),
         scripts_with_fixed_toolkit=_from_package(package, with_fixed_toolkit),
@@ -219,19 +225,61 @@ def survey(folder: Path, root: Path | None = None) -> Survey:
         cxx_standard=scripts.cxx_standard,
         library_first=needs_cmake_first and (root != package or "add_library" in cmake.text),
         installs_library=_INSTALLS_TARGETS.search(cmake.text) is not None,
-        loads_by_ctypes=_loads_by_ctypes(evidence),
+        loads_by_ctypes=_loads_by_ctypes(found),
         stable_torch=native.uses_only_stable_torch,
         names_library_by_toolkit=_TOOLKIT_IN_A_FILE_NAME.search(cmake.text) is not None,
     )
 
 
-def _gather(root: Path, package: Path) -> _Evidence:
+def read_release_setup(project: Project, pythons: Sequence[PythonVersion]) -> ReleaseSetup:
+    """The project's settings for x86_64, and which of these Pythons they build for."""
+    if not project.has_cibuildwheel_settings:
+        return ReleaseSetup()
+    selection = cibuildwheel_settings.selection(project.folder, pythons, Platform.X86_64)
+    example = (selection.pythons or pythons)[0]
+    build = cibuildwheel_settings.identifier(example, Platform.X86_64)
+    settings = cibuildwheel_settings.read(project.folder, build, {})
+
+    mentions = "\n".join([selection.image, settings.before_all, *settings.assignments])
+    others = [assignment for assignment in settings.assignments if not _NAMES_A_COMPILER.match(assignment)]
+    names_compilers = len(others) < len(settings.assignments)
+    return ReleaseSetup(
+        pythons=selection.pythons or None,
+        lists_pythons=selection.is_explicit,
+        cuda=_cuda_in(mentions),
+        variables=frozenset(assignment.partition("=")[0] for assignment in settings.assignments),
+        only_installs_cuda=_only_installs_cuda(settings.before_all),
+        only_installs_torch=_only_installs_torch(settings.before_build),
+        environment_without_compilers=" ".join(others) if names_compilers else None,
+    )
+
+
+def move_toolkit(scripts: Iterable[str]) -> str:
+    """The hook that puts the job's toolkit in place of the path where NVIDIA's installer has it."""
+    files = " ".join(f"{{package}}/{script}" for script in scripts)
+    return f'sed -i "s|/usr/local/cuda[-.0-9]*|$CUDA_HOME|g" {files}'
+
+
+def _read_native_sources(files: Iterable[Path]) -> NativeSources:
+    found = NativeSources()
+    for path in files:
+        found.suffixes.add(path.suffix)
+        if path.suffix not in _SUFFIXES:
+            continue
+        source = reader.read_text(path)
+        found.headers.update(_INCLUDE.findall(source))
+        if "cuda_runtime.h" in source and "__global__" in source:
+            found.has_kernels_in_cpp = True
+    return found
+
+
+def _gather(root: Path, package: Path) -> _Files:
     files = list(_package_files(root))
     cmake = CMakeScripts(files)
     scripts = SetupScripts(package, files)
     other_scripts = {path: reader.read_text(path) for path in files if _OTHER_SCRIPT.fullmatch(path.name)}
     build_scripts = scripts.texts() | cmake.texts | other_scripts
-    return _Evidence(files, _read_native_sources(files), cmake, scripts, build_scripts)
+    return _Files(files, _read_native_sources(files), cmake, scripts, build_scripts)
 
 
 def _from_package(package: Path, scripts: Iterable[Path]) -> tuple[str, ...]:
@@ -240,36 +288,36 @@ def _from_package(package: Path, scripts: Iterable[Path]) -> tuple[str, ...]:
     return tuple(path for path in paths if _PLAIN_PATH.fullmatch(path))
 
 
-def _has_fixed_toolkit(script: Path, evidence: _Evidence) -> bool:
-    text = evidence.build_scripts[script]
+def _has_fixed_toolkit(script: Path, found: _Files) -> bool:
+    text = found.build_scripts[script]
     if _FIXED_NVCC.search(text):
         return True
-    return script.name == "setup.py" and not _FINDS_TOOLKIT.search(evidence.scripts.text)
+    return script.name == "setup.py" and not _FINDS_TOOLKIT.search(found.scripts.text)
 
 
-def _has_kernels(evidence: _Evidence) -> bool:
-    asks_for_the_compiler = "CUDAExtension" in evidence.scripts.text or evidence.cmake.compiles_cuda
-    return evidence.native.has_cuda_kernels or asks_for_the_compiler
+def _has_kernels(found: _Files) -> bool:
+    asks_for_the_compiler = "CUDAExtension" in found.scripts.text or found.cmake.compiles_cuda
+    return found.native.has_cuda_kernels or asks_for_the_compiler
 
 
-def _calls_cuda(evidence: _Evidence) -> bool:
+def _calls_cuda(found: _Files) -> bool:
     """A header alone is not enough, as it may be for an optional part that the build knows nothing of."""
-    is_known_to_the_build = _has_kernels(evidence) or _FINDS_CUDA.search(evidence.build_text) is not None
-    return evidence.native.calls_cuda and is_known_to_the_build
+    is_known_to_the_build = _has_kernels(found) or _FINDS_CUDA.search(found.build_text) is not None
+    return found.native.calls_cuda and is_known_to_the_build
 
 
-def _makes_ptx(evidence: _Evidence) -> bool:
-    return _MAKES_PTX.search(evidence.build_text) is not None
+def _makes_ptx(found: _Files) -> bool:
+    return _MAKES_PTX.search(found.build_text) is not None
 
 
-def _has_runtime_kernels(evidence: _Evidence) -> bool:
-    if not _calls_cuda(evidence):
+def _has_runtime_kernels(found: _Files) -> bool:
+    if not _calls_cuda(found):
         return False
-    if not _has_kernels(evidence) or _makes_ptx(evidence):
+    if not _has_kernels(found) or _makes_ptx(found):
         return True
     # Kernels that no script compiles are data for NVRTC, or are meant for another platform.
-    may_compile = evidence.cmake.compiles_cuda or _MAY_COMPILE_CUDA.search(evidence.build_text)
-    is_built_otherwise = "nvrtc.h" in evidence.native.headers or "Extension(" in evidence.scripts.text
+    may_compile = found.cmake.compiles_cuda or _MAY_COMPILE_CUDA.search(found.build_text)
+    is_built_otherwise = "nvrtc.h" in found.native.headers or "Extension(" in found.scripts.text
     return is_built_otherwise and not may_compile
 
 
@@ -308,11 +356,11 @@ def _more_switches(scripts: SetupScripts, env: dict[str, str]) -> tuple[str, ...
     return tuple(name for name in names if name not in env)
 
 
-def _loads_by_ctypes(evidence: _Evidence) -> bool:
+def _loads_by_ctypes(found: _Files) -> bool:
     # setuptools puts the Python's version in the name of an Extension, whatever the library holds.
-    if evidence.native.uses_python_api or "Extension(" in evidence.scripts.text:
+    if found.native.uses_python_api or "Extension(" in found.scripts.text:
         return False
-    modules = [path for path in evidence.files if path.suffix == ".py" and path.name != "setup.py"]
+    modules = [path for path in found.files if path.suffix == ".py" and path.name != "setup.py"]
     modules.sort(key=lambda path: len(path.parts))
     return any(_LOADS_A_LIBRARY.search(reader.read_text(path)) for path in modules[:_MAX_MODULES_SEARCHED])
 
@@ -343,18 +391,6 @@ def _pythons(written: str) -> SpecifierSet:
         return SpecifierSet(written)
     except InvalidSpecifier:
         raise InputError(f"requires-python is {written!r}", "write a range such as >=3.11") from None
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Where in a repository the Python package lies, and which of its files belong to the build.
-
-
-_NOT_SOURCE = re.compile(r"\..*|build|dist|wheelhouse|node_modules|site-packages|.*\.egg-info")
-_NOT_SHIPPED = re.compile(r"tests?|examples?|samples?|docs?|benchmarks?|third_party|3rdparty")
-_SUBMODULE_PATH = re.compile(r"^\s*path\s*=\s*(\S.*?)\s*$", re.MULTILINE)
-_MAX_FILES = 100_000
-_MAX_PACKAGE_DEPTH = 3
-_MAX_LEVELS_UP = 2
 
 
 def _package_files(root: Path) -> Iterator[Path]:
@@ -422,61 +458,6 @@ def _may_be_shipped(folder_name: str) -> bool:
     return not (_NOT_SOURCE.fullmatch(folder_name) or _NOT_SHIPPED.fullmatch(folder_name))
 
 
-# ----------------------------------------------------------------------------------------------------------
-# What a project's cibuildwheel settings show of the wheels that it releases today.
-
-
-# As in `cuda-nvcc-12-4`, `/usr/local/cuda-12.4` and `manylinux_2_28_cuda12.4`.
-_CUDA_VERSION = re.compile(r"cuda(?:-[a-z]+)*[-_:]?(1\d)[._-](\d)(?!\d)")
-_PACKAGE_MANAGER = re.compile(r"\b(yum|dnf|apt|apt-get|yum-config-manager)\s")
-_INSTALLING_SCRIPT = re.compile(r"install[_-]cuda[\w.-]*\.sh\b")
-_INSTALLS_TORCH = re.compile(r"\bpip3? install\b.*\storch\b(?!-)")
-# A hook that does any of this makes something that the wheel may need.
-_DOES_MORE = re.compile(r"\b(cmake\s+(-|\.)|make\b|configure\b|git\s|patch\s|sed\s|python3?\s+[^-)])|\.sh\b")
-_NAMES_A_COMPILER = re.compile(r"(CC|CXX|CUDACXX|CUDAHOSTCXX)=\W?/")
-
-
-class ReleaseSetup(msgspec.Struct, frozen=True, kw_only=True):
-    """The build applies the settings by itself. This is what a matrix must say besides, or need not."""
-
-    pythons: tuple[PythonVersion, ...] | None = None
-    """Those that `build` and `skip` leave. None if there are no settings."""
-    lists_pythons: bool = False
-    """Whether `build` names them, so that each is wanted."""
-    cuda: Toolkit | None = None
-    variables: frozenset[str] = frozenset()
-    """Those that `environment` sets."""
-    only_installs_cuda: bool = False
-    """Whether `before-all` does nothing but what wheelmatrix does itself."""
-    only_installs_torch: bool = False
-    """The same for `before-build`."""
-    environment_without_compilers: str | None = None
-    """`environment` less the compilers that it names by path. None if it names none."""
-
-
-def read_release_setup(project: Project, pythons: Sequence[PythonVersion]) -> ReleaseSetup:
-    """The project's settings for x86_64, and which of these Pythons they build for."""
-    if not project.has_cibuildwheel_settings:
-        return ReleaseSetup()
-    selection = cibuildwheel_settings.selection(project.folder, pythons, Platform.X86_64)
-    example = (selection.pythons or pythons)[0]
-    build = cibuildwheel_settings.identifier(example, Platform.X86_64)
-    settings = cibuildwheel_settings.read(project.folder, build, {})
-
-    mentions = "\n".join([selection.image, settings.before_all, *settings.assignments])
-    others = [assignment for assignment in settings.assignments if not _NAMES_A_COMPILER.match(assignment)]
-    names_compilers = len(others) < len(settings.assignments)
-    return ReleaseSetup(
-        pythons=selection.pythons or None,
-        lists_pythons=selection.is_explicit,
-        cuda=_cuda_in(mentions),
-        variables=frozenset(assignment.partition("=")[0] for assignment in settings.assignments),
-        only_installs_cuda=_only_installs_cuda(settings.before_all),
-        only_installs_torch=_only_installs_torch(settings.before_build),
-        environment_without_compilers=" ".join(others) if names_compilers else None,
-    )
-
-
 def _cuda_in(text: str) -> Toolkit | None:
     for major, minor in _CUDA_VERSION.findall(text):
         toolkit = Toolkit("cuda", int(major), int(minor))
@@ -493,13 +474,3 @@ def _only_installs_cuda(hook: str) -> bool:
 
 def _only_installs_torch(hook: str) -> bool:
     return _INSTALLS_TORCH.search(hook) is not None and not _DOES_MORE.search(hook)
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The hooks that adapt a project's build scripts to a job. They edit only the job's copy.
-
-
-def move_toolkit(scripts: Iterable[str]) -> str:
-    """The hook that puts the job's toolkit in place of the path where NVIDIA's installer has it."""
-    files = " ".join(f"{{package}}/{script}" for script in scripts)
-    return f'sed -i "s|/usr/local/cuda[-.0-9]*|$CUDA_HOME|g" {files}'

@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     toolkit = _parse_toolkit(args.toolkit) if args.toolkit else None
     findings = diagnose(_log(args.log), toolkit)
     if args.json:
-        output.json({"findings": findings})
+        output.json({"findings": [finding.as_json() for finding in findings]})
     else:
         output.result(_report(findings))
     return 0

@@ -3,7 +3,6 @@
 import configparser
 import contextlib
 import os
-import re
 import tarfile
 import tempfile
 import time
@@ -220,7 +219,6 @@ def _add_userland(context: tarfile.TarFile, packages: CleanRoomPackages, *, offl
 _LABEL = "wheelmatrix.image"
 _SECONDS_IN_A_DAY = 24 * 3600
 _LINES_SHOWN = 15
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 class Hashes(NamedTuple):
@@ -381,7 +379,8 @@ def _explained(task: str) -> Iterator[None]:
         yield
     except docker.errors.BuildError as error:
         printed = "".join(chunk.get("stream", "") for chunk in error.build_log)
-        lines = [line for line in _COLOUR.sub("", printed).splitlines() if line.strip()]
+        plain = text.strip_terminal_codes(printed.encode()).decode()
+        lines = [line for line in plain.splitlines() if line.strip()]
         # Docker's own lines, about its steps, are not the cause.
         lines = [line for line in lines if not line.startswith((" --->", "Removing intermediate"))]
         last_lines = "".join(f"\n  | {line}" for line in lines[-_LINES_SHOWN:])

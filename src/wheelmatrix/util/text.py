@@ -15,6 +15,15 @@ SECRET_NAMES_VARIABLE = "WHEELMATRIX_SECRETS"
 """Lists further variables whose values are secret, though their names do not say so."""
 
 _CONTROL_CODE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_TERMINAL_CODE = re.compile(
+    rb"""
+    \x1b \[ [0-9;:?]{0,40} [A-Za-z]                     # a colour, or a move of the cursor
+    | \x1b \] [^\x07\x1b\n]{0,400} (?: \x07 | \x1b\\ )  # a link, or the window's title
+    | \x1b \( B                                         # back to ASCII
+    """,
+    re.VERBOSE,
+)
+_CODES_REMOVED_ONE_BY_ONE = 8
 _SECRET_NAME = re.compile(
     r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(API|ACCESS|PRIVATE)?KEY(_|$)|(^|_)(AUTH|PAT|PASS)$"
 )
@@ -43,6 +52,20 @@ _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 def printable(text: str) -> str:
     """The text with terminal control codes spelt out. Newlines and tabs stay."""
     return _CONTROL_CODE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def strip_terminal_codes(data: bytes) -> bytes:
+    """Return a program's output without its colours, links and moves of the cursor."""
+    if b"\x1b" not in data:
+        return data
+
+    # A log uses few codes many times, and `replace` removes those far faster than a pattern does.
+    for _ in range(_CODES_REMOVED_ONE_BY_ONE):
+        code = _TERMINAL_CODE.search(data)
+        if code is None:
+            return data
+        data = data.replace(code[0], b"")
+    return _TERMINAL_CODE.sub(b"", data)
 
 
 def is_secret_name(name: str) -> bool:

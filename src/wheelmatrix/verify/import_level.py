@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from wheelmatrix.advice import rules
 from wheelmatrix.planning import amd_index
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import FailedError, UnavailableError, WheelmatrixError
@@ -399,7 +400,7 @@ def _explain(step: _Step, installed: Installed) -> WheelmatrixError:
     fixes = []
     if step.error.startswith("ModuleNotFoundError"):
         fixes.append("declare the dependency (`requires`), or name the modules to import (`smoke.import`)")
-    elif library_owners.NOT_FOUND.search(step.error):
+    elif "unloaded_library" in rules.details(step.error):
         fixes.append("vendor it (`repair.library-path`), or depend on its package (`requires`)")
     if _is_library(step):
         fixes.append(_IF_OPTIONAL)

@@ -3,15 +3,11 @@
 import fnmatch
 import re
 
+from wheelmatrix.advice import rules
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.vendors import sonames
 from wheelmatrix.verify.smoke_options import Options
 
-NOT_FOUND = re.compile(r"(?P<library>[^\s:/(]+): cannot open shared object file")
-"""The dynamic loader's message for a library that it cannot find."""
-
-# torch loads the driver itself, so a package that uses the GPU as it is imported fails in torch's words.
-_TORCH_HAS_NO_DRIVER = "RuntimeError: Found no NVIDIA driver on your system"
 _SHARED_LIBRARY = re.compile(r"\.so(\.[^/]*)?$")
 
 
@@ -50,14 +46,15 @@ def is_system_library(name: str, options: Options) -> bool:
 
 def missing_system_library(what: str, error: str, options: Options) -> MissingSystemLibrary | None:
     """The error to raise if ``what`` failed for want of a library that the machine is meant to provide."""
+    details = rules.details(error)
     may_need_driver = options.toolkit is None or options.toolkit.kind == "cuda"
-    if may_need_driver and _TORCH_HAS_NO_DRIVER in error:
+    if may_need_driver and "missing_driver" in details:
         cause = f"{what} needs the NVIDIA driver, which this machine lacks"
         return MissingSystemLibrary(cause, "run `smoke` on one that has it")
-    not_found = NOT_FOUND.search(error)
-    if not_found is None or not is_system_library(not_found["library"], options):
+    library = details.get("unloaded_library", [""])[0]
+    if not library or not is_system_library(library, options):
         return None
-    is_driver = sonames.find(not_found["library"], sonames.NVIDIA_DRIVER)
+    is_driver = sonames.find(library, sonames.NVIDIA_DRIVER)
     return (MissingDriver if is_driver else MissingSystemLibrary)(
-        f"{what} needs {not_found['library']}, which this machine lacks", "run `smoke` on one that has it"
+        f"{what} needs {library}, which this machine lacks", "run `smoke` on one that has it"
     )

@@ -1,17 +1,10 @@
 import io
-from types import SimpleNamespace
 
 import pytest
 
-from wheelmatrix.advice import diagnosis
+from wheelmatrix.advice import diagnosis, missing_packages, remedies, rules
+from wheelmatrix.builder import failures
 from wheelmatrix.builder.command_log import Record
-from wheelmatrix.builder.remedies import (
-    cpu_flags,
-    missing_packages,
-    missing_torch,
-    older_versions,
-    static_libraries,
-)
 from wheelmatrix.planning import planner
 
 CUDA = "cuda: 12.8, archs: [sm_80]"
@@ -28,7 +21,7 @@ def cell_of(tmp_path):
 
 
 def advice(log, cell, installs_packages=True):
-    missing = missing_packages.find(log, cell)
+    missing = missing_packages.find(rules.details(log), cell)
     return missing and missing_packages.advice(missing, cell, installs_packages=installs_packages)
 
 
@@ -72,7 +65,7 @@ def test_the_line_to_add(cell_of, entry, log, line):
     ],
 )
 def test_no_line_is_made_up(cell_of, log):
-    assert missing_packages.find(log, cell_of(CUDA)) == []
+    assert missing_packages.find(rules.details(log), cell_of(CUDA)) == []
 
 
 NO_MAX = 'a.cu(1): error: namespace "cub" has no member "Max"'
@@ -83,26 +76,24 @@ OLD_DISPATCH = (
 
 
 @pytest.mark.parametrize(
-    ("entry", "log", "lines"),
+    "log",
     [
-        ("cuda: 13.0", NO_MAX, "`cuda: [12.8]`"),
-        ("cuda: 13.0, torch: 2.14", NO_MAX, "`torch: [2.10]` and `cuda: [12.8]`"),
-        ("cuda: 13.0, torch: 2.14", OLD_DISPATCH, "`torch: [2.5]` and `cuda: [12.4]`"),
-        (
-            "cuda: 13.0, torch: 2.14",
-            "a.h:4:2: error: #error You need C++20 to compile PyTorch",
-            "`torch: [2.12]`",
-        ),
-        ("cuda: 12.8", NO_MAX, ""),
-        ("cuda: 13.0, torch: 2.14", 'a.cu(1): error: namespace "at" has no member "gone"', ""),
-        ("cuda: 13.0", "a.h:1:1: error: 'uint32_t' does not name a type", ""),
+        NO_MAX,
+        OLD_DISPATCH,
+        "a.h:4:2: error: #error You need C++20 to compile PyTorch",
+        'a.cu(1): error: namespace "at" has no member "gone"',
+        "a.h:1:1: error: 'uint32_t' does not name a type",
     ],
 )
-def test_the_versions_that_still_have_what_was_removed(cell_of, entry, log, lines):
+def test_what_a_newer_version_removed_is_known(log):
     (finding,) = diagnosis.diagnose(io.BytesIO(log.encode()), in_matrix=True)
     assert finding.kind == "toolkit-api-removed"
-    said = older_versions.advice(finding, cell_of(f"{entry}, archs: [sm_80]"))
-    assert said == (f"To build it as it is, set {lines}." if lines else "")
+
+
+def test_diagnose_names_a_missing_program_that_no_rule_lists():
+    (finding,) = diagnosis.diagnose(io.BytesIO(b"./autogen.sh: line 3: aclocal: command not found"))
+    assert finding.details == {"missing_program": ["aclocal"]}
+    assert finding.fix.startswith("aclocal is missing. Install it")
 
 
 @pytest.mark.parametrize(
@@ -115,13 +106,13 @@ def test_the_versions_that_still_have_what_was_removed(cell_of, entry, log, line
 )
 def test_the_torch_line_for_a_build_that_lacks_torch(cell_of, log):
     (finding,) = diagnosis.diagnose(io.BytesIO(log.encode()), in_matrix=True)
-    assert missing_torch.advice(finding, cell_of(CUDA)) == "Add `torch: [2.10]` to the matrix."
-    assert missing_torch.advice(finding, cell_of(f"{CUDA}, torch: 2.9")) == ""
+    assert remedies.torch_to_add(finding, cell_of(CUDA)) == "Add `torch: [2.10]` to the matrix."
+    assert remedies.torch_to_add(finding, cell_of(f"{CUDA}, torch: 2.9")) == ""
 
 
 def test_another_missing_module_is_not_taken_for_torch(cell_of):
     (finding,) = diagnosis.diagnose(io.BytesIO(b"ModuleNotFoundError: No module named 'torchvision'"))
-    assert missing_torch.advice(finding, cell_of(CUDA)) == ""
+    assert remedies.torch_to_add(finding, cell_of(CUDA)) == ""
 
 
 def test_a_line_that_is_there_is_not_given_again(cell_of):
@@ -130,17 +121,6 @@ def test_a_line_that_is_there_is_not_given_again(cell_of):
     assert "already" in said
     assert "libraries:" not in said
     assert "`conda: [automake, libtool]`" in advice("sh: 1: autoreconf: not found", cell)
-
-
-def test_the_switch_from_a_static_library_to_a_shared_one(cell_of, tmp_path):
-    conditions = 'if(WITH_SHARED_NCCL)\noption(NCCL_STATIC "" ON)\nif(NOT BUILD_SHARED_LIBS)\nif(USE_NCCL)'
-    (tmp_path / "FindNCCL.cmake").write_text(conditions)
-    source = SimpleNamespace(root=tmp_path, files=["FindNCCL.cmake"])
-
-    lines = ["`cmake: {NCCL_STATIC: OFF}`", "`cmake: {WITH_SHARED_NCCL: ON}`"]
-    assert static_libraries.switches(["NCCL"], source, cell_of(CUDA)) == lines
-    has_one = cell_of(f"{CUDA}, cmake: {{WITH_SHARED_NCCL: ON}}")
-    assert static_libraries.switches(["NCCL"], source, has_one) == lines[:1]
 
 
 def test_an_image_that_is_made_here_installs_the_named_libraries(cell_of):
@@ -166,13 +146,13 @@ def test_a_toolchain_that_installs_nothing_says_so(cell_of):
     ],
 )
 def test_the_cpu_level_that_an_error_asks_for(cell_of, log, has, needs):
-    assert cpu_flags.level_needed(log, cell_of(f"cpu: true, cpu-level: {has}")) == needs
+    assert remedies.cpu_level_needed(log, cell_of(f"cpu: true, cpu-level: {has}")) == needs
 
 
 def test_only_a_failed_command_of_the_build_itself_blames_the_shim():
     note = "replaced -march=native by -march=x86-64"
 
     def blamed(**fields):
-        return cpu_flags.replacement_in_failed([Record(argv=(), cwd="", notes=(note,), **fields)])
+        return failures.replaced_cpu_flag([Record(argv=(), cwd="", notes=(note,), **fields)])
 
     assert (blamed(code=1), blamed(code=0), blamed(code=1, is_probe=True)) == (note, "", "")

@@ -219,6 +219,7 @@ SCIKIT_BUILD = {"pyproject.toml": "build-system.requires = ['scikit-build-core']
         ),
         ("find_package(NCCL REQUIRED)\nif(WITH_SHARED_NCCL)\nendif()", {"WITH_SHARED_NCCL": "ON"}),
         ('option(WITH_MKL "" ON)', {"WITH_MKL": "OFF"}),
+        ('set(OMP "INTEL" CACHE STRING "OpenMP runtime (INTEL, COMP, NONE)")', {"OMP": "COMP"}),
         ('option(USE_CUDA "" ON)\noption(X_CUDA_GRAPHS "" OFF)\noption(X_NO_CUDA "" OFF)', {}),
         ('# option(USE_CUDA "" OFF)\noption(USE_SYSTEM_CUDA "" OFF)', {}),
     ],

@@ -3,37 +3,14 @@
 import functools
 import re
 from collections.abc import Iterable, Sequence
-from importlib import resources
 from typing import NamedTuple
 
 import msgspec
 
+from wheelmatrix.advice import rules
 from wheelmatrix.planning.model import Target
 from wheelmatrix.vendors import libraries
 
-_QUOTE = "['\"‘’`]"  # noqa: RUF001 (gcc's quotes)
-_MISSING_PROGRAM = (
-    r"([\w+.-]+): (?:command )?not found",  # sh and bash
-    r"(?:make(?:\[\d+\])?|env): '?([\w+.-]+)'?: (?:No such file|Command not found)",
-    rf"No such file or directory: {_QUOTE}([\w+-]+){_QUOTE}",  # Python's subprocess
-    rf"(?:Can't exec|command|Program) {_QUOTE}([\w+.-]+){_QUOTE}(?: failed)?(?:: No such file| not found)",
-    rf"unable to find a build program corresponding to {_QUOTE}(Ninja)",
-    r"(Ninja) is required to load|(CMake) must be installed|can't find (Rust) compiler",
-)
-_MISSING_LIBRARY = (
-    rf"fatal error: {_QUOTE}?([\w./+-]+)(?:: No such file|{_QUOTE} file not found)",
-    rf"cannot open source file {_QUOTE}([\w./+-]+)",
-    r"(?:cannot find|unable to find library) -l([\w+.-]*[\w+])",
-    # After two dashes it is only CMake's word on an optional package.
-    r"(?<!-- )Could NOT find (\w+)",
-    rf"(?:package configuration file provided by\s+{_QUOTE}|By not providing {_QUOTE}Find)([\w-]+)",
-    r"links to(?: target)?:?\s+\"?(?:CUDA|roc|hip)::(\w+)",
-    r"CUDA_(\w+)_LIBRARY \(ADVANCED\)",
-    # CMake names each variable that holds NOTFOUND, and then says where it is used.
-    r"(?<![^\W_])([^\W_]+)_(?:INCLUDE_DIRS?|LIBRARY)\b.*\n\s*(?:used as include directory|linked by target)",
-    r"(?:Python\d?::|missing: Python\d?_)(NumPy)",
-    rf"(?:No package|Package|Dependency) {_QUOTE}([\w+.-]+){_QUOTE}(?: found|,.* not found| not found)",
-)
 # The ends of names that say no more than their beginnings: aclocal-1.16, boost_system.
 _VERSION_OR_COMPONENT = re.compile(r"-[\d.]+$|(?<=^boost)_.*|(?<=^hdf5)_.*|(?<=^opencv)_.*|(?<=^mkl)_.*")
 
@@ -49,14 +26,14 @@ class Missing(NamedTuple):
     is_program: bool = False
 
 
-def find(log: str, cell: Target) -> list[Missing]:
-    """What these lines of a log miss, as far as its package is known."""
+def find(details: rules.Details, cell: Target) -> list[Missing]:
+    """Return what a log's details say is missing, as far as its package is known."""
     table = _conda_packages()
     found = []
-    for name in _matches(_MISSING_PROGRAM, log):
+    for name in details.get("missing_program", ()):
         if packages := table["programs"].get(_VERSION_OR_COMPONENT.sub("", name.lower())):
             found.append(Missing(name, "conda", tuple(packages.split()), is_program=True))
-    for name in _matches(_MISSING_LIBRARY, log):
+    for name in details.get("missing_library", ()):
         if library := _toolkit_library(name, cell):
             found.append(Missing(name, "libraries", (library,)))
         elif packages := table["python"].get(_library_stem(name)):
@@ -106,15 +83,6 @@ def _names_in(specs: Iterable[str]) -> set[str]:
     return {re.split(r"[\s<>=!~\[]", spec)[0].lower() for spec in specs}
 
 
-def _matches(patterns: Iterable[str], log: str) -> list[str]:
-    """What the patterns' groups catch, each name once."""
-    names = []
-    for pattern in patterns:
-        for found in re.finditer(pattern, log):
-            names += [name for name in found.groups() if name]
-    return list(dict.fromkeys(names))
-
-
 def _toolkit_library(name: str, cell: Target) -> str:
     """The name in ``libraries:`` for a header, library or CMake package of the cell's toolkit; or empty."""
     known = libraries.of(cell.toolkit.kind)
@@ -139,5 +107,4 @@ def _library_stem(name: str) -> str:
 
 @functools.cache
 def _conda_packages() -> dict[str, dict[str, str]]:
-    content = resources.files(__package__).joinpath("conda_packages.toml").read_bytes()
-    return msgspec.toml.decode(content, type=dict[str, dict[str, str]])
+    return msgspec.convert(rules.read_data("conda_packages"), dict[str, dict[str, str]])
