@@ -126,7 +126,7 @@ class FakeResolver:
         return Resolved(
             engine=self._engine,
             toolchain=SimpleNamespace(
-                source="conda", identity=world.toolchain, packages=(), compilers=compilers
+                source="conda", identity=world.toolchain, packages=(), compilers=compilers, has_sysroot=True
             ),
             python=Path(f"/{target.python}-{world.python_build}/bin/python"),
             requirements=tuple(map(Pin.parse, world.requirements)),
