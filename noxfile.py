@@ -110,6 +110,7 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("lint-imports")
+    session.run("python", "scripts/check_boundaries.py")
     session.run("shellcheck", *shell_scripts())
 
 

@@ -9,9 +9,11 @@ Nothing here raises for a broken machine or a bad spelling. The answer is empty,
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import json
 import os
+import platform
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -23,15 +25,106 @@ TIMEOUT = 30.0
 """Seconds for a program that asks a driver. One without persistence mode takes a few for each GPU."""
 
 
-class Device(NamedTuple):
-    """A GPU. An AMD ``arch`` holds the device's modes where they are known: ``gfx90a:xnack-``."""
+class Version(str):
+    """A version or a CPU level as it is written, ordered by its numbers. Empty if it is not known."""
+
+    def __lt__(self, other: str) -> bool:
+        return numbers(self) < numbers(other)
+
+    def __le__(self, other: str) -> bool:
+        return numbers(self) <= numbers(other)
+
+    def __gt__(self, other: str) -> bool:
+        return numbers(self) > numbers(other)
+
+    def __ge__(self, other: str) -> bool:
+        return numbers(self) >= numbers(other)
+
+    @property
+    def minor_release(self) -> Version:
+        """``2.9`` of ``2.9.1``."""
+        return Version(".".join(map(str, numbers(self)[:2])))
+
+
+@dataclasses.dataclass(frozen=True)
+class Gpu:
+    """A device. An AMD ``arch`` holds the device's modes where they are known: ``gfx90a:xnack-``."""
 
     name: str
     arch: str
 
+    def __str__(self) -> str:
+        if self.name == self.arch:
+            return self.arch
+        return f"{self.name} ({self.arch})"
+
+    @property
+    def is_nvidia(self) -> bool:
+        return self.arch.startswith("sm_")
+
+
+_UNKNOWN = Version()
+
+
+@dataclasses.dataclass(frozen=True)
+class Machine:
+    """The facts that decide which wheels run. What is empty is absent, or not known."""
+
+    gpus: tuple[Gpu, ...] = ()
+    driver: Version = _UNKNOWN
+    """NVIDIA's."""
+    rocm: tuple[int, ...] = ()
+    """The major versions that are installed, on a machine with an AMD GPU."""
+    rocm_releases: tuple[Version, ...] = ()
+    """Those of them whose minor version is known too, such as ``6.1``."""
+    hip_numbers: tuple[int, ...] = ()
+    """The numbers of its AMD GPUs, where ``HIP_VISIBLE_DEVICES`` has picked them."""
+    fault: str = ""
+    """Why ``gpus`` may be incomplete."""
+    glibc: Version = _UNKNOWN
+    python: str = ""
+    platform: str = ""
+    cpu_level: Version = _UNKNOWN
+    torch: Version = _UNKNOWN
+    torch_toolkit: str = ""
+    """What the torch was built with: ``cuda-12.8``, ``rocm-6.4`` or ``cpu``."""
+
+    def __post_init__(self) -> None:
+        # A plain string would be ordered letter by letter, which puts glibc 2.9 after 2.28.
+        for name in ("driver", "glibc", "cpu_level", "torch"):
+            object.__setattr__(self, name, Version(getattr(self, name)))
+
+    @classmethod
+    def without_gpus(cls) -> Machine:
+        """The facts of this machine that take no driver and no Python environment to learn."""
+        return cls().replace(glibc=installed_glibc(), platform=platform.machine(), cpu_level=cpu_level())
+
+    def replace(self, **facts: Any) -> Machine:
+        """This machine with some facts replaced."""
+        return dataclasses.replace(self, **facts)
+
+    @property
+    def has_amd_gpu(self) -> bool:
+        return not all(gpu.is_nvidia for gpu in self.gpus)
+
+    @property
+    def torch_rocm(self) -> Version:
+        """The ROCm that its torch brings, if it brings one."""
+        return Version(self.torch_toolkit.partition("rocm-")[2])
+
+    def with_rocm(self, runtimes: Sequence[str]) -> Machine:
+        """This machine with these HIP runtimes, each a version such as ``6.1`` or only a major one."""
+        majors = sorted({numbers(version)[0] for version in runtimes})
+        releases = [Version(version) for version in runtimes if "." in version]
+        return self.replace(rocm=tuple(majors), rocm_releases=tuple(releases))
+
+    def with_its_rocm_in_torch(self) -> Machine:
+        """This machine with a torch that brings the newest of its ROCms."""
+        return self.replace(torch_toolkit=f"rocm-{max(self.rocm_releases, default=self.rocm[0])}")
+
 
 class FoundGpus(NamedTuple):
-    gpus: tuple[Device, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
     driver: str = ""
     """NVIDIA's."""
     fault: str = ""
@@ -123,21 +216,21 @@ HIP_RUNTIME_OF_ROCM = {10: 7}
 _DRIVER = re.compile(
     r"(?:nvidia[ -]?)?(?:(?:driver|kmd)[ -]?)?(?:version ?:? ?)?[rv]?([1-9]\d\d(?:\.\d{1,3}){0,2})(?:\.x)?"
 )
-# Each has the major and the minor version as its groups: "CUDA UMD Version: 13.3", cu128, and 12080.
-_CUDA_SPELLINGS = (
-    re.compile(r"(?:cuda[ -]?(?:umd )?(?:version ?:? ?)?)?(\d\d?)\.(\d\d?)(?:\.\d+)?"),
-    re.compile(r"cu(?:da)?(\d\d?)(\d)"),
-    re.compile(r"(\d\d?)(0\d)0"),
-)
+# As in 12.8, "CUDA UMD Version: 13.3", cu128 and 12080.
+_CUDA_OF_DRIVER = re.compile(r"(?:cu(?:da)?[ -]?(?:umd )?(?:version ?:? ?)?)?(\d+(?:\.\d+){0,2})")
 # As in 6, 6.1, 6.1.2 and rocm6.1.
 _ROCM = re.compile(r"(?:rocm[ -]?)?([1-9]\d?)(?:(\.\d\d?)(?:\.\d+)?)?")
 # As in 2.9, 2.9.*, 2.9.1+cu128 and torch==2.10.0.dev20251001+rocm6.4. A URL turns the plus into a space.
 _TORCH = re.compile(r"(?:torch(?:==|[ -])?)?(\d+\.\d+[\w.]*?)(?:\.\*)?(?:(?:[+ -]|%2b)(\S+))?")
-# By toolkit: how its name starts a torch's label, and its major and minor version there.
-_TORCH_LABELS = {
-    "cuda": ("cu", re.compile(r"cu(?:da)?[-_]?(9|\d\d)\.?(\d)")),
-    "rocm": ("rocm", re.compile(r"rocm[-_]?(\d\d?)\.(\d\d?)")),
+_DOTTED = r"(\d{1,2})[._-](\d{1,2})(?!\d)"
+TOOLKIT_SPELLINGS = {
+    "cuda": (r"cu(?:da)?", (_DOTTED, r"(\d{1,2})0(\d)0(?!\d)", r"(1\d|[2-9])(\d)(?!\d)")),
+    "rocm": (r"(?:rocm|(?<![a-z])hip|^rocm/[\w.-]+:)", (_DOTTED, r"(?<=rocm)([4-9])(\d)(?!\d)")),
 }
+"""For each toolkit: what stands before its version in a label or an image's name, and the version's forms.
+
+CUDA 12.8 is also written 12080 and 128. Each form has the major and the minor version as its groups.
+"""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -163,18 +256,26 @@ def driver_of_cuda(cuda: str) -> str:
     return DRIVER_BEYOND_TABLE
 
 
+def find_toolkit(text: str) -> tuple[str, int, int] | None:
+    """The toolkit that a text names in full: ``("cuda", 12, 8)`` for ``2.9+cu128``, and None for ``cu12``."""
+    for kind, (name, forms) in TOOLKIT_SPELLINGS.items():
+        for form in forms:
+            found = re.search(f"{name}[-_: =]*v?{form}", text.lower())
+            if found:
+                return kind, int(found[1]), int(found[2])
+    return None
+
+
 def parse_driver(text: str) -> str:
     """A driver's version, from that or from its CUDA version: ``12.8`` and ``12080`` are 570."""
     spelling = " ".join(text.lower().split())
     driver = _DRIVER.fullmatch(spelling)
     if driver:
         return driver[1]
-    for pattern in _CUDA_SPELLINGS:
-        cuda = pattern.fullmatch(spelling)
-        if cuda:
-            release = (int(cuda[1]), int(cuda[2]))
-            if release in CUDA_RELEASES or release > max(CUDA_RELEASES):
-                return driver_of_cuda(f"{cuda[1]}.{cuda[2]}")
+    version = _CUDA_OF_DRIVER.fullmatch(spelling)
+    cuda = find_toolkit(f"cuda{version[1]}") if version else None
+    if cuda and (cuda[1:] in CUDA_RELEASES or cuda[1:] > max(CUDA_RELEASES)):
+        return driver_of_cuda(f"{cuda[1]}.{cuda[2]}")
     return ""
 
 
@@ -194,10 +295,9 @@ def parse_torch(text: str) -> tuple[str, str]:
     if spelling is None:
         return "", ""
     version, label = spelling.groups("")
-    for kind, (start, pattern) in _TORCH_LABELS.items():
-        if label.startswith(start):
-            release = pattern.match(label)
-            return (version, f"{kind}-{release[1]}.{release[2]}") if release else ("", "")
+    if any(re.match(name, label) for name, _ in TOOLKIT_SPELLINGS.values()):
+        toolkit = find_toolkit(label)
+        return (version, "{}-{}.{}".format(*toolkit)) if toolkit else ("", "")
     return version, "cpu" if label.startswith("cpu") else ""
 
 
@@ -259,12 +359,12 @@ class GpuNames:
         self.integrated = tuple(arch for arch, family in families.items() if family.get("integrated"))
         """The archs of the GPUs that are part of a CPU."""
 
-    def matches(self, name: str) -> tuple[Device, ...]:
+    def matches(self, name: str) -> tuple[Gpu, ...]:
         """Every GPU that a name may mean. The name is ambiguous if their archs differ."""
         text = " ".join(name[:LONGEST_NAME].lower().split())
         arch = self._nvidia_arch(text) or _amd_arch(text)
         if arch:
-            return (Device(arch, arch),)
+            return (Gpu(arch, arch),)
 
         for pattern, gpu_name in self._instance_types.items():
             instance = re.fullmatch(pattern, text, re.ASCII)
@@ -311,8 +411,8 @@ class GpuNames:
             "archs": list(self._families),
             "brands": sorted(_BRANDS),
             "instanceTypes": list(self._instance_types.items()),
-            "index": {key: [tuple(gpu) for gpu in gpus] for key, gpus in self._index.items()},
-            "shortForms": [(form, *gpu) for form, gpu in self._short_forms],
+            "index": {key: [(gpu.name, gpu.arch) for gpu in gpus] for key, gpus in self._index.items()},
+            "shortForms": [(form, gpu.name, gpu.arch) for form, gpu in self._short_forms],
         }
 
     def _nvidia_arch(self, text: str) -> str:
@@ -330,7 +430,7 @@ class GpuNames:
             return arch
         return ""
 
-    def _by_name(self, text: str) -> tuple[Device, ...]:
+    def _by_name(self, text: str) -> tuple[Gpu, ...]:
         words = _words(text)
         if _LAPTOP.search(text):
             # An older laptop GPU ends in M, and has another chip than its namesake.
@@ -351,14 +451,14 @@ class GpuNames:
         """Whether a last word can be left out: it is no number, and no generation such as Ada."""
         return word.isalpha() and word not in self._index
 
-    def _by_words(self, words: list[str]) -> tuple[Device, ...]:
+    def _by_words(self, words: list[str]) -> tuple[Gpu, ...]:
         for form in (words, _without_brand(words)):
             found = self._index.get("".join(form))
             if found:
                 return tuple(found)
         return ()
 
-    def _by_parts(self, parts: list[str]) -> tuple[Device, ...]:
+    def _by_parts(self, parts: list[str]) -> tuple[Gpu, ...]:
         """A name of several parts: lspci's "GA102 [GeForce RTX 3090]", or AMD's "MI250X/MI250"."""
         named = []
         for part in parts:
@@ -376,7 +476,7 @@ class GpuNames:
         agreed = tuple(gpu for gpu in everything if gpu.arch in common_archs)
         return agreed or everything
 
-    def _by_start(self, whole_words: list[str], cut_word: str) -> tuple[Device, ...]:
+    def _by_start(self, whole_words: list[str], cut_word: str) -> tuple[Gpu, ...]:
         """The GPUs whose names start so. The word that was cut may be one that the table leaves out."""
         for last in (cut_word, ""):
             for form in (whole_words, _without_brand(whole_words)):
@@ -389,30 +489,30 @@ class GpuNames:
         return ()
 
     @functools.cached_property
-    def _index(self) -> dict[str, list[Device]]:
+    def _index(self) -> dict[str, list[Gpu]]:
         """The GPUs that each key may mean."""
-        index: dict[str, list[Device]] = {}
+        index: dict[str, list[Gpu]] = {}
         for arch, family in self._families.items():
             for name in family.get("names", ()):
                 for key in dict.fromkeys(_keys(name)):
-                    index.setdefault(key, []).append(Device(name, arch))
+                    index.setdefault(key, []).append(Gpu(name, arch))
 
         for arch, family in self._families.items():
             for chip in family.get("chips", ()):
                 # "Vega 10" is the chip, whatever product borrowed its name.
-                index["".join(_words(chip))] = [Device(chip, arch)]
+                index["".join(_words(chip))] = [Gpu(chip, arch)]
             generation = "".join(_words(family["generation"]))
-            index.setdefault(generation, []).append(Device(family["generation"], arch))
+            index.setdefault(generation, []).append(Gpu(family["generation"], arch))
         return index
 
     @functools.cached_property
-    def _short_forms(self) -> list[tuple[str, Device]]:
+    def _short_forms(self) -> list[tuple[str, Gpu]]:
         """Each product's name, with and without its brand and series, its words one space apart."""
         forms = []
         for arch, family in self._families.items():
             for name in family.get("names", ()):
                 for words in _forms(name):
-                    forms.append((" ".join(words), Device(name, arch)))
+                    forms.append((" ".join(words), Gpu(name, arch)))
         return forms
 
 
@@ -538,7 +638,7 @@ def nvidia_gpus(names: GpuNames, root: Path = ROOT) -> FoundGpus:
     if not answer or answer["error"] == _CUDA_ERROR_STUB_LIBRARY:
         return _ask_nvidia_smi(names)
 
-    gpus = tuple(Device(name.strip(), arch) for name, arch in answer["gpus"])
+    gpus = tuple(Gpu(name.strip(), arch) for name, arch in answer["gpus"])
     return FoundGpus(gpus, _driver_version(root, answer["cuda"]), _cuda_fault(answer["error"]))
 
 
@@ -616,7 +716,7 @@ def _gpus_in_rows(rows: Sequence[tuple[str, str, str]], names: GpuNames) -> Foun
     for name, _, capability in rows:
         arch = names.arch_of(capability) or names.arch_of(name)
         if arch:
-            gpus.append(Device(name.strip(), arch))
+            gpus.append(Gpu(name.strip(), arch))
     _, driver, _ = rows[0]
     fault = "" if len(gpus) == len(rows) else "nvidia-smi names an unknown GPU"
     return FoundGpus(tuple(gpus), driver, fault)
@@ -637,7 +737,7 @@ _USUAL_ROOTS = ("opt/rocm*", "opt/rocm/core*")
 _AGENT_HEADING = re.compile(r"^Agent \d+\s*$", re.MULTILINE)
 
 
-def amd_gpus(root: Path = ROOT) -> tuple[Device, ...]:
+def amd_gpus(root: Path = ROOT) -> tuple[Gpu, ...]:
     """The GPUs as ROCm would see them, with the variables that hide one or change its arch."""
     gpus = _from_kernel_driver(root)
     is_wsl = (root / "dev/dxg").exists()
@@ -680,7 +780,7 @@ def _rocm_homes(root: Path) -> list[Path]:
     return homes
 
 
-def _from_kernel_driver(root: Path) -> list[Device]:
+def _from_kernel_driver(root: Path) -> list[Gpu]:
     """The GPUs in the topology of KFD, the kernel's driver for ROCm."""
     nodes = root.glob("sys/class/kfd/kfd/topology/nodes/*/properties")
     gpus = []
@@ -696,7 +796,7 @@ def _from_kernel_driver(root: Path) -> list[Device]:
         modes = _modes(root, processor, properties.get("capability", 0))
         render_node = root / f"sys/class/drm/renderD{properties.get('drm_render_minor')}"
         name = read_text(render_node / "device/product_name")
-        gpus.append(Device(name or real, ":".join([processor, *modes])))
+        gpus.append(Gpu(name or real, ":".join([processor, *modes])))
     return gpus
 
 
@@ -704,7 +804,7 @@ def _processor(major: int, minor: int, stepping: int) -> str:
     return f"gfx{major}{minor:x}{stepping:x}"
 
 
-def _from_rocminfo(root: Path) -> list[Device]:
+def _from_rocminfo(root: Path) -> list[Gpu]:
     """The GPUs that ROCm's own runtime lists. WSL2 has no KFD, and reaches them through Windows' driver."""
     rocminfo = _which("rocminfo", [home / "bin" for home in _rocm_homes(root)])
     if rocminfo is None:
@@ -717,7 +817,7 @@ def _from_rocminfo(root: Path) -> list[Device]:
     for agent in _AGENT_HEADING.split(listing):
         processor = _field(agent, "Name")
         if _field(agent, "Device Type") == "GPU" and processor.startswith("gfx"):
-            gpus.append(Device(_field(agent, "Marketing Name") or processor, processor))
+            gpus.append(Gpu(_field(agent, "Marketing Name") or processor, processor))
     return gpus
 
 

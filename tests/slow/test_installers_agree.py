@@ -3,9 +3,10 @@
 import pytest
 from support import installers, servers
 
+from wheelmatrix import machine_facts
 from wheelmatrix.toolchain import pythons
 from wheelmatrix.util.versions import PythonVersion
-from wheelmatrix.vendors import devices, drivers
+from wheelmatrix.vendors import devices
 
 PYTHONS = ("3.11", "3.12", "3.14t")
 CAPABILITIES = ("6.0", "7.0", "7.5", "8.0", "8.6", "8.9", "9.0", "10.0", "10.3", "12.0", "12.1")
@@ -15,7 +16,7 @@ CUDA_OF_DRIVERS = ("11.8", "12.2", "12.8", "13.0")
 def is_possible(gpu, cuda):
     """A driver that is older than a GPU does not see it."""
     first_cuda = devices.families()[devices.find(gpu).arch].cuda
-    return drivers.numbers(cuda) >= drivers.numbers(first_cuda)
+    return machine_facts.numbers(cuda) >= machine_facts.numbers(first_cuda)
 
 
 MACHINES = [(gpu, cuda) for gpu in CAPABILITIES for cuda in CUDA_OF_DRIVERS if is_possible(gpu, cuda)]

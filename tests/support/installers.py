@@ -10,7 +10,7 @@ from support import servers
 from support import wheelhouses as w
 from support.tools import wheelmatrix
 from wheelmatrix.compat import check, choose
-from wheelmatrix.machine.machine import Machine
+from wheelmatrix.machine_facts import Machine
 from wheelmatrix.publish.client import selection
 from wheelmatrix.publish.client.selection import Index
 from wheelmatrix.release import files

@@ -12,7 +12,7 @@ from wheelmatrix.advice.matching import Clues, Hit, Role, Severity
 from wheelmatrix.advice.rules import SOURCE_ERROR, UNKNOWN
 from wheelmatrix.util import text
 from wheelmatrix.vendors import archs, libraries, toolkit_facts
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import Toolkit, vendor_of
 
 # sm_86, compute_86, lto_86, 86 or 8.6, each with an optional `a` or `f`.
 _NVIDIA_ARCH = re.compile(r"(?:(?P<prefix>sm|compute|lto)_?)?(?P<major>\d+)\.?(?P<minor>\d[af]?)")
@@ -408,7 +408,7 @@ def _vendor(hit: Hit, toolkit: Toolkit | None, clues: Clues) -> str:
 
 def _toolkits_with(arch: str, toolkit: Toolkit | None, in_matrix: bool) -> str:
     """Say which toolkits can compile for the arch."""
-    vendor = toolkit_facts.kind_of(arch)
+    vendor = vendor_of(arch).kind
     if toolkit and toolkit.kind != vendor:
         toolkit = None
     if toolkit and in_matrix:

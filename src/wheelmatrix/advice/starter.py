@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple, assert_never
+from typing import NamedTuple
 
 from wheelmatrix.advice import survey
 from wheelmatrix.advice.survey import ReleaseSetup, Survey, move_toolkit
@@ -174,10 +174,8 @@ def _builds(project: Survey, versions: Versions, for_rocm: Versions | None) -> l
                 entries += [f"  # {line.removeprefix('  ')}" for line in second]
         case "rocm":
             entries = _rocm_entry(versions)
-        case "cpu":
-            entries = [_line("  - cpu: true", "no CUDA or HIP code was found")]
         case _:
-            assert_never(toolkit.kind)
+            entries = [_line("  - cpu: true", "no CUDA or HIP code was found")]
     return ["builds:", *entries]
 
 

@@ -11,7 +11,7 @@ from wheelmatrix.engine.local import LocalEngine
 from wheelmatrix.engine.protocol import Engine
 from wheelmatrix.planning import toolchain_rules
 from wheelmatrix.planning.model import Target
-from wheelmatrix.toolchain import gcc, vendor_rpms
+from wheelmatrix.toolchain import gcc
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.protocol import RunsIn
 from wheelmatrix.toolchain.toolchains import Toolchains
@@ -105,7 +105,7 @@ class Engines:
             cell.options.image,
             self._toolchains.runs_in(cell),
             cell.options.manylinux,
-            vendor_rpms.library_names(cell),
+            toolchain_rules.image_libraries(cell),
             cell.toolkit,
         )
 
@@ -125,9 +125,9 @@ class Engines:
             raise UnavailableError(
                 "needs the manylinux image, which cannot be pulled", "name an image of your own with `image:`"
             )
-        if cell.toolkit.kind == "cpu":
+        if not cell.toolkit.is_for_gpu:
             return stock
-        libraries = vendor_rpms.library_names(cell)
+        libraries = toolchain_rules.image_libraries(cell)
         return images.with_toolkit(runtime, cell.toolkit, stock, libraries, offline=self._pins.offline)
 
     def _stock_image(self, runtime: ContainerRuntime, glibc: str) -> images.Image | None:

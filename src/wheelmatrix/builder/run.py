@@ -6,15 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from wheelmatrix.builder import (
-    executor,
-    precompiling,
-    promises,
-    sdist,
-    slots,
-    steps,
-    wheelhouse,
-)
+from wheelmatrix.builder import executor, precompiling, promises, sdist, slots, steps, wheelhouse
 from wheelmatrix.builder.context import BuildContext, Collaborators
 from wheelmatrix.builder.executor import Step
 from wheelmatrix.builder.progress import Progress

@@ -50,7 +50,7 @@ def run_tests(
     results = smoke.run(wheel, inventory, ["import", "run"], options, log)
 
     later: list[Level] = ["cpu"]
-    if cell.toolkit.kind != "cpu":
+    if cell.toolkit.is_for_gpu:
         later += GPU_LEVELS
     for level in later:
         results.append(Evidence(level=level, status="not-run", reason="`wheelmatrix smoke` runs it"))
@@ -69,7 +69,7 @@ def _test_image(cell: Cell, setup: Setup) -> ContainerImage | None:
     if setup.toolchain.mounts:
         return setup.engine.clean_room(gcc.glibc(cell))
     # The toolchain is the image's own. A wheel that brings its runtime must be shown to work without it.
-    if _needs_system_runtime(cell) or cell.toolkit.kind == "cpu":
+    if _needs_system_runtime(cell) or not cell.toolkit.is_for_gpu:
         return setup.engine.build_image()
     return None
 
@@ -94,7 +94,7 @@ def _driver_stubs(setup: Setup) -> Path | None:
 
 
 def _needs_system_runtime(cell: Cell) -> bool:
-    return cell.options.runtime == "system" and cell.toolkit.kind != "cpu"
+    return cell.options.runtime == "system" and cell.toolkit.is_for_gpu
 
 
 def _system_runtime(cell: Cell, setup: Setup) -> tuple[Path, ...]:

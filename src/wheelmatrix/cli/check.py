@@ -8,7 +8,7 @@ from wheelmatrix.cli import output
 
 if TYPE_CHECKING:
     from wheelmatrix.compat.check import CheckResult, EnvironmentResult
-    from wheelmatrix.machine.machine import Machine
+    from wheelmatrix.machine_facts import Machine
 
 _MOST_ALTERNATIVES = 10
 

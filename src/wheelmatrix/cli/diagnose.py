@@ -1,7 +1,6 @@
 """``wheelmatrix diagnose``: the cause and the fix in any build or run log."""
 
 import argparse
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,13 +10,10 @@ from wheelmatrix.advice.diagnosis import Finding, diagnose
 from wheelmatrix.cli import output
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors.spellings import parse_toolkit
 from wheelmatrix.vendors.toolkit import Toolkit
 
 _FINDINGS_SHOWN = 5
-_TOOLKIT_SPELLINGS = (
-    re.compile(r"(?P<vendor>cuda|rocm)[-_ ]?(?P<major>\d{1,2})\.(?P<minor>\d{1,2})(?:\.\d+)?"),
-    re.compile(r"(?P<vendor>cu)(?P<major>\d{1,2})(?P<minor>\d)"),
-)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,12 +45,7 @@ def _log(argument: str | None) -> Path | BinaryIO:
 
 
 def _parse_toolkit(name: str) -> Toolkit:
-    for spelling in _TOOLKIT_SPELLINGS:
-        found = spelling.fullmatch(name.strip().lower())
-        if found:
-            major, minor = int(found["major"]), int(found["minor"])
-            return Toolkit("rocm" if found["vendor"] == "rocm" else "cuda", major, minor)
-    raise InputError(f"--toolkit {name} is not a toolkit", "write it like cuda-12.6, cu126 or rocm-6.4")
+    return parse_toolkit(name)
 
 
 def _report(findings: Sequence[Finding]) -> str:

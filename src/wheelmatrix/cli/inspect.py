@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from wheelmatrix import api
+from wheelmatrix import api, machine_facts
 from wheelmatrix.cli import output
 from wheelmatrix.util import text
-from wheelmatrix.vendors import archs, drivers
+from wheelmatrix.vendors import archs
 from wheelmatrix.vendors.code import GpuLibrary, Shape
 from wheelmatrix.wheel.inventory import DESCRIPTIONS
 from wheelmatrix.wheel.model import Inventory
@@ -189,7 +189,7 @@ def _where(paths: list[str]) -> str:
 
 
 def _versions(versions: Iterable[str]) -> str:
-    return ", ".join(sorted(set(versions) - {""}, key=drivers.numbers))
+    return ", ".join(sorted(set(versions) - {""}, key=machine_facts.numbers))
 
 
 def _one_line(name: str) -> str:

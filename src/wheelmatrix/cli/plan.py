@@ -71,7 +71,7 @@ def _warn_of_hosted_runners(plan: Plan, service: str, own_runners: Collection[st
         title = job.toolkit.title
         toolchain = toolchain_rules.on_plain_machine(job)
         own_runner = f"name your own with --runner {job.platform}=LABELS"
-        if toolchain == "system" and job.toolkit.kind != "cpu":
+        if toolchain == "system" and job.toolkit.is_for_gpu:
             warnings.append(
                 f"a hosted runner has no {title}; leave `toolchain` and `engine` unset, or {own_runner}"
             )

@@ -3,8 +3,6 @@
 import argparse
 import re
 
-from msgspec.structs import replace
-
 from wheelmatrix import machine_facts
 from wheelmatrix.cli import output
 from wheelmatrix.compat import choose
@@ -82,15 +80,15 @@ def summary(chosen: selection.Selection) -> str:
     return "\n".join(lines)
 
 
-def _target_machine(args: argparse.Namespace, python: installer.Interpreter) -> machine.Machine:
+def _target_machine(args: argparse.Namespace, python: installer.Interpreter) -> machine_facts.Machine:
     """This machine and that Python, with the facts that the options replace."""
     version = args.python if _PYTHON_VERSION.fullmatch(args.python) else python.version
     target = machine.describe(driver=args.driver, python=version, glibc=args.glibc, rocm=args.rocm)
     if args.gpu is not None:
         # This machine's driver and ROCm say nothing about the one that has that GPU.
         named = machine.describe(args.gpu, args.driver, rocm=args.rocm)
-        target = replace(target, gpus=named.gpus, driver=named.driver, fault="")
-        target = replace(target, rocm=named.rocm, rocm_releases=named.rocm_releases)
+        target = target.replace(gpus=named.gpus, driver=named.driver, fault="")
+        target = target.replace(rocm=named.rocm, rocm_releases=named.rocm_releases)
 
     if target.fault and not args.cpu:
         if not target.gpus:
@@ -102,8 +100,7 @@ def _target_machine(args: argparse.Namespace, python: installer.Interpreter) -> 
         torch, torch_toolkit = machine.parse_torch(args.torch)
     else:
         torch, torch_toolkit = _installed_torch(python, target)
-    return replace(
-        target,
+    return target.replace(
         torch=torch,
         torch_toolkit=torch_toolkit,
         platform=args.platform or target.platform,
@@ -111,6 +108,6 @@ def _target_machine(args: argparse.Namespace, python: installer.Interpreter) -> 
     )
 
 
-def _installed_torch(python: installer.Interpreter, target: machine.Machine) -> tuple[str, str]:
+def _installed_torch(python: installer.Interpreter, target: machine_facts.Machine) -> tuple[str, str]:
     """Its version and toolkit. If the wheel is for another Python than this one, nothing is known."""
     return machine_facts.installed_torch(python.path) if target.python == python.version else ("", "")

@@ -24,14 +24,14 @@ from wheelmatrix import machine_facts
 from wheelmatrix.compat import choose, rule
 from wheelmatrix.compat.needs import Needs, is_for_gpu
 from wheelmatrix.compat.rule import Aspect, Mismatch
-from wheelmatrix.machine.machine import Machine
+from wheelmatrix.machine_facts import Gpu, Machine, Version
 from wheelmatrix.release import records
 from wheelmatrix.release.model import WheelRecord
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.versions import Platform
 from wheelmatrix.vendors import drivers, gpu_rule
 from wheelmatrix.vendors.code import Verdict, archs_in_every_mode, held_archs
-from wheelmatrix.vendors.devices import Gpu
+from wheelmatrix.vendors.toolkit import gpu_vendors
 from wheelmatrix.wheel.names import WheelName
 
 _T = TypeVar("_T")
@@ -58,7 +58,7 @@ def _newer_archs() -> tuple[str, ...]:
 def _newest_generation(archs: Iterable[str]) -> int:
     """Return the highest major version among the NVIDIA archs, or 0 if there is none."""
     nvidia = [arch for arch in archs if arch.startswith(("sm_", "compute_"))]
-    return max((drivers.numbers(arch)[0] // 10 for arch in nvidia), default=0)
+    return max((machine_facts.numbers(arch)[0] // 10 for arch in nvidia), default=0)
 
 
 class DriverStep(msgspec.Struct, frozen=True):
@@ -212,21 +212,23 @@ def _machines() -> dict[str, dict[str, Machine]]:
     """Return, for each fact and each of its values, a machine of which just that is known."""
     platforms = {}
     for cpu in Platform:
-        platforms[str(cpu)] = Machine(platform=cpu, glibc=_GLIBCS[-1])
+        platforms[str(cpu)] = Machine(platform=cpu, glibc=Version(_GLIBCS[-1]))
         platforms[f"musl_{cpu}"] = Machine(platform=cpu)
 
-    some_torch = Machine(torch=_TORCHES[0])
-    torch_toolkits = {"cpu": replace(some_torch, torch_toolkit="cpu")}
-    for kind, major in itertools.product(("cuda", "rocm"), _TOOLKIT_MAJORS):
-        torch_toolkits[f"{kind}-{major}"] = replace(some_torch, torch_toolkit=f"{kind}-{major}.0")
+    some_torch = Machine(torch=Version(_TORCHES[0]))
+    torch_toolkits = {"cpu": some_torch.replace(torch_toolkit="cpu")}
+    for kind, major in itertools.product(gpu_vendors(), _TOOLKIT_MAJORS):
+        torch_toolkits[f"{kind}-{major}"] = some_torch.replace(torch_toolkit=f"{kind}-{major}.0")
 
     return {
         "platform": platforms,
         "python": {python: Machine(python=python) for python in _PYTHONS},
-        "glibc": {glibc: Machine(glibc=glibc) for glibc in _GLIBCS},
-        "cpu_level": {level: Machine(cpu_level=level) for level in ("v1", *machine_facts.CPU_LEVELS)},
+        "glibc": {glibc: Machine(glibc=Version(glibc)) for glibc in _GLIBCS},
+        "cpu_level": {
+            level: Machine(cpu_level=Version(level)) for level in ("v1", *machine_facts.CPU_LEVELS)
+        },
         # A late patch release stands for its minor version, so that a floor such as 2.9.1 is met.
-        "torch": {torch: Machine(torch=f"{torch}.99") for torch in _TORCHES},
+        "torch": {torch: Machine(torch=Version(f"{torch}.99")) for torch in _TORCHES},
         "torch_toolkit": torch_toolkits,
         "rocm": {str(major): Machine(rocm=(major,)) for major in _TOOLKIT_MAJORS},
     }
@@ -268,7 +270,11 @@ def _on_gpu(needs: Needs, arch: str) -> GpuAnswer:
 
 def _driver_steps(needs: Needs, gpu: Gpu, best_floor: str) -> tuple[DriverStep, ...]:
     """Below the best floor, a part of the kernels may still run, or another of the wheel's libraries."""
-    older = [floor for floor in _driver_floors() if drivers.numbers(floor) < drivers.numbers(best_floor)]
+    older = [
+        floor
+        for floor in _driver_floors()
+        if machine_facts.numbers(floor) < machine_facts.numbers(best_floor)
+    ]
     steps: list[DriverStep] = []
     for floor in (best_floor, *older):
         # A bare branch would stand for its last release, and its first is meant.
@@ -287,4 +293,4 @@ def _driver_floors() -> list[str]:
     """Return every driver at which a verdict can change, the newest first."""
     floors = set(drivers_by_cuda().values())
     floors.update(drivers.for_toolkit(cuda) for cuda in drivers_by_cuda())
-    return sorted(floors, key=drivers.numbers, reverse=True)
+    return sorted(floors, key=machine_facts.numbers, reverse=True)

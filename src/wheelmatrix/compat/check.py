@@ -5,10 +5,9 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import msgspec
-from msgspec.structs import replace
 
 from wheelmatrix import machine_facts
 from wheelmatrix.compat import imports, rule
@@ -17,11 +16,11 @@ from wheelmatrix.compat.imports import Findings, Package
 from wheelmatrix.compat.needs import Needs
 from wheelmatrix.machine import machine as machines
 from wheelmatrix.machine import python_env
-from wheelmatrix.machine.machine import Machine
 from wheelmatrix.machine.python_env import Environment
+from wheelmatrix.machine_facts import Machine
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import InputError
-from wheelmatrix.vendors import devices, drivers, gpu_rule
+from wheelmatrix.vendors import devices, gpu_rule
 from wheelmatrix.vendors.code import Verdict
 from wheelmatrix.vendors.gpu_rule import Judgement
 from wheelmatrix.wheel import archive, inventory, linkage, metadata
@@ -75,14 +74,6 @@ class EnvironmentResult(msgspec.Struct, frozen=True):
     """The distributions that do not list their files, such as editable ones."""
 
 
-class _Setting(NamedTuple):
-    """Where something is to run."""
-
-    machine: Machine
-    environment: Environment | None
-    """None where the environment is not on this machine."""
-
-
 def check(
     target: StrPath,
     *,
@@ -99,7 +90,9 @@ def check(
     against the environment that it is in.
     """
     path = Path(target)
-    machine, environment = _setting(gpu, driver, python, glibc, rocm, is_installed=not path.is_file())
+    machine, environment = _machine_and_environment(
+        gpu, driver, python, glibc, rocm, is_installed=not path.is_file()
+    )
     if environment is None:
         return _judge(inventory.read(path), machine, Findings([], []))
 
@@ -120,7 +113,7 @@ def check_environment(
     rocm: str | None = None,
 ) -> EnvironmentResult:
     """Judge each installed distribution that holds GPU code, or links torch or a GPU toolkit."""
-    machine, environment = _setting(gpu, driver, python, glibc, rocm, is_installed=True)
+    machine, environment = _machine_and_environment(gpu, driver, python, glibc, rocm, is_installed=True)
     assert environment is not None
     loader = DynamicLoader(environment)
 
@@ -148,7 +141,7 @@ def check_environment(
     return EnvironmentResult(verdict, str(environment.prefix), machine, tuple(results), tuple(unchecked))
 
 
-def _setting(
+def _machine_and_environment(
     gpu: str | None,
     driver: str | None,
     python: StrPath | None,
@@ -156,31 +149,30 @@ def _setting(
     rocm: str | None,
     *,
     is_installed: bool,
-) -> _Setting:
+) -> tuple[Machine, Environment | None]:
+    """Where something is to run. There is no environment if the Python that is meant is not here."""
     names_environment = python is not None and (os.sep in os.fspath(python) or Path(python).is_dir())
     version = None if python is None or names_environment else os.fspath(python)
     machine = machines.describe(gpu, driver, version, glibc, rocm)
     if rocm and not machine.torch:
         # An extension runs on torch's ROCm. With no torch to ask, the given one stands for that too.
-        release = drivers.newest(machine.rocm_releases) or machine.rocm[0]
-        machine = replace(machine, torch_toolkit=f"rocm-{release}")
+        machine = machine.with_its_rocm_in_torch()
 
     if python is not None and names_environment:
         environment = python_env.at(Path(python))
     elif is_installed:
         environment = python_env.active()
-    elif gpu is None:
-        # The machine's facts are those of the active environment already, unless another Python is meant.
-        environment = python_env.active()
-        return _Setting(machine, environment if environment.python == machine.python else None)
+    elif gpu is None and python_env.active().python == machine.python:
+        return machine, python_env.active()  # The machine has this environment's facts already.
     else:
-        return _Setting(machine, None)
+        return machine, None
 
     # The environment's facts stand wherever no argument gave one.
-    python_version = machine.python if version else environment.python
-    glibc_version = machine.glibc or machine_facts.installed_glibc()
-    machine = machines.with_environment(machine, environment)
-    return _Setting(replace(machine, python=python_version, glibc=glibc_version), environment)
+    stated_python = machine.python if version else environment.python
+    glibc = machine.glibc or machine_facts.installed_glibc()
+    return machines.with_environment(machine, environment).replace(
+        python=stated_python, glibc=glibc
+    ), environment
 
 
 def _is_gpu_package(contents: Inventory) -> bool:
@@ -217,7 +209,7 @@ def _judge(contents: Inventory, machine: Machine, findings: Findings) -> CheckRe
     )
 
 
-def _gpu_result(gpu: devices.Gpu, judgement: Judgement) -> GpuResult:
+def _gpu_result(gpu: machine_facts.Gpu, judgement: Judgement) -> GpuResult:
     return GpuResult(
         name=gpu.name,
         arch=gpu.arch,
@@ -259,7 +251,7 @@ def _notes(needs: Needs, machine: Machine, judgement: Judgement) -> list[str]:
         notes.append(advice)
     if needs.skipped and "not read" not in judgement.reason:
         notes.append(rule.not_read(needs.skipped))
-    if needs.executable_stack and drivers.numbers(machine.glibc) < rule.NO_EXECUTABLE_STACK_SINCE:
+    if needs.executable_stack and machine_facts.numbers(machine.glibc) < rule.NO_EXECUTABLE_STACK_SINCE:
         library = needs.executable_stack[0]
         notes.append(f"{library} asks for an executable stack, so it will not load with glibc 2.41 or newer")
     return notes

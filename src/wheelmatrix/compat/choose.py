@@ -4,18 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
+from wheelmatrix import machine_facts
 from wheelmatrix.compat import rule
 from wheelmatrix.compat.needs import Needs, is_for_gpu
 from wheelmatrix.compat.rule import Aspect, Mismatch
-from wheelmatrix.machine.machine import Machine
+from wheelmatrix.machine_facts import Machine
 from wheelmatrix.release import releases
 from wheelmatrix.release.model import WheelRecord
 from wheelmatrix.util import text
-from wheelmatrix.vendors import devices, drivers, gpu_rule
+from wheelmatrix.vendors import devices, gpu_rule
 from wheelmatrix.vendors.code import Verdict
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import CPU, vendors
 
 
 class Criteria(NamedTuple):
@@ -79,7 +78,7 @@ def evaluate(wheel: WheelRecord, machine: Machine, criteria: Criteria) -> Choice
         return Mismatch(Aspect.REQUEST, unwanted)
 
     # An installer must not gamble, so a CPU whose level is not known counts as the lowest.
-    machine = replace(machine, cpu_level=machine.cpu_level or "v1")
+    machine = machine.replace(cpu_level=machine.cpu_level or "v1")
     needs = Needs.of_record(wheel)
     mismatch = next(rule.mismatches(needs, machine), None)
     if mismatch:
@@ -92,10 +91,10 @@ def evaluate(wheel: WheelRecord, machine: Machine, criteria: Criteria) -> Choice
 
 def preference(wheel: WheelRecord) -> Rank:
     """The order among wheels that run equally well."""
-    built_with = releases.toolkit_of(wheel) or Toolkit("cpu")
+    built_with = releases.toolkit_of(wheel) or CPU
     return Rank(
         feature=bool(wheel.feature),
-        toolkit=(built_with.kind != "cuda", -built_with.major, -built_with.minor),
+        toolkit=(list(vendors()).index(built_with.kind), -built_with.major, -built_with.minor),
         torch=_highest_first(wheel.torch or "0"),
         cpu_level=_highest_first(wheel.cpu_level),
         size=wheel.size,
@@ -181,4 +180,4 @@ def _advantage(winner: Choice, runner_up: Choice) -> str:
 
 
 def _highest_first(version: str) -> tuple[int, ...]:
-    return tuple(-number for number in drivers.numbers(version))
+    return tuple(-number for number in machine_facts.numbers(version))

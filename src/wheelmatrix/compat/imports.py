@@ -192,7 +192,7 @@ class _Library:
     def _missing_cuda_symbols(self, loaded: Loaded) -> Iterator[Mismatch]:
         """A library of the right name may still be older than the one that a file was linked against."""
         for path in loaded.files.values():
-            missing = self._undefined(path, _cuda_library_of, loaded.files.values())
+            missing = self._undefined(path, sonames.cuda_library_of, loaded.files.values())
             for symbol in missing:
                 name = next((each for each in loaded.files if _belongs_to(symbol, each)), None)
                 is_explained = any(_belongs_to(symbol, each) for each in loaded.missing)
@@ -282,9 +282,6 @@ _OF_TORCH = re.compile(
     rb"|_ZN8pybind116detail11type_casterIN(?:2at|3c10)"
     rb"|_Z\d+THP|THP[A-Z]|aoti_torch_|torch_(?:call|library|get|parallel|new|delete|list|from|set)_"
 )
-_OF_CUDA = re.compile(
-    rb"_{0,2}(cuda|cublas|cudnn|cufft|cufile|cupti|curand|cusolver|cusparse|nccl|nvJitLink|nvjpeg|nvrtc)[A-Z]"
-)
 # libstdc++ has two std::string types. One is in the namespace __cxx11, and the old one is mangled as Ss.
 _NEW_STRING = re.compile(rb"__cxx11|B5cxx11")
 _OLD_STRING = re.compile(rb"(?:[EIKNOPR_]|(?<=Ss))Ss")
@@ -297,18 +294,9 @@ def _is_torch_symbol(symbol: bytes) -> bool:
     return _OF_TORCH.match(symbol) is not None
 
 
-def _cuda_library_of(symbol: bytes) -> str:
-    """The start of the name of the CUDA library that defines a symbol, such as ``libcublas``; else empty."""
-    prefix = _OF_CUDA.match(symbol)
-    if prefix is None:
-        return ""
-    name = prefix[1].decode()
-    return "libcudart" if name == "cuda" else f"lib{name}"
-
-
 def _belongs_to(symbol: bytes, soname: str) -> bool:
     """Whether a CUDA symbol is one that a library of this name would define."""
-    return soname.startswith(_cuda_library_of(symbol))
+    return soname.startswith(sonames.cuda_library_of(symbol))
 
 
 def _explain_torch(missing: Sequence[bytes], defined_by_torch: Iterable[bytes]) -> tuple[str, str]:

@@ -7,11 +7,12 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from wheelmatrix import machine_facts
 from wheelmatrix.release import evidence, records, releases
 from wheelmatrix.release.model import Evidence, WheelRecord
 from wheelmatrix.vendors import devices, drivers, gpu_rule, sonames
 from wheelmatrix.vendors.code import GpuLibrary, Verdict
-from wheelmatrix.vendors.toolkit import Kind, Toolkit
+from wheelmatrix.vendors.toolkit import Kind, Toolkit, vendors
 from wheelmatrix.wheel import linkage, metadata, variant_json
 from wheelmatrix.wheel.model import Inventory, SkippedFile
 from wheelmatrix.wheel.names import WheelName
@@ -22,12 +23,7 @@ _LONGEST_NAME = 255
 _CPU_LEVEL_IN_LABEL = re.compile(r"[+_-](?:cpu|cu\d+|rocm\d)[\w.-]*?[._-](v[234])(?![a-z0-9])")
 _TORCH_IN_LABEL = re.compile(r"\+.*torch(\d\.\d+)")
 _CUDA_12_WHEEL = re.compile(r"nvidia-.+-cu1[12]")
-_FIRST_CUDA_FOR_ALL_OF_ARM = 13
 _GLIBC_SYMBOL_VERSION = re.compile(r"GLIBC_(\d.*)")
-_TORCH_GPU_LIBRARIES: dict[Kind, set[str]] = {
-    "cuda": {"libtorch_cuda.so", "libc10_cuda.so"},
-    "rocm": {"libtorch_hip.so", "libc10_hip.so"},
-}
 
 
 class TorchNeed(msgspec.Struct, frozen=True):
@@ -132,7 +128,7 @@ def _is_of_cuda_for_servers(wheel: WheelRecord) -> bool:
     if _requires_cuda_12_wheels(wheel.requires or ()):
         return True
     toolkit, made = releases.toolkit_of(wheel), wheel.provenance
-    if not made or not toolkit or toolkit.kind != "cuda" or toolkit.major >= _FIRST_CUDA_FOR_ALL_OF_ARM:
+    if not made or not toolkit or not toolkit.vendor.is_only_for_arm_servers(toolkit):
         return False
     return made.toolchain == "conda" or made.image.startswith("wheelmatrix-cuda:")
 
@@ -172,7 +168,7 @@ def _torch_of_record(wheel: WheelRecord) -> TorchNeed | None:
     if wheel.torch_abi == "stable":
         versions = _from_minor_release(wheel.torch)
     toolkit = releases.toolkit_of(wheel)
-    if toolkit is None or toolkit.kind == "cpu":
+    if toolkit is None or not toolkit.is_for_gpu:
         return TorchNeed(versions)
     return TorchNeed(versions, (toolkit.kind,), toolkit)
 
@@ -186,7 +182,7 @@ def _torch_of_inventory(inventory: Inventory) -> TorchNeed | None:
     label = _TORCH_IN_LABEL.search(inventory.version[:_LONGEST_NAME])
     if not versions and label:
         versions = _minor_release(label[1])
-    kinds = tuple(kind for kind, libraries in _TORCH_GPU_LIBRARIES.items() if libraries & external)
+    kinds = tuple(kind for kind, vendor in vendors().items() if vendor.torch_gpu_libraries & external)
     return TorchNeed(versions, kinds, hip=linkage.linked_hip(inventory))
 
 
@@ -209,4 +205,4 @@ def _from_minor_release(version: str) -> SpecifierSet:
 
 
 def _major_and_minor(version: str) -> str:
-    return ".".join(str(number) for number in drivers.numbers(version)[:2]) or "0"
+    return ".".join(str(number) for number in machine_facts.numbers(version)[:2]) or "0"

@@ -1,6 +1,5 @@
 """What a wheel depends on that the usual package index cannot give it, and where that comes from."""
 
-import re
 import shlex
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -8,11 +7,11 @@ from urllib.parse import urlsplit
 import msgspec
 
 from wheelmatrix.compat.needs import required_torch
-from wheelmatrix.planning import amd_index, torch
+from wheelmatrix.planning import torch
 from wheelmatrix.release import records, releases
 from wheelmatrix.release.model import WheelRecord
-from wheelmatrix.vendors import toolkit_facts
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors import amd_index
+from wheelmatrix.vendors.toolkit import Toolkit, vendor_of
 from wheelmatrix.wheel import linkage
 
 # To an installer, a torch for any toolkit meets `torch==2.9.*`. Its dependencies come in a second step, so
@@ -60,8 +59,11 @@ def torch_of(wheel: WheelRecord) -> Torch | None:
         return Torch(wheel.torch, toolkit)
 
     # A ROCm wheel may require torch without being tied to one, and a wheel from elsewhere may name no ROCm.
-    vendors = {toolkit_facts.kind_of(arch) for arch in (*wheel.archs, *wheel.requested)}
-    if vendors != {"rocm"} or not (wheel.torch or linkage.torch_packages(wheel.requires or ())):
+    owners = {vendor_of(arch) for arch in (*wheel.archs, *wheel.requested)}
+    if len(owners) != 1 or not (wheel.torch or linkage.torch_packages(wheel.requires or ())):
+        return None
+    (vendor,) = owners
+    if vendor.has_torch_on_pypi:
         return None
     versions = required_torch(wheel.requires or ())
     if wheel.torch:
@@ -69,7 +71,7 @@ def torch_of(wheel: WheelRecord) -> Torch | None:
     found = []
     for version in versions.filter(torch.releases()):
         builds = torch.toolkits(version, records.name_of(wheel.file).platform)
-        found += [Torch(torch.minor(version), build) for build in builds if build.kind == "rocm"]
+        found += [Torch(torch.minor(version), build) for build in builds if build.vendor is vendor]
     # torch brings a HIP runtime, and one process should not hold two.
     with_same_hip = [each for each in found if toolkit and torch.are_compatible(toolkit, each.toolkit)]
     candidates = with_same_hip or found
@@ -91,16 +93,13 @@ def runtime_index(wheel: WheelRecord) -> str:
         return ""
     if wheel.runtime_index:
         return _without_login(wheel.runtime_index)
-    # A wheel that was built elsewhere has no toolkit, but its requirement names a release.
-    release = re.search(r"= *(\d+)\.(\d+)", " ".join(requirements))
-    toolkit = Toolkit("rocm", int(release[1]), int(release[2])) if release else amd_index.FIRST_ON_STABLE
-    return amd_index.public_url(toolkit, wheel.archs)
+    return amd_index.url_for_requirements(requirements, wheel.archs)
 
 
 def torch_steps(wheel: WheelRecord, installed: InstalledTorch) -> tuple[Prerequisite, ...]:
     """The steps that leave a wheel with a torch for its toolkit. There are none if PyPI's is one."""
     wanted = torch_of(wheel)
-    if wanted is None or wanted.toolkit.kind == "cpu":
+    if wanted is None or not wanted.toolkit.is_for_gpu:
         return ()
     index = torch_index(wheel)
     on_pypi = torch.on_pypi(wanted.version, records.name_of(wheel.file).platform)

@@ -13,14 +13,13 @@ from packaging.version import InvalidVersion
 
 from wheelmatrix import machine_facts
 from wheelmatrix.compat.needs import Needs, TorchNeed
-from wheelmatrix.machine.machine import Machine
+from wheelmatrix.machine_facts import Gpu, Machine, Version
 from wheelmatrix.release import records
 from wheelmatrix.util import text
 from wheelmatrix.vendors import devices, drivers, gpu_rule
 from wheelmatrix.vendors.code import RocmFloor
-from wheelmatrix.vendors.devices import Gpu
 from wheelmatrix.vendors.gpu_rule import Judgement, Verdict
-from wheelmatrix.vendors.toolkit import TITLES, Toolkit
+from wheelmatrix.vendors.toolkit import Toolkit, vendors
 from wheelmatrix.wheel import inventory
 from wheelmatrix.wheel.model import SkippedFile
 from wheelmatrix.wheel.names import WheelName
@@ -87,7 +86,7 @@ def on_gpu(needs: Needs, gpu: Gpu, driver: str = "", rocm: str = "") -> Judgemen
     if needs.bundles_rocm:
         judgement = replace(judgement, rocm=RocmFloor())
     floor = judgement.rocm
-    if rocm and drivers.numbers(rocm) < drivers.numbers(floor.release):
+    if rocm and machine_facts.numbers(rocm) < machine_facts.numbers(floor.release):
         reason = f"{floor.cause} needs ROCm {floor.release} or newer; yours is {rocm}"
         owner = "torch's " if needs.torch else ""
         fix = f"update {owner}ROCm to {floor.release} or newer, or use a build for ROCm {rocm}"
@@ -116,10 +115,10 @@ def rocm_release(needs: Needs, machine: Machine) -> str:
     """The release of ROCm that would load a wheel's code on a machine; empty if it is not known."""
     if needs.torch:
         # torch brings its own.
-        return machine.torch_toolkit.partition("rocm-")[2]
+        return machine.torch_rocm
     releases = machine.rocm_releases
     if needs.rocm:
-        return drivers.newest(each for each in releases if drivers.numbers(each)[0] == needs.rocm)
+        return drivers.newest(each for each in releases if machine_facts.numbers(each)[0] == needs.rocm)
     return drivers.newest(releases)
 
 
@@ -151,7 +150,7 @@ def _with_linked_hip(judgement: Judgement, needs: Needs) -> Judgement:
     """A floor below the major version that a wheel links would suggest that an older ROCm will do."""
     major = needs.torch.hip if needs.torch else needs.rocm
     floor = judgement.rocm.release
-    if not floor or major <= drivers.numbers(floor)[0]:
+    if not floor or major <= machine_facts.numbers(floor)[0]:
         return judgement
     owner = "a torch that brings " if needs.torch else ""
     caveat = f"needs {owner}HIP {major}" if judgement.caveats.rocm else ""
@@ -223,14 +222,14 @@ def _libc(needs: Needs, machine: Machine) -> Iterator[Mismatch]:
     if needs.name and needs.name.is_for_musl:
         reason = f"built for musl; yours is glibc {machine.glibc}"
         yield Mismatch(Aspect.LIBC, reason, "use a manylinux build")
-    if drivers.numbers(machine.glibc)[:2] < drivers.numbers(needs.glibc)[:2]:
+    if machine.glibc.minor_release < Version(needs.glibc).minor_release:
         reason = f"needs glibc {needs.glibc} or newer; yours is {machine.glibc}"
         fix = "use a newer distribution or container image, or a build for an older glibc"
         yield Mismatch(Aspect.LIBC, reason, fix)
 
 
 def _executable_stack(needs: Needs, machine: Machine) -> Iterator[Mismatch]:
-    if needs.executable_stack and drivers.numbers(machine.glibc) >= NO_EXECUTABLE_STACK_SINCE:
+    if needs.executable_stack and machine_facts.numbers(machine.glibc) >= NO_EXECUTABLE_STACK_SINCE:
         library = needs.executable_stack[0]
         reason = f"{library} asks for an executable stack, which glibc {machine.glibc} refuses"
         fix = "use a newer build, or clear the flag in the installed file with `patchelf --clear-execstack`"
@@ -266,13 +265,13 @@ def _torch_toolkit(torch: TorchNeed, machine: Machine) -> Iterator[Mismatch]:
         return
     for kind in torch.kinds:
         if kind != installed.kind:
-            reason = f"needs a {TITLES[kind]} build of torch; yours is {installed}"
-            yield Mismatch(Aspect.TORCH, reason, f"install torch for {TITLES[kind]}")
+            reason = f"needs a {vendors()[kind].title} build of torch; yours is {installed}"
+            yield Mismatch(Aspect.TORCH, reason, f"install torch for {vendors()[kind].title}")
 
 
 def _rocm(needs: Needs, machine: Machine) -> Iterator[Mismatch]:
     if needs.torch and needs.torch.hip and (release := rocm_release(needs, machine)):
-        hip = drivers.numbers(machine_facts.parse_rocm(release))[:1]
+        hip = machine_facts.numbers(machine_facts.parse_rocm(release))[:1]
         if hip and hip != (needs.torch.hip,):
             reason = f"links HIP {needs.torch.hip}; a torch for ROCm {release} brings HIP {hip[0]}"
             fix = f"install torch for ROCm {needs.torch.hip}, or use a build for ROCm {release}"

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable
-from typing import Literal
 
 from wheelmatrix.config.document import Node
 from wheelmatrix.config.faults import Faults, choose_from
@@ -14,8 +13,8 @@ from wheelmatrix.planning import torch
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.versions import Platform, PythonVersion
 from wheelmatrix.vendors import toolkit_facts
-from wheelmatrix.vendors.spellings import parse_archs, parse_toolkit
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.spellings import check_archs, parse_toolkit
+from wheelmatrix.vendors.toolkit import Kind, Toolkit
 
 DEFAULT_PYTHON = PythonVersion(3, 12)
 OLDEST_PYTHON = PythonVersion(3, 8)
@@ -58,7 +57,7 @@ def _python(written: str) -> PythonVersion:
     return python
 
 
-def _toolkit(kind: Literal["cuda", "rocm"], written: str) -> Toolkit:
+def _toolkit(kind: Kind, written: str) -> Toolkit:
     toolkit = parse_toolkit(written, kind)
     known = toolkit_facts.known(kind)
     if toolkit in known or toolkit_facts.is_newer(toolkit):
@@ -71,6 +70,11 @@ def _toolkit(kind: Literal["cuda", "rocm"], written: str) -> Toolkit:
     before = max(release for release in known if release < toolkit)
     after = min(release for release in known if release > toolkit)
     raise InputError(f"there is no {toolkit.title}", f"use {before.version} or {after.version}")
+
+
+def toolkit_versions(kind: Kind) -> Form:
+    """The form of a list of one vendor's releases."""
+    return _versions(functools.partial(_toolkit, kind))
 
 
 def _torch(written: str) -> torch.Pin:
@@ -86,7 +90,7 @@ def _torch(written: str) -> torch.Pin:
     version = ".".join(map(str, numbers)) + prerelease
 
     if found["image_cuda"]:
-        return torch.Pin(version, parse_toolkit(found["image_cuda"], "cuda").label)
+        return torch.Pin(version, torch.Build.named(found["image_cuda"]).toolkit.label)
     if found["build"]:
         return torch.Pin(version, torch.Build.named(found["build"]).name)
     return torch.Pin(version)
@@ -117,11 +121,7 @@ def _arch_text(written: str) -> str:
 
 
 def _checked_archs(written: str) -> str:
-    try:
-        parse_archs(written)
-    except InputError:
-        # `all` has no meaning without a toolkit. Any other mistake is raised again.
-        parse_archs(written, toolkit_facts.known("cuda")[-1])
+    check_archs(written)
     return written
 
 
@@ -160,8 +160,6 @@ _PLATFORM = scalar(", ".join(f"`{name}`" for name in _PLATFORM_NAMES), _platform
 
 ARCHS = _ARCH_TEXTS._replace(read=_read_archs)
 PYTHONS = _versions(_python)
-CUDA_VERSIONS = _versions(functools.partial(_toolkit, "cuda"))
-ROCM_VERSIONS = _versions(functools.partial(_toolkit, "rocm"))
 TORCH_VERSIONS = _versions(_torch, least=0)
 PLATFORMS = many(_PLATFORM, split=WORDS, least=1)
 CPU_LEVELS = many(choice(CpuLevel, _without_x86_64), split=WORDS, least=1)

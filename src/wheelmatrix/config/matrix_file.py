@@ -11,7 +11,7 @@ from wheelmatrix.config.forms import Key, Located, Location, located, many, reco
 from wheelmatrix.config.settings import WORDS, CpuLevel, Settings
 from wheelmatrix.planning.torch import Pin
 from wheelmatrix.util.versions import Platform, PythonVersion
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import Toolkit, gpu_vendors, vendors
 
 Layer = dict[str, Any]
 """The settings that the top level, an entry or a feature gives, by their field in ``Settings``."""
@@ -42,6 +42,11 @@ class Section(msgspec.Struct, frozen=True, kw_only=True):
             else:
                 settings[field] = value
         return cls(location=location, settings=settings, **own)
+
+    @property
+    def gpu_toolkits(self) -> tuple[Toolkit, ...]:
+        """The toolkits that an entry or a rule names. Each GPU vendor has a key of its own."""
+        return tuple(toolkit for kind in gpu_vendors() for toolkit in getattr(self, kind))
 
 
 class Axes(Section, frozen=True, kw_only=True):
@@ -79,8 +84,8 @@ class Axes(Section, frozen=True, kw_only=True):
 class Entry(Axes, frozen=True, kw_only=True):
     """One item of ``builds``."""
 
-    cuda: Annotated[tuple[Toolkit, ...], Key(axes.CUDA_VERSIONS, "CUDA versions.")] = ()
-    rocm: Annotated[tuple[Toolkit, ...], Key(axes.ROCM_VERSIONS, "ROCm versions.")] = ()
+    cuda: Annotated[tuple[Toolkit, ...], Key(axes.toolkit_versions("cuda"), "CUDA versions.")] = ()
+    rocm: Annotated[tuple[Toolkit, ...], Key(axes.toolkit_versions("rocm"), "ROCm versions.")] = ()
     cpu: Annotated[bool | None, Key(values.SWITCH, "Wheels with no GPU code.")] = None
     arch_sets: Annotated[
         tuple[Located, ...] | dict[str, ArchList] | None,
@@ -100,8 +105,8 @@ class Exclusion(Section, frozen=True, kw_only=True):
     """One rule of ``exclude``."""
 
     python: Annotated[tuple[PythonVersion, ...], Key(axes.PYTHONS, "Pythons.")] = ()
-    cuda: Annotated[tuple[Toolkit, ...], Key(axes.CUDA_VERSIONS, "CUDA versions.")] = ()
-    rocm: Annotated[tuple[Toolkit, ...], Key(axes.ROCM_VERSIONS, "ROCm versions.")] = ()
+    cuda: Annotated[tuple[Toolkit, ...], Key(axes.toolkit_versions("cuda"), "CUDA versions.")] = ()
+    rocm: Annotated[tuple[Toolkit, ...], Key(axes.toolkit_versions("rocm"), "ROCm versions.")] = ()
     cpu: Annotated[bool | None, Key(values.SWITCH, "The CPU cells, or with `false` the GPU cells.")] = None
     torch: Annotated[
         tuple[Pin, ...], Key(axes.TORCH_VERSIONS, "torch releases. `2.9` matches `2.9.1` too.")
@@ -116,7 +121,7 @@ class Exclusion(Section, frozen=True, kw_only=True):
 
 
 _BELONG_AT_THE_TOP = dict.fromkeys(("exclude", "supports", "builds"), "move it to the top level")
-_BELONG_IN_AN_ENTRY = dict.fromkeys(("cuda", "rocm", "cpu"), "put it in an entry of builds")
+_BELONG_IN_AN_ENTRY = dict.fromkeys(vendors(), "put it in an entry of builds")
 _ENTRY = record("entry", Entry, Settings, make=Entry.from_values, misplaced=_BELONG_AT_THE_TOP)
 _RULE = record("rule", Exclusion, make=Exclusion.from_values)
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import get_args
 
 from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors import spellings
 from wheelmatrix.vendors.spellings import Style, spell
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import Toolkit, vendor_of
 
 # ----------------------------------------------------------------------------------------------------------
 # The templates of ``label`` and ``index-folder``, by which a project keeps the names that it had.
@@ -34,7 +35,7 @@ _PLACEHOLDER = re.compile(r"\{[^{}]*\}")
 
 def values(toolkit: Toolkit, torch: str, feature: str, cpu_level: str, arch_set: str) -> dict[str, str]:
     """What each placeholder stands for. One for an axis that the variant does not have is empty."""
-    has_version = toolkit.kind != "cpu"
+    has_version = toolkit.is_for_gpu
     torch_numbers = torch.partition("+")[0].split(".") if torch else []
     # 2.8 is written out as 2.8.0.
     full_torch = [*torch_numbers, "0"] if len(torch_numbers) == 2 else torch_numbers
@@ -204,3 +205,9 @@ def _normalized(version: str) -> str:
         return str(Version(version))
     except InvalidVersion:
         return ""
+
+
+def example_of(value: str) -> str:
+    """A value with its placeholders filled in for some cell, so that its form can be checked."""
+    vendor = vendor_of("sm_80")
+    return expand(value, spellings.parse_toolkit(vendor.example_version, vendor.kind), ["sm_80"])

@@ -9,7 +9,6 @@ from wheelmatrix.config import templates
 from wheelmatrix.config.forms import many, scalar
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.text import parse_size
-from wheelmatrix.vendors.toolkit import Toolkit
 
 _MAX_NAME_LENGTH = 32
 _LABEL_NAME = re.compile(r"[A-Za-z0-9]+([-_.][A-Za-z0-9]+)*")
@@ -102,7 +101,7 @@ def _requirement(written: str) -> str:
     from packaging.requirements import InvalidRequirement, Requirement
 
     line = _text(written)
-    example = templates.expand(line, Toolkit("cuda", 12, 8), ["sm_80"])
+    example = templates.example_of(line)
     try:
         Requirement(example)
     except (InvalidRequirement, RecursionError):

@@ -15,17 +15,17 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, assert_never
+from typing import TYPE_CHECKING, Any
 
 from wheelmatrix.engine.protocol import Log, Mount
 from wheelmatrix.toolchain import indexes
 from wheelmatrix.util import net, process, store
 from wheelmatrix.util.errors import UnavailableError
+from wheelmatrix.vendors.vendor import Vendor
 
 if TYPE_CHECKING:
     import docker
 
-GpuVendor = Literal["", "cuda", "rocm"]
 NO_ENGINE_FIX = "install and start docker or podman, or use `--engine local`"
 SHORT_COMMAND_SECONDS = 300
 
@@ -71,7 +71,7 @@ class ContainerRuntime:
         cwd: Path | None = None,
         timeout: float | None = None,
         log: Log | None = None,
-        gpus: GpuVendor = "",
+        gpus: Vendor | None = None,
         as_root: bool = False,
         home: Path | None = None,
         split: bool = False,
@@ -81,7 +81,7 @@ class ContainerRuntime:
         With ``home``, which lies in one of the mounts, a user whom the image does not know gets an account.
         """
         user = "0:0" if as_root else self._callers_ids()
-        options = ["--entrypoint=", f"--user={user}", *self._gpu_flags(gpus)]
+        options = ["--entrypoint=", f"--user={user}", *(gpus.container_flags(self.name) if gpus else ())]
         if home and user != "0:0":
             options += _account_flags(home)
         if cwd:
@@ -160,19 +160,6 @@ class ContainerRuntime:
         """The user and group that the calling user is in a container."""
         return "0:0" if self.root_is_user else f"{os.getuid()}:{os.getgid()}"
 
-    def _gpu_flags(self, vendor: GpuVendor) -> list[str]:
-        match vendor:
-            case "":
-                return []
-            case "cuda":
-                return ["--gpus=all"] if self.name == "docker" else ["--device=nvidia.com/gpu=all"]
-            case "rocm":
-                groups = amd_device_groups() if self.name == "docker" else ["keep-groups"]
-                devices = ["--device=/dev/kfd", "--device=/dev/dri"]
-                return devices + [f"--group-add={group}" for group in groups]
-            case _:
-                assert_never(vendor)
-
     def _owners_of_labelled(self, label: str) -> dict[str, str]:
         """The containers that have a label, each with the process that started it."""
         import docker
@@ -191,13 +178,6 @@ class ContainerRuntime:
             self.client.api.kill(container)
         with contextlib.suppress(OSError, docker.errors.DockerException):
             self.client.api.remove_container(container, v=True, force=True)
-
-
-def amd_device_groups(dev: Path = Path("/dev")) -> list[str]:
-    """The groups that may use AMD's GPUs, by number: an image may lack their names, or number them anew."""
-    devices = [*dev.glob("kfd"), *dev.glob("dri/card*"), *dev.glob("dri/render*")]
-    groups = {device.stat().st_gid for device in devices}
-    return [str(group) for group in sorted(groups)]
 
 
 def _account_flags(home: Path) -> list[str]:

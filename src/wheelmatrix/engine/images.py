@@ -11,16 +11,16 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
+from wheelmatrix import machine_facts
 from wheelmatrix.engine.containers import SHORT_COMMAND_SECONDS, ContainerRuntime
 from wheelmatrix.engine.protocol import Mount
 from wheelmatrix.planning.model import Target
-from wheelmatrix.toolchain import conda, gcc, vendor_rpms
+from wheelmatrix.toolchain import conda, gcc
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.protocol import RunsIn
 from wheelmatrix.util import net, process, store, text
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.util.versions import PythonVersion
-from wheelmatrix.vendors import drivers
 from wheelmatrix.vendors.toolkit import Toolkit
 
 _USERLAND = ("bash", "coreutils", "diffutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
@@ -75,7 +75,7 @@ def manylinux_pin(glibc: str, platform: str, pins: Pins) -> str:
     # Not every policy has an image. cibuildwheel lists them from old to new.
     name = "manylinux2014"
     for listed in table[platform]:
-        if listed.startswith("manylinux_") and drivers.numbers(listed) <= drivers.numbers(glibc):
+        if listed.startswith("manylinux_") and machine_facts.numbers(listed) <= machine_facts.numbers(glibc):
             name = listed
     repository, _, default_digest = table[platform][name].partition("@")
     digest = pins.image(f"{name}_{platform}", lambda: default_digest)
@@ -141,7 +141,7 @@ def with_toolkit(
         if bundle := net.ca_bundle():
             context.add(bundle, "ca.pem")
 
-    arguments = {"BASE": base.name, **vendor_rpms.build_arguments(toolkit, libraries)}
+    arguments = {"BASE": base.name, **toolkit.vendor.image_arguments(toolkit, libraries)}
     name = build_image(runtime, toolkit.kind, arguments, add_files=add_files, offline=offline)
     # An image's id covers the time of its build. The recipe and the packages are the same on every runner.
     listing = runtime.run(name, ["rpm", "--query", "--all"], timeout=SHORT_COMMAND_SECONDS, split=True)

@@ -17,9 +17,8 @@ from wheelmatrix.planning.model import Cell
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.versions import Platform
-from wheelmatrix.vendors import code, devices, drivers, gpu_rule, toolkit_facts
-from wheelmatrix.vendors.code import Image
-from wheelmatrix.vendors.toolkit import Kind
+from wheelmatrix.vendors import devices, gpu_rule, toolkit_facts
+from wheelmatrix.vendors.toolkit import Kind, vendor_of
 
 # ----------------------------------------------------------------------------------------------------------
 # What is known to fail before anything is built: each cell against the tables of toolkits and Pythons.
@@ -65,7 +64,7 @@ def _check_archs(origin: Origin, faults: Faults) -> None:
 
 def _fix_for_arch(cell: Cell, arch: str) -> str:
     toolkit = cell.toolkit
-    kind = toolkit_facts.kind_of(arch)
+    kind = vendor_of(arch).kind
     if kind != toolkit.kind:
         return f"build it in an entry with {kind}"
 
@@ -165,7 +164,7 @@ def _check_that_it_exists(cell: Cell, line: int, faults: Faults) -> bool:
     build = torch.build_of(cell)
     toolkit = cell.toolkit
     # Host code alone can be compiled against any build.
-    if toolkit.kind != "cpu" and not torch.are_compatible(toolkit, build.toolkit):
+    if toolkit.is_for_gpu and not torch.are_compatible(toolkit, build.toolkit):
         cause = f"torch {pin} is built for {build.toolkit.title}, and cannot be used with {toolkit.title}"
         fix = f"take +{pin.build} off, or exclude {{{toolkit.kind}: {toolkit.version}, torch: {pin}}}"
         faults.add(line, cause, fix)
@@ -209,22 +208,22 @@ def _warn_of_surprises(cell: Cell, line: int, faults: Faults) -> None:
 
 
 def _check_that_it_loads_the_code(cell: Cell, line: int, faults: Faults) -> None:
-    """A torch brings its own ROCm, which may be older than the one that compiles the cell."""
+    """A torch brings its own runtime, which may be older than the one that compiles the cell."""
     build = torch.build_of(cell)
-    if cell.toolkit.kind != "rocm" or (cell.options.torch_index and not cell.variant.torch_build):
+    if cell.options.torch_index and not cell.variant.torch_build:
         return
     for arch in cell.archs:
-        floor = code.rocm_floor([Image(arch)])
-        if drivers.numbers(build.toolkit.version) < drivers.numbers(floor.release):
-            cause = f"{arch} needs ROCm {floor.release}, and torch {cell.torch} brings {build.toolkit.title}"
+        floor = cell.vendor.oldest_runtime(arch)
+        if floor and build.toolkit < floor:
+            cause = f"{arch} needs {floor.title}, and torch {cell.torch} brings {build.toolkit.title}"
             faults.add(line, cause, "name the GPUs' own archs, or take a newer torch")
 
 
 def _warn_of_family_archs(cell: Cell, line: int, faults: Faults) -> None:
-    if cell.toolkit.kind != "cuda" or cell.options.arch_flags == "replace":
+    if cell.options.arch_flags == "replace":
         return
     for arch in cell.archs:
-        if arch.endswith("f"):
+        if not cell.vendor.can_torch_ask_for(arch):
             faults.warn(line, f"torch's build helpers cannot ask for {arch}; it needs `arch-flags: replace`")
 
 
@@ -275,7 +274,7 @@ def check_supported_gpus(matrix: Matrix, origins: Sequence[Origin], faults: Faul
 def _offers(origins: Sequence[Origin]) -> dict[str, set[_Offer]]:
     """The wheels that each group of users can choose from, by a name for that group."""
     # One package's wheel keeps no promise for another. A package with no GPU code is there to help those.
-    gpu_packages = {origin.settings.package for origin in origins if origin.cell.toolkit.kind != "cpu"}
+    gpu_packages = {origin.settings.package for origin in origins if origin.cell.toolkit.is_for_gpu}
     offers: dict[str, set[_Offer]] = {}
     for origin in origins:
         cell = origin.cell
@@ -291,7 +290,7 @@ def _offers(origins: Sequence[Origin]) -> dict[str, set[_Offer]]:
 
 def _may_serve(offer: _Offer, gpu_arch: str) -> bool:
     if offer.kernels == "runtime":  # Only a test on the GPU can tell more than its vendor.
-        return offer.kind == toolkit_facts.kind_of(gpu_arch)
+        return offer.kind == vendor_of(gpu_arch).kind
     return _fully_serves(offer.archs, gpu_arch)
 
 

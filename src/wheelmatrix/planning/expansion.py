@@ -16,7 +16,7 @@ from wheelmatrix.config.faults import Faults, choose_from
 from wheelmatrix.config.forms import Located
 from wheelmatrix.config.matrix_file import ArchList, Entry, Exclusion, Layer, Matrix
 from wheelmatrix.config.settings import CpuLevel, Repair, Settings, Smoke
-from wheelmatrix.planning import toolchain_rules, torch
+from wheelmatrix.planning import torch
 from wheelmatrix.planning.model import Cell, RunOptions, Variant
 from wheelmatrix.planning.torch import Pin
 from wheelmatrix.util import text
@@ -24,7 +24,7 @@ from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.versions import Platform, PythonVersion
 from wheelmatrix.vendors.archs import ordered
 from wheelmatrix.vendors.spellings import parse_archs
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import CPU, Toolkit, gpu_vendors, vendors
 
 # ----------------------------------------------------------------------------------------------------------
 # The lists that each entry multiplies, once the top level has filled in what the entry leaves out.
@@ -77,22 +77,23 @@ def _first_given(*lists: Sequence[T] | None) -> list[T]:
 
 def _toolkits(entry: Entry, faults: Faults) -> list[Toolkit]:
     location = entry.location
-    given = {"cuda": entry.cuda, "rocm": entry.rocm, "cpu": entry.cpu}
+    given = {kind: getattr(entry, kind) for kind in vendors()}
     kinds = [kind for kind, value in given.items() if value]
     if len(kinds) > 1:
         cause = f"this entry has both {kinds[0]} and {kinds[1]}"
         faults.add(location.line_of(kinds[1]), cause, "give each an entry, which starts with `- `")
         return []
 
-    mentions_gpu = location.mentions("cuda", "rocm")
+    mentions_gpu = location.mentions(*gpu_vendors())
     mentions_cpu = location.mentions("cpu") and entry.cpu is not False
     if not mentions_gpu and not mentions_cpu:
-        fix = "add cuda, rocm or `cpu: true`; if it belongs to the entry above, remove its dash"
+        keys = ", ".join(gpu_vendors())
+        fix = f"add {keys} or `cpu: true`; if it belongs to the entry above, remove its dash"
         faults.add(location.line, "this entry has no toolkit", fix)
 
     if entry.cpu:
-        return [Toolkit("cpu")]
-    return list(dict.fromkeys(entry.cuda + entry.rocm))
+        return [CPU]
+    return list(dict.fromkeys(entry.gpu_toolkits))
 
 
 def _features(entry: Entry, matrix: Matrix, faults: Faults) -> dict[str, Sequence[Layer]]:
@@ -111,7 +112,7 @@ def _features(entry: Entry, matrix: Matrix, faults: Faults) -> dict[str, Sequenc
 
 def _arch_sets(entry: Entry, matrix: Matrix, faults: Faults) -> Mapping[str, ArchList]:
     location = entry.location
-    is_for_gpu = bool(entry.cuda or entry.rocm)
+    is_for_gpu = bool(entry.gpu_toolkits)
     given_keys = [field for field in ("archs", "arch_sets") if field in location.key_lines]
 
     if entry.cpu:
@@ -136,7 +137,7 @@ def _arch_sets(entry: Entry, matrix: Matrix, faults: Faults) -> Mapping[str, Arc
     if is_for_gpu and (not mentions_archs or entry.arch_sets == {}):
         if (matrix.settings | entry.settings).get("kernels") == "runtime":
             return {"": ()}
-        example = "sm_80, sm_90" if entry.cuda else "gfx90a"
+        example = entry.gpu_toolkits[0].vendor.example_archs
         faults.add(location.line, "this entry has no archs", f"add `archs: [{example}]`, or arch-sets")
     return {}
 
@@ -245,11 +246,11 @@ def _check_names(names: Iterable[Located], known: Collection[str], noun: str, fa
 
 def _values_of_rule(rule: Exclusion) -> ValuesByAxis:
     """The values that a rule names. An axis with none accepts every cell."""
-    toolkits: list[Hashable] = [*rule.cuda, *rule.rocm]
+    toolkits: list[Hashable] = [*rule.gpu_toolkits]
     if rule.cpu:
         toolkits.append("cpu")
     elif rule.cpu is False and not toolkits:
-        toolkits = ["cuda", "rocm"]
+        toolkits = [*gpu_vendors()]
     return {
         "toolkit": toolkits,
         "torch": rule.torch,
@@ -492,7 +493,7 @@ def _merge_settings(layers: Iterable[Layer], toolkit: Toolkit) -> list[Settings]
                 merged[field] = value
 
     if "toolchain" not in merged:
-        merged["toolchain"] = "image" if "image" in merged else toolchain_rules.default(toolkit)
+        merged["toolchain"] = "image" if "image" in merged else toolkit.vendor.default_toolchain(toolkit)
     merged["runtime"] = _runtime(merged, toolkit)
 
     merged["smoke"] = Smoke(**merged.get("smoke", {}))
@@ -502,15 +503,15 @@ def _merge_settings(layers: Iterable[Layer], toolkit: Toolkit) -> list[Settings]
 
 
 def _defaults_of(toolkit: Toolkit) -> object:
-    """A value that is equal for the toolkits that ``merge`` gives equal settings."""
-    return toolkit.kind, toolchain_rules.default(toolkit), toolchain_rules.has_runtime_wheels(toolkit)
+    """A value that is equal for the toolkits that ``_merge_settings`` gives equal settings."""
+    return toolkit.kind, toolkit.vendor.default_toolchain(toolkit), toolkit.vendor.has_runtime_wheels(toolkit)
 
 
 def _runtime(merged: Layer, toolkit: Toolkit) -> str:
-    comes_from_wheels = toolkit.kind == "cuda" or merged["toolchain"] == "pip"
+    comes_from_wheels = toolkit.vendor.prefers_runtime_wheels or merged["toolchain"] == "pip"
     runtime: str = merged.get("runtime", "pip" if comes_from_wheels else "system")
     # A `runtime: pip` at the top level must not break the entries whose toolkit has no wheels.
-    if runtime == "pip" and not toolchain_rules.has_runtime_wheels(toolkit):
+    if runtime == "pip" and not toolkit.vendor.has_runtime_wheels(toolkit):
         return "system"
     return runtime
 

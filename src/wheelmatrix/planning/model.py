@@ -24,6 +24,7 @@ from wheelmatrix.planning import shown_gpus
 from wheelmatrix.util.versions import Platform, PythonVersion
 from wheelmatrix.vendors.archs import ordered
 from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.vendor import ToolkitUse, Vendor
 
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True):
@@ -101,6 +102,23 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def archs(self) -> tuple[str, ...]:
         return self.variant.archs
+
+    @property
+    def vendor(self) -> Vendor:
+        return self.toolkit.vendor
+
+    @property
+    def toolkit_use(self) -> ToolkitUse:
+        options = self.options
+        return ToolkitUse(
+            toolkit=self.toolkit,
+            archs=self.archs,
+            libraries=options.libraries,
+            toolchain=options.toolchain,
+            toolchain_index=options.toolchain_index,
+            image=options.image,
+            runtime=options.runtime,
+        )
 
     @property
     def index_folder(self) -> str:

@@ -45,7 +45,7 @@ def _check_names(origin: Origin, faults: Faults) -> None:
         faults.add(line, error.cause, error.fix)
     if _is_wheel_variant(origin) and cell.label.lower() == names.NULL_LABEL:
         faults.add(line, "the label null is for a wheel that suits every machine", "choose another")
-    if _is_wheel_variant(origin) and origin.settings.kernels == "runtime" and cell.toolkit.kind != "cpu":
+    if _is_wheel_variant(origin) and origin.settings.kernels == "runtime" and cell.toolkit.is_for_gpu:
         faults.add(
             origin.line_of("naming"),
             "with `kernels: runtime`, a wheel's bytes do not tell which GPUs a wheel variant may claim",

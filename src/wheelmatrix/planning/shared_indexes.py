@@ -8,7 +8,6 @@ a user wants. Variants that differ in these go to separate indexes: ``simple-tor
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import assert_never
 
 from wheelmatrix.planning.model import Variant
 
@@ -34,13 +33,14 @@ def assign(variants: Iterable[Variant]) -> dict[str, list[str]]:
         whole_group = [group_index]
         if group_index == main_group and group_index != MAIN:
             whole_group.insert(0, MAIN)
-        cuda_runtimes = {_runtime(member) for member in members if member.toolkit.kind == "cuda"}
-        rocm_runtimes = {_runtime(member) for member in members if member.toolkit.kind == "rocm"}
         for member in members:
-            competing = rocm_runtimes if member.toolkit.kind == "rocm" else cuda_runtimes
+            # Variants for GPUs that uv can detect compete with each other, and with those for no GPU.
+            is_detected = member.toolkit.vendor.is_detected_by_uv
+            rivals = [other for other in members if other.toolkit.vendor.is_detected_by_uv == is_detected]
+            competing = {_runtime(other) for other in rivals if other.toolkit.is_for_gpu}
             if len(competing) <= 1:
                 indexes[member.label] = list(whole_group)
-            elif member.toolkit.kind == "cpu":
+            elif not member.toolkit.is_for_gpu:
                 # Left behind alone, it is what uv would give to every machine with a GPU.
                 indexes[member.label] = [f"{group_index}-{runtime}" for runtime in sorted(competing)]
             else:
@@ -69,14 +69,4 @@ def _main_group(groups: dict[str, set[Variant]]) -> str | None:
 
 def _runtime(variant: Variant) -> str:
     """The major version of a runtime that must be installed already, or that torch must bring."""
-    toolkit = variant.toolkit
-    match toolkit.kind:
-        case "cuda":
-            # Without torch the wheel brings its own CUDA runtime, and only the driver matters.
-            return f"cu{toolkit.major}" if variant.torch else ""
-        case "rocm":
-            return f"rocm{toolkit.major}"
-        case "cpu":
-            return ""
-        case _:
-            assert_never(toolkit.kind)
+    return variant.toolkit.vendor.required_runtime(variant.toolkit, has_torch=bool(variant.torch))

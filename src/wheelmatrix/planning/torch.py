@@ -14,7 +14,7 @@ import msgspec
 from wheelmatrix.planning.model import Target
 from wheelmatrix.util.versions import Platform
 from wheelmatrix.vendors.spellings import parse_toolkit
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import CPU, Toolkit
 
 _INDEXES = "https://download.pytorch.org/whl/"
 _FIRST_ARM_CUDA_ON_PYPI = (2, 11)  # Before it, PyPI's aarch64 wheels were CPU builds.
@@ -41,9 +41,7 @@ class Build(NamedTuple):
     @classmethod
     def named(cls, name: str) -> "Build":
         """The build called ``cpu``, ``cu128`` or ``rocm6.2.4``."""
-        if name == "cpu":
-            return cls(name, Toolkit("cpu"))
-        return cls(name, parse_toolkit(name, "cuda" if name.startswith("cu") else "rocm"))
+        return cls(name, CPU if name == CPU.kind else parse_toolkit(name))
 
 
 class _Release(msgspec.Struct, frozen=True):
@@ -106,7 +104,7 @@ def on_pypi(version: str, platform: str = Platform.X86_64) -> Toolkit | None:
     if release is None or is_prerelease(version):
         return None
     if platform == Platform.AARCH64 and _numbers(version) < _FIRST_ARM_CUDA_ON_PYPI:
-        return Toolkit("cpu")
+        return CPU
     return Build.named(release.pypi).toolkit
 
 
@@ -225,7 +223,7 @@ def cxx11_abi(version: str, toolkit: Toolkit, platform: str = Platform.X86_64) -
 def mismatch_with_pypi(version: str, toolkit: Toolkit, platform: str) -> str:
     """A warning if pip would bring a wheel of this toolkit a torch that it cannot work with; else empty."""
     pypis = on_pypi(version, platform)
-    if toolkit.kind == "cpu" or pypis is None or pypis.kind != "cuda" or are_compatible(toolkit, pypis):
+    if not toolkit.is_for_gpu or pypis is None or not pypis.is_for_gpu or are_compatible(toolkit, pypis):
         return ""
     first_step = f"a torch for {toolkit.title} first"
     build = build_for(version, toolkit, platform)

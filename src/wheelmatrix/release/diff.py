@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
+from wheelmatrix import machine_facts
 from wheelmatrix.release import files, records, releases
 from wheelmatrix.release.model import Manifest, WheelRecord
 from wheelmatrix.util.errors import InputError
@@ -117,7 +118,7 @@ def _more_torches(richer: Wheels, poorer: Wheels) -> Iterator[Change]:
 def _serves_torch(wheel: WheelRecord, torch: str) -> bool:
     """Whether a wheel works with a minor version of torch. One that was built for none works with any."""
     if wheel.torch_abi == "stable":
-        return drivers.numbers(torch) >= drivers.numbers(wheel.torch)
+        return machine_facts.numbers(torch) >= machine_facts.numbers(wheel.torch)
     return wheel.torch in (torch, "")
 
 
@@ -137,13 +138,15 @@ def _lower_floors(
         for kind in low_floors.keys() & high_floors.keys():
             low, high = low_floors[kind], high_floors[kind]
             all_poorer_floors[kind].append(high)
-            if drivers.numbers(high) > drivers.numbers(low):
+            if machine_facts.numbers(high) > machine_facts.numbers(low):
                 raised[kind, high][gpu_arch] = low
 
     for (kind, high), low_by_gpu in sorted(raised.items()):
         low = _oldest(list(low_by_gpu.values()))
         before, after = (high, low) if is_gain else (low, high)
-        is_lower_elsewhere = drivers.numbers(_oldest(all_poorer_floors[kind])) < drivers.numbers(high)
+        is_lower_elsewhere = machine_facts.numbers(_oldest(all_poorer_floors[kind])) < machine_facts.numbers(
+            high
+        )
         where = f" on {', '.join(filter(None, low_by_gpu))}" if is_lower_elsewhere else ""
         detail = f"needs {_TITLES.get(kind, kind)} {after} or newer{where}"
         if kind == "driver" and not is_gain:
@@ -189,7 +192,7 @@ def _serving_best(wheels: Wheels, gpu_arch: str) -> Wheels:
 
 
 def _oldest(versions: Sequence[str]) -> str:
-    return min(filter(None, versions), key=drivers.numbers)
+    return min(filter(None, versions), key=machine_facts.numbers)
 
 
 def _distinct(wheels: Wheels) -> Wheels:

@@ -10,14 +10,14 @@ from msgspec import UNSET
 from msgspec.structs import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from wheelmatrix.machine_facts import Gpu
 from wheelmatrix.release.model import Support, WheelRecord
 from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.versions import PythonVersion
-from wheelmatrix.vendors import archs, gpu_rule, toolkit_facts
+from wheelmatrix.vendors import archs, gpu_rule
 from wheelmatrix.vendors.code import GpuLibrary, Image, Shape, Verdict
-from wheelmatrix.vendors.devices import Gpu
-from wheelmatrix.vendors.toolkit import Kind
+from wheelmatrix.vendors.toolkit import CPU, Kind, Toolkit, vendor_of
 from wheelmatrix.wheel import linkage, names, variant_json
 from wheelmatrix.wheel.model import Inventory
 
@@ -35,10 +35,8 @@ def describe(
     wheel: Path, inventory: Inventory, spec: "WheelSpec | None" = None, own: Collection[str] | None = None
 ) -> WheelRecord:
     """The record of a wheel, without evidence. ``own`` names the members that the build compiled."""
-    cuda_version = ""
-    if spec and not spec.packaging.is_combined and spec.toolkit.kind == "cuda":
-        cuda_version = spec.toolkit.version
-    gpu_libraries = libraries(inventory, cuda_version, own)
+    toolkit = spec.toolkit if spec and not spec.packaging.is_combined else CPU
+    gpu_libraries = libraries(inventory, toolkit, own)
 
     record = WheelRecord(
         file=wheel.name,
@@ -62,18 +60,19 @@ def describe(
 
 
 def libraries(
-    inventory: Inventory, cuda_version: str = "", own: Collection[str] | None = None
+    inventory: Inventory, toolkit: Toolkit = CPU, own: Collection[str] | None = None
 ) -> tuple[GpuLibrary, ...]:
     """The wheel's GPU libraries, with what their code does not say: who built them, and with which CUDA."""
     needed = {file.path: file.needed for file in inventory.native}
     compiled = None if own is None else inventory.libraries_among(own)
+    built_with = toolkit.version if toolkit.vendor.oldest_driver(toolkit) else ""
     completed = []
     for library in inventory.libraries:
         if library.holds_code and compiled is not None and library.path not in compiled:
             completed.append(replace(library, bundled=True))
             continue
         # The CUDA version decides the oldest driver. Failing the build's, that of the linked runtime serves.
-        version = cuda_version or _runtime_version(needed.get(library.path, ()))
+        version = built_with or _runtime_version(needed.get(library.path, ()))
         if version and not gpu_rule.toolkit_floor(library):
             completed.append(_made_with(library, version))
         else:
@@ -111,9 +110,9 @@ def _with_spec(record: WheelRecord, spec: "WheelSpec") -> WheelRecord:
     torch_minor = ".".join(spec.torch.split(".")[:2])
     requires_rocm = bool(linkage.rocm_packages(record.requires or ()))
     torch_index = torch.index_of(spec)
-    if spec.toolkit.kind == "rocm" and linkage.torch_packages(record.requires or ()):
+    if not spec.vendor.has_torch_on_pypi and linkage.torch_packages(record.requires or ()):
         torch_index = torch_index or spec.options.torch_index  # It may have been built without torch.
-    if spec.expect.kernels == "runtime" and spec.toolkit.kind != "cpu":
+    if spec.expect.kernels == "runtime" and spec.toolkit.is_for_gpu:
         record = _with_runtime_kernels(record, spec.toolkit.kind)
     record = replace(
         record,
@@ -142,7 +141,7 @@ def _with_spec(record: WheelRecord, spec: "WheelSpec") -> WheelRecord:
 
 def _with_runtime_kernels(record: WheelRecord, kind: Kind) -> WheelRecord:
     """Its bytes do not tell which of its vendor's GPUs it runs on. ``evidence`` fills in those tested."""
-    vendors_gpus = [arch for arch in gpu_rule.gpu_archs() if toolkit_facts.kind_of(arch) == kind]
+    vendors_gpus = [arch for arch in gpu_rule.gpu_archs() if vendor_of(arch).kind == kind]
     runs_on = {arch: _with_imports("unknown", record, arch) for arch in vendors_gpus}
     return replace(record, kernels="runtime", runs_on=runs_on)
 

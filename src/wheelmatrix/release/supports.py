@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from wheelmatrix.machine_facts import Gpu
 from wheelmatrix.release import evidence, merge, records, releases
 from wheelmatrix.release.model import Manifest, WheelRecord
 from wheelmatrix.vendors import devices, gpu_rule
-from wheelmatrix.vendors.devices import Gpu
 
 
 def unmet(manifest: Manifest) -> list[str]:

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from wheelmatrix import machine_facts
 from wheelmatrix.release import evidence, records, releases
 from wheelmatrix.release.model import Manifest, WheelRecord
 from wheelmatrix.util import store
@@ -110,7 +111,7 @@ def _entry(title: str, wheels: Sequence[WheelRecord], gpu_arch: str) -> str:
     if worst in _REMARKS:
         remarks.append(_REMARKS[worst])
     if driver := drivers.newest(support.driver for support in supports):
-        remarks.append(f"driver {drivers.numbers(driver)[0]}+")
+        remarks.append(f"driver {machine_facts.numbers(driver)[0]}+")
     if rocm := drivers.newest(support.rocm or "" for support in supports):
         remarks.append(f"ROCm {rocm}+")
     return f"{title} ({'; '.join(remarks)})" if remarks else title

@@ -1,6 +1,6 @@
-"""CUDA from NVIDIA's wheels.
+"""CUDA's toolchains: where they come from, and how a build sees one.
 
-The wheels are merged into ``cuda/`` in the prefix, which then looks like an installed toolkit. NVIDIA's
+NVIDIA's wheels are merged into ``cuda/`` in the prefix, which then looks like an installed toolkit. NVIDIA's
 ``cuda-toolkit`` names the parts of each release, so asking for them through its extras pins them together.
 """
 
@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from wheelmatrix.planning.model import Target
 from wheelmatrix.source.reader import Project
@@ -17,8 +17,11 @@ from wheelmatrix.toolchain import gcc, sites, stubs
 from wheelmatrix.toolchain import prefix as prefixes
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.pin import Pin
-from wheelmatrix.toolchain.prefix import Addition, Contents
+from wheelmatrix.toolchain.prefix import Addition, Contents, Kit
+from wheelmatrix.toolchain.protocol import Compilers, Toolchain
+from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.vendors import libraries
+from wheelmatrix.vendors.cuda import FIRST_ON_CONDA
 
 _FOLDER = "cuda"
 _CODE = (Path(__file__), Path(stubs.__file__), prefixes.SCRIPTS / "nvcc.profile")
@@ -30,6 +33,80 @@ _DRIVER_FUNCTION = re.compile(r"\bcu[A-Z]\w+")
 _CUDA_ERROR_STUB_LIBRARY = 34
 
 
+# A toolkit may lack some of these. The link then leads nowhere, which a project reads as missing.
+_PARTS = ("nvvm", "extras", "version.json", "bin/crt")
+_PROGRAMS = (
+    "bin2c",
+    "cu++filt",
+    "cudafe++",
+    "cuobjdump",
+    "fatbinary",
+    "nvdisasm",
+    "nvlink",
+    "nvprune",
+    "ptxas",
+)
+
+
+class CudaKit(Kit):
+    def from_conda(self, cell: Target, project: Project, pins: Pins) -> Contents:
+        toolkit = cell.toolkit
+        if toolkit < FIRST_ON_CONDA:
+            raise UnavailableError(
+                f"needs {toolkit.title}, and conda-forge has nvcc from {FIRST_ON_CONDA.title} on",
+                "use `toolchain: system`, or name an image that has it with `image:`",
+            )
+        specs = [f"cuda-version={toolkit.version}", "cuda-nvcc", "cuda-cudart-dev", "cuda-driver-dev"]
+        if pins.is_cross(cell.platform):
+            return _beside_condas_nvcc(cell, project, pins, specs)
+
+        names = library_names(cell, project)
+        specs += [library.conda for library in libraries.select("cuda", names).values()]
+        # Nearly all of NVIDIA's libraries have this name there, so one that is not in our table may too.
+        specs += [f"lib{name}-dev" for name in libraries.unknown(names)]
+        return Contents(specs=specs)
+
+    def from_wheels(self, cell: Target, project: Project, pins: Pins) -> Contents:
+        """nvcc for the build machine, and the libraries for the cell's platform."""
+        release = f"{cell.toolkit.version}.*"
+        names = library_names(cell, project)
+        if not pins.is_cross(cell.platform):
+            wheels = _pin(cell, _requirements(cell, release, _COMPILER_EXTRAS, names), cell.platform, pins)
+            install = functools.partial(_install_libraries, cell, wheels, pins)
+            return _contents(wheels, install)
+
+        compiler = _pin(cell, _requirements(cell, release, _COMPILER_EXTRAS, ()), pins.machine, pins)
+        same_release = sites.version_of("cuda-toolkit", compiler)
+        runtime = _pin(cell, _requirements(cell, same_release, ["cudart"], names), cell.platform, pins)
+
+        def install_cross(prefix: Path) -> None:
+            _merge_wheels(cell, compiler, pins.machine, prefix, pins)
+            shutil.rmtree(prefix / _FOLDER / "lib")
+            _install_libraries(cell, runtime, pins, prefix)
+
+        return _contents((*compiler, *runtime), install_cross)
+
+    def links(self, toolchain: Toolchain, home: str) -> dict[str, str]:
+        inside = _toolkit_links(toolchain.compilers)
+        return {f"cuda/{name}": toolchain.seen(target, home) for name, target in inside.items()}
+
+
+def _toolkit_links(compilers: Compilers) -> dict[str, str]:
+    links = {name: f"{compilers.home}/{name}" for name in _PARTS}
+    links |= {f"bin/{name}": f"{compilers.home}/bin/{name}" for name in _PROGRAMS}
+    libraries = PurePosixPath(compilers.library_dir or f"{compilers.home}/lib")
+    links["lib"] = links["lib64"] = str(libraries)
+    links["include"] = f"{compilers.home}/include"
+
+    # Most toolkits really keep both in targets/PLATFORM. Its `bin` is left out: it holds a real nvcc.
+    if "targets" in libraries.parts:
+        target = libraries.parent
+        links["include"] = str(target / "include")
+        links[f"targets/{target.name}/include"] = links["include"]
+        links[f"targets/{target.name}/lib"] = links["lib"]
+    return links
+
+
 def library_names(cell: Target, project: Project) -> set[str]:
     """The CUDA libraries that a cell's build needs: those of its matrix, and those that torch implies."""
     names = set(cell.options.libraries)
@@ -38,28 +115,7 @@ def library_names(cell: Target, project: Project) -> set[str]:
     return names
 
 
-def wheel_contents(cell: Target, project: Project, pins: Pins) -> Contents:
-    """nvcc for the build machine, and the libraries for the cell's platform."""
-    release = f"{cell.toolkit.version}.*"
-    names = library_names(cell, project)
-    if not pins.is_cross(cell.platform):
-        wheels = _pin(cell, _requirements(cell, release, _COMPILER_EXTRAS, names), cell.platform, pins)
-        install = functools.partial(_install_libraries, cell, wheels, pins)
-        return _contents(wheels, install)
-
-    compiler = _pin(cell, _requirements(cell, release, _COMPILER_EXTRAS, ()), pins.machine, pins)
-    same_release = sites.version_of("cuda-toolkit", compiler)
-    runtime = _pin(cell, _requirements(cell, same_release, ["cudart"], names), cell.platform, pins)
-
-    def install_cross(prefix: Path) -> None:
-        _merge_wheels(cell, compiler, pins.machine, prefix, pins)
-        shutil.rmtree(prefix / _FOLDER / "lib")
-        _install_libraries(cell, runtime, pins, prefix)
-
-    return _contents((*compiler, *runtime), install_cross)
-
-
-def beside_condas_nvcc(cell: Target, project: Project, pins: Pins, specs: Sequence[str]) -> Contents:
+def _beside_condas_nvcc(cell: Target, project: Project, pins: Pins, specs: Sequence[str]) -> Contents:
     """A cross toolkit: the nvcc that ``specs`` install from conda-forge, and the target's libraries."""
     wanted = _requirements(cell, f"{cell.toolkit.version}.*", ["cudart"], library_names(cell, project))
     runtime = _pin(cell, wanted, cell.platform, pins)

@@ -1,27 +1,22 @@
 """``toolchain: conda`` and ``toolchain: pip``: compilers that are downloaded into the cache."""
 
 import contextlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import assert_never
 
 import msgspec
 
 from wheelmatrix.planning import toolchain_rules
 from wheelmatrix.planning.model import Target
 from wheelmatrix.source.reader import Project
-from wheelmatrix.toolchain import conda, cuda, debian, gcc, probe, rocm, tools
+from wheelmatrix.toolchain import conda, gcc, kits, probe, tools
 from wheelmatrix.toolchain import prefix as prefixes
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.prefix import Addition, Contents, PrefixToolchain
 from wheelmatrix.toolchain.protocol import Compilers, Place, RunsIn, Toolchain
 from wheelmatrix.util import store
-from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.util.process import Once
 from wheelmatrix.vendors import libraries
 from wheelmatrix.version import __version__
-
-ChooseContents = Callable[[Target, Project, Pins], Contents]
 
 
 class _Exact(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,13 +37,12 @@ def _compiler_identity(exact: _Exact) -> str:
 
 
 class DownloadSource:
-    """conda-forge's gcc, with the toolkit that ``choose_contents`` pins for a cell."""
+    """conda-forge's gcc, with a cell's toolkit from conda-forge or from its vendor's wheels."""
 
     runs_in: RunsIn = "anywhere"
 
-    def __init__(self, name: str, choose_contents: ChooseContents, pins: Pins) -> None:
+    def __init__(self, name: str, pins: Pins) -> None:
         self._name = name
-        self._choose_contents = choose_contents
         self._pins = pins
         self._once = Once()
 
@@ -72,7 +66,7 @@ class DownloadSource:
             source=self._name,
             prefix=prefix,
             compiler_identity=_compiler_identity(exact),
-            toolkit=cell.toolkit,
+            kit=kits.of(cell.toolkit),
             compilers=compilers,
             packages=tuple(packages),
             policy=gcc.glibc(cell).replace(".", "_"),
@@ -94,10 +88,11 @@ class DownloadSource:
     def _exact(self, cell: Target, project: Project) -> _Exact:
         pins = self._pins
         is_cross = pins.is_cross(cell.platform)
-        contents = self._choose_contents(cell, project, pins)
+        kit = kits.of(cell.toolkit)
+        choose_contents = kit.from_wheels if self._name == "pip" else kit.from_conda
+        contents = choose_contents(cell, project, pins)
         additions = list(contents.additions)
-        if cell.toolkit.kind == "rocm":
-            additions.append(prefixes.script_addition(prefixes.ROCM_CMAKE_FILE))
+        additions += map(prefixes.script_addition, kit.cmake_scripts)
         if is_cross:
             additions.append(prefixes.cross_addition())
         return _Exact(
@@ -120,68 +115,3 @@ class DownloadSource:
         prefix = conda.install(str(cell.toolkit), exact.packages, adapt, inputs, offline=offline)
         toolkit_root = prefix / exact.contents.toolkit_folder
         return prefix, probe.in_prefix(prefix, cell.toolkit, gcc.triple(cell.platform), toolkit_root)
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The toolkits of ``toolchain: conda``.
-
-
-def conda_contents(cell: Target, project: Project, pins: Pins) -> Contents:
-    """What a cell's toolkit adds to the host compiler."""
-    match cell.toolkit.kind:
-        case "cuda":
-            return _cuda(cell, project, pins)
-        case "rocm":
-            return _rocm(cell, project, pins)
-        case "cpu":
-            return Contents()
-        case _:
-            assert_never(cell.toolkit.kind)
-
-
-def _cuda(cell: Target, project: Project, pins: Pins) -> Contents:
-    toolkit = cell.toolkit
-    if toolkit.major < 12:
-        raise UnavailableError(
-            f"needs {toolkit.title}, and conda-forge has nvcc from CUDA 12.0 on",
-            "use `toolchain: system`, or name an image that has it with `image:`",
-        )
-    specs = [f"cuda-version={toolkit.version}", "cuda-nvcc", "cuda-cudart-dev", "cuda-driver-dev"]
-    if pins.is_cross(cell.platform):
-        return cuda.beside_condas_nvcc(cell, project, pins, specs)
-
-    names = cuda.library_names(cell, project)
-    specs += [library.conda for library in libraries.select("cuda", names).values()]
-    # Nearly all of NVIDIA's libraries have this name there, so one that is not in our table may too.
-    specs += [f"lib{name}-dev" for name in libraries.unknown(names)]
-    return Contents(specs=specs)
-
-
-def _rocm(cell: Target, project: Project, pins: Pins) -> Contents:
-    version = cell.toolkit.version
-    names = cell.options.libraries
-    specs = [f"hipcc={version}", f"hip-devel={version}"]
-    specs += [*libraries.select("rocm", names), *libraries.unknown(names)]
-
-    # A lock file that pins conda-forge's own hipcc keeps it.
-    is_locked = pins.locks_conda([*gcc.specs(cell, is_cross=False), *specs], pins.machine)
-    if version in debian.rocm_releases() and not is_locked:
-        return rocm.debian_contents(cell, project, pins)
-    return Contents(specs=specs)
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The toolkits of ``toolchain: pip``.
-
-
-def wheel_contents(cell: Target, project: Project, pins: Pins) -> Contents:
-    """What a cell's toolkit adds to the host compiler."""
-    match cell.toolkit.kind:
-        case "cuda":
-            return cuda.wheel_contents(cell, project, pins)
-        case "rocm":
-            return rocm.wheel_contents(cell, pins)
-        case "cpu":
-            return Contents()
-        case _:
-            assert_never(cell.toolkit.kind)

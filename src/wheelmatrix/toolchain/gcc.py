@@ -12,7 +12,6 @@ from pathlib import Path
 from wheelmatrix.planning.model import Target
 from wheelmatrix.toolchain import conda
 from wheelmatrix.util.versions import Platform
-from wheelmatrix.vendors import toolkit_facts
 
 OLD_RUNTIME = ("libstdcxx-ng=7.5", "libgcc-ng=7.5")
 """The shared libraries to link against. Every manylinux_2_28 machine has these or newer ones."""
@@ -49,8 +48,7 @@ def specs(cell: Target, *, is_cross: bool) -> list[str]:
     names_own_compiler = any(spec.startswith("gxx") for spec in cell.options.conda)
     if not names_own_compiler:
         newest = _NEWEST_CROSS if is_cross else _NEWEST
-        if cell.toolkit.kind == "cuda":
-            newest = min(newest, toolkit_facts.max_gcc(cell.toolkit))
+        newest = min(newest, cell.vendor.newest_gcc(cell.toolkit) or newest)
         wanted.append(f"gxx_{subdir}<{newest + 1}")
     return wanted
 

@@ -10,15 +10,16 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
+from wheelmatrix.planning.model import Target
+from wheelmatrix.source.reader import Project
 from wheelmatrix.toolchain import gcc
-from wheelmatrix.toolchain.protocol import Compilers, Flags
+from wheelmatrix.toolchain.lockfile import Pins
+from wheelmatrix.toolchain.protocol import Compilers, Flags, Toolchain
 from wheelmatrix.util import store
 from wheelmatrix.util.versions import Platform
-from wheelmatrix.vendors.toolkit import Toolkit
 
 CROSS_FOLDER = "cross"
 """Where a cross toolchain keeps the files that tell build systems of the target."""
-ROCM_CMAKE_FILE = "rocm.cmake"
 SCRIPTS = Path(__file__).with_name("scripts")
 """The files that are copied into prefixes."""
 
@@ -70,13 +71,40 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True):
     """The folders of the prefix that hold the vendor's run-time libraries just as users get them."""
 
 
+class Kit:
+    """How one vendor's toolkit is downloaded, and how a build sees it. This one has nothing to download."""
+
+    cmake_scripts: tuple[str, ...] = ()
+    """Those of ``SCRIPTS`` that CMake must read when it uses a downloaded toolkit."""
+
+    def from_conda(self, cell: Target, project: Project, pins: Pins) -> Contents:
+        """What ``toolchain: conda`` adds to the host compiler."""
+        return Contents()
+
+    def from_wheels(self, cell: Target, project: Project, pins: Pins) -> Contents:
+        """What ``toolchain: pip`` adds to the host compiler."""
+        return Contents()
+
+    def clang_flags(self, home: str, sysroot: str, gcc_folder: str) -> tuple[str, ...]:
+        """The flags that make the toolkit's own host compiler use a prefix's gcc."""
+        return ()
+
+    def links(self, toolchain: Toolchain, home: str) -> dict[str, str]:
+        """The symbolic links of the made-up toolkit folder: each one's name in ``home``, and its target."""
+        return {}
+
+    def launchers(self, toolchain: Toolchain, home: str) -> dict[str, str]:
+        """The scripts of that folder, besides the shim: each one's name in ``home``, and its text."""
+        return {}
+
+
 class PrefixToolchain(msgspec.Struct, frozen=True, kw_only=True):
     """A build reaches the prefix through a link, so that no object depends on where the cache lies."""
 
     source: str
     prefix: Path
     compiler_identity: str
-    toolkit: Toolkit
+    kit: Kit
     compilers: Compilers
     packages: tuple[str, ...]
     policy: str
@@ -117,7 +145,8 @@ class PrefixToolchain(msgspec.Struct, frozen=True, kw_only=True):
             holds_build_machines_libraries = self.is_cross and not folder
             if not holds_build_machines_libraries:
                 common.append(f"-L{root}/lib")
-        return Flags(host=host, common=tuple(common), hip=self._clang_flags(home))
+        hip = self.kit.clang_flags(home, self._sysroot(home), self.seen(self.compilers.gcc_folder, home))
+        return Flags(host=host, common=tuple(common), hip=hip)
 
     def variables(self, home: str) -> dict[str, str]:
         root = f"{home}/{_LINK}"
@@ -134,9 +163,7 @@ class PrefixToolchain(msgspec.Struct, frozen=True, kw_only=True):
     def cmake_files(self, home: str) -> list[str]:
         if self.is_cross:
             return [f"{home}/{_LINK}/{CROSS_FOLDER}/aarch64.cmake"]
-        if self.toolkit.kind == "rocm":
-            return [f"{home}/{_LINK}/{ROCM_CMAKE_FILE}"]
-        return []
+        return [f"{home}/{_LINK}/{script}" for script in self.kit.cmake_scripts]
 
     def program_path(self, home: str) -> list[str]:
         folders = [f"{home}/{_LINK}/bin"]
@@ -151,19 +178,6 @@ class PrefixToolchain(msgspec.Struct, frozen=True, kw_only=True):
 
     def _sysroot(self, home: str) -> str:
         return f"{home}/{_LINK}/{gcc.triple(self.platform)}/sysroot"
-
-    def _clang_flags(self, home: str) -> tuple[str, ...]:
-        """Make clang use gcc's sysroot and libstdc++, so that its output is as portable as gcc's."""
-        if self.toolkit.kind != "rocm":
-            return ()
-        return (
-            "-no-canonical-prefixes",
-            f"--rocm-path={home}/rocm",
-            f"--sysroot={self._sysroot(home)}",
-            f"--gcc-install-dir={self.seen(self.compilers.gcc_folder, home)}",
-            "-Wl,--exclude-libs,libstdc++.a",
-            "-Wno-unused-command-line-argument",
-        )
 
 
 def copy_script(name: str, target: Path) -> None:

@@ -131,7 +131,7 @@ class SystemSource:
             compilers = self._compilers(cell)
         except UnavailableError:
             return False
-        for_torch = libraries.select("rocm", toolchain_rules.torch_libraries(cell))
+        for_torch = libraries.select(cell.toolkit.kind, toolchain_rules.torch_libraries(cell))
         return all(library.header in compilers.headers for library in for_torch.values())
 
     def _compilers(self, cell: Target) -> Compilers:

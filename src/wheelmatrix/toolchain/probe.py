@@ -10,14 +10,13 @@ from pathlib import Path
 from wheelmatrix.toolchain.protocol import Compilers
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import UnavailableError
-from wheelmatrix.vendors import libraries, toolkit_facts
+from wheelmatrix.vendors import libraries
 from wheelmatrix.vendors.toolkit import Toolkit
 
 Runner = Callable[[list[str]], process.Result]
 
 _SCRIPT = Path(__file__).with_suffix(".sh")
 _TIMEOUT = 120
-_DEVICE_COMPILERS = {"cuda": "nvcc", "rocm": "hipcc"}
 # A value may run over several lines, so only a line that starts with a known key begins the next.
 _KEY = re.compile(
     r"^(cc|cxx|gcc|about|libgcc|other|device|home|version|help|command|clang|llvm|amdgcn|lib|files|entries"
@@ -73,9 +72,7 @@ def release(version_text: str) -> str:
 
 
 def _newest_gcc(toolkit: Toolkit) -> str:
-    if toolkit.kind != "cuda":
-        return ""
-    return str(toolkit_facts.max_gcc(toolkit))
+    return str(toolkit.vendor.newest_gcc(toolkit) or "")
 
 
 def _probe(run: Runner, toolkit: Toolkit, where: str, arguments: list[str]) -> Compilers:
@@ -85,7 +82,7 @@ def _probe(run: Runner, toolkit: Toolkit, where: str, arguments: list[str]) -> C
     answers = _Answers(result.output)
     if not answers.all("cc"):
         raise UnavailableError(f"cannot run a shell in {where}: {result.errors.strip()[-400:]}")
-    if toolkit.kind != "cpu" and not answers["device"]:
+    if toolkit.is_for_gpu and not answers["device"]:
         raise _wrong_version(toolkit, where, answers)
     if not answers["cc"] or not answers["cxx"]:
         raise UnavailableError(f"needs gcc and g++, and {where} lacks them", "install them there")
@@ -96,10 +93,10 @@ def _wrong_version(toolkit: Toolkit, where: str, answers: _Answers) -> Unavailab
     others = {release(version_text) for version_text in answers.all("other")} - {""}
     found = ", ".join(sorted(others)) or "none"
     fix = f"install {toolkit.title}, or name an image that has it with `image:`"
-    if toolkit.kind == "rocm":
+    if toolkit.vendor.default_toolchain(toolkit) == "auto":
         fix += "; `toolchain: auto` provides any release, though some only with docker or podman"
     return UnavailableError(
-        f"needs {_DEVICE_COMPILERS[toolkit.kind]} of {toolkit.title}, and {where} has {found}",
+        f"needs {toolkit.vendor.compiler} of {toolkit.title}, and {where} has {found}",
         fix,
     )
 

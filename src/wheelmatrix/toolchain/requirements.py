@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import re
 import shutil
 import tempfile
 import urllib.parse
@@ -11,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from wheelmatrix import machine_facts
 from wheelmatrix.planning import torch
 from wheelmatrix.planning.model import Target
 from wheelmatrix.source import listing
@@ -20,8 +20,6 @@ from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.util import store
 from wheelmatrix.util.errors import InputError
-
-_TORCH_TOOLKIT = re.compile(r"^(cuda|hip|rocm)\b[^=]*= '(\d+\.\d+)", re.MULTILINE)
 
 
 def for_build(cell: Target, project: Project, pins: Pins) -> tuple[Pin, ...]:
@@ -103,9 +101,9 @@ def for_torch(cell: Target, pins: Pins) -> tuple[Pin, ...]:
 def install_torch(cell: Target, exact: Sequence[Pin], pins: Pins) -> Path:
     """The cached folder of torch, which must have been built for the cell's major version of its toolkit."""
     site = _install(f"torch-{cell.torch}", cell, exact, pins, index=torch.index_of(cell))
-    built_for = _toolkit_of_torch(site)
+    _, built_for = machine_facts.installed_torch([str(site)])
     wanted = f"{cell.toolkit.kind}-{cell.toolkit.major}."
-    if cell.toolkit.kind != "cpu" and not built_for.startswith(wanted):
+    if cell.toolkit.is_for_gpu and not built_for.startswith(wanted):
         raise InputError(
             f"the torch {cell.torch} that the index has is for {built_for}, "
             f"and the cell is for {cell.toolkit}",
@@ -166,15 +164,3 @@ def _install(
 
 def _lock_key(cell: Target, wanted: Sequence[str]) -> str:
     return f"{pythons.tag(cell.python)}-{cell.platform}: {', '.join(wanted)}"
-
-
-def _toolkit_of_torch(site: Path) -> str:
-    """``cuda-12.8``, ``rocm-6.4`` or ``cpu``. It is read as text, since importing torch takes seconds."""
-    versions = dict(_TORCH_TOOLKIT.findall((site / "torch/version.py").read_text()))
-    if "cuda" in versions:
-        return f"cuda-{versions['cuda']}"
-    # From ROCm 7.9 on, HIP's version is no longer that of the release.
-    rocm = versions.get("rocm") or versions.get("hip")
-    if rocm:
-        return f"rocm-{rocm}"
-    return "cpu"

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from wheelmatrix.planning import amd_index, toolchain_rules
+from wheelmatrix.planning import toolchain_rules
 from wheelmatrix.planning.model import Target
 from wheelmatrix.source.reader import Project
 from wheelmatrix.toolchain import debian, gcc, sites, stubs
@@ -15,11 +15,55 @@ from wheelmatrix.toolchain import prefix as prefixes
 from wheelmatrix.toolchain.debian import DebianPackage
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.pin import Pin
-from wheelmatrix.toolchain.prefix import Addition, Contents
+from wheelmatrix.toolchain.prefix import Addition, Contents, Kit
 from wheelmatrix.toolchain.protocol import Toolchain
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.util.versions import Platform
-from wheelmatrix.vendors import libraries
+from wheelmatrix.vendors import amd_index, libraries
+
+
+class RocmKit(Kit):
+    cmake_scripts = ("rocm.cmake",)
+
+    def from_conda(self, cell: Target, project: Project, pins: Pins) -> Contents:
+        version = cell.toolkit.version
+        names = cell.options.libraries
+        specs = [f"hipcc={version}", f"hip-devel={version}"]
+        specs += [*libraries.select("rocm", names), *libraries.unknown(names)]
+
+        # A lock file that pins conda-forge's own hipcc keeps it.
+        is_locked = pins.locks_conda([*gcc.specs(cell, is_cross=False), *specs], pins.machine)
+        if version in debian.rocm_releases() and not is_locked:
+            return _debian_contents(cell, project, pins)
+        return Contents(specs=specs)
+
+    def from_wheels(self, cell: Target, project: Project, pins: Pins) -> Contents:
+        return _wheel_contents(cell, pins)
+
+    def clang_flags(self, home: str, sysroot: str, gcc_folder: str) -> tuple[str, ...]:
+        """With gcc's sysroot and libstdc++, clang's output is as portable as gcc's."""
+        return (
+            "-no-canonical-prefixes",
+            f"--rocm-path={home}/rocm",
+            f"--sysroot={sysroot}",
+            f"--gcc-install-dir={gcc_folder}",
+            "-Wl,--exclude-libs,libstdc++.a",
+            "-Wno-unused-command-line-argument",
+        )
+
+    def links(self, toolchain: Toolchain, home: str) -> dict[str, str]:
+        return _toolkit_links(toolchain, home)
+
+    def launchers(self, toolchain: Toolchain, home: str) -> dict[str, str]:
+        llvm_bin = f"{home}/rocm/llvm/bin"
+        hipconfig = toolchain.seen(f"{toolchain.compilers.home}/bin/hipconfig", home)
+        return {
+            "rocm/llvm/bin/clang": _launcher([f"{llvm_bin}/clang++", "--driver-mode=gcc"]),
+            "rocm/bin/hipconfig": _launcher(["env", f"HIP_CLANG_PATH={llvm_bin}", hipconfig]),
+            # Its first argument is clang's folder.
+            "rocm/bin/hipcc_cmake_linker_helper": _launcher([f"{home}/rocm/bin/hipcc"], skipped=1),
+        }
+
 
 # ----------------------------------------------------------------------------------------------------------
 # ROCm with no root: conda-forge's clang and device libraries, and Debian's headers.
@@ -68,7 +112,7 @@ _VERSION_HEADER = """\
 """
 
 
-def debian_contents(cell: Target, project: Project, pins: Pins) -> Contents:
+def _debian_contents(cell: Target, project: Project, pins: Pins) -> Contents:
     """The parts of a release in ``debian.toml``, with the libraries that the cell names or torch needs."""
     toolkit = cell.toolkit
     release = debian.rocm_releases()[toolkit.version]
@@ -221,16 +265,16 @@ _SITE = "wheels"
 _WHEELS_FOLDER = "rocm"
 
 
-def wheel_contents(cell: Target, pins: Pins) -> Contents:
+def _wheel_contents(cell: Target, pins: Pins) -> Contents:
     """The wheels of one release, with the maths libraries if the cell asks for any or has torch."""
     # Where AMD has an index for each family of GPUs, a build can use any: the compiler is the same, and
     # the libraries have the same symbols. With a fixed one, all arch sets share a toolchain and its pins.
     archs = [amd_index.ARCH_OF_EVERY_RELEASE]
     if cell.options.toolchain_index:
         archs = list(cell.archs[:1]) or archs
-    index = amd_index.url(cell, archs)
+    index = cell.vendor.runtime_index(cell.toolkit_use._replace(archs=tuple(archs)))
     projects = [amd_index.CORE, amd_index.DEVEL]
-    if cell.torch or amd_index.needs_libraries_wheel(cell):
+    if cell.torch or amd_index.needs_libraries_wheel(cell.options.libraries):
         projects.append(amd_index.libraries_project(cell.toolkit, archs))
 
     def resolve_release(release: str, wanted: list[str]) -> tuple[Pin, ...]:
@@ -315,7 +359,7 @@ _LLVM_PARTS = (
 _ON_PATH = ("amdclang", "amdclang++", "hipconfig", "hipify-perl")
 
 
-def links(toolchain: Toolchain, home: str) -> dict[str, str]:
+def _toolkit_links(toolchain: Toolchain, home: str) -> dict[str, str]:
     """The symbolic links to make in ``home``: the name of each, and what it leads to."""
     compilers = toolchain.compilers
     root = toolchain.seen(compilers.home, home)
@@ -341,18 +385,6 @@ def links(toolchain: Toolchain, home: str) -> dict[str, str]:
 
     in_home = {f"rocm/{name}": target for name, target in inside.items()}
     return in_home | {f"bin/{name}": f"../rocm/bin/{name}" for name in _ON_PATH}
-
-
-def launchers(toolchain: Toolchain, home: str) -> dict[str, str]:
-    """The scripts to write in ``home``: the name of each, and its text."""
-    llvm_bin = f"{home}/rocm/llvm/bin"
-    hipconfig = toolchain.seen(f"{toolchain.compilers.home}/bin/hipconfig", home)
-    return {
-        "rocm/llvm/bin/clang": _launcher([f"{llvm_bin}/clang++", "--driver-mode=gcc"]),
-        "rocm/bin/hipconfig": _launcher(["env", f"HIP_CLANG_PATH={llvm_bin}", hipconfig]),
-        # Its first argument is clang's folder.
-        "rocm/bin/hipcc_cmake_linker_helper": _launcher([f"{home}/rocm/bin/hipcc"], skipped=1),
-    }
 
 
 def _launcher(argv: list[str], *, skipped: int = 0) -> str:

@@ -5,7 +5,7 @@ import os
 from wheelmatrix.planning import toolchain_rules
 from wheelmatrix.planning.model import Target
 from wheelmatrix.source.reader import Project
-from wheelmatrix.toolchain import downloaded, pythons
+from wheelmatrix.toolchain import pythons
 from wheelmatrix.toolchain.downloaded import DownloadSource
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.preinstalled import ImageSource, SystemSource
@@ -29,8 +29,8 @@ class Toolchains:
         self._use_machine = use_machine
         self._system = SystemSource()
         self._sources: dict[str, Source] = {
-            "conda": DownloadSource("conda", downloaded.conda_contents, pins),
-            "pip": DownloadSource("pip", downloaded.wheel_contents, pins),
+            "conda": DownloadSource("conda", pins),
+            "pip": DownloadSource("pip", pins),
             "image": ImageSource(),
             "system": self._system,
         }

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 _NVIDIA = re.compile(r"(sm|compute)_(\d{2,4})([af]?)")
@@ -71,6 +71,16 @@ def is_cubin(name: str) -> bool:
 
 def is_amd(name: str) -> bool:
     return name.startswith("gfx")
+
+
+def is_specific(name: str) -> bool:
+    """Whether this is code for one chip or family alone, such as ``sm_90a``."""
+    return not is_amd(name) and name.endswith(("a", "f"))
+
+
+def by_form(names: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+    """Sort archs into NVIDIA's machine code, PTX and AMD's machine code."""
+    return tuple(filter(is_cubin, names)), tuple(filter(is_ptx, names)), tuple(filter(is_amd, names))
 
 
 def ordered(names: Iterable[str]) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from wheelmatrix import machine_facts
 from wheelmatrix.vendors import archs, drivers
 
 Verdict = Literal["native", "jit", "partial", "no", "unknown"]
@@ -137,4 +138,4 @@ def _floor_of_image(image: Image) -> RocmFloor:
 
 
 def _order(floor: RocmFloor) -> drivers.Version:
-    return drivers.numbers(floor.release)
+    return machine_facts.numbers(floor.release)

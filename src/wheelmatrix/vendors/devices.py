@@ -10,26 +10,11 @@ from typing import Any
 import msgspec
 
 from wheelmatrix import machine_facts
+from wheelmatrix.machine_facts import Gpu
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors import archs
 
 _MOST_SUGGESTIONS = 4
-
-
-class Gpu(msgspec.Struct, frozen=True):
-    """A device. An AMD ``arch`` holds the device's modes where they are known: ``gfx90a:xnack-``."""
-
-    name: str
-    arch: str
-
-    def __str__(self) -> str:
-        if self.name == self.arch:
-            return self.arch
-        return f"{self.name} ({self.arch})"
-
-    @property
-    def is_nvidia(self) -> bool:
-        return self.arch.startswith("sm_")
 
 
 class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -103,7 +88,7 @@ def find(name: str) -> Gpu:
 
 def matches(name: str) -> tuple[Gpu, ...]:
     """Every GPU that a name may mean. The name is ambiguous if their archs differ."""
-    return tuple(Gpu(*device) for device in names().matches(name))
+    return tuple(names().matches(name))
 
 
 def preferred(gpus: Iterable[Gpu]) -> list[Gpu]:

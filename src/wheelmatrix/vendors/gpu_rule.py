@@ -9,10 +9,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from wheelmatrix import machine_facts
+from wheelmatrix.machine_facts import Gpu
 from wheelmatrix.vendors import archs, code, counterparts, devices, drivers, loader
 from wheelmatrix.vendors.code import GpuLibrary, Image, Place, RocmFloor, Shape, Verdict, held_archs
-from wheelmatrix.vendors.devices import Gpu
 from wheelmatrix.vendors.loader import candidates, reach
+from wheelmatrix.vendors.toolkit import Toolkit
 
 # ----------------------------------------------------------------------------------------------------------
 # How the containers of one library fare on one GPU and driver.
@@ -109,6 +111,14 @@ def library_result(library: GpuLibrary, gpu_arch: str, driver: str) -> list[Outc
     return [Outcome("unknown", each.containers, doubt=doubt) if each.lacks_code else each for each in results]
 
 
+def common_toolkit(libraries: Iterable[GpuLibrary]) -> Toolkit | None:
+    """The one toolkit that compiled all this code, if the code says so. Only CUDA's does."""
+    versions = {toolkit_floor(library) for library in libraries if library.holds_code}
+    if len(versions) != 1 or not all(versions):
+        return None
+    return Toolkit.from_name(f"cuda-{versions.pop()}")
+
+
 def toolkit_floor(library: GpuLibrary) -> str:
     """The newest CUDA version that left a trace in the library, or an empty string."""
     versions = set()
@@ -133,7 +143,7 @@ def _newer_than_table(floor: DriverFloor) -> str:
 
 def _highest_driver_floor(floors: Iterable[DriverFloor]) -> DriverFloor:
     """The first of the highest floors."""
-    return max(floors, key=lambda floor: drivers.numbers(floor.driver), default=DriverFloor())
+    return max(floors, key=lambda floor: machine_facts.numbers(floor.driver), default=DriverFloor())
 
 
 def _with_kernels(library: GpuLibrary, place: Place) -> list[Shape]:
@@ -190,7 +200,7 @@ def _linked_outcomes(linked: Sequence[Shape], relocatable: Sequence[Shape], targ
 
     # That rescues one container. Any others of its shape were not made by the link.
     failing = results[product]
-    results[product] = max(inputs, key=lambda outcome: drivers.numbers(outcome.floor.driver))
+    results[product] = max(inputs, key=lambda outcome: machine_facts.numbers(outcome.floor.driver))
     if failing.containers > 1:
         results.append(failing._replace(containers=failing.containers - 1))
     return results
@@ -246,7 +256,7 @@ def _doubt(held: set[str], loads: Sequence[str], target: _Target) -> str:
     if loads:
         return f"holds {', '.join(loads)}, which runs only if the GPU is in that mode"
     undocumented = {arch for arch in held if loader.fits(arch, target.gpu_arch) == "maybe"}
-    if target.gpu_arch == _ORIN and drivers.numbers(target.cuda) >= _ORIN_SINCE:
+    if target.gpu_arch == _ORIN and machine_facts.numbers(target.cuda) >= _ORIN_SINCE:
         undocumented |= held & _ORIN_MAY_RUN
     if not undocumented:
         return ""
@@ -348,7 +358,7 @@ def with_imports(judgement: Judgement, libraries: Iterable[GpuLibrary], gpu: Gpu
     if lacks_code or not gpu.is_nvidia:
         return judgement
     floor = _floor_of_imports(libraries)
-    if drivers.numbers(floor.driver) <= drivers.numbers(judgement.driver):
+    if machine_facts.numbers(floor.driver) <= machine_facts.numbers(judgement.driver):
         return judgement
 
     raised = replace(judgement, driver=floor.driver, driver_function=floor.function)
@@ -428,7 +438,9 @@ def _floor_of_imports(libraries: Iterable[GpuLibrary]) -> DriverFloor:
     by_role: dict[str, list[DriverFloor]] = defaultdict(list)
     for library in libraries:
         by_role[role(library.path)].append(floor_of_imports(library))
-    lowest = (min(floors, key=lambda floor: drivers.numbers(floor.driver)) for floors in by_role.values())
+    lowest = (
+        min(floors, key=lambda floor: machine_facts.numbers(floor.driver)) for floors in by_role.values()
+    )
     return _highest_driver_floor(lowest)
 
 
@@ -495,7 +507,12 @@ def _rank_of_result(result: LibraryResult) -> _Rank:
 
 def _rank(verdict: Verdict, floor: str, rocm: RocmFloor) -> _Rank:
     """Among alternatives: the best verdict, then one that a driver would help, then the lowest floor."""
-    return VERDICTS.index(verdict), not floor, drivers.numbers(floor), drivers.numbers(rocm.release)
+    return (
+        VERDICTS.index(verdict),
+        not floor,
+        machine_facts.numbers(floor),
+        machine_facts.numbers(rocm.release),
+    )
 
 
 def _vendors(library: GpuLibrary) -> set[str]:

@@ -41,7 +41,7 @@ def select(kind: Kind, names: Iterable[str]) -> dict[str, Library]:
 def unknown(names: Iterable[str]) -> list[str]:
     """Those of these names that no toolkit's library in the table has."""
     wanted = {name.lower() for name in names}
-    return sorted(wanted - of("cuda").keys() - of("rocm").keys())
+    return sorted(wanted.difference(*_table().values()))
 
 
 def optional_conda_packages() -> set[str]:

@@ -64,6 +64,9 @@ TORCH = (
 _LINUX_NAME = re.compile(r"lib(.+?)(?:-[0-9a-f]{8})*\.so(?:\..*)?")
 # On Windows libcublas.so.12 is cublas64_12.dll, and delvewheel adds a hash. Static ones end in _static.a.
 _OTHER_NAME = re.compile(r"(.+?)(?:64)?(?:_\d+)*(?:-[0-9a-f]{32})?\.dll|lib(.+?)(?:_static)?\.a")
+_CUDA_SYMBOL = re.compile(
+    rb"_{0,2}(cuda|cublas|cudnn|cufft|cufile|cupti|curand|cusolver|cusparse|nccl|nvJitLink|nvjpeg|nvrtc)[A-Z]"
+)
 
 
 def globs(names: Iterable[str]) -> tuple[str, ...]:
@@ -101,3 +104,17 @@ def rocm_major(soname: str) -> int:
     """The major version of ROCm whose HIP runtime has this name; 0 for any other library."""
     runtime = re.fullmatch(r"libamdhip64\.so\.(\d{1,3})", soname)
     return int(runtime[1]) if runtime else 0
+
+
+def may_be_for_gpus(path: str) -> bool:
+    """Whether a library is a vendor's, or has a name such as libtorch_cuda.so."""
+    return is_vendors(path) or "cuda" in path or "hip" in path
+
+
+def cuda_library_of(symbol: bytes) -> str:
+    """The start of the name of the CUDA library that defines a symbol, such as ``libcublas``; else empty."""
+    prefix = _CUDA_SYMBOL.match(symbol)
+    if prefix is None:
+        return ""
+    name = prefix[1].decode()
+    return "libcudart" if name == "cuda" else f"lib{name}"

@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Literal, assert_never
 
+from wheelmatrix import machine_facts
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors import toolkit_facts
 from wheelmatrix.vendors.archs import AmdArch, NvidiaArch, ordered, parse
-from wheelmatrix.vendors.toolkit import TITLES, Toolkit
+from wheelmatrix.vendors.toolkit import Kind, Toolkit, vendor_of, vendors
 
 Style = Literal["cmake", "torch", "numbers"]
 
@@ -38,18 +39,6 @@ _AMD = re.compile(r"(gfx(?:\d{2,3}[0-9a-f](?:-strict)?|\d{1,2}(?:-\d)?-generic))
 _AMD_FAMILY = re.compile(r"(gfx\d{2,3}[0-9a-fx])(?:-(all|dcgpu|dgpu|igpu))?")
 _AMD_INTEGRATED = re.compile(r"gfx(902|909|90c|1013|103[356]|1103|115\d)")
 _XNACK_SPELLINGS = {"_noxnack": ":xnack-", "_xnack": ":xnack+", "+xnack": ":xnack+"}
-
-# What stands before a version in a label or an image's name, and a version to give as an example.
-_TOOLKIT_NAMES = {
-    "cuda": (r"(?<![a-z])cu(?:da)?", "12.8"),
-    "rocm": (r"(?:(?<![a-z])(?:rocm|hip)|^rocm/[\w.-]+:)", "6.4"),
-}
-_DOTTED_VERSION = r"(\d{1,2})[._-](\d{1,2})(?!\d)"
-# CUDA 12.8 is also written 12080 and 128.
-_VERSION_FORMS = {
-    "cuda": (_DOTTED_VERSION, r"(\d{1,2})0(\d)0(?!\d)", r"(1\d|[2-9])(\d)(?!\d)"),
-    "rocm": (_DOTTED_VERSION,),
-}
 
 
 def parse_archs(text: str, toolkit: Toolkit | None = None) -> tuple[str, ...]:
@@ -94,26 +83,43 @@ def spell(archs: Iterable[str], style: Style) -> str:
     return separator.join(dict.fromkeys([*words, *amd]))
 
 
-def parse_toolkit(text: str, kind: Literal["cuda", "rocm"]) -> Toolkit:
-    """The toolkit that a version, a label or an image's name stands for. A patch number is dropped."""
-    name, example = _TOOLKIT_NAMES[kind]
-    word = text.strip().lower()[:_LONGEST_VERSION]
-    # In torch's 2.9.1+cu128, the version at the start is not the toolkit's.
-    names_cuda = "cu" in word.replace("cudnn", "")
-    found = None if names_cuda else re.match(r"v?(\d.*)", word)
-    found = found or re.search(name + r"[-_: =]*v?(\d.*)", word)
-    version = found[1] if found else ""
+def check_archs(text: str) -> None:
+    """Raise ``InputError`` if a text is an arch list for no toolkit."""
+    try:
+        parse_archs(text)
+    except InputError:
+        # `all` has no meaning without a toolkit. Any other mistake is raised again.
+        parse_archs(text, toolkit_facts.known("cuda")[-1])
 
-    for form in _VERSION_FORMS[kind]:
-        numbers = re.match(form, version)
-        if numbers:
-            return Toolkit(kind, int(numbers[1]), int(numbers[2]))
-    major = re.match(r"\d{1,2}(?!\d)", version)
+
+def parse_toolkit(text: str, kind: Kind = "") -> Toolkit:
+    """The toolkit that a version, a label or an image's name stands for. A patch number is dropped.
+
+    A bare version needs a ``kind``. Otherwise the text says whose toolkit it is.
+    """
+    word = text.strip().lower()[:_LONGEST_VERSION]
+    names = {each: name for each, (name, _) in machine_facts.TOOLKIT_SPELLINGS.items()}
+    named = [each for each, name in names.items() if re.search(name + r"[-_: =]*v?\d", word)]
+    if not (kind or named):
+        raise InputError(f"{text!r} is not a toolkit", "write it like cuda-12.6, cu126 or rocm-6.4")
+    vendor = vendors()[kind or named[0]]
+
+    # In torch's 2.9.1+cu128, the version at the start is not the toolkit's.
+    if re.match(r"v?\d", word) and not named:
+        word = f"{vendor.kind} {word}"
+    rest = re.search(names[vendor.kind] + r"[-_: =]*v?(\d.*)", word)
+    toolkit = Toolkit.named_in(rest[0]) if rest else None
+    if toolkit and toolkit.kind == vendor.kind:
+        return toolkit
+
+    major = re.match(r"\d{1,2}(?!\d)", rest[1]) if rest else None
     if major:
         raise InputError(
-            f"{text} names no minor version of {TITLES[kind]}", f"write one, such as {major[0]}.0"
+            f"{text} names no minor version of {vendor.title}", f"write one, such as {major[0]}.0"
         )
-    raise InputError(f"{text!r} is not a {TITLES[kind]} version", f"write one such as {example}")
+    raise InputError(
+        f"{text!r} is not a {vendor.title} version", f"write one such as {vendor.example_version}"
+    )
 
 
 def _cmake_word(arch: NvidiaArch) -> str:
@@ -253,7 +259,7 @@ def _check_exists(name: str, toolkit: Toolkit | None) -> None:
     toolkit_may_be_new = toolkit is None or toolkit_facts.is_newer(toolkit)
     if may_be_new and toolkit_may_be_new:
         return
-    newest = toolkit_facts.known(toolkit_facts.kind_of(name))[-1]
+    newest = toolkit_facts.known(vendor_of(name).kind)[-1]
     raise InputError(f"no toolkit up to {newest.title} has {name}", _HOW)
 
 

@@ -8,11 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wheelmatrix.vendors.archs import AmdArch, NvidiaArch, is_amd, parse
-from wheelmatrix.vendors.toolkit import Kind, Toolkit
-
-# What the table's bare numbers stand for.
-_ARCH_PREFIXES: dict[Kind, tuple[str, ...]] = {"cuda": ("sm_", "compute_"), "rocm": ("gfx",)}
+from wheelmatrix.vendors.archs import AmdArch, NvidiaArch, parse
+from wheelmatrix.vendors.toolkit import Kind, Toolkit, gpu_vendors, vendor_of
 
 
 class _Release(NamedTuple):
@@ -29,12 +26,12 @@ def known(kind: Kind) -> tuple[Toolkit, ...]:
 
 def is_newer(toolkit: Toolkit) -> bool:
     """Whether this release is newer than the table, so that only its compiler can say what it takes."""
-    return toolkit.kind != "cpu" and toolkit > known(toolkit.kind)[-1]
+    return toolkit.is_for_gpu and toolkit > known(toolkit.kind)[-1]
 
 
 def runs_on(toolkit: Toolkit, platform: str) -> bool:
     """Whether its vendor makes this toolkit for a platform."""
-    if platform == "x86_64" or toolkit.kind == "cpu":
+    if platform == "x86_64" or not toolkit.is_for_gpu:
         return True
     first_version = _table()[platform].get(toolkit.kind)
     if first_version is None:
@@ -54,7 +51,7 @@ def archs(toolkit: Toolkit, platform: str = "x86_64") -> frozenset[str] | None:
 
 def max_gcc(toolkit: Toolkit) -> int:
     """The newest gcc that this nvcc is known to take."""
-    nearest = max(release for release in known("cuda") if release <= toolkit)
+    nearest = max(release for release in known(toolkit.kind) if release <= toolkit)
     return _releases()[nearest].gcc
 
 
@@ -74,16 +71,10 @@ def last_with(arch: str) -> Toolkit | None:
     return max(_toolkits_with(arch), default=None)
 
 
-def kind_of(arch: str) -> Kind:
-    """The kind of toolkit that an arch belongs to."""
-    return "rocm" if is_amd(arch) else "cuda"
-
-
 def why_not(toolkit: Toolkit, arch: str) -> str:
     """Why this toolkit cannot compile this arch; empty if it can, or may."""
-    if kind_of(arch) != toolkit.kind:
-        vendor = "an AMD" if kind_of(arch) == "rocm" else "an NVIDIA"
-        return f"{arch} is {vendor} arch; this cell has {toolkit.title}"
+    if vendor_of(arch) is not toolkit.vendor:
+        return f"{arch} is an {vendor_of(arch).company} arch; this cell has {toolkit.title}"
 
     newest = known(toolkit.kind)[-1]
     first = first_with(arch)
@@ -146,13 +137,13 @@ def _table() -> dict[str, Any]:
 @functools.cache
 def _releases() -> dict[Toolkit, _Release]:
     releases = {}
-    for kind, prefixes in _ARCH_PREFIXES.items():
+    for kind, vendor in gpu_vendors().items():
         # Each row says how it differs from the one before it.
         chips: set[str] = set()
         for version, row in _table()[kind].items():
             chips.update(row.get("adds", "").split())
             chips.difference_update(row.get("drops", "").split())
-            names = frozenset(prefix + chip for prefix in prefixes for chip in chips)
+            names = frozenset(prefix + chip for prefix in vendor.arch_prefixes for chip in chips)
             toolkit = Toolkit.from_name(f"{kind}-{version}")
             releases[toolkit] = _Release(names, gcc=row.get("gcc", 0), ptx=row.get("ptx", ""))
     return releases

@@ -16,11 +16,11 @@ from pathlib import Path
 
 import msgspec
 
+from wheelmatrix.machine_facts import numbers
 from wheelmatrix.toolchain import pythons
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import FailedError, UnavailableError
 from wheelmatrix.util.versions import Platform, build_machine
-from wheelmatrix.vendors.drivers import numbers
 from wheelmatrix.verify import attempt, import_level, interpreters, library_owners, shell_command
 from wheelmatrix.verify.installation import Installed
 

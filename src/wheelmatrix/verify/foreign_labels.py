@@ -4,12 +4,10 @@ import re
 from collections.abc import Iterable
 
 from wheelmatrix import machine_facts
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import CPU, Toolkit
 from wheelmatrix.wheel import metadata
 
 _SUFFIXED_NAME = re.compile(r"(?P<project>.+?)-(?P<label>(?:cu\d|cuda|rocm|cpu\b|gpu\b).*)")
-_CUDA = re.compile(r"cu(?:da)?(?P<major>1\d)\.?(?P<minor>\d)(?!\d)")
-_ROCM = re.compile(r"rocm(?P<major>\d)[.-]?(?P<minor>\d+)")
 _CPU = re.compile(r"(?<![a-z])cpu(?![a-z])")
 _TORCH = re.compile(r"(?:torch|(?<![a-z])pt)(?P<major>\d)(?:\.(?P<minor>\d+)|(?P<run_on>\d\d?)(?!\d))")
 # How many numbers an operator needs to fix the minor version. Unlike ~=2.8.0, ~=2.8 takes later ones.
@@ -26,13 +24,7 @@ def split_suffix(name: str) -> tuple[str, str]:
 
 def toolkit(label: str) -> Toolkit | None:
     """The toolkit that a label names in full; None for ``cu12``, and for a label that names none."""
-    if cuda := _CUDA.search(label):
-        return Toolkit("cuda", int(cuda["major"]), int(cuda["minor"]))
-    if rocm := _ROCM.search(label):
-        return Toolkit("rocm", int(rocm["major"]), int(rocm["minor"]))
-    if _CPU.search(label):
-        return Toolkit("cpu")
-    return None
+    return Toolkit.named_in(label) or (CPU if _CPU.search(label) else None)
 
 
 def torch(label: str) -> str:

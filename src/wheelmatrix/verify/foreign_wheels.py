@@ -13,7 +13,7 @@ from wheelmatrix.release.model import GPU_LEVELS, Evidence, Level, WheelRecord
 from wheelmatrix.util import store
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors import gpu_rule
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import CPU, Toolkit
 from wheelmatrix.verify import foreign_labels, static_level
 from wheelmatrix.wheel import inventory, names
 
@@ -141,11 +141,8 @@ def _labelled(record: WheelRecord, chosen_label: str, built: Sequence[WheelRecor
 def _toolkit_of_code(record: WheelRecord, label: str) -> Toolkit | None:
     """The one CUDA that compiled all the wheel's kernels, or ``cpu`` if nothing hints at a GPU."""
     if not record.libraries:
-        return None if label else Toolkit("cpu")
-    versions = {gpu_rule.toolkit_floor(library) for library in record.libraries if library.holds_code}
-    if len(versions) != 1 or not all(versions):
-        return None
-    return Toolkit.from_name(f"cuda-{versions.pop()}")
+        return None if label else CPU
+    return gpu_rule.common_toolkit(record.libraries)
 
 
 def _joined(known: WheelRecord | None, record: WheelRecord) -> WheelRecord:

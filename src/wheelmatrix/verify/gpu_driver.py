@@ -8,12 +8,11 @@ import msgspec
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.vendors import gpu_rule
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import Toolkit, vendor_of
+from wheelmatrix.vendors.vendor import Vendor
 from wheelmatrix.verify import attempt
-from wheelmatrix.verify.sandbox import Sandbox, Vendor
+from wheelmatrix.verify.sandbox import Sandbox
 from wheelmatrix.wheel.model import Inventory
-
-VENDOR_NAMES: dict[Vendor, str] = {"cuda": "NVIDIA", "rocm": "AMD"}
 
 # Left to itself, a driver puts off loading a container until one of its kernels is launched.
 _LOAD_AT_ONCE = {"CUDA_MODULE_LOADING": "EAGER", "HIP_ENABLE_DEFERRED_LOADING": "0"}
@@ -37,19 +36,15 @@ class Device(msgspec.Struct, frozen=True):
         return self.name, self.arch
 
 
-def vendor_of(arch: str) -> Vendor:
-    return "rocm" if arch.startswith("gfx") else "cuda"
-
-
 def vendors_of(inventory: Inventory, toolkit: Toolkit | None) -> list[Vendor]:
     """Whose GPUs a wheel is for. One that compiles its kernels at run time has only its toolkit to show."""
     vendors: set[Vendor] = set()
     for library in inventory.libraries:
         for shape in library.shapes:
             vendors.update(vendor_of(image.arch) for image in shape.images)
-    if not vendors and toolkit and toolkit.kind != "cpu":
-        vendors.add(toolkit.kind)
-    return sorted(vendors)
+    if not vendors and toolkit and toolkit.is_for_gpu:
+        vendors.add(toolkit.vendor)
+    return sorted(vendors, key=lambda vendor: vendor.kind)
 
 
 def devices(sandbox: Sandbox, vendors: Sequence[Vendor]) -> list[Device]:
@@ -61,7 +56,7 @@ def devices(sandbox: Sandbox, vendors: Sequence[Vendor]) -> list[Device]:
         if result.ok and answers:
             found += [msgspec.json.decode(answer, type=Device) for answer in answers]
         else:
-            reasons.append(f"no {VENDOR_NAMES[vendor]} GPU here ({_why_none(result)})")
+            reasons.append(f"no {vendor.company} GPU here ({_why_none(result)})")
     if not found:
         raise UnavailableError(", and ".join(reasons), "run `smoke` on a machine with one")
     return found
@@ -85,7 +80,7 @@ def ask(sandbox: Sandbox, vendor: Vendor, *arguments: str) -> tuple[process.Resu
         "-I",
         sandbox.probe("driver.py"),
         report,
-        vendor,
+        vendor.kind,
         *arguments,
     ]
     env = {**_LOAD_AT_ONCE, "WHEELMATRIX_HIP_RUNTIME": str(sandbox.hip_runtime or "")}

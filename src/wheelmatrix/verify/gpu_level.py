@@ -16,12 +16,12 @@ from typing import NamedTuple
 from wheelmatrix.binary import disabling
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import FailedError, UnavailableError
-from wheelmatrix.verify import attempt, gpu_driver, library_owners, shell_command
+from wheelmatrix.vendors.toolkit import vendor_of
+from wheelmatrix.vendors.vendor import Vendor
+from wheelmatrix.verify import attempt, library_owners, shell_command
 from wheelmatrix.verify.gpu_driver import Device
 from wheelmatrix.verify.installation import Installed
-from wheelmatrix.verify.sandbox import Vendor
 
-_VISIBLE_DEVICES: dict[Vendor, str] = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "HIP_VISIBLE_DEVICES"}
 _NO_DEVICE = "-1"
 _USE_THE_WHEEL = "make it launch one of the wheel's kernels and check the result"
 
@@ -42,7 +42,7 @@ def test(installed: Installed, device: Device, present: Sequence[Device]) -> str
         handicap = "with the GPU hidden"
         watch = _prepare_launch_watch(installed)
         env |= watch.variables
-        hidden = {_VISIBLE_DEVICES[device.vendor]: _NO_DEVICE}
+        hidden = {device.vendor.visible_devices_variable: _NO_DEVICE}
         control = shell_command.run(installed, smoke.gpu, title=title, env=hidden)
 
     real = shell_command.run(installed, smoke.gpu, title=title, env=env)
@@ -58,9 +58,9 @@ def test(installed: Installed, device: Device, present: Sequence[Device]) -> str
     if watch and not watch.marker.exists():
         raise UnavailableError(f"{title} passed, but the wheel's own code launched no kernel", _USE_THE_WHEEL)
     remark = "the wheel's own code launched a kernel" if watch else f"it fails {handicap}, as it should"
-    # HIP may load no kernels while it sees a GPU that has none, so users may have to hide it too.
-    if shown := env.get(_VISIBLE_DEVICES["rocm"]):
-        remark += f"; the other GPUs were hidden with {_VISIBLE_DEVICES['rocm']}={shown}"
+    variable = device.vendor.visible_devices_variable
+    if device.vendor.fails_beside_unserved_gpus and variable in env:  # Users may have to hide them too.
+        remark += f"; the other GPUs were hidden with {variable}={env[variable]}"
     return remark
 
 
@@ -70,7 +70,7 @@ def _show_only(device: Device, present: Sequence[Device], *, in_container: bool)
     if len(alike) == len(present):
         return {}
 
-    variable = _VISIBLE_DEVICES[device.vendor]
+    variable = device.vendor.visible_devices_variable
     users_choice = "" if in_container else os.environ.get(variable, "")
     if users_choice:
         # The driver numbered the devices within the user's own list.
@@ -86,7 +86,7 @@ def _kernel_holders(installed: Installed, vendor: Vendor) -> list[str]:
     members = []
     for library in installed.inventory.libraries:
         images = [image for shape in library.shapes if shape.kernels for image in shape.images]
-        if any(gpu_driver.vendor_of(image.arch) == vendor for image in images):
+        if any(vendor_of(image.arch) == vendor for image in images):
             members.append(library.path)
     own = [member for member in members if not library_owners.is_vendored(member)]
     return own or members

@@ -14,11 +14,10 @@ from typing import NamedTuple
 import msgspec
 
 from wheelmatrix.advice import rules
-from wheelmatrix.planning import amd_index
+from wheelmatrix.machine_facts import numbers
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import FailedError, UnavailableError, WheelmatrixError
-from wheelmatrix.vendors import sonames
-from wheelmatrix.vendors.drivers import numbers
+from wheelmatrix.vendors import amd_index, sonames
 from wheelmatrix.verify import attempt, library_owners
 from wheelmatrix.verify.installation import Installed
 from wheelmatrix.verify.smoke_options import Options

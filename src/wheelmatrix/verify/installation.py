@@ -12,12 +12,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelmatrix import machine_facts
+from wheelmatrix.machine_facts import numbers
 from wheelmatrix.toolchain import conda, uv
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import FailedError, UnavailableError
 from wheelmatrix.util.versions import Platform
 from wheelmatrix.vendors import sonames
-from wheelmatrix.vendors.drivers import numbers
+from wheelmatrix.vendors.toolkit import Toolkit
 from wheelmatrix.verify import attempt
 from wheelmatrix.verify.sandbox import Sandbox
 from wheelmatrix.verify.smoke_options import Options
@@ -131,7 +132,7 @@ def _check_rocm_torch_is_at_hand(options: Options) -> None:
 def _check_torch_is_for_rocm(sites: list[Path]) -> None:
     """With another torch the import would fail, through no fault of the wheel's."""
     version, toolkit = machine_facts.installed_torch(list(map(str, sites)))
-    if version and not toolkit.startswith("rocm"):
+    if version and Toolkit.from_name(toolkit).vendor.has_torch_on_pypi:
         raise UnavailableError(
             f"the wheel needs a torch for ROCm, and this is for {toolkit}", _GET_ROCM_TORCH
         )

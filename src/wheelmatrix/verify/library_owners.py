@@ -47,7 +47,7 @@ def is_system_library(name: str, options: Options) -> bool:
 def missing_system_library(what: str, error: str, options: Options) -> MissingSystemLibrary | None:
     """The error to raise if ``what`` failed for want of a library that the machine is meant to provide."""
     details = rules.details(error)
-    may_need_driver = options.toolkit is None or options.toolkit.kind == "cuda"
+    may_need_driver = options.toolkit is None or bool(options.toolkit.vendor.oldest_driver(options.toolkit))
     if may_need_driver and "missing_driver" in details:
         cause = f"{what} needs the NVIDIA driver, which this machine lacks"
         return MissingSystemLibrary(cause, "run `smoke` on one that has it")

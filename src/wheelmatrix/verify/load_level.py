@@ -16,6 +16,7 @@ from wheelmatrix.util import text
 from wheelmatrix.util.errors import FailedError, UnavailableError, WheelmatrixError
 from wheelmatrix.vendors import archs, gpu_rule
 from wheelmatrix.vendors.code import Shape
+from wheelmatrix.vendors.toolkit import vendor_of
 from wheelmatrix.verify import attempt, gpu_driver, library_owners
 from wheelmatrix.verify.gpu_driver import Device
 from wheelmatrix.verify.sandbox import Sandbox
@@ -81,7 +82,7 @@ def _load_all(wheel: Path, sandbox: Sandbox, device: Device) -> dict[str, list[_
     # A generator, since the linked containers of a wheel may not fit in memory together.
     def linked_containers() -> Iterator[list[_Container]]:
         for member, shape, data in inventory.containers(wheel):
-            if gpu_driver.vendor_of(shape.images[0].arch) != device.vendor:
+            if vendor_of(shape.images[0].arch) != device.vendor:
                 continue
             if shape.place == "relocatable":
                 relocatable[member].append(_Container(member, shape, data))
@@ -156,9 +157,8 @@ def _ask(
     answers = []
     for (member, held), line in zip(asked, lines, strict=True):
         answer = replace(msgspec.json.decode(line, type=_Answer), member=member, archs=held)
-        # Today's HIP has one number for a damaged bundle, and for one with nothing for this GPU.
-        is_hips_refusal = device.vendor == "rocm" and answer.code == _INVALID_IMAGE
-        if is_hips_refusal and not gpu_rule.candidates(held, device.arch):
+        may_be_missing = device.vendor.calls_missing_code_damaged and answer.code == _INVALID_IMAGE
+        if may_be_missing and not gpu_rule.candidates(held, device.arch):
             answer = replace(answer, code=_NO_IMAGE)
         answers.append(answer)
     return answers

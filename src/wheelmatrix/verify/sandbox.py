@@ -10,14 +10,12 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
 
 from wheelmatrix.engine.protocol import Mount
 from wheelmatrix.util import process, store, text
+from wheelmatrix.vendors.vendor import Vendor
 from wheelmatrix.verify import library_owners
 from wheelmatrix.verify.smoke_options import Options
-
-Vendor = Literal["cuda", "rocm"]
 
 _PROBES = Path(__file__).parent / "probes"
 
@@ -108,7 +106,7 @@ class Sandbox:
                     cwd=cwd,
                     timeout=timeout,
                     log=log,
-                    gpus=self.gpu_vendor or "",
+                    gpus=self.gpu_vendor,
                     home=self.folder / "home",
                 )
             finally:

@@ -13,6 +13,8 @@ from wheelmatrix.release.model import GPU_LEVELS, LEVELS, Evidence, Level
 from wheelmatrix.util import process, store
 from wheelmatrix.util.errors import FailedError, UnavailableError
 from wheelmatrix.vendors import sonames
+from wheelmatrix.vendors.toolkit import gpu_vendors
+from wheelmatrix.vendors.vendor import Vendor
 from wheelmatrix.verify import (
     attempt,
     command_inputs,
@@ -28,7 +30,7 @@ from wheelmatrix.verify import (
 )
 from wheelmatrix.verify.gpu_driver import Device
 from wheelmatrix.verify.installation import Installed
-from wheelmatrix.verify.sandbox import Sandbox, Vendor, scratch_folder
+from wheelmatrix.verify.sandbox import Sandbox, scratch_folder
 from wheelmatrix.verify.smoke_options import Options, import_statement
 from wheelmatrix.wheel import linkage, names
 from wheelmatrix.wheel.model import Inventory
@@ -70,7 +72,7 @@ def lacking() -> dict[Level, str]:
         options = Options(python=interpreters.OWN_PYTHON)
         sandbox = Sandbox(folder, options, log=lambda _lines: None, interpreter=Path(sys.executable))
         try:
-            gpu_driver.devices(sandbox, list(gpu_driver.VENDOR_NAMES))
+            gpu_driver.devices(sandbox, list(gpu_vendors().values()))
         except UnavailableError as error:
             missing["load"] = missing["gpu"] = error.sentence
     return missing
@@ -200,26 +202,27 @@ class _WheelTests:
         """Any Python can talk to a driver, so on this machine the wheel's own is not needed."""
         python = interpreters.find(self._options) if self._sandbox.image else Path(sys.executable)
         hip_runtime = None
-        if self._may_bring_hip():
+        if self._vendor_of_own_runtime():
             try:
                 hip_runtime = self._installed().hip_runtime()
             except FailedError as error:
                 raise UnavailableError(f"the wheel's own HIP runtime is needed, and {error.cause}") from None
         return dataclasses.replace(self._sandbox, interpreter=python, hip_runtime=hip_runtime)
 
-    def _may_bring_hip(self) -> bool:
-        """Whether the wheel's users may have no ROCm but the one that comes with it, or with its torch."""
-        is_for_amd = gpu_driver.vendors_of(self._inventory, self._options.toolkit) == ["rocm"]
+    def _vendor_of_own_runtime(self) -> Vendor | None:
+        """The wheel's vendor, if its users may have no runtime but the one that it or its torch brings."""
+        vendors = gpu_driver.vendors_of(self._inventory, self._options.toolkit)
         links_torch = sonames.has_torch(linkage.external_libraries(self._inventory))
-        return is_for_amd and (self._options.torch or links_torch or linkage.bundles_rocm(self._inventory))
+        may_bring_it = self._options.torch or links_torch or linkage.bundles_rocm(self._inventory)
+        return vendors[0] if len(vendors) == 1 and vendors[0].device_file and may_bring_it else None
 
     def _vendor_for_container(self) -> Vendor | None:
         """Whose GPUs a container is given. A wheel that links the driver imports only with them."""
         if not self._wants_gpu or not self._sandbox.image:
             return None
-        if self._may_bring_hip():
+        if vendor := self._vendor_of_own_runtime():
             # The GPUs can be listed only once the wheel is installed.
-            return "rocm" if Path("/dev/kfd").exists() else None
+            return vendor if Path(vendor.device_file).exists() else None
         try:
             return self._devices()[0].vendor
         except UnavailableError:

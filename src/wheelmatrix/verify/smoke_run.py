@@ -24,14 +24,9 @@ from wheelmatrix.source import reader
 from wheelmatrix.util import cache, store
 from wheelmatrix.util.errors import FailedError, InputError, WheelmatrixError
 from wheelmatrix.util.versions import PythonVersion
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import CPU
 from wheelmatrix.verify import command_inputs, foreign_labels, interpreters, smoke, static_level
-from wheelmatrix.verify.smoke_options import (
-    Options,
-    import_statement,
-    package_folder,
-    without_other_parts,
-)
+from wheelmatrix.verify.smoke_options import Options, import_statement, package_folder, without_other_parts
 from wheelmatrix.wheel import inventory, names
 from wheelmatrix.wheel.model import Inventory
 
@@ -84,7 +79,7 @@ def _options_for(subject: Subject, request: Request, release: Sequence[WheelReco
         options = _options_without_cell(subject, request.plan, python, project)
     if record.parts:
         # The build has loaded each part's libraries. The wheel as a whole is for no one toolkit.
-        smoke = without_other_parts(options.smoke, record, Toolkit("cpu"))
+        smoke = without_other_parts(options.smoke, record, CPU)
         options = replace(options, smoke=smoke, toolkit=None)
 
     options = replace(

@@ -9,12 +9,12 @@ from wheelmatrix.planning.model import WheelSpec
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.vendors import archs, gpu_rule
 from wheelmatrix.vendors.code import GpuLibrary, Shape
-from wheelmatrix.verify import gpu_driver
+from wheelmatrix.vendors.toolkit import vendor_of
 
 
 def faults(spec: WheelSpec, compiled: Sequence[GpuLibrary], copied: Sequence[GpuLibrary]) -> Iterator[str]:
     """What is wrong with the code that the build compiled, and with what it took from others."""
-    if spec.toolkit.kind == "cpu":
+    if not spec.toolkit.is_for_gpu:
         yield from faults_of_cpu_wheel([*compiled, *copied])
         return
 
@@ -136,7 +136,7 @@ def _keeps_its_archs(shape: Shape) -> bool:
     """The shim never widens a compile for ``a`` or ``f`` archs, or one that writes PTX text."""
     if shape.embedded and all(map(archs.is_ptx, shape.archs)):
         return True
-    return all(not archs.is_amd(arch) and arch.endswith(("a", "f")) for arch in shape.archs)
+    return all(archs.is_specific(arch) for arch in shape.archs)
 
 
 def _gaps_in_embedded_code(library: GpuLibrary, wanted: set[str]) -> Iterator[str]:
@@ -200,7 +200,7 @@ def _surplus(shape: Shape, requested: Collection[str]) -> set[str]:
 def _unserved_gpus(spec: WheelSpec, library: GpuLibrary) -> Iterator[str]:
     """A library that was copied in may hold any archs, as long as it runs wherever the wheel should."""
     held = _held_archs(library)
-    if not any(gpu_driver.vendor_of(arch) == spec.toolkit.kind for arch in held):
+    if not any(vendor_of(arch) is spec.vendor for arch in held):
         return
     unserved = [gpu for gpu in _gpus_named_by(spec.archs) if gpu_rule.serves(held, gpu) == "no"]
     if unserved:

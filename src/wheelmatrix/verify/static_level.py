@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from wheelmatrix.compat import rule
 from wheelmatrix.compat.needs import Needs
-from wheelmatrix.machine.machine import Machine
+from wheelmatrix.machine_facts import Machine, Version
 from wheelmatrix.planning.model import WheelSpec
 from wheelmatrix.release.model import Evidence, WheelRecord
 from wheelmatrix.util import store, text
@@ -157,7 +157,7 @@ def _refusals_of_check(inventory: Inventory, spec: WheelSpec | None) -> Iterator
         )
     if spec is None:
         return
-    machine = Machine(python=spec.python, torch=spec.torch)
+    machine = Machine(python=spec.python, torch=Version(spec.torch))
     for mismatch in rule.mismatches(needs, machine):
         yield f"`check` refuses it for its own cell ({mismatch.reason}); correct its metadata or the matrix"
 
@@ -166,10 +166,10 @@ def _require_sign_of_gpu(name: names.WheelName, inventory: Inventory) -> None:
     """A wheel that is labelled for a GPU, and shows no sign of one, is probably a CPU build."""
     label = name.version.partition("+")[2] or name.variant
     toolkit = foreign_labels.toolkit(label)
-    if toolkit is None or toolkit.kind == "cpu" or not inventory.native:
+    if toolkit is None or not toolkit.is_for_gpu or not inventory.native:
         return
     needed = linkage.external_libraries(inventory)
-    links_gpu_library = any(sonames.is_vendors(each) or "cuda" in each or "hip" in each for each in needed)
+    links_gpu_library = any(map(sonames.may_be_for_gpus, needed))
     if not (inventory.libraries or inventory.skipped or inventory.kernel_sources or links_gpu_library):
         raise UnavailableError(
             f"its label {label} names {toolkit.title}, but no GPU code was found in it",

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from wheelmatrix.machine_facts import numbers
 from wheelmatrix.planning.model import WheelSpec
 from wheelmatrix.release import records
 from wheelmatrix.toolchain import conda
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.util.versions import Platform, PythonVersion
-from wheelmatrix.vendors.drivers import numbers
 from wheelmatrix.verify import attempt
 from wheelmatrix.wheel import archive, linkage
 from wheelmatrix.wheel.model import Inventory

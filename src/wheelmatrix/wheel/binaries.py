@@ -153,13 +153,13 @@ def _with_embedded_marked(name: str, shapes: Counter[Shape], *, is_loaded: bool)
 
 def _library(name: str, counts: Counter[Shape], unread: set[str], lto_archs: set[str]) -> GpuLibrary:
     shapes = tuple(msgspec.structs.replace(shape, count=count) for shape, count in counts.most_common())
-    listed = _listed_archs(shapes)
+    sass, ptx, amdgpu = archs.by_form(_listed_archs(shapes))
     lto_is_known = bool(lto_archs) and "" not in lto_archs
     return GpuLibrary(
         path=name,
-        sass=tuple(filter(archs.is_cubin, listed)),
-        ptx=tuple(filter(archs.is_ptx, listed)),
-        amdgpu=tuple(filter(archs.is_amd, listed)),
+        sass=sass,
+        ptx=ptx,
+        amdgpu=amdgpu,
         shapes=shapes,
         unread=tuple(sorted(unread)),
         lto_arch=archs.ordered(lto_archs)[0] if lto_is_known else msgspec.UNSET,

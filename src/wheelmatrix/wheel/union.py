@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from wheelmatrix import machine_facts
 from wheelmatrix.util.errors import FailedError
-from wheelmatrix.vendors import drivers
 from wheelmatrix.wheel import archive, metadata, names, rewrite, writer
 from wheelmatrix.wheel.archive import Archive
 from wheelmatrix.wheel.writer import Content
@@ -83,7 +83,7 @@ def _check_same_release(parts: Sequence[Part]) -> None:
 def _glibc_needed(wheel: Path) -> tuple[bool, tuple[int, ...]]:
     """A plain ``linux`` tag promises nothing, and so is stricter than any manylinux."""
     glibc = names.parse(wheel.name).glibc
-    return not glibc, tuple(drivers.numbers(glibc))
+    return not glibc, tuple(machine_facts.numbers(glibc))
 
 
 def _tags(wheel: Path) -> str:

@@ -10,12 +10,12 @@ from support import comgr, wheels
 from support.projects import Project
 
 from wheelmatrix.engine.local import LocalEngine
+from wheelmatrix.machine_facts import Gpu
 from wheelmatrix.planning import planner
 from wheelmatrix.source import reader
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.toolchains import Toolchains
 from wheelmatrix.vendors import devices, gpu_rule
-from wheelmatrix.vendors.devices import Gpu
 from wheelmatrix.wheel import inventory
 from wheelmatrix.wheel.rewrite import Output, rewrite
 

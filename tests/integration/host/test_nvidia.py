@@ -7,7 +7,7 @@ from support.tools import need, wheelmatrix_json
 from support.wheels import gpu_wheel
 
 from wheelmatrix import machine_facts
-from wheelmatrix.machine_facts import Device
+from wheelmatrix.machine_facts import Gpu
 from wheelmatrix.vendors import devices
 
 LIBCUDA = """
@@ -27,7 +27,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     return 0;
 }
 """
-BOTH = (Device("NVIDIA H100 80GB HBM3", "sm_90"), Device("Tesla T4", "sm_75"))
+BOTH = (Gpu("NVIDIA H100 80GB HBM3", "sm_90"), Gpu("Tesla T4", "sm_75"))
 
 
 @pytest.fixture

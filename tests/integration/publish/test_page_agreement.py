@@ -9,7 +9,7 @@ from support import wheelhouses as w
 from support.browser import ask, changes, large_release
 
 from wheelmatrix.compat import choose
-from wheelmatrix.machine.machine import Machine
+from wheelmatrix.machine_facts import Machine
 from wheelmatrix.planning import torch
 from wheelmatrix.publish.page import page as pages
 from wheelmatrix.release import files

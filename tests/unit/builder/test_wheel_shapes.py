@@ -10,11 +10,10 @@ from support.tools import need
 
 from wheelmatrix.compat import choose, rule
 from wheelmatrix.compat.needs import Needs
-from wheelmatrix.machine.machine import Machine
+from wheelmatrix.machine_facts import Gpu, Machine
 from wheelmatrix.release import diff, evidence, records, supports
 from wheelmatrix.release.model import Evidence
 from wheelmatrix.util.errors import InputError
-from wheelmatrix.vendors.devices import Gpu
 from wheelmatrix.wheel import linkage
 
 CPU = {"cpu": True}

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from wheelmatrix.engine import containers
+from wheelmatrix.vendors import rocm
 
 DESKTOP = {"Name": "docker-desktop", "OperatingSystem": "Docker Desktop"}
 
@@ -23,6 +24,6 @@ def test_what_a_daemon_says_of_itself(info, is_here, is_rootless):
 
 
 def test_a_container_joins_the_groups_that_own_the_amd_devices(tmp_path):
-    assert containers.amd_device_groups(tmp_path) == []
+    assert rocm.device_groups(tmp_path) == []
     (tmp_path / "kfd").touch()
-    assert containers.amd_device_groups(tmp_path) == [str((tmp_path / "kfd").stat().st_gid)]
+    assert rocm.device_groups(tmp_path) == [str((tmp_path / "kfd").stat().st_gid)]

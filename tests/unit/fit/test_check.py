@@ -3,6 +3,7 @@ import zipfile
 import pytest
 from support.wheels import bundle, fatbin, gpu_wheel, library, wheel
 
+from wheelmatrix import machine_facts
 from wheelmatrix.compat.check import check
 from wheelmatrix.machine import machine
 from wheelmatrix.util.errors import InputError
@@ -15,7 +16,7 @@ def here(monkeypatch):
     """Make this machine one with a T4."""
 
     def pretend(**facts):
-        described = machine.Machine(**{**HERE, "gpus": machine.describe("T4").gpus, **facts})
+        described = machine_facts.Machine(**{**HERE, "gpus": machine.describe("T4").gpus, **facts})
         monkeypatch.setattr(machine, "detect", lambda: described)
 
     pretend()

@@ -169,7 +169,7 @@ def test_what_judges_from_a_manifest_knows_the_code_object_version(tmp_path):
 def test_a_torch_extension_goes_by_the_rocm_of_torch(tmp_path, torchs, machines, runs):
     record = record_of(tmp_path, {"a.so": hip("gfx90a", needed=["libc10_hip.so"])})
     record = replace(record, torch="2.4", toolkit="rocm-6.4")
-    here = replace(machine.describe("MI210", rocm=machines), torch="2.4.1", torch_toolkit=f"rocm-{torchs}")
+    here = machine.describe("MI210", rocm=machines).replace(torch="2.4.1", torch_toolkit=f"rocm-{torchs}")
     assert isinstance(choose.evaluate(record, here, choose.Criteria()), choose.Choice) == runs
 
 

@@ -7,6 +7,7 @@ import pytest
 from support import wheels
 from support.wheels import cubin, entry, fatbin, library
 
+from wheelmatrix import machine_facts
 from wheelmatrix.cli.main import make_parser
 from wheelmatrix.compat.check import check
 from wheelmatrix.machine import machine
@@ -189,7 +190,7 @@ def test_sources_do_not_excuse_an_old_driver_or_another_vendor(tmp_path):
 def test_a_file_that_was_not_read_is_never_taken_for_no_gpu_code(
     run, tmp_path, monkeypatch, name, data, kind
 ):
-    monkeypatch.setattr(machine, "detect", machine.Machine)
+    monkeypatch.setattr(machine, "detect", machine_facts.Machine)
     path = wheels.wheel(tmp_path, {name: data})
     for result in (check(path), check(path, gpu="T4")):
         assert result.verdict == "unknown"

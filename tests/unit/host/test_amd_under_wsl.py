@@ -1,7 +1,7 @@
 """WSL2 has no KFD. The rocminfo here is a script that prints the fields of the real one that are read."""
 
 from wheelmatrix import machine_facts
-from wheelmatrix.machine_facts import Device
+from wheelmatrix.machine_facts import Gpu
 
 ROCMINFO = """#!/bin/sh
 [ "$HSA_ENABLE_DXG_DETECTION" = 1 ] || exit 1
@@ -22,5 +22,5 @@ def test_the_gpu_is_found_through_rocminfo(tmp_path, monkeypatch):
     assert machine_facts.amd_gpus(tmp_path) == ()
 
     (tmp_path / "dev/dxg").touch()
-    assert machine_facts.amd_gpus(tmp_path) == (Device("AMD Radeon AI PRO R9700", "gfx1201"),)
+    assert machine_facts.amd_gpus(tmp_path) == (Gpu("AMD Radeon AI PRO R9700", "gfx1201"),)
     assert machine_facts.hip_runtimes([], tmp_path) == ("7",)

@@ -6,9 +6,8 @@ import pytest
 
 from wheelmatrix import machine_facts
 from wheelmatrix.machine import machine, python_env, resources
-from wheelmatrix.machine_facts import Device
+from wheelmatrix.machine_facts import Gpu
 from wheelmatrix.util.errors import InputError
-from wheelmatrix.vendors.devices import Gpu
 
 GIB = 1 << 30
 NODES = "sys/class/kfd/kfd/topology/nodes"
@@ -115,13 +114,13 @@ def test_amd_gpus_come_from_the_kernel(tmp_path, monkeypatch):
     }
     root = tree(tmp_path, files)
     assert machine_facts.amd_gpus(root) == (
-        Device("AMD Instinct MI210", "gfx90a:sramecc+:xnack-"),
-        Device("gfx1031", "gfx1031"),
+        Gpu("AMD Instinct MI210", "gfx90a:sramecc+:xnack-"),
+        Gpu("gfx1031", "gfx1031"),
     )
     monkeypatch.setenv("HSA_XNACK", "1")
     assert machine_facts.amd_gpus(root)[0].arch == "gfx90a:sramecc+:xnack+"
     monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
-    assert machine_facts.amd_gpus(root)[1] == Device("gfx1031", "gfx1030")
+    assert machine_facts.amd_gpus(root)[1] == Gpu("gfx1031", "gfx1030")
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "1")
     assert [gpu.name for gpu in machine_facts.amd_gpus(root)] == ["gfx1031"]
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "1,0")
@@ -154,7 +153,7 @@ def test_this_machine():
 
 
 def test_of_another_machine_only_what_is_given_is_known():
-    expected = machine.Machine(gpus=(Gpu("Tesla T4", "sm_75"),), python="3.10", glibc="2.17")
+    expected = machine_facts.Machine(gpus=(Gpu("Tesla T4", "sm_75"),), python="3.10", glibc="2.17")
     assert machine.describe("T4", python="cp310", glibc="manylinux_2_17") == expected
     with pytest.raises(InputError, match="not a Python version"):
         machine.describe("T4", python="2.7")

@@ -4,7 +4,7 @@ from support import wheelhouses as w
 
 from wheelmatrix.compat import choose
 from wheelmatrix.machine import machine as machines
-from wheelmatrix.machine.machine import Machine
+from wheelmatrix.machine_facts import Machine
 from wheelmatrix.publish.client import selection
 from wheelmatrix.publish.client.selection import Index
 from wheelmatrix.release import files
@@ -37,7 +37,7 @@ def _this_machine(monkeypatch):
 
 
 def machine(*gpus, **facts):
-    return replace(HERE, gpus=tuple(map(devices.find, gpus)), **facts)
+    return HERE.replace(gpus=tuple(map(devices.find, gpus)), **facts)
 
 
 def best(wheels, there, **wish):
@@ -177,7 +177,7 @@ def test_a_wheelhouse_serves_as_an_index(cli, house):
 
 
 def test_a_broken_driver_is_not_taken_for_no_gpu(cli, house, monkeypatch):
-    monkeypatch.setattr(machines, "detect", lambda: replace(HERE, fault="the NVIDIA driver hung"))
+    monkeypatch.setattr(machines, "detect", lambda: HERE.replace(fault="the NVIDIA driver hung"))
     with pytest.raises(UnavailableError, match="driver hung"):
         cli("select", "demo", "--index", w.wheelhouse(house))
     assert cli("select", "demo", "--index", house, "--cpu")["label"] == "cpu"

@@ -15,15 +15,13 @@ from support import wheelhouses as w
 from wheelmatrix import machine_facts
 from wheelmatrix.compat import choose
 from wheelmatrix.machine import machine as machines
-from wheelmatrix.machine.machine import Machine
-from wheelmatrix.machine_facts import Device, FoundGpus
+from wheelmatrix.machine_facts import FoundGpus, Gpu, Machine
 from wheelmatrix.publish.index import catalog
 from wheelmatrix.publish.selector import sdist as selector_sdist
 from wheelmatrix.publish.selector.backend import facts, lookup
 from wheelmatrix.publish.selector.backend.refusal import Refusal
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors import devices, drivers, gpu_rule
-from wheelmatrix.vendors.devices import Gpu
 
 ROOT = "https://example.org/wheels"
 VARIANTS = {
@@ -84,7 +82,7 @@ def test_the_table_gives_the_answers_of_select(wheels, table):
         if driver != "580" and not any(gpu.startswith("sm_") for gpu in gpus):
             continue
         machine = Machine(python="3.12", platform="x86_64", glibc="2.31", cpu_level="v3", driver=driver)
-        best = choose.best(wheels, replace(machine, gpus=tuple(Gpu(g, g) for g in gpus)), choose.Criteria())
+        best = choose.best(wheels, machine.replace(gpus=tuple(Gpu(g, g) for g in gpus)), choose.Criteria())
         try:
             label = lookup.choose(table, facts.Facts(MACHINE, gpus, driver, ""))["label"]
         except Refusal:
@@ -166,13 +164,13 @@ def test_a_combined_wheel_with_a_cpu_build_needs_no_gpu(chosen, wheels):
 def test_a_broken_driver_is_not_taken_for_another_gpu(chosen, table, monkeypatch):
     broken = FoundGpus(fault="the NVIDIA driver fails")
     monkeypatch.setattr(machine_facts, "nvidia_gpus", lambda *_: broken)
-    monkeypatch.setattr(machine_facts, "amd_gpus", lambda *_: [Device("gfx1103", "gfx1103")])
+    monkeypatch.setattr(machine_facts, "amd_gpus", lambda *_: [Gpu("gfx1103", "gfx1103")])
     with pytest.raises(Refusal, match="the NVIDIA driver fails"):
         chosen(table)
     assert machines.detect().gpus == ()
 
 
-@pytest.mark.parametrize("radeon", [Device("gfx1103", "gfx1103"), Device("gfx1103", "gfx1100")])
+@pytest.mark.parametrize("radeon", [Gpu("gfx1103", "gfx1103"), Gpu("gfx1103", "gfx1100")])
 @pytest.mark.parametrize(
     ("card", "label"),
     [("sm_120", "cu128.ampere"), ("sm_86", "cu128.ampere"), ("sm_75", None), ("", "rocm6.4")],
@@ -180,7 +178,7 @@ def test_a_broken_driver_is_not_taken_for_another_gpu(chosen, table, monkeypatch
 def test_an_integrated_gpu_counts_only_where_there_is_no_card(
     chosen, wheels, table, monkeypatch, radeon, card, label
 ):
-    nvidia = FoundGpus((Device(card, card),), "580") if card else FoundGpus()
+    nvidia = FoundGpus((Gpu(card, card),), "580") if card else FoundGpus()
     monkeypatch.setattr(machine_facts, "nvidia_gpus", lambda *_: nvidia)
     monkeypatch.setattr(machine_facts, "amd_gpus", lambda *_: [radeon])
     best = choose.best(wheels, machines.detect(), choose.Criteria())
@@ -200,7 +198,7 @@ def test_an_amd_gpu_without_code_is_to_be_hidden(wheels):
 
 
 def test_the_advice_keeps_the_numbers_of_gpus_that_were_picked_already(wheels, monkeypatch):
-    gpus = [Device("Radeon Graphics", "gfx1036"), Device("Radeon RX 7900 XTX", "gfx1100")]
+    gpus = [Gpu("Radeon Graphics", "gfx1036"), Gpu("Radeon RX 7900 XTX", "gfx1100")]
     monkeypatch.setattr(machine_facts, "nvidia_gpus", lambda *_: FoundGpus())
     monkeypatch.setattr(machine_facts, "amd_gpus", lambda *_: gpus)
     monkeypatch.setattr(machine_facts, "hip_runtimes", lambda _: ("6.4",))

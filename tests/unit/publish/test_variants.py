@@ -13,7 +13,7 @@ from variantlib.variants_json import VariantsJson
 from wheelmatrix.compat import rule, variants
 from wheelmatrix.compat.needs import Needs
 from wheelmatrix.compat.rule import Aspect
-from wheelmatrix.machine.machine import Machine
+from wheelmatrix.machine_facts import Machine
 from wheelmatrix.release import files, records
 from wheelmatrix.release.model import Manifest
 from wheelmatrix.util.errors import FailedError, InputError

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 from support.servers import file_server
 
-from wheelmatrix.toolchain import debian, indexes, lockfile, runtime, sites, tools
+from wheelmatrix.toolchain import debian, indexes, lockfile, sites, tools
 from wheelmatrix.toolchain.lockfile import Lock, Pins
 from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.util.errors import UnavailableError, WheelmatrixError
+from wheelmatrix.vendors.cuda import nvidia_wheel
 from wheelmatrix.vendors.toolkit import Toolkit
 
 PACKAGE = debian.DebianPackage("pool/a_1_all.deb", hashlib.sha256(b"whole").hexdigest())
@@ -116,5 +117,5 @@ def test_a_failed_install_gives_its_cause_and_not_the_list():
 
 
 def test_the_old_nvtx_library_is_asked_of_a_wheel_that_has_it():
-    wheel = runtime.nvidia_wheel("libnvToolsExt.so.1", Toolkit("cuda", 12, 4), [])
+    wheel = nvidia_wheel("libnvToolsExt.so.1", Toolkit("cuda", 12, 4), [])
     assert wheel.requirement == "nvidia-nvtx-cu12>=12.4,<12.9"

@@ -9,6 +9,7 @@ from wheelmatrix.planning import planner
 from wheelmatrix.toolchain import indexes, lockfile, runtime
 from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors.cuda import nvidia_wheel
 from wheelmatrix.vendors.toolkit import Toolkit
 
 # The first released format. Every later release must open it.
@@ -32,7 +33,7 @@ LOCK_1 = """{
     ],
 )
 def test_nvidia_wheels(soname, cuda, requirement, folder):
-    assert runtime.nvidia_wheel(soname, Toolkit("cuda", *cuda), ["libcufft.so.11.3.3.83"]) == (
+    assert nvidia_wheel(soname, Toolkit("cuda", *cuda), ["libcufft.so.11.3.3.83"]) == (
         requirement,
         folder,
     )
@@ -42,7 +43,7 @@ def test_nvidia_wheels(soname, cuda, requirement, folder):
     "soname", ["libcuda.so.1", "libm.so.6", "libcudart-1a2b3c4d.so.12.8.90", "libnvjpeg2k.so.0"]
 )
 def test_other_libraries_need_no_wheel(soname):
-    assert runtime.nvidia_wheel(soname, Toolkit("cuda", 12, 8), []) is None
+    assert nvidia_wheel(soname, Toolkit("cuda", 12, 8), []) is None
 
 
 @pytest.mark.parametrize(

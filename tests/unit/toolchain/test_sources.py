@@ -7,8 +7,8 @@ import threading
 import pytest
 from support.tools import wheelmatrix, wheelmatrix_json
 
-from wheelmatrix.planning import amd_index, planner, toolchain_rules, torch
-from wheelmatrix.toolchain import debian, indexes, prefix, probe, rocm, runtime, vendor_rpms
+from wheelmatrix.planning import planner, toolchain_rules, torch
+from wheelmatrix.toolchain import debian, indexes, prefix, probe, rocm, runtime
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.preinstalled import PreinstalledToolchain
 from wheelmatrix.toolchain.protocol import Compilers
@@ -16,6 +16,7 @@ from wheelmatrix.toolchain.toolchains import Toolchains
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import InputError, UnavailableError
 from wheelmatrix.vendors import libraries
+from wheelmatrix.vendors.rocm import FROM_DEBIAN
 from wheelmatrix.vendors.toolkit import Toolkit
 
 
@@ -158,7 +159,7 @@ def test_one_list_may_name_both_vendors_libraries(tmp_path, toolkit):
 
 def test_the_tables_agree_on_what_debian_has():
     releases = debian.rocm_releases()
-    assert [toolkit.version for toolkit in toolchain_rules.ROCM_FROM_DEBIAN] == list(releases)
+    assert [toolkit.version for toolkit in FROM_DEBIAN] == list(releases)
     named = {package for library in libraries.of("rocm").values() for package in library.debian.split()}
     for release in releases.values():
         assert named <= release.packages.keys()
@@ -211,7 +212,7 @@ def test_a_current_rocm_is_known_by_its_release_and_not_by_hips_version(tmp_path
     compilers = probe.in_image(run, Toolkit("rocm", 10, 0), "mine")
     toolchain = PreinstalledToolchain(source="image", identity="", compilers=compilers, policy="")
     assert toolchain.flags("/home").hip == ("--gcc-toolchain=/opt/rh/ts/usr",)
-    links = rocm.links(toolchain, "/home")
+    links = rocm.RocmKit().links(toolchain, "/home")
     assert links["rocm/lib/libamdhip64.so"] == f"{tmp_path}/core/lib/libamdhip64.so"
     assert links["rocm/lib/llvm"] == "../llvm"
     assert links["rocm/amdgcn"] == links["rocm/llvm/amdgcn"] == f"{tmp_path}/core/lib/llvm/amdgcn"
@@ -247,21 +248,21 @@ def test_our_hipcc_calls_clang_as_amds_does(tmp_path, arguments, passed_on):
 def test_amds_index_and_wheels_by_release(tmp_path, build, index, libraries_wheel):
     (cell,) = planned(tmp_path, f"{build}, toolchain: pip").cells
     version = cell.toolkit.version
-    assert amd_index.url(cell, cell.archs) == runtime.index_of(cell) == f"https://{index}"
-    assert runtime.vendor_wheel("libamdhip64.so.7", cell, ()) == (
+    assert cell.vendor.runtime_index(cell.toolkit_use) == runtime.index_of(cell) == f"https://{index}"
+    assert cell.vendor.runtime_wheel("libamdhip64.so.7", cell.toolkit_use, ()) == (
         f"rocm-sdk-core=={version}.*",
         "_rocm_sdk_core/lib",
     )
-    assert runtime.vendor_wheel("libhipblas.so.3", cell, ()) == (
+    assert cell.vendor.runtime_wheel("libhipblas.so.3", cell.toolkit_use, ()) == (
         f"rocm-sdk-libraries{libraries_wheel}=={version}.*",
         f"_rocm_sdk_libraries{libraries_wheel.replace('-', '_')}/lib",
     )
-    assert runtime.vendor_wheel("libm.so.6", cell, ()) is None
+    assert cell.vendor.runtime_wheel("libm.so.6", cell.toolkit_use, ()) is None
 
 
 @pytest.mark.parametrize(("cuda", "gcc"), [((10, 2), "8"), ((11, 3), "10"), ((12, 3), "12"), ((13, 5), "13")])
 def test_an_image_gets_a_gcc_that_its_nvcc_takes(cuda, gcc):
-    assert vendor_rpms.build_arguments(Toolkit("cuda", *cuda), ())["GCC"] == gcc
+    assert image_arguments(Toolkit("cuda", *cuda), ())["GCC"] == gcc
 
 
 @pytest.mark.parametrize(
@@ -275,11 +276,11 @@ def test_an_image_gets_a_gcc_that_its_nvcc_takes(cuda, gcc):
     ],
 )
 def test_an_image_gets_the_named_libraries(toolkit, name, packages):
-    assert packages <= set(vendor_rpms.build_arguments(toolkit, [name])["PACKAGES"].split())
+    assert packages <= set(image_arguments(toolkit, [name])["PACKAGES"].split())
 
 
 def test_cccl_is_left_to_the_runtimes_package_since_its_own_was_renamed():
-    assert "cccl" not in vendor_rpms.build_arguments(Toolkit("cuda", 13, 3), ["cccl"])["PACKAGES"]
+    assert "cccl" not in image_arguments(Toolkit("cuda", 13, 3), ["cccl"])["PACKAGES"]
 
 
 @pytest.mark.parametrize(
@@ -292,7 +293,7 @@ def test_cccl_is_left_to_the_runtimes_package_since_its_own_was_renamed():
 )
 def test_an_image_gets_what_torch_needs_only_for_torch(tmp_path, build, present, absent):
     (cell,) = planned(tmp_path, f"{build}, archs: gfx90a").cells
-    arguments = vendor_rpms.build_arguments(cell.toolkit, vendor_rpms.library_names(cell))
+    arguments = image_arguments(cell.toolkit, toolchain_rules.image_libraries(cell))
     assert set(arguments["PACKAGES"].split()) & (present | absent) == present
 
 
@@ -310,7 +311,7 @@ def test_an_image_gets_what_torch_needs_only_for_torch(tmp_path, build, present,
     ],
 )
 def test_amds_repository_and_key_by_release(rocm, repository, key):
-    arguments = vendor_rpms.build_arguments(Toolkit("rocm", *rocm), ())
+    arguments = image_arguments(Toolkit("rocm", *rocm), ())
     assert (arguments["REPOSITORY"], arguments["KEY"]) == (f"https://{repository}", f"https://{key}")
 
 
@@ -323,3 +324,7 @@ def test_an_offline_run_leaves_another_thread_online(monkeypatch):
     other.join()
     assert indexes.environment(offline=offline.offline)["UV_OFFLINE"] == "1"
     assert "UV_OFFLINE" not in seen[0]
+
+
+def image_arguments(toolkit, names):
+    return toolkit.vendor.image_arguments(toolkit, names)

@@ -18,7 +18,7 @@ from wheelmatrix.planning import shown_gpus
 from wheelmatrix.planning.model import Compile
 from wheelmatrix.shim import gpu_targets, recording
 from wheelmatrix.util import process
-from wheelmatrix.vendors import archs, devices, drivers
+from wheelmatrix.vendors import archs, devices
 from wheelmatrix.wheel import archive
 
 PROGRAMS = "gpu/bin"
@@ -29,18 +29,6 @@ _COMPUTE_CAP = "CUDA_COMPUTE_CAP"
 _NO_REAL_GPU = "999"
 # Its value while the arch sets disagree. A script that reads it unseen fails on this, or passes it on.
 _NO_ONE_CAPABILITY = "wheelmatrix_differs"
-# Projects and CMake also look for the tools here.
-_IN_TOOLKIT = {
-    "cuda": ("cuda/bin/__nvcc_device_query",),
-    "rocm": (
-        "rocm/bin/rocminfo",
-        "rocm/bin/rocm_agent_enumerator",
-        "rocm/bin/amdgpu-arch",
-        "rocm/llvm/bin/amdgpu-arch",
-        "rocm/llvm/bin/offload-arch",
-    ),
-    "cpu": (),
-}
 _LAUNCHER = """#!{home}/tools/bin/python -IS
 import sys
 sys.path.append("{home}/programs")
@@ -61,10 +49,11 @@ class ArchSetsDiffer(Exception):
 def install(layout: Layout, job: Compile, setup: Setup) -> None:
     """Describe the job's GPUs, and put the tools and torch's answers in place."""
     kind = job.toolkit.kind
+    driver = job.vendor.oldest_driver(job.toolkit)
     description = {
         "toolkit": kind,
         "version": job.toolkit.version,
-        "driver": f"{drivers.shipped_with(job.toolkit.version)}.00" if kind == "cuda" else "",
+        "driver": f"{driver}.00" if driver else "",
         "gpus": [_properties(gpu) for gpu in job.gpus],
         "disputed": sorted(job.disputed_questions),
     }
@@ -76,8 +65,9 @@ def install(layout: Layout, job: Compile, setup: Setup) -> None:
         if (toolkit == kind and job.gpus) or shutil.which(program, path=machines_path):
             launcher = _LAUNCHER.format(home=layout.home, program=program)
             layout.write(f"{PROGRAMS}/{program}", launcher, executable=True)
-    for name in _IN_TOOLKIT[kind]:
-        layout.link(name, f"{layout.home}/{PROGRAMS}/{Path(name).name}")
+    # Projects and CMake also look for the tools in the toolkit.
+    for name in job.vendor.gpu_tools:
+        layout.link(f"{kind}/{name}", f"{layout.home}/{PROGRAMS}/{Path(name).name}")
 
     site = f"venv/lib/python{job.python_version}/site-packages"
     layout.link(f"{site}/_wheelmatrix_gpu.py", f"{layout.programs}/answer_for_gpu.py")
@@ -91,7 +81,7 @@ def install(layout: Layout, job: Compile, setup: Setup) -> None:
 def variables(job: Compile) -> dict[str, str]:
     """The variables that hide the machine's GPUs from CUDA and HIP, and that name the job's oldest."""
     found = {"CUDA_VISIBLE_DEVICES": _NO_REAL_GPU}
-    if job.toolkit.kind == "cuda" and job.gpus:
+    if job.vendor.has_compute_capability and job.gpus:
         is_disputed = "first" in job.disputed_questions
         found[_COMPUTE_CAP] = _NO_ONE_CAPABILITY if is_disputed else job.gpus[0].removeprefix("sm_")
     return found

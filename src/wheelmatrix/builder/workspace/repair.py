@@ -20,6 +20,7 @@ from wheelmatrix.util import process
 from wheelmatrix.util.errors import FailedError
 from wheelmatrix.vendors import sonames
 from wheelmatrix.vendors.code import GpuLibrary
+from wheelmatrix.vendors.vendor import RuntimeWheel
 from wheelmatrix.verify import library_owners
 from wheelmatrix.wheel import archive, inventory
 from wheelmatrix.wheel.model import NativeFile
@@ -69,13 +70,13 @@ def _only_embeds_its_code(library: GpuLibrary) -> bool:
     return {shape.embedded for shape in library.shapes if shape.kernels} == {True}
 
 
-def _vendor_wheels(file: NativeFile, cell: Target, setup: Setup) -> list[runtime.VendorWheel]:
+def _vendor_wheels(file: NativeFile, cell: Target, setup: Setup) -> list[RuntimeWheel]:
     """The wheels from which pip is to bring the toolkit's libraries that a file needs."""
     if cell.options.runtime != "pip":
         return []
     wheels = []
     for soname in file.needed:
-        wheel = runtime.vendor_wheel(soname, cell, setup.toolchain.compilers.libraries)
+        wheel = cell.vendor.runtime_wheel(soname, cell.toolkit_use, setup.toolchain.compilers.libraries)
         if wheel:
             wheels.append(wheel)
     return wheels

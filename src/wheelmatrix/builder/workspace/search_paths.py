@@ -10,7 +10,7 @@ so a project that picked up an optional one could not be repaired.
 
 import re
 import shlex
-from typing import NamedTuple, assert_never
+from typing import NamedTuple
 
 from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.workspace.layout import Layout
@@ -38,9 +38,9 @@ class CompilerFlags(NamedTuple):
 
 def uses_prefix(cell: Target) -> bool:
     """Whether the matrix names ``{prefix}``. If not, nothing can be there, and nothing searches it."""
-    settings = cell.options
-    values = [*settings.before_all, *settings.before_build, *settings.env.values(), *settings.cmake.values()]
-    for more in settings.config_settings.values():
+    options = cell.options
+    values = [*options.before_all, *options.before_build, *options.env.values(), *options.cmake.values()]
+    for more in options.config_settings.values():
         values += more
     return any(PREFIX_PLACEHOLDER.search(value) for value in values)
 
@@ -102,7 +102,7 @@ def variables(layout: Layout, cell: Target, setup: Setup) -> dict[str, str]:
     found = dict(setup.toolchain.variables(layout.home))
     # A variable reaches every CMake that runs, also a hook's. One that a project names replaces it.
     found.setdefault("CMAKE_TOOLCHAIN_FILE", f"{layout.home}/toolchain.cmake")
-    if "CMAKE_PREFIX_PATH" in found and cell.toolkit.kind != "cpu":
+    if "CMAKE_PREFIX_PATH" in found and cell.toolkit.is_for_gpu:
         # CMake looks for programs there before it tries PATH, and would find the real nvcc.
         found["CMAKE_PREFIX_PATH"] = f"{layout.toolkit(cell.toolkit)}:{found['CMAKE_PREFIX_PATH']}"
     if cell.torch:
@@ -137,23 +137,11 @@ def image_commands(layout: Layout, cell: Target, setup: Setup) -> list[str]:
     commands = []
     if setup.toolchain.has_sysroot:
         commands.append([f"{layout.programs}/hide_newer_glibc.sh", f"{layout.home}/{OLDER_GLIBC}"])
-    if standard := _standard_toolkit_path(cell):
+    if standard := cell.vendor.standard_path:
         images_own = "" if setup.toolchain.mounts else setup.toolchain.compilers.home
         script = f"{layout.programs}/standard_toolkit_path.sh"
         commands.append([script, standard, layout.toolkit(cell.toolkit), images_own])
     return [shlex.join(["sh", *command]) for command in commands]
-
-
-def _standard_toolkit_path(cell: Target) -> str | None:
-    match cell.toolkit.kind:
-        case "cuda":
-            return "/usr/local/cuda"
-        case "rocm":
-            return "/opt/rocm"
-        case "cpu":
-            return None
-        case _:
-            assert_never(cell.toolkit.kind)
 
 
 def _hides_usr(cell: Target, setup: Setup) -> bool:

@@ -23,12 +23,8 @@ sys.path.append("{home}/shim")
 from wheelmatrix.shim.{module} import main
 sys.exit(main("{home}/shim/config.json", *{arguments!r}))
 """
-# For each kind of toolkit: where a build finds a compiler, and the role that the shim plays there.
-_ROLES = {
-    "cpu": {"bin/cc": "cc", "bin/gcc": "cc", "bin/c++": "c++", "bin/g++": "c++"},
-    "cuda": {"cuda/bin/nvcc": "nvcc"},
-    "rocm": {"rocm/bin/hipcc": "hipcc", "rocm/llvm/bin/clang++": "clang"},
-}
+# Where a build finds a host compiler, and the role that the shim plays there.
+_HOST_ROLES = {"bin/cc": "cc", "bin/gcc": "cc", "bin/c++": "c++", "bin/g++": "c++"}
 _FIRST_CUDA_WITH_THREADS = (11, 2)
 _FIRST_ROCM_WITH_CODE_OBJECT_5 = 6
 _FIRST_GCC_WITH_FILE_PREFIX_MAP = 8
@@ -88,7 +84,8 @@ def install(
         ccache_env=ccache_environment(root, objects_dir(), _remote_cache(setup)),
         cache_salt=store.digest(setup.toolchain.compiler_identity, _code_digest()),
     )
-    write(folder, config, _ROLES["cpu"] | _ROLES[job.toolkit.kind])
+    device_roles = {f"{job.toolkit.kind}/{path}": role for path, role in job.vendor.shim_roles.items()}
+    write(folder, config, _HOST_ROLES | device_roles)
 
 
 def write(folder: Path, config: Config, roles: dict[str, str]) -> None:

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Collection, Mapping
-from typing import assert_never
 
 from wheelmatrix.builder import slots
 from wheelmatrix.builder.setups import VARIABLE, Setup
@@ -14,9 +13,6 @@ from wheelmatrix.shim.cache_miss import THREADS_VARIABLE
 from wheelmatrix.vendors import spellings
 
 _EARLIEST_ZIP_TIME = "315532800"
-_CUDA_ROOTS = ("CUDA_HOME", "CUDA_PATH", "CUDAHOME", "CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR")
-_ROCM_ROOTS = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
-_ROCM_CMAKE_ARCHS = ("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS")
 _PARALLELISM = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "NPY_NUM_BUILD_JOBS", "CARGO_BUILD_JOBS")
 _SPECIAL_IN_DOUBLE_QUOTES = str.maketrans({character: f"\\{character}" for character in '\\"$`'})
 
@@ -28,8 +24,9 @@ def assignments(layout: Layout, job: Compile, setup: Setup, jobs: int) -> list[s
     for name, value in gpu_queries.variables(job).items():
         if name not in setup.variables:
             defaults[name] = value
+    for_toolkit = job.vendor.build_variables(layout.toolkit(job.toolkit), f"{layout.home}/bin/c++", job.archs)
     # With `kernels: runtime` a job may have no archs, and to CMake an empty list of them is an error.
-    for_device = {name: value for name, value in _device_variables(layout, job).items() if value}
+    for_device = {name: value for name, value in for_toolkit.items() if value}
     of_job = for_device | _parallelism(jobs)
     lines = [_prepend("PATH", [folder]) for folder in reversed(setup.toolchain.program_path(layout.home))]
     lines += _literal(defaults | of_job)
@@ -96,35 +93,6 @@ def _parallelism(jobs: int) -> dict[str, str]:
     return found
 
 
-def _device_variables(layout: Layout, job: Compile) -> dict[str, str]:
-    """Where the toolkit is and which archs to build, under each name that some build system reads."""
-    toolkit = layout.toolkit(job.toolkit)
-    match job.toolkit.kind:
-        case "cuda":
-            for_cmake = spellings.spell(job.archs, "cmake")
-            return {
-                **dict.fromkeys(_CUDA_ROOTS, toolkit),
-                "CUDACXX": f"{toolkit}/bin/nvcc",
-                "CUDAHOSTCXX": f"{layout.home}/bin/c++",
-                "CUDAARCHS": for_cmake,
-                "CMAKE_CUDA_ARCHITECTURES": for_cmake,
-                "TORCH_CUDA_ARCH_LIST": spellings.spell(job.archs, "torch"),
-            }
-        case "rocm":
-            arch_lists = ("PYTORCH_ROCM_ARCH", "GPU_ARCHS", *_ROCM_CMAKE_ARCHS)
-            return {
-                **dict.fromkeys(_ROCM_ROOTS, toolkit),
-                "HIP_PLATFORM": "amd",  # Or hipcc becomes nvcc wherever that is on PATH.
-                "HIPCXX": f"{toolkit}/llvm/bin/clang++",
-                **dict.fromkeys(arch_lists, ";".join(job.archs)),
-                "HCC_AMDGPU_TARGET": ",".join(job.archs),
-            }
-        case "cpu":
-            return {}
-        case _:
-            assert_never(job.toolkit.kind)
-
-
 def _of_matrix(layout: Layout, job: Compile, defined: Collection[str]) -> list[str]:
     """The assignments for ``env:``. Each may refer to the ``defined`` variables, and to earlier ones."""
     defined = set(defined)
@@ -141,7 +109,7 @@ def _of_matrix(layout: Layout, job: Compile, defined: Collection[str]) -> list[s
 def _behind_the_shim(layout: Layout, job: Compile) -> list[str]:
     """The last assignments. They put the shim first again, and tell it of a compiler that a user chose."""
     programs = [f"{layout.home}/bin", f"{layout.home}/{gpu_queries.PROGRAMS}"]
-    if job.toolkit.kind != "cpu":
+    if job.toolkit.is_for_gpu:
         # nvcc and hipcc are only here, since projects take the folder above them for the toolkit.
         programs.append(f"{layout.toolkit(job.toolkit)}/bin")
     programs.append(f"{layout.python_home}/bin")
@@ -156,7 +124,7 @@ def _behind_the_shim(layout: Layout, job: Compile) -> list[str]:
 def _cmake_args(layout: Layout, job: Compile) -> str:
     defines = {}
     if job.archs:
-        defines = dict.fromkeys(_cmake_arch_variables(job), spellings.spell(job.archs, "cmake"))
+        defines = dict.fromkeys(job.vendor.cmake_arch_variables, spellings.spell(job.archs, "cmake"))
     for name, written in job.options.cmake.items():
         defines[name] = expand(written, job, layout).replace("{project}", layout.project)
 
@@ -167,18 +135,6 @@ def _cmake_args(layout: Layout, job: Compile) -> str:
         needs_quotes = any(character in word for character in " \t'\"\\")
         words.append(shlex.quote(word) if needs_quotes else word)
     return " ".join(words)
-
-
-def _cmake_arch_variables(job: Compile) -> tuple[str, ...]:
-    match job.toolkit.kind:
-        case "cuda":
-            return ("CMAKE_CUDA_ARCHITECTURES",)
-        case "rocm":
-            return _ROCM_CMAKE_ARCHS
-        case "cpu":
-            return ()
-        case _:
-            assert_never(job.toolkit.kind)
 
 
 def _literal(values: Mapping[str, str]) -> list[str]:

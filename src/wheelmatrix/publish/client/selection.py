@@ -14,7 +14,7 @@ from packaging.version import Version
 from wheelmatrix.compat import choose, package_indexes
 from wheelmatrix.compat.package_indexes import InstalledTorch, Prerequisite
 from wheelmatrix.compat.rule import Aspect, Mismatch
-from wheelmatrix.machine.machine import Machine
+from wheelmatrix.machine_facts import Machine
 from wheelmatrix.planning import torch
 from wheelmatrix.publish.index import catalog, storage
 from wheelmatrix.release import files, releases
@@ -285,5 +285,9 @@ def _suitability(installed_torch: str, wheel: WheelRecord) -> InstalledTorch:
     if not installed_torch or wanted is None:
         return "none"
     installed = Toolkit.from_name(installed_torch)
-    suits = torch.are_compatible(wanted.toolkit, installed) if wheel.torch else installed.kind == "rocm"
+    suits = (
+        torch.are_compatible(wanted.toolkit, installed)
+        if wheel.torch
+        else installed.kind == wanted.toolkit.kind
+    )
     return "suitable" if suits else "unsuitable"

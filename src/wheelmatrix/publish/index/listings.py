@@ -15,7 +15,7 @@ from wheelmatrix.publish import gate
 from wheelmatrix.publish.index.catalog import File
 from wheelmatrix.release.model import Manifest, WheelRecord
 from wheelmatrix.release.releases import group_by, toolkit_of
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import CPU
 from wheelmatrix.wheel import names
 from wheelmatrix.wheel.variant_json import Properties
 
@@ -75,7 +75,7 @@ def shared(
 
 
 def _variant_of(wheel: WheelRecord) -> Variant:
-    toolkit = toolkit_of(wheel) or Toolkit("cpu")
+    toolkit = toolkit_of(wheel) or CPU
     return Variant(label=wheel.label, toolkit=toolkit, torch=wheel.torch, feature=wheel.feature)
 
 

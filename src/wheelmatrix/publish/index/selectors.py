@@ -1,7 +1,6 @@
 """Keeping a release's selector in step with the wheels that the index offers."""
 
 import hashlib
-import re
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from wheelmatrix.publish.index.storage import Storage
 from wheelmatrix.publish.selector import sdist
 from wheelmatrix.publish.selector.sdist import WheelLink
 from wheelmatrix.release.model import Manifest, WheelRecord
+from wheelmatrix.vendors.toolkit import Toolkit
 from wheelmatrix.wheel import metadata
 
 
@@ -43,7 +43,7 @@ def renewed(
 
     # The GPU wheels may be yanked, or still to come.
     has_gpu_wheels = any(map(is_for_gpu, manifest.wheels))
-    awaits_gpus = not has_gpu_wheels and any(re.search(r"cu\d|rocm", cell.label) for cell in manifest.cells)
+    awaits_gpus = not has_gpu_wheels and any(Toolkit.named_in(cell.label) for cell in manifest.cells)
     new_files = {}
 
     def selector_among(choices: list[WheelRecord]) -> Sdist:

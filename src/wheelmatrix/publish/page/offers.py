@@ -16,7 +16,7 @@ from wheelmatrix.release import records, releases
 from wheelmatrix.release.model import WheelRecord
 from wheelmatrix.util import text
 from wheelmatrix.vendors import code, devices, drivers, toolkit_facts
-from wheelmatrix.vendors.toolkit import TITLES, Toolkit
+from wheelmatrix.vendors.toolkit import Toolkit, gpu_vendors, vendors
 from wheelmatrix.wheel import names
 
 # A visitor can choose these even if no wheel is for them, and is then told so.
@@ -195,7 +195,7 @@ def _options(wheels: Sequence[WheelRecord]) -> Options:
     torch_versions = [*torch.releases(), *(wheel.torch for wheel in wheels if wheel.torch)]
     torches = _ascending(torch.minor(version) for version in torch_versions)
 
-    toolkits = [*toolkit_facts.known("cuda"), *toolkit_facts.known("rocm")]
+    toolkits = [toolkit for kind in gpu_vendors() for toolkit in toolkit_facts.known(kind)]
     toolkits += filter(None, map(releases.toolkit_of, wheels))
     builds = {_build_of(toolkit): _title_of(toolkit) for toolkit in sorted(toolkits)}
     builds["cpu"] = "CPU only"
@@ -222,7 +222,7 @@ def _rocms_by_runtime(majors: Iterable[int]) -> dict[str, str]:
 
 
 def _rocm_releases() -> tuple[str, ...]:
-    majors = {drivers.numbers(floor.release)[0] for floor in code.FLOORS}
+    majors = {machine_facts.numbers(floor.release)[0] for floor in code.FLOORS}
     return tuple(toolkit.version for toolkit in toolkit_facts.known("rocm") if toolkit.major in majors)
 
 
@@ -236,12 +236,12 @@ def _on_pypi(torches: Iterable[str], platform: str) -> dict[str, str]:
 
 
 def _build_of(toolkit: Toolkit) -> str:
-    return "cpu" if toolkit.kind == "cpu" else f"{toolkit.kind}-{toolkit.major}"
+    return "cpu" if not toolkit.is_for_gpu else f"{toolkit.kind}-{toolkit.major}"
 
 
 def _title_of(toolkit: Toolkit) -> str:
-    return f"{TITLES[toolkit.kind]} {toolkit.major}"
+    return f"{vendors()[toolkit.kind].title} {toolkit.major}"
 
 
 def _ascending(versions: Iterable[str]) -> tuple[str, ...]:
-    return tuple(sorted(set(versions), key=drivers.numbers))
+    return tuple(sorted(set(versions), key=machine_facts.numbers))

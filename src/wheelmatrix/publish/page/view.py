@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from wheelmatrix import machine_facts
 from wheelmatrix.compat import answer_table, choose
 from wheelmatrix.compat.needs import is_for_gpu
 from wheelmatrix.publish.page import model
@@ -126,7 +127,7 @@ def _variant_order(wheels: Sequence[WheelRecord]) -> tuple[bool, tuple[int, ...]
 
 def _card(section: Section, wheels: Sequence[WheelRecord]) -> VariantCard:
     first = wheels[0]
-    by_python = sorted(wheels, key=lambda wheel: drivers.numbers(wheel.file))
+    by_python = sorted(wheels, key=lambda wheel: machine_facts.numbers(wheel.file))
     install_first = [step.pip_command() for step in model.prerequisites(first)]
     return VariantCard(
         key=variant_key(first),

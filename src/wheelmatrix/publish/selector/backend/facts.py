@@ -44,39 +44,43 @@ class Facts(NamedTuple):
 
 def read(release: dict[str, Any]) -> Facts:
     """This machine. A GPU is looked for only if the release has wheels for one."""
-    glibc = _major_and_minor(machine_facts.installed_glibc())
-    values = {
-        "platform": [_platform(glibc)],
-        "python": [_python()],
-        # A CPU that is no x86 has no level.
-        "cpu_level": [machine_facts.cpu_level() or "v1"],
-    }
-    if glibc:
-        values["glibc"] = [glibc]
+    machine = machine_facts.Machine.without_gpus().replace(python=_python())
     if any("torch" in wheel["terms"]["accepts"] or wheel["torch_first"] for wheel in release["wheels"]):
-        values.update(_torch())
-
-    gpus: list[str] = []
-    driver = ""
+        machine = _with_torch(machine)
     if release["for_gpus"] and _variable("WHEELMATRIX_GPU").lower() not in _NO_GPU:
-        gpus, driver = _gpus_and_driver(release)
-    if any(gpu.startswith("gfx") for gpu in gpus):
-        values.update(_rocm())
+        machine = _with_gpus(machine, release)
+    if machine.has_amd_gpu:
+        machine = machine.with_rocm(_hip_runtimes())
 
     has_rocm_packages = any(
         Path(folder, machine_facts.ROCM_PACKAGE).is_dir() for folder in _package_folders()
     )
     has_rocm_packages |= bool(_variable("WHEELMATRIX_ROCM"))
-    return Facts(values, gpus, driver, _variable("WHEELMATRIX_FEATURE"), has_rocm_packages)
+    archs = list(dict.fromkeys(gpu.arch for gpu in machine.gpus))
+    return Facts(
+        _table_values(machine), archs, machine.driver, _variable("WHEELMATRIX_FEATURE"), has_rocm_packages
+    )
+
+
+def _table_values(machine: machine_facts.Machine) -> dict[str, list[str]]:
+    """The known facts of a machine, as the table spells them."""
+    values: dict[str, list[str]] = {
+        "platform": [_platform(machine.glibc)],
+        "python": [machine.python],
+        "cpu_level": [machine.cpu_level or "v1"],  # A CPU that is no x86 has no level.
+        "glibc": [machine.glibc.minor_release],
+        "torch": [machine.torch.minor_release],
+        "torch_toolkit": [machine.torch_toolkit.partition(".")[0]],
+        "torch_rocm_release": [machine.torch_rocm],
+        "rocm": [str(major) for major in machine.rocm],
+        "rocm_release": [*machine.rocm_releases],
+    }
+    return {fact: spellings for fact, spellings in values.items() if any(spellings)}
 
 
 def _variable(name: str) -> str:
     # In an environment file or a Dockerfile, quotes and a carriage return easily become part of a value.
     return os.environ.get(name, "").strip().strip("'\"")
-
-
-def _major_and_minor(version: str) -> str:
-    return ".".join(map(str, machine_facts.numbers(version)[:2]))
 
 
 def _platform(glibc: str) -> str:
@@ -92,7 +96,7 @@ def _python() -> str:
     return f"{sys.version_info.major}.{sys.version_info.minor}{threading}"
 
 
-def _gpus_and_driver(release: dict[str, Any]) -> tuple[list[str], str]:
+def _with_gpus(machine: machine_facts.Machine, release: dict[str, Any]) -> machine_facts.Machine:
     names = machine_facts.GpuNames(*release["gpu_names"])
     driver = _named_driver()
     gpus = _named_gpus(names)
@@ -102,14 +106,13 @@ def _gpus_and_driver(release: dict[str, Any]) -> tuple[list[str], str]:
         if found.fault or not found.gpus:
             if any(wheel["terms"]["needs_gpu"] for wheel in release["wheels"]):
                 raise _no_gpu(release, found.fault)
-            return [], ""
+            return machine
         gpus = list(found.gpus)
         driver = driver or found.driver
-    elif not driver and any(gpu.arch.startswith("sm_") for gpu in gpus):
+    elif not driver and any(gpu.is_nvidia for gpu in gpus):
         driver = machine_facts.nvidia_gpus(names).driver
 
-    archs = [gpu.arch for gpu in machine_facts.preferred(gpus, names.integrated)]
-    return list(dict.fromkeys(archs)), driver
+    return machine.replace(gpus=tuple(machine_facts.preferred(gpus, names.integrated)), driver=driver)
 
 
 def _no_gpu(release: dict[str, Any], fault: str) -> Refusal:
@@ -125,7 +128,7 @@ def _no_gpu(release: dict[str, Any], fault: str) -> Refusal:
     return Refusal(cause, fix)
 
 
-def _named_gpus(names: machine_facts.GpuNames) -> list[machine_facts.Device]:
+def _named_gpus(names: machine_facts.GpuNames) -> list[machine_facts.Gpu]:
     written = _variable("WHEELMATRIX_GPU")
     if not written:
         return []
@@ -140,7 +143,7 @@ def _named_gpus(names: machine_facts.GpuNames) -> list[machine_facts.Device]:
                 "give a name such as T4 or MI300X, a compute capability such as 8.6, "
                 "a target such as gfx90a, or none",
             )
-        gpus.append(machine_facts.Device(arch, arch))
+        gpus.append(machine_facts.Gpu(arch, arch))
     return gpus
 
 
@@ -155,23 +158,15 @@ def _named_driver() -> str:
     return driver
 
 
-def _rocm() -> dict[str, list[str]]:
-    """The major versions of the HIP runtimes, and their minor ones as far as they are known."""
+def _hip_runtimes() -> tuple[str, ...]:
     written = _variable("WHEELMATRIX_ROCM")
     named = machine_facts.parse_rocm(written)
     if written and not named:
         raise Refusal(f"WHEELMATRIX_ROCM={written!r} is not a ROCm version", "give one such as 7.1")
-    runtimes = (named,) if named else machine_facts.hip_runtimes(_package_folders())
-    if not runtimes:
-        return {}
-    return {
-        "rocm": sorted({version.partition(".")[0] for version in runtimes}),
-        "rocm_release": [version for version in runtimes if "." in version],
-    }
+    return (named,) if named else machine_facts.hip_runtimes(_package_folders())
 
 
-def _torch() -> dict[str, list[str]]:
-    """The minor version of torch and the major version of its toolkit, as far as they are known."""
+def _with_torch(machine: machine_facts.Machine) -> machine_facts.Machine:
     written = _variable("WHEELMATRIX_TORCH")
     if written:
         version, toolkit = machine_facts.parse_torch(written)
@@ -182,14 +177,7 @@ def _torch() -> dict[str, list[str]]:
             f"WHEELMATRIX_TORCH={written!r} is not a torch version", "give one such as 2.9 or 2.9.1+cu128"
         )
 
-    values = {}
-    if version:
-        values["torch"] = [_major_and_minor(version)]
-    if toolkit:
-        values["torch_toolkit"] = [toolkit.partition(".")[0]]
-    if toolkit.startswith("rocm-"):
-        values["torch_rocm_release"] = [toolkit.partition("-")[2]]
-    return values
+    return machine.replace(torch=version, torch_toolkit=toolkit)
 
 
 def _package_folders() -> list[str]:

@@ -1,8 +1,8 @@
 """Where AMD publishes the wheels of each ROCm release, and what it calls them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
-from wheelmatrix.planning.model import Target
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors import libraries
 from wheelmatrix.vendors.toolkit import Toolkit
@@ -14,7 +14,7 @@ DEVEL = "rocm-sdk-devel"
 ARCH_OF_EVERY_RELEASE = "gfx942"
 
 # Until this release, each family of GPUs had an index and a wheel of libraries to itself.
-_FIRST_FOR_ALL_GPUS = Toolkit("rocm", 7, 14)
+FIRST_FOR_ALL_GPUS = Toolkit("rocm", 7, 14)
 FIRST_ON_STABLE = Toolkit("rocm", 10, 0)
 _FAMILIES = {
     "gfx94": "gfx94X-dcgpu",
@@ -26,37 +26,39 @@ _WITHOUT_A_MATHS_LIBRARY = {"hipcub", "hiprtc", "rocprim", "rocthrust", "roctx",
 _FIRST_WITH_ALL_GFX110X = Toolkit("rocm", 7, 10)
 
 
-def url(cell: Target, archs: Sequence[str]) -> str:
-    """The index of a cell's ROCm wheels for these archs: the matrix's, or AMD's."""
-    return cell.options.toolchain_index or public_url(cell.toolkit, archs)
-
-
 def public_url(toolkit: Toolkit, archs: Sequence[str]) -> str:
     """AMD's index of a ROCm's wheels for these archs."""
     if toolkit >= FIRST_ON_STABLE:
         return "https://stable.repo.amd.com/rocm/whl-next/"
-    if toolkit >= _FIRST_FOR_ALL_GPUS:
+    if toolkit >= FIRST_FOR_ALL_GPUS:
         return "https://repo.amd.com/rocm/whl-multi-arch/"
     families = _families(toolkit, archs or [ARCH_OF_EVERY_RELEASE])
     return f"https://repo.amd.com/rocm/whl/{families[0]}/"
 
 
-def needs_libraries_wheel(cell: Target) -> bool:
-    """Whether a cell names a library that is neither only headers nor part of the core wheel."""
-    names = libraries.select("rocm", cell.options.libraries).keys()
+def url_for_requirements(requirements: Iterable[str], archs: Sequence[str]) -> str:
+    """AMD's index of the wheels that another requires. A wheel that was built elsewhere names no toolkit."""
+    release = re.search(r"= *(\d+)\.(\d+)", " ".join(requirements))
+    toolkit = Toolkit("rocm", int(release[1]), int(release[2])) if release else FIRST_ON_STABLE
+    return public_url(toolkit, archs)
+
+
+def needs_libraries_wheel(library_names: Sequence[str]) -> bool:
+    """Whether one of these libraries is neither only headers nor part of the core wheel."""
+    names = libraries.select("rocm", library_names).keys()
     return bool(names - _WITHOUT_A_MATHS_LIBRARY)
 
 
 def libraries_project(toolkit: Toolkit, archs: Sequence[str]) -> str:
     """The name of the wheel that holds hipBLAS and the other maths libraries for these archs."""
-    if toolkit >= _FIRST_FOR_ALL_GPUS:
+    if toolkit >= FIRST_FOR_ALL_GPUS:
         return "rocm-sdk-libraries"
     families = _families(toolkit, archs)
     if len(families) != 1:
         raise InputError(
             f"AMD has a wheel of the libraries of {toolkit.title} for each family of GPUs, "
             f"and the archs {', '.join(archs) or '(none)'} are not of one family",
-            f"give each family an entry of its own under `builds:`, or use {_FIRST_FOR_ALL_GPUS.title}",
+            f"give each family an entry of its own under `builds:`, or use {FIRST_FOR_ALL_GPUS.title}",
         )
     return f"rocm-sdk-libraries-{families[0]}"
 
