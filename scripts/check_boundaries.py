@@ -35,7 +35,7 @@ MAY_NAME_A_VENDOR = {
         (
             "compat/answer_table.py",
             "compat/rule.py",
-            "publish/page/offers.py",
+            "page/offers.py",
             "publish/selector/backend/facts.py",
             "publish/selector/backend/lookup.py",
             "release/diff.py",

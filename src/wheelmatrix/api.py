@@ -130,16 +130,13 @@ def build_plan(
     from wheelmatrix.builder import run
     from wheelmatrix.builder.context import Collaborators
     from wheelmatrix.builder.request import ENGINES
-    from wheelmatrix.publish.page import page
 
     if request.engine not in (None, *ENGINES):
         raise InputError(f"there is no engine {request.engine}", f"choose from {', '.join(ENGINES)}")
     output = request.output.resolve()
-    outcome = run.build(
+    return run.build(
         plan, msgspec.structs.replace(request, output=output), progress, collaborators or Collaborators()
     )
-    page.write_beside(output)
-    return outcome
 
 
 def _as_tuple(values: str | Sequence[str]) -> tuple[str, ...]:

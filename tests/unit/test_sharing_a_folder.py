@@ -5,8 +5,9 @@ import sys
 
 from support import wheelhouses as w
 
-from wheelmatrix.publish.page import page
-from wheelmatrix.release import files, folders, merge
+from wheelmatrix import wheelhouse
+from wheelmatrix.page import page
+from wheelmatrix.release import files, merge
 from wheelmatrix.util import store
 
 HALF_WAY = """
@@ -36,9 +37,9 @@ def test_a_sweep_takes_a_dead_writers_file_and_spares_a_living_ones(tmp_path):
 def test_the_page_is_left_to_the_command_that_holds_the_wheelhouse(tmp_path):
     house = w.wheelhouse(tmp_path / "house")
     with store.folder_locked(house):
-        page.write_beside(house)
+        wheelhouse.refresh_page(house)
     assert not (house / page.NAME).exists()
-    page.write_beside(house)
+    wheelhouse.refresh_page(house)
     assert (house / page.NAME).exists()
 
 
@@ -49,11 +50,11 @@ def test_two_merges_into_a_new_folder_lose_nothing(tmp_path, monkeypatch):
 
     def overtaken(inputs):
         monkeypatch.setattr(merge, "merge", join)
-        folders.merge_folders([second], tmp_path / "out")
+        wheelhouse.merge_folders([second], tmp_path / "out")
         return join(inputs)
 
     monkeypatch.setattr(merge, "merge", overtaken)
-    folders.merge_folders([first], tmp_path / "out")
+    wheelhouse.merge_folders([first], tmp_path / "out")
     names = {wheel.file for house in (first, second) for wheel in files.read(house).wheels}
     assert {wheel.file for wheel in files.read(tmp_path / "out").wheels} == names
 
@@ -66,5 +67,5 @@ def test_a_merge_removes_what_a_killed_one_left(tmp_path):
             writer.stdout.readline()
             writer.kill()
     assert len(list(merged.rglob(f"*{store.PARTIAL}"))) == 2
-    folders.merge_folders([house], merged)
+    wheelhouse.merge_folders([house], merged)
     assert not list(merged.rglob(f"*{store.PARTIAL}"))

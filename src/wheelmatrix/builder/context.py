@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from wheelmatrix.builder import tester
 from wheelmatrix.builder.failures import JobError
+from wheelmatrix.builder.output_folder import OutputFolder
 from wheelmatrix.builder.progress import JobLog, Progress
 from wheelmatrix.builder.request import Request
 from wheelmatrix.builder.setups import MakeResolver, Resolver, Setup, Setups
-from wheelmatrix.builder.wheelhouse import Wheelhouse
 from wheelmatrix.builder.workspace import workspace
 from wheelmatrix.builder.workspace.object_stores import Shares
 from wheelmatrix.builder.workspace.workspace import Workspace
@@ -44,7 +44,7 @@ class BuildContext:
     request: Request
     collaborators: Collaborators
     setups: Setups
-    wheelhouse: Wheelhouse
+    wheelhouse: OutputFolder
     progress: Progress
     token: process.CancellationToken
     shares: Shares

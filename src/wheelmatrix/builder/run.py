@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from wheelmatrix.builder import executor, precompiling, promises, sdist, slots, steps, wheelhouse
+from wheelmatrix.builder import executor, output_folder, precompiling, promises, sdist, slots, steps
 from wheelmatrix.builder.context import BuildContext, Collaborators
 from wheelmatrix.builder.executor import Step
 from wheelmatrix.builder.progress import Progress
@@ -41,7 +41,7 @@ def build(plan: Plan, request: Request, progress: Progress, collaborators: Colla
         _warn_of_sources(chosen, setups, progress)
         skipped = _prepare(plan, chosen, setups, request, progress, token)
 
-        with wheelhouse.opened(request.output, plan, progress.note) as house:
+        with output_folder.opened(request.output, plan, progress.note) as house:
             folders = object_stores.open_shares(request, progress.note)
             context = BuildContext(plan, request, collaborators, setups, house, progress, token, folders)
             tasks = _list_tasks(plan, chosen, skipped, context)

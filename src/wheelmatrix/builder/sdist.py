@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from wheelmatrix import wheelhouse
 from wheelmatrix.builder import ledger, outside, staleness
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.outside import Observation
@@ -58,7 +59,7 @@ def _add(job: Compile, build: BuildContext) -> None:
     log = JobLog(
         build.wheelhouse.folder, f"sdist-{job.id}", redaction.secrets_of_cells(build.plan, job.cells)
     )
-    with build.wheelhouse.staging(f"sdist-{job.id}") as staging:
+    with wheelhouse.staging(build.wheelhouse.folder, f"sdist-{job.id}") as staging:
         made = _copy_unchanged(job, build.setups.get(job), staging)
         if made is None:
             log.clear()

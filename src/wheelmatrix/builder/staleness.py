@@ -35,7 +35,7 @@ ORDER_OF_TIMES = "the order of the files' times"
 """These two name values of ``Inputs.source``."""
 
 # All of our code counts but these packages, which only read wheels and logs.
-_CODE_THAT_ONLY_READS = frozenset({"advice", "ci", "cli", "publish"})
+_CODE_THAT_ONLY_READS = frozenset({"advice", "ci", "cli", "page", "publish"})
 _LIBRARIES_THAT_SHAPE_A_WHEEL = ("cibuildwheel", "isal", "lz4", "uv", "zstandard")
 
 

@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from wheelmatrix import wheelhouse
 from wheelmatrix.builder import assembling, compiling, dependencies, executor, slots, verifying
 from wheelmatrix.builder.assembling import Assembled
 from wheelmatrix.builder.context import BuildContext
@@ -178,7 +179,7 @@ class _Batch:
         self._unserved = [spec for spec in self._unserved if compiled.intersection(spec.cell_ids)]
         self._reuse_wheels(self._older)
 
-        folder = self.staging.enter_context(build.wheelhouse.staging(self._id))
+        folder = self.staging.enter_context(wheelhouse.staging(build.wheelhouse.folder, self._id))
         for wheel in assembling.assemble(self._unserved, self._built, folder, build, log):
             self._assembled[wheel.spec.id] = wheel
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from wheelmatrix.builder import changes, outside, results, staleness
+from wheelmatrix.builder.output_folder import EarlierWheel, OutputFolder
 from wheelmatrix.builder.setups import Needs, Setups
-from wheelmatrix.builder.wheelhouse import EarlierWheel, Wheelhouse
 from wheelmatrix.planning.model import Cell, Compile, Part, Plan, WheelSpec
 from wheelmatrix.release.model import Provenance, WheelRecord
 from wheelmatrix.util.errors import WheelmatrixError
@@ -26,7 +26,7 @@ class Kept(msgspec.Struct):
 class UpToDateCheck:
     """Judges the wheels that were in a wheelhouse when this build opened it."""
 
-    def __init__(self, plan: Plan, jobs: Sequence[Compile], setups: Setups, wheelhouse: Wheelhouse) -> None:
+    def __init__(self, plan: Plan, jobs: Sequence[Compile], setups: Setups, wheelhouse: OutputFolder) -> None:
         """``jobs`` are those that this build may run."""
         self._plan = plan
         self._setups = setups

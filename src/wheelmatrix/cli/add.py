@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 from wheelmatrix.cli import output
-from wheelmatrix.publish.page import page
 from wheelmatrix.release import evidence, files
 from wheelmatrix.verify import foreign_wheels
 
@@ -30,7 +29,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     added = foreign_wheels.add(args.wheels, args.output, args.label or "")
-    page.write_beside(args.output)
     if args.json:
         output.json(files.read(args.output))
     else:

@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
+from wheelmatrix import wheelhouse
 from wheelmatrix.cli import output
-from wheelmatrix.publish.page import page
-from wheelmatrix.release import folders
 from wheelmatrix.util import text
 
 
@@ -24,14 +23,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    manifest = folders.merge_folders(args.inputs, args.output)
-    page.write_beside(args.output)
+    manifest = wheelhouse.merge_folders(args.inputs, args.output)
     if args.json:
         output.json(manifest)
     else:
         output.result(f"merged {text.plural(len(manifest.wheels), 'wheel')} into {args.output}")
 
-    faults = folders.shortcomings(manifest)
+    faults = wheelhouse.shortcomings(manifest)
     for fault in faults:
         output.error(fault)
     return 1 if faults else 0

@@ -14,7 +14,6 @@ from wheelmatrix.config.settings import CpuLevel
 from wheelmatrix.engine.protocol import ContainerImage
 from wheelmatrix.planning import planner
 from wheelmatrix.planning.model import Plan
-from wheelmatrix.publish.page import page
 from wheelmatrix.release import files
 from wheelmatrix.release.model import LEVELS, Evidence
 from wheelmatrix.util import store, text
@@ -87,7 +86,6 @@ def run(args: argparse.Namespace) -> int:
             output.note(lines.rstrip("\n"))
 
     report = smoke_run.run(folder, request, smoke_run.Listener(output.note, output.warn, log))
-    page.write_beside(folder)
     if args.junit:
         store.write(args.junit, junit.render(report.results, report.failing))
     if args.json:

@@ -10,7 +10,14 @@ from urllib.parse import quote, unquote
 from wheelmatrix.compat.needs import is_for_gpu
 from wheelmatrix.publish.index import catalog
 from wheelmatrix.release import evidence, merge, records, supports
-from wheelmatrix.release.model import Level, Manifest, Provenance, SdistRecord, Status, WheelRecord
+from wheelmatrix.release.model import (
+    Level,
+    Manifest,
+    Provenance,
+    ReleaseFile,
+    Status,
+    WheelRecord,
+)
 from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import FailedError, InputError
 from wheelmatrix.util.versions import Platform
@@ -35,7 +42,7 @@ def check(
     allow_untested: bool = False,
 ) -> list[str]:
     """Refuse a wheelhouse that is not fit to go out; else return what its publisher should know."""
-    records = _records(manifest)
+    records = manifest.files
     for record in records:
         if not re.fullmatch(catalog.SEGMENT, unquote(record.file)):
             raise InputError(f"the manifest names {record.file!r}, which is no wheel's file name")
@@ -135,10 +142,6 @@ def _identity(wheel: WheelRecord) -> tuple[str, str, str]:
     return wheel.name, wheel.version, wheel.label
 
 
-def _records(manifest: Manifest) -> list[WheelRecord | SdistRecord]:
-    return [*manifest.wheels, *manifest.sdists]
-
-
 def _unbuilt_cells(manifest: Manifest) -> Iterator[str]:
     for failure in manifest.failed:
         yield f"{failure.cell} failed: {failure.cause or failure.kind}"
@@ -175,7 +178,7 @@ def _stale_additions(manifest: Manifest) -> Iterator[str]:
             yield f"{wheel.file} was added before the source changed"
 
 
-def _damaged_files(records: Iterable[WheelRecord | SdistRecord], folder: Path) -> Iterator[str]:
+def _damaged_files(records: Iterable[ReleaseFile], folder: Path) -> Iterator[str]:
     for record in records:
         path = locate(folder, record.file)
         if not path.is_file():

@@ -19,9 +19,7 @@ LOGS = "logs"
 MAX_BYTES = 128 << 20
 
 # A name in the manifest's own folder: not hidden, with no separator and no control code.
-_PLAIN_NAME = r"[^/\\\x00-\x1f.][^/\\\x00-\x1f]{0,250}"
-_WHEEL_NAME = re.compile(rf"{_PLAIN_NAME}\.whl")
-_SDIST_NAME = re.compile(rf"{_PLAIN_NAME}\.(?:tar\.gz|zip)")
+_PLAIN_NAME = re.compile(r"[^/\\\x00-\x1f.][^/\\\x00-\x1f]{0,254}")
 _SHA256 = re.compile("[0-9a-f]{64}")
 _PYTHON = re.compile(r"3\.[0-9]{1,2}t?")
 _LONGEST_QUOTE = 300
@@ -112,19 +110,19 @@ def _check_values(manifest: Manifest) -> None:
         raise ValueError(f"there is no schema {manifest.schema}")
 
     for name, count in Counter(wheel.file for wheel in manifest.wheels).items():
-        if not _WHEEL_NAME.fullmatch(name):
-            raise ValueError(f"{name[:_LONGEST_QUOTE]!r} is not the plain name of a wheel beside it")
         if count > 1:
-            raise ValueError(f"it lists {name} {count} times")
+            raise ValueError(f"it lists {name[:_LONGEST_QUOTE]} {count} times")
+    for record in manifest.files:
+        if not (_PLAIN_NAME.fullmatch(record.file) and record.file.endswith(record.SUFFIXES)):
+            raise ValueError(
+                f"{record.file[:_LONGEST_QUOTE]!r} is not the plain name of {record.NOUN} beside it"
+            )
+        if not _SHA256.fullmatch(record.sha256):
+            raise ValueError(f"the sha256 of {record.file} is not 64 hexadecimal digits")
     for wheel in manifest.wheels:
-        _check_hash(wheel.file, wheel.sha256)
         for gpu_arch in wheel.runs_on:
             archs.parse(gpu_arch)
-
     for sdist in manifest.sdists:
-        if not _SDIST_NAME.fullmatch(sdist.file):
-            raise ValueError(f"{sdist.file[:_LONGEST_QUOTE]!r} is not the plain name of an sdist beside it")
-        _check_hash(sdist.file, sdist.sha256)
         Version(sdist.version)
 
     for cell in manifest.cells:
@@ -135,11 +133,6 @@ def _check_values(manifest: Manifest) -> None:
         leaves_folder = failure.log.startswith("/") or ".." in failure.log.split("/")
         if leaves_folder or not failure.log.isprintable():
             raise ValueError(f"the log {failure.log[:_LONGEST_QUOTE]!r} lies outside its folder")
-
-
-def _check_hash(file: str, sha256: str) -> None:
-    if not _SHA256.fullmatch(sha256):
-        raise ValueError(f"the sha256 of {file} is not 64 hexadecimal digits")
 
 
 def _with_line_number(message: str, data: bytes) -> str:

@@ -1,6 +1,6 @@
 """manifest.json: what each wheel holds, where it runs, and how that is known."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import msgspec
 
@@ -80,7 +80,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     """The digest of git's checkout and its commits, if the build got the repository."""
     engine: str = ""
     toolchain: str = ""
-    """``conda``, ``image`` or ``system``."""
+    """``conda``, ``pip``, ``image`` or ``system``."""
     compiler: str = ""
     packages: tuple[str, ...] = ()
     """The toolchain's conda packages, as ``name=version=build#sha256``."""
@@ -91,7 +91,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     key: str = ""
     """The digest of everything above."""
     jobs: dict[str, str] = {}
-    """For each cell that it was built for: the key of the compile that it was cut from."""
+    """For each cell that it was built for: the key of the compile that it was made from."""
     outside: str = ""
     """The digest of what those compiles took from outside the source and the toolchain; empty if nothing."""
     wheelmatrix: str = ""
@@ -103,12 +103,26 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
         return self.source in (other.source, *other.former_sources) or other.source in self.former_sources
 
 
-class WheelRecord(msgspec.Struct, frozen=True, kw_only=True):
-    """One wheel. For a wheel built by something else, what the plan would have given is empty."""
+class ReleaseFile(msgspec.Struct, frozen=True, kw_only=True):
+    """A file of a release, which lies beside its manifest."""
+
+    NOUN: ClassVar[str]
+    SUFFIXES: ClassVar[tuple[str, ...]]
+    IS_REPRODUCIBLE: ClassVar[bool]
+    """Whether two builds of one source give the same bytes. If not, the copy of either will do."""
 
     file: str
     sha256: str
     size: int = 0
+
+
+class WheelRecord(ReleaseFile, frozen=True, kw_only=True):
+    """One wheel. For a wheel built by something else, what the plan would have given is empty."""
+
+    NOUN = "a wheel"
+    SUFFIXES = (".whl",)
+    IS_REPRODUCIBLE = True
+
     cell: str = ""
     cells: tuple[str, ...] = ()
     """Every cell that it serves: more than ``cell`` for an abi3 or py3-none wheel."""
@@ -158,14 +172,15 @@ class WheelRecord(msgspec.Struct, frozen=True, kw_only=True):
     """For such a wheel: the source digest that its project's built wheels had then, if there were any."""
 
 
-class SdistRecord(msgspec.Struct, frozen=True, kw_only=True):
+class SdistRecord(ReleaseFile, frozen=True, kw_only=True):
     """A project's source archive, which lies beside the wheels."""
 
-    file: str
+    NOUN = "an sdist"
+    SUFFIXES = (".tar.gz", ".zip")
+    IS_REPRODUCIBLE = False
+
     name: str
     version: str
-    sha256: str
-    size: int = 0
     package: str = ""
     """The matrix file's ``package``."""
     requires_python: str = ""
@@ -186,7 +201,7 @@ class Failure(msgspec.Struct, frozen=True, kw_only=True):
     cell: str
     kind: str
     archs: tuple[str, ...] = ()
-    """The guilty archs, where a replay found them."""
+    """The archs that fail by themselves, where a replay found them."""
     cause: str = ""
     fix: str = ""
     log: str = ""
@@ -222,3 +237,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """What the release lost against `build --baseline`, and was not accepted. `publish` refuses any."""
     former_failures: tuple[Evidence, ...] = ()
     """The failed tests of wheels that are no longer listed. They count again if the same bytes return."""
+
+    @property
+    def files(self) -> tuple[ReleaseFile, ...]:
+        """Every file that it lists."""
+        return (*self.wheels, *self.sdists)

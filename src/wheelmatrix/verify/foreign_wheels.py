@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from wheelmatrix import wheelhouse
 from wheelmatrix.release import evidence, files, records
 from wheelmatrix.release.model import GPU_LEVELS, Evidence, Level, WheelRecord
 from wheelmatrix.util import store
@@ -51,11 +52,13 @@ def add(places: Sequence[Path], folder: Path, label: str = "") -> list[WheelReco
                 release[_project(record), _public_version(record)] = record
 
         store.sweep(folder)
-        for file, (path, record) in sources.items():
-            if not store.has_digest(folder / file, record.sha256):
-                store.copy(path, folder / file)
+        new = {
+            file: path
+            for file, (path, record) in sources.items()
+            if not store.has_digest(folder / file, record.sha256)
+        }
         with_added = replace(manifest, wheels=tuple(wheels.values()))
-        files.write(evidence.with_failures_of([manifest], with_added), folder)
+        wheelhouse.commit(folder, evidence.with_failures_of([manifest], with_added), new)
     return [wheels[file] for file in sources]
 
 

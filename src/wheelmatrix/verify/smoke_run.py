@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from wheelmatrix import wheelhouse
 from wheelmatrix.compat import package_indexes
 from wheelmatrix.config.settings import Smoke, resolve
 from wheelmatrix.engine.protocol import ContainerImage
@@ -196,6 +197,7 @@ def run(folder: Path, request: Request, listener: Listener) -> Report:
                 results.append(_NO_COMMAND)
             report.results[subject.record.file] = results
             report.failing += _failing(subject.record, results, request.required)
+    wheelhouse.refresh_page(folder)
     return report
 
 
@@ -313,7 +315,7 @@ def _save(
         record = replace(record, cpu_level=tested.cpu_level, evidence=remembered)
         record = command_inputs.current(record, options, options.recorded_commands())
         wheels[record.file] = evidence.add(record, results)
-        files.write(replace(manifest, wheels=tuple(wheels.values())), folder)
+        wheelhouse.commit(folder, replace(manifest, wheels=tuple(wheels.values())), is_final=False)
         return wheels[record.file]
 
 

@@ -11,7 +11,7 @@ from support import wheelhouses as w
 from support.browser import ask, changes
 from support.tools import need, wheelmatrix
 
-from wheelmatrix.publish.page import page as pages
+from wheelmatrix import wheelhouse
 from wheelmatrix.release import files
 from wheelmatrix.release.model import Absence, Failure
 
@@ -79,7 +79,7 @@ def test_from_a_paste_to_an_import_by_keyboard_alone(visit, site, venv, tool):
 
 def test_the_page_beside_a_build_installs_from_its_folder(visit, tmp_path, venv):
     house = w.wheelhouse(tmp_path / "l'été 1", naming="suffix")
-    pages.write_beside(house)
+    wheelhouse.refresh_page(house)
     page = visit((house / "index.html").as_uri())
     ask(page, "MI250X")
     done = venv.shell(page.inner_text("#command"))
@@ -144,7 +144,7 @@ def test_text_from_packages_stays_text(visit, tmp_path):
     assert "No wheel" in ask(page, "MI210")
     assert page.locator("img").count() == 0
 
-    pages.write_beside(house)
+    wheelhouse.refresh_page(house)
     beside = visit(f"{(house / 'index.html').as_uri()}#{urlencode({'gpu': HOSTILE, 'python': HOSTILE})}")
     assert HOSTILE in beside.inner_text(".absent")
     assert HOSTILE in ask(beside, "H100")
@@ -207,7 +207,7 @@ def test_a_yank_has_one_banner_and_the_builders_advice_is_not_published(visit, t
 
 def test_the_torch_comes_from_the_index_that_it_was_built_with(visit, tmp_path):
     wheel = w.record(tmp_path, "cu128", "sm_90", torch="2.9", torch_index="https://me:pw@torch.example/cu128")
-    pages.write_beside(w.write(tmp_path, [wheel]))
+    wheelhouse.refresh_page(w.write(tmp_path, [wheel]))
     page = visit((tmp_path / "index.html").as_uri())
     ask(page, "H100")
     first_line = page.inner_text("#command").splitlines()[0]
@@ -335,7 +335,7 @@ def test_no_lead_command_takes_amds_names_from_the_usual_index(visit, tmp_path, 
 
 def test_a_wheel_variant_installs_from_beside_its_build(visit, tmp_path, venv):
     house = w.wheelhouse(tmp_path / "house", naming="variant")
-    pages.write_beside(house)
+    wheelhouse.refresh_page(house)
     page = visit((house / "index.html").as_uri())
     ask(page, "MI250X")
     need("curl")

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from support import wheelhouses as w
 from support.browser import ask, changes, large_release
 
+from wheelmatrix import wheelhouse
 from wheelmatrix.compat import choose
 from wheelmatrix.machine_facts import Machine
 from wheelmatrix.planning import torch
-from wheelmatrix.publish.page import page as pages
 from wheelmatrix.release import files
 from wheelmatrix.release.model import Support
 from wheelmatrix.util.errors import InputError
@@ -62,7 +62,7 @@ FOLLOW = """fields => {
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     house = large_release(tmp_path_factory.mktemp("large"))
-    pages.write_beside(house)
+    wheelhouse.refresh_page(house)
     return house
 
 
@@ -95,7 +95,7 @@ def odd(tmp_path_factory):
     (library,) = calling.libraries
     library = replace(library, driver_function="cuMemcpyBatchAsync")
     built.append(replace(calling, libraries=(library,), requires_python=""))
-    pages.write_beside(w.write(house, built))
+    wheelhouse.refresh_page(w.write(house, built))
     return house
 
 
@@ -187,7 +187,7 @@ def test_every_change_that_a_dead_end_names_leads_to_a_wheel(visit, request, rel
 def test_a_dead_end_names_the_nearest_changes_and_keeps_the_table_filtered(visit, tmp_path):
     pairs = [("cu126", "2.7"), ("cu128", "2.8"), ("cu130", "2.9"), ("cu130", "2.10")]
     built = [w.record(tmp_path, f"{cuda}.torch{each}", "sm_90", torch=each) for cuda, each in pairs]
-    pages.write_beside(w.write(tmp_path, built))
+    wheelhouse.refresh_page(w.write(tmp_path, built))
     page = visit((tmp_path / "index.html").as_uri())
     assert ask(page, "H100", torch="2.8", torch_build="cuda-13").startswith("No wheel")
     assert changes(page) == ["torch 2.9 (you have 2.8)", "a torch built for CUDA 12 (you have CUDA 13)"]

@@ -10,8 +10,7 @@ from support import servers
 from support import wheelhouses as w
 from support.browser import ask, paste
 
-from wheelmatrix import machine_facts
-from wheelmatrix.publish.page import page as pages
+from wheelmatrix import machine_facts, wheelhouse
 
 OLD_TABLE = """\
 +-----------------------------------------------------------------------------+
@@ -63,7 +62,7 @@ def site(tmp_path_factory):
     house = tmp_path_factory.mktemp("house")
     variants = {**w.VARIANTS, "cu128.all": "sm_75 sm_80 sm_90"}
     built = [w.record(house, label, held, torch="2.9") for label, held in variants.items()]
-    pages.write_beside(w.write(house, [*built, w.record(house, "cpu.v3", cpu_level="v3")]))
+    wheelhouse.refresh_page(w.write(house, [*built, w.record(house, "cpu.v3", cpu_level="v3")]))
     with servers.file_server(house) as server:
         yield server.url
 
@@ -143,7 +142,7 @@ def amd_site(tmp_path_factory):
         replace(w.record(house, "rocm7.1", "gfx942 gfx1100 gfx1103"), needs_rocm=7),
         w.record(house, "cu128", "compute_90"),
     ]
-    pages.write_beside(w.write(house, built))
+    wheelhouse.refresh_page(w.write(house, built))
     with servers.file_server(house) as server:
         yield server.url
 

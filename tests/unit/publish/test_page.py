@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 from support import wheelhouses as w
 
-from wheelmatrix.publish.page import page, view
+from wheelmatrix import wheelhouse
+from wheelmatrix.page import page, view
 from wheelmatrix.release import files
 from wheelmatrix.release.model import Failure, Manifest, Support
 
@@ -59,7 +60,7 @@ def test_only_an_arm_wheel_is_offered_for_a_jetson(house):
 
 
 def test_the_page_beside_a_build_links_to_its_wheels_and_nothing_else(house):
-    page.write_beside(w.wheelhouse(house))
+    wheelhouse.refresh_page(w.wheelhouse(house))
     w.check_links(w.snapshot(house))
     links = re.findall(r'(?:href|src)="([^"]*)"', (house / page.NAME).read_text())
     assert sorted(link.replace("%2B", "+") for link in links) == [
@@ -70,5 +71,5 @@ def test_the_page_beside_a_build_links_to_its_wheels_and_nothing_else(house):
 
 def test_a_build_that_made_nothing_still_has_a_page(house):
     files.write(Manifest(failed=(Failure(cell="cpu-cp312-x86_64", kind="compile", cause="<no>"),)), house)
-    page.write_beside(house)
+    wheelhouse.refresh_page(house)
     assert re.search("cpu-cp312-x86_64.*failed.*&lt;no&gt;", (house / page.NAME).read_text())

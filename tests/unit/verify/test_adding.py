@@ -3,8 +3,9 @@ from msgspec.structs import replace
 from support import wheelhouses
 from support.wheels import fatbin, gpu_wheel, wheel
 
+from wheelmatrix import wheelhouse
 from wheelmatrix.cli.main import main
-from wheelmatrix.release import diff, evidence, files, folders
+from wheelmatrix.release import diff, evidence, files
 from wheelmatrix.release.model import LEVELS, Evidence
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.verify import foreign_wheels
@@ -92,7 +93,7 @@ def test_what_does_not_belong_is_refused_and_nothing_is_written(house, tmp_path,
 
 def test_a_folder_of_added_wheels_merges_with_any_build(house, tmp_path):
     (added,) = foreign_wheels.add([foreign(tmp_path)], tmp_path / "windows")
-    merged = folders.merge_folders([tmp_path / "windows", house], tmp_path / "merged")
+    merged = wheelhouse.merge_folders([tmp_path / "windows", house], tmp_path / "merged")
     assert merged.plan == files.read(house).plan
     assert added in merged.wheels
 

@@ -6,10 +6,10 @@ from collections.abc import Collection
 from packaging.version import Version
 
 from wheelmatrix.compat import variants
+from wheelmatrix.page import page as compatibility_page
+from wheelmatrix.page.model import OlderWheels, ReleaseLink, Section
 from wheelmatrix.publish.index.catalog import RELEASES, Catalog, Release, ReleaseId
 from wheelmatrix.publish.index.storage import Storage
-from wheelmatrix.publish.page import page as compatibility_page
-from wheelmatrix.publish.page.model import OlderWheels, ReleaseLink, Section
 from wheelmatrix.release import files as manifests
 from wheelmatrix.release.model import Manifest
 from wheelmatrix.util.errors import InputError

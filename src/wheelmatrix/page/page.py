@@ -1,26 +1,23 @@
 """Writes the compatibility page."""
 
 import base64
-import contextlib
 import functools
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from importlib import resources
-from pathlib import Path
 from urllib.parse import quote
 
 import jinja2
 
-from wheelmatrix.publish.page import model, offers, view
-from wheelmatrix.publish.page.model import ReleaseLink, Section
-from wheelmatrix.release import files, records, releases
+from wheelmatrix.page import model, offers, view
+from wheelmatrix.page.model import ReleaseLink, Section
+from wheelmatrix.release import records, releases
 from wheelmatrix.release.model import Manifest
-from wheelmatrix.util import store, text
+from wheelmatrix.util import text
 
 NAME = "index.html"
 
-_OUR_MARK = b'content="wheelmatrix"'
 # They are joined into one script, in which each may use what those before it define.
 _SCRIPTS = (
     "data",
@@ -36,17 +33,14 @@ _SCRIPTS = (
 )
 
 
-def write_beside(folder: Path) -> None:
-    """Write the page of a wheelhouse, unless somebody else's page is there.
+def of_wheelhouse(manifest: Manifest) -> bytes:
+    """Return the page that lies beside a wheelhouse's wheels."""
+    return render(_sections_of_wheelhouse(manifest))
 
-    A command that holds the folder is not waited for: it writes a newer page when it is done.
-    """
-    target = folder / NAME
-    with contextlib.suppress(BlockingIOError), store.folder_locked(folder, store.give_up):
-        if target.exists() and _OUR_MARK not in target.read_bytes():
-            return
-        sections = _sections_of_wheelhouse(files.read(folder))
-        store.write(target, render(sections))
+
+def is_ours(content: bytes) -> bool:
+    """Whether wheelmatrix wrote a page."""
+    return b'content="wheelmatrix"' in content
 
 
 def render(sections: Sequence[Section], history: Mapping[str, Sequence[ReleaseLink]] | None = None) -> bytes:

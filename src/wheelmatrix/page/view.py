@@ -6,8 +6,8 @@ from typing import NamedTuple
 from wheelmatrix import machine_facts
 from wheelmatrix.compat import answer_table, choose
 from wheelmatrix.compat.needs import is_for_gpu
-from wheelmatrix.publish.page import model
-from wheelmatrix.publish.page.model import Section, processor, toolkit_title, variant_key
+from wheelmatrix.page import model
+from wheelmatrix.page.model import Section, processor, toolkit_title, variant_key
 from wheelmatrix.release import evidence, records, releases
 from wheelmatrix.release.model import LEVELS, Evidence, WheelRecord
 from wheelmatrix.vendors import archs, devices, drivers, gpu_rule

@@ -4,17 +4,26 @@ import contextlib
 import errno
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
+from wheelmatrix import wheelhouse
 from wheelmatrix.builder import ledger, outside
 from wheelmatrix.planning.model import Plan, WheelSpec
 from wheelmatrix.release import evidence, files
-from wheelmatrix.release.model import Absence, Failure, Manifest, PlannedCell, SdistRecord, WheelRecord
+from wheelmatrix.release.model import (
+    Absence,
+    Failure,
+    Manifest,
+    PlannedCell,
+    ReleaseFile,
+    SdistRecord,
+    WheelRecord,
+)
 from wheelmatrix.util import process, store, text
 from wheelmatrix.util.errors import FailedError, InputError
 from wheelmatrix.verify import command_inputs, foreign_wheels
@@ -33,7 +42,7 @@ class EarlierWheel(msgspec.Struct, frozen=True):
 
 
 @contextlib.contextmanager
-def opened(folder: Path, plan: Plan, note: Note) -> Iterator["Wheelhouse"]:
+def opened(folder: Path, plan: Plan, note: Note) -> Iterator["OutputFolder"]:
     """The wheelhouse, which one command at a time may change."""
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
@@ -44,10 +53,12 @@ def opened(folder: Path, plan: Plan, note: Note) -> Iterator["Wheelhouse"]:
         once("waiting", lambda: note(f"waiting for {folder}"))
 
     with store.folder_locked(folder, say_that_we_wait):
-        yield Wheelhouse(folder, plan, note)
+        house = OutputFolder(folder, plan, note)
+        yield house
+        wheelhouse.commit(folder, house.manifest())
 
 
-class Wheelhouse:
+class OutputFolder:
     """Keeps the folder and its manifest in step, so that both are true whenever the build is stopped."""
 
     def __init__(self, folder: Path, plan: Plan, note: Note) -> None:
@@ -69,7 +80,7 @@ class Wheelhouse:
         self._lost = self._before.lost
         self._added = [record for record in self._before.wheels if record.added and self.is_intact(record)]
 
-    def is_intact(self, record: WheelRecord | SdistRecord) -> bool:
+    def is_intact(self, record: ReleaseFile) -> bool:
         return store.has_digest(self.folder / record.file, record.sha256)
 
     def start(
@@ -101,7 +112,6 @@ class Wheelhouse:
 
     def add(self, wheel: Path, record: WheelRecord, observation: outside.Observation) -> None:
         """Move in a verified wheel from ``staging``."""
-        target = self.folder / record.file
         with self._guard:
             other = self._wheels.get(record.file)
             if other:
@@ -110,16 +120,9 @@ class Wheelhouse:
                 )
             self._remove_superseded_by(record)
             self._reconcile_added_wheels(record)
-            if target.exists() and not self.is_intact(record):
-                raise FailedError(
-                    f"{target} is in the way, and wheelmatrix did not write it as it is",
-                    "move it, and run again",
-                )
-            self._ledger[record.file] = ledger.Entry(record.sha256, observation, self._matrix)
-            self._save()
-            wheel.replace(target)
+            self._claim(record, ledger.Entry(record.sha256, observation, self._matrix))
             self._wheels[record.file] = self._with_earlier_evidence(record)
-            self._save()
+            self._save({record.file: wheel})
 
     def sdist_entry(self, package: str) -> ledger.Entry | None:
         """What is known of the package's sdist, if there is one."""
@@ -135,18 +138,10 @@ class Wheelhouse:
 
     def add_sdist(self, sdist: Path, record: SdistRecord, key: str, observation: outside.Observation) -> None:
         """Move in an sdist from ``staging``."""
-        target = self.folder / record.file
         with self._guard:
-            if target.exists() and not self.is_intact(record):
-                raise FailedError(
-                    f"{target} is in the way, and wheelmatrix did not write it as it is",
-                    "move it, and run again",
-                )
-            self._ledger[record.file] = ledger.Entry(record.sha256, observation, self._matrix, key)
-            self._save()
-            sdist.replace(target)
+            self._claim(record, ledger.Entry(record.sha256, observation, self._matrix, key))
             self._sdists[text.hide_logins(record.package)] = record
-            self._save()
+            self._save({record.file: sdist})
 
     def amend(self, file: str, change: Callable[[WheelRecord], WheelRecord]) -> None:
         """Change a wheel's record. Other threads may have changed it since the caller looked."""
@@ -180,16 +175,6 @@ class Wheelhouse:
     def served_cells(self) -> set[str]:
         """The ids of the cells that have their wheel."""
         return {cell for record in self.wheels() for cell in record.cells}
-
-    @contextlib.contextmanager
-    def staging(self, job: str) -> Iterator[Path]:
-        """A hidden folder for wheels that are not verified yet."""
-        folder = self.folder / f".{job}{store.PARTIAL}"
-        folder.mkdir(exist_ok=True)
-        try:
-            yield folder
-        finally:
-            store.remove(folder)
 
     def manifest(self) -> Manifest:
         """The manifest as it stands, with everything in the order of the plan."""
@@ -301,9 +286,18 @@ class Wheelhouse:
             (self.folder / name).unlink()
             self._note(f"removed {name}, which is out of date")
 
-    def _save(self) -> None:
+    def _claim(self, record: ReleaseFile, entry: ledger.Entry) -> None:
+        """Note a file as ours before it is there, so that a killed build leaves no unknown file."""
+        target = self.folder / record.file
+        if target.exists() and not self.is_intact(record):
+            raise FailedError(
+                f"{target} is in the way, and wheelmatrix did not write it as it is", "move it, and run again"
+            )
+        self._ledger[record.file] = entry
+
+    def _save(self, new_files: Mapping[str, Path] | None = None) -> None:
         ledger.write(self.folder, self._ledger)
-        files.write(self.manifest(), self.folder)
+        wheelhouse.commit(self.folder, self.manifest(), new_files, is_final=False)
 
 
 def _read_manifest(folder: Path) -> Manifest:

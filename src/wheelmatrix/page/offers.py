@@ -9,9 +9,9 @@ from wheelmatrix import machine_facts
 from wheelmatrix.compat import answer_table, choose
 from wheelmatrix.compat.answer_table import AnswerTable, Terms
 from wheelmatrix.compat.package_indexes import InstalledTorch
+from wheelmatrix.page import model
+from wheelmatrix.page.model import Section
 from wheelmatrix.planning import torch
-from wheelmatrix.publish.page import model
-from wheelmatrix.publish.page.model import Section
 from wheelmatrix.release import records, releases
 from wheelmatrix.release.model import WheelRecord
 from wheelmatrix.util import text

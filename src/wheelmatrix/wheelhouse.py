@@ -1,11 +1,16 @@
-"""Merging folders of wheels: their manifests, and the files that those name."""
+"""Changing a wheelhouse: a folder with a release's files, its manifest and its page.
 
+``build``, ``smoke``, ``add`` and ``merge`` all change one through ``commit``.
+"""
+
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from wheelmatrix.page import page
 from wheelmatrix.release import evidence, files, merge, supports
-from wheelmatrix.release.model import Manifest, SdistRecord, WheelRecord
+from wheelmatrix.release.model import Manifest, ReleaseFile
 from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import InputError
 
@@ -14,6 +19,54 @@ class _Merged(NamedTuple):
     manifest: Manifest
     copies: dict[str, Path]
     """For each file of the merged folder, where it lies now."""
+
+
+def commit(
+    folder: Path, manifest: Manifest, new_files: Mapping[str, Path] | None = None, *, is_final: bool = True
+) -> None:
+    """Make a folder hold a manifest and its new files, by name. The caller holds the folder's lock.
+
+    The files go first, so the manifest never names one that is not there. The page is slow to make, so
+    only the last commit of a command writes it.
+    """
+    for name, source in (new_files or {}).items():
+        target = folder / name
+        if _is_staged(source, folder):
+            source.replace(target)
+        elif source.resolve() != target.resolve():
+            store.copy(source, target)
+    files.write(manifest, folder)
+    if is_final:
+        _write_page(folder)
+
+
+def refresh_page(folder: Path) -> None:
+    """Bring the page up to date. A command that holds the folder is not waited for: it writes a newer one."""
+    with contextlib.suppress(BlockingIOError), store.folder_locked(folder, store.give_up):
+        _write_page(folder)
+
+
+@contextlib.contextmanager
+def staging(folder: Path, name: str) -> Iterator[Path]:
+    """A hidden subfolder, whose files ``commit`` moves instead of copying them."""
+    subfolder = folder / f".{name}{store.PARTIAL}"
+    subfolder.mkdir(exist_ok=True)
+    try:
+        yield subfolder
+    finally:
+        store.remove(subfolder)
+
+
+def _is_staged(file: Path, folder: Path) -> bool:
+    return file.parent.parent == folder and file.parent.name.endswith(store.PARTIAL)
+
+
+def _write_page(folder: Path) -> None:
+    """Write the page, unless somebody else's is there."""
+    target = folder / page.NAME
+    if not target.exists() or page.is_ours(target.read_bytes()):
+        # It shows the manifest as that is stored, which is without logins.
+        store.write(target, page.of_wheelhouse(files.read(folder)))
 
 
 def merge_folders(places: Sequence[Path], target: Path) -> Manifest:
@@ -30,11 +83,8 @@ def merge_folders(places: Sequence[Path], target: Path) -> Manifest:
         # Another merge may have filled the new folder meanwhile.
         if merged is None or (target / files.NAME).exists():
             merged = _read_and_join(places, target)
-        _remove_litter(target)
-        for name, source in merged.copies.items():
-            if source.resolve() != (target / name).resolve():
-                store.copy(source, target / name)
-        files.write(merged.manifest, target)
+        _remove_partial_files(target)
+        commit(target, merged.manifest, merged.copies)
     return merged.manifest
 
 
@@ -66,10 +116,8 @@ def _read_and_join(places: Sequence[Path], target: Path) -> _Merged:
 
     folders = _distinct([target, *(path.parent for path in inputs)])
     copies = _find_logs(inputs)
-    for wheel in manifest.wheels:
-        copies[wheel.file] = _find_wheel(wheel, folders)
-    for sdist in manifest.sdists:
-        copies[sdist.file] = _find_sdist(sdist, folders)
+    for record in manifest.files:
+        copies[record.file] = _find_file(record, folders)
     return _Merged(manifest, copies)
 
 
@@ -79,45 +127,28 @@ def _distinct(paths: Iterable[Path]) -> list[Path]:
     return list(by_real_path.values())
 
 
-def _remove_litter(target: Path) -> None:
+def _remove_partial_files(target: Path) -> None:
     """Delete the half-written copies that a killed merge left."""
     store.sweep(target)
     for folder in list(target.glob(f"{files.LOGS}/**/")):
         store.sweep(folder)
 
 
-def _find_wheel(wheel: WheelRecord, folders: Sequence[Path]) -> Path:
-    """The wheel's file. A GPU runner need not send its copy back, but every copy must be the recorded one."""
-    copies = _copies_of(wheel.file, folders)
-    for copy in copies:
-        if store.file_digest(copy) != wheel.sha256:
-            raise _not_as_recorded(copy)
-    return copies[0]
-
-
-def _find_sdist(sdist: SdistRecord, folders: Sequence[Path]) -> Path:
-    """The sdist's file. Each shard may have made one of its own, and the merge chose among them."""
-    copies = _copies_of(sdist.file, folders)
-    for copy in copies:
-        if store.file_digest(copy) == sdist.sha256:
-            return copy
-    raise _not_as_recorded(copies[0])
-
-
-def _copies_of(name: str, folders: Sequence[Path]) -> list[Path]:
-    copies = [folder / name for folder in folders if (folder / name).is_file()]
+def _find_file(record: ReleaseFile, folders: Sequence[Path]) -> Path:
+    """A copy of a file that has the recorded bytes. A GPU runner need not send its own back."""
+    copies = [folder / record.file for folder in folders if (folder / record.file).is_file()]
     if not copies:
         raise InputError(
-            f"{name} is in a manifest, but in none of the folders", "add the folder that built it"
+            f"{record.file} is in a manifest, but in none of the folders", "add the folder that built it"
         )
-    return copies
-
-
-def _not_as_recorded(path: Path) -> InputError:
-    return InputError(
-        f"{path} is not the file that the manifest records: its sha256 differs",
-        "fetch or build that folder again, or remove the file",
-    )
+    differing = [copy for copy in copies if store.file_digest(copy) != record.sha256]
+    # Each shard may have made an sdist of its own, and the merge chose among them.
+    if differing == copies or (differing and record.IS_REPRODUCIBLE):
+        raise InputError(
+            f"{differing[0]} is not the file that the manifest records: its sha256 differs",
+            "fetch or build that folder again, or remove the file",
+        )
+    return next(copy for copy in copies if copy not in differing)
 
 
 def _find_logs(inputs: Mapping[Path, Manifest]) -> dict[str, Path]:
