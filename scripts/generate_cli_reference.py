@@ -52,7 +52,7 @@ def describe(action):
 def render():
     (commands,) = (action.choices for action in make_parser()._actions if isinstance(action.choices, dict))
     parts = [HEAD]
-    for name, summary in COMMANDS.items():
+    for name, (_, summary) in COMMANDS.items():
         rows = [describe(a) for a in commands[name]._actions if not isinstance(a, argparse._HelpAction)]
         table = "\n".join(["| Argument | Meaning |", "|---|---|", *rows])
         parts.append(f"## {name}\n\n{summary[0].upper()}{summary[1:]}.\n\n{table}\n")

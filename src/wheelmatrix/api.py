@@ -1,10 +1,11 @@
-"""The public functions. docs/python.md says what they promise.
+"""A function for each command that joins packages, or that is public.
 
+The public ones are those that ``wheelmatrix.__all__`` names, and docs/python.md says what they promise.
 Each imports what it needs when it is called, so that ``import wheelmatrix`` and every command start quickly.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,10 @@ if TYPE_CHECKING:
     from wheelmatrix.compat.check import CheckResult, EnvironmentResult
     from wheelmatrix.compat.slicer import SliceResult
     from wheelmatrix.planning.model import Plan
+    from wheelmatrix.publish.index.catalog import File
+    from wheelmatrix.release.diff import Diff
     from wheelmatrix.release.model import Manifest
+    from wheelmatrix.verify import smoke_run
     from wheelmatrix.wheel.model import Inventory
 
 StrPath = str | os.PathLike[str]
@@ -64,14 +68,14 @@ def check_environment(
     glibc: str | None = None,
     rocm: str | None = None,
 ) -> "EnvironmentResult":
-    """``check`` for every GPU package in an environment. Only the command line promises this."""
+    """``check`` for every GPU package in an environment."""
     from wheelmatrix.compat import check
 
     return check.check_environment(gpu=gpu, driver=driver, python=python, glibc=glibc, rocm=rocm)
 
 
 def slice_wheel(wheel: StrPath, archs: Sequence[str], output: StrPath, *, label: str = "") -> "SliceResult":
-    """Write a wheel with only some of its archs into a folder. Only the command line promises this."""
+    """Write a wheel with only some of its archs into a folder."""
     from wheelmatrix.compat import slicer
 
     return slicer.slice_wheel(Path(wheel), archs, Path(output), label)
@@ -98,23 +102,12 @@ def build(
     A failed cell raises nothing: it is in the manifest's ``failed``. If every cell was built, and the wheels
     still break a promise of ``supports:`` or lose to the baseline, that is a ``FailedError``.
     """
+    options = dict(locals())
+
     from wheelmatrix.builder.progress import Progress
     from wheelmatrix.builder.request import Request
-    from wheelmatrix.planning import shards
 
-    request = Request(
-        output=Path(output),
-        engine=engine,
-        only=_as_tuple(only),
-        shard=shards.parse(shard, os.environ) if shard else None,
-        precompiled=tuple(map(Path, precompiled)),
-        skip_unavailable=skip_unavailable,
-        fail_fast=fail_fast,
-        locked=locked,
-        offline=offline,
-        baseline=Path(baseline) if baseline else None,
-        accepted_losses=_as_tuple(accept_loss),
-    )
+    request = Request.from_options(options)
     manifest, promises = build_plan(plan(file), request, Progress(), _collaborators)
     if promises.broken and not manifest.failed:
         raise FailedError("\n".join(promises.broken), "add the archs that are missing, or drop the promise")
@@ -124,23 +117,122 @@ def build(
 def build_plan(
     plan: "Plan", request: "Request", progress: "Progress", collaborators: "Collaborators | None" = None
 ) -> "Outcome":
-    """What ``build`` and the command line both do. It is not public."""
-    import msgspec
-
+    """What ``build`` and the command line both do."""
     from wheelmatrix.builder import run
     from wheelmatrix.builder.context import Collaborators
-    from wheelmatrix.builder.request import ENGINES
 
-    if request.engine not in (None, *ENGINES):
-        raise InputError(f"there is no engine {request.engine}", f"choose from {', '.join(ENGINES)}")
-    output = request.output.resolve()
-    return run.build(
-        plan, msgspec.structs.replace(request, output=output), progress, collaborators or Collaborators()
-    )
+    return run.build(plan, request, progress, collaborators or Collaborators())
 
 
-def _as_tuple(values: str | Sequence[str]) -> tuple[str, ...]:
-    return (values,) if isinstance(values, str) else tuple(values)
+def smoke(
+    path: Path,
+    request: "smoke_run.Request",
+    listener: "smoke_run.Listener",
+    *,
+    matrix: Path | None,
+    image: str | None,
+    engine: str,
+    junit: Path | None,
+) -> "tuple[Path, smoke_run.Report]":
+    """Test a folder of wheels, or one wheel. Returns the folder whose manifest has the results, and those."""
+    import dataclasses
+    import glob
+    from urllib.parse import unquote
+
+    from wheelmatrix.engine.protocol import ContainerImage
+    from wheelmatrix.planning import planner
+    from wheelmatrix.util import store
+    from wheelmatrix.verify import junit as junit_xml
+    from wheelmatrix.verify import smoke_run
+
+    folder = path
+    if path.is_file() and path.suffix == ".whl":
+        folder = path.parent
+        request = dataclasses.replace(request, only=[glob.escape(unquote(path.name))])
+    if image:
+        from wheelmatrix.engine import containers
+
+        request = dataclasses.replace(request, container=ContainerImage(containers.connect(engine), image))
+    if matrix or Path(planner.DEFAULT_FILE).exists():
+        planned = plan(matrix or planner.DEFAULT_FILE)
+        request = dataclasses.replace(request, plan=planned, plan_is_named=matrix is not None)
+
+    report = smoke_run.run(folder, request, listener)
+    if junit:
+        store.write(junit, junit_xml.render(report.results, report.failing))
+    return folder, report
+
+
+def diff(
+    old: str, new: Path, accept: Sequence[str], *, old_is_index: bool, note: Callable[[str], object]
+) -> "Diff":
+    """What a release gains and loses against an earlier one, or against the last one in an index."""
+    from wheelmatrix.release import diff
+
+    if not old_is_index:
+        return diff.compare(diff.load(Path(old)), diff.load(new), accept)
+
+    from wheelmatrix.publish.index import losses, storage
+
+    later = diff.load(new)
+    if "://" not in old and not Path(old).exists():
+        raise InputError(f"there is no index at {old}", "name the folder that `publish --to` wrote")
+    earlier = losses.last_release(storage.open_storage(old), later)
+    if not earlier.wheels:
+        note("there is no earlier release to compare with")
+        earlier = later
+    return diff.compare(earlier, later, accept)
+
+
+def support_table(source: Path, document: Path | None, *, update: bool) -> tuple[str, list[str]]:
+    """A release's support table, and how the one in a document differs. ``update`` replaces that one."""
+    from wheelmatrix.release import diff, table
+
+    rendered = table.render(diff.load(source))
+    changes = table.drift(document, rendered) if document else []
+    if document and changes and update:
+        table.update(document, rendered)
+    return rendered, changes
+
+
+def yank(place: str, name: str, version: str, variant: str, *, reason: str, undo: bool) -> "list[File]":
+    """Withdraw a release or one variant from a static index, or restore it. Returns its files."""
+    from wheelmatrix.publish.index import storage, yanking
+    from wheelmatrix.publish.upload import repository
+    from wheelmatrix.util import text
+
+    if repository.takes_uploads(place):
+        raise InputError(
+            "only an index in a folder or a bucket can be changed from here",
+            "on PyPI, yank in the project's settings",
+        )
+    one_line = text.printable(" ".join(reason.split()))
+    mark = False if undo else one_line or True
+    return yanking.yank(storage.open_storage(place), name, version, variant, mark)
+
+
+def prune_cache(parts: Sequence[str], idle_days: float | None) -> tuple[int, int | None]:
+    """Prune some parts of the cache, or all. Returns the bytes freed, and the number of images removed.
+
+    Images lie in docker or podman, and are pruned only if ``parts`` names them.
+    """
+    from wheelmatrix.engine import containers, images
+    from wheelmatrix.util import cache
+
+    size_before = sum(part.size for part in cache.usage())
+    cache.prune([part for part in parts or cache.PARTS if part != "images"], idle_days)
+    freed = size_before - sum(part.size for part in cache.usage())
+    if "images" not in parts:
+        return freed, None
+    return freed, images.remove_built(containers.connect("auto"), idle_days)
+
+
+def schema(file: str) -> object:
+    """The JSON Schema of ``matrix`` or of ``manifest``."""
+    from wheelmatrix.config import matrix_file
+    from wheelmatrix.release import files
+
+    return matrix_file.json_schema() if file == "matrix" else files.json_schema()
 
 
 def add_nox_sessions(

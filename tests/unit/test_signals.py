@@ -9,7 +9,7 @@ import pytest
 # The command line, with the body of `plan` replaced.
 PROGRAM = """
 import atexit, signal, sys, time
-from wheelmatrix.cli import main, plan
+from wheelmatrix.cli import main, planning
 
 def send(*_):
     signal.raise_signal(signal.SIGTERM)
@@ -18,7 +18,7 @@ def run(args):
 {}
     return 0
 
-plan.run = run
+planning.run_plan = run
 sys.exit(main.main(["plan"]))
 """
 IN_A_FINALIZER = """

@@ -1,5 +1,6 @@
 """A first matrix.yaml for a surveyed project: one wheel that builds, and comments on how to grow it."""
 
+import contextlib
 import json
 import os
 import re
@@ -10,18 +11,20 @@ from typing import NamedTuple
 from wheelmatrix.advice import survey
 from wheelmatrix.advice.survey import ReleaseSetup, Survey, move_toolkit
 from wheelmatrix.config.axes import DEFAULT_PYTHON, KNOWN_PYTHONS
-from wheelmatrix.planning import torch
-from wheelmatrix.source import reader
-from wheelmatrix.util.errors import InputError
+from wheelmatrix.planning import planner, torch
+from wheelmatrix.source import listing, reader
+from wheelmatrix.util import process, store
+from wheelmatrix.util.errors import InputError, WheelmatrixError
 from wheelmatrix.util.versions import Platform, PythonVersion
 from wheelmatrix.vendors import toolkit_facts
+from wheelmatrix.vendors.spellings import parse_toolkit
 from wheelmatrix.vendors.toolkit import Toolkit
 
 _DEFAULT_CUDA = Toolkit("cuda", 12, 8)
 _DEFAULT_ROCM = Toolkit("rocm", 6, 4)
 _OLDEST_CUDA_WITHOUT_AN_IMAGE = Toolkit("cuda", 12, 0)
 
-NOXFILE = '''\
+_NOXFILE = '''\
 """`nox -s build`, `smoke` and `publish`, for the wheels of matrix.yaml. `nox -l` lists all the sessions."""
 
 import wheelmatrix
@@ -29,6 +32,7 @@ import wheelmatrix
 wheelmatrix.add_nox_sessions()
 '''
 
+_HIPCONFIG_SECONDS = 20
 _COMMENT_COLUMN = 36
 _PLAIN_IN_YAML = re.compile(r"[\w.][\w./-]*", re.ASCII)
 
@@ -39,6 +43,62 @@ class Versions(NamedTuple):
     """Empty for a project that does not build against it."""
     toolkit: Toolkit
     reason_for_toolkit: str = ""
+
+
+class Written(NamedTuple):
+    """The files that ``init`` wrote."""
+
+    matrix: Path | None
+    noxfile: Path | None
+    warnings: list[str]
+
+
+def init(folder: Path, *, force: bool, with_noxfile: bool) -> Written:
+    """Write a project's first matrix.yaml, and a noxfile.py if that is asked for."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder", "name the project's folder; unpack an sdist first")
+
+    matrix = folder / planner.DEFAULT_FILE
+    written = Written(None, None, [])
+    if force or not _exists(matrix):
+        written = Written(matrix, None, _write_matrix(matrix))
+    elif not with_noxfile:
+        raise InputError(f"{matrix} exists", "edit it, or pass --force to replace it")
+    if not with_noxfile:
+        return written
+
+    # A noxfile that is there has the project's other tasks, so even `force` leaves it alone.
+    noxfile = folder / "noxfile.py"
+    if not _exists(noxfile):
+        store.write(noxfile, _NOXFILE)
+        return written._replace(noxfile=noxfile)
+    if b"add_nox_sessions" not in noxfile.read_bytes():
+        lines = "`import wheelmatrix` and `wheelmatrix.add_nox_sessions()`"
+        written.warnings.append(f"{noxfile} exists; add {lines} to it")
+    return written
+
+
+def _write_matrix(file: Path) -> list[str]:
+    """Write the matrix, and return the warnings about it."""
+    project = survey.survey(file.parent)
+    rocm = _installed_rocm() if project.hip else None
+    store.write(file, write(project, rocm, file.parent.resolve()))
+
+    warnings = list(planner.plan(file).warnings)
+    if project.missing_submodules:
+        warnings.insert(0, listing.missing_submodules_warning(project.missing_submodules))
+    return warnings
+
+
+def _exists(file: Path) -> bool:
+    return file.exists() or file.is_symlink()
+
+
+def _installed_rocm() -> Toolkit | None:
+    with contextlib.suppress(WheelmatrixError):
+        answer = process.run(["hipconfig", "--version"], timeout=_HIPCONFIG_SECONDS)
+        return parse_toolkit(answer.output, "rocm")
+    return None
 
 
 def write(project: Survey, rocm: Toolkit | None = None, folder: Path | None = None) -> str:

@@ -1,8 +1,10 @@
 """What a build is asked to do."""
 
 import fnmatch
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -14,7 +16,7 @@ ENGINES = ("auto", "docker", "podman", "local")
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
-    """The options of one build."""
+    """The options of one build, under the names of its flags."""
 
     output: Path
     engine: str | None = None
@@ -30,7 +32,24 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     locked: bool = False
     offline: bool = False
     baseline: Path | None = None
-    accepted_losses: tuple[str, ...] = ()
+    accept_loss: tuple[str, ...] = ()
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> "Request":
+        """Parse the options as the command line or ``wheelmatrix.build`` takes them, and ignore others."""
+        fields = {name: options[name] for name in cls.__struct_fields__ if options.get(name) is not None}
+        if fields.get("engine", "auto") not in ENGINES:
+            raise InputError(f"there is no engine {fields['engine']}", f"choose from {', '.join(ENGINES)}")
+
+        for name in fields.keys() & {"only", "accept_loss"}:
+            fields[name] = (fields[name],) if isinstance(fields[name], str) else tuple(fields[name])
+        for name in ("shard", "precompile"):
+            written = fields.get(name)
+            fields[name] = shards.parse(written, os.environ, f"--{name}") if written else None
+        fields["output"] = Path(fields["output"]).resolve()
+        fields["precompiled"] = tuple(map(Path, fields.get("precompiled", ())))
+        fields["baseline"] = Path(fields["baseline"]) if fields.get("baseline") else None
+        return cls(**fields)
 
 
 def select(plan: Plan, request: Request) -> tuple[Compile, ...]:

@@ -47,7 +47,7 @@ def build(plan: Plan, request: Request, progress: Progress, collaborators: Colla
             tasks = _list_tasks(plan, chosen, skipped, context)
             sdist.add_missing(_runnable(chosen, skipped), context)
             _run_tasks(tasks, context)
-            kept = promises.check(house.manifest(), baseline, request.accepted_losses)
+            kept = promises.check(house.manifest(), baseline, request.accept_loss)
             if kept.against_baseline:
                 house.record_losses(map(str, kept.against_baseline.lost))
             return Outcome(house.manifest(), kept)

@@ -5,11 +5,11 @@ shard's files are first precompiled on several of them, and each of those makes 
 """
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wheelmatrix.planning import shards
+from wheelmatrix.planning import shards, toolchain_rules
 from wheelmatrix.planning.model import Compile, Plan
 from wheelmatrix.planning.shards import CompileTimes
 from wheelmatrix.util.errors import InputError
@@ -154,6 +154,27 @@ def slurm(plan: Plan, runners: int | None) -> str:
         precompile += [f"precompile {shard} {share}" for share in shard.shares]
         build.append(f"build {shard}")
     return "\n".join(precompile + build)
+
+
+def warnings_about_runners(plan: Plan, service: str, own_runners: Collection[str]) -> list[str]:
+    """Return a warning for the cells that a pipeline would give to a runner that cannot build them."""
+    warnings = []
+    for job in plan.jobs:
+        if job.platform in own_runners:
+            continue
+        title = job.toolkit.title
+        toolchain = toolchain_rules.on_plain_machine(job)
+        own_runner = f"name your own with --runner {job.platform}=LABELS"
+        if toolchain == "system" and job.toolkit.is_for_gpu:
+            warnings.append(
+                f"a hosted runner has no {title}; leave `toolchain` and `engine` unset, or {own_runner}"
+            )
+        elif toolchain == "image" and service == "gitlab":
+            warnings.append(
+                f"{title} is built in an image, and a job on GitLab's hosted runners can start none; "
+                + own_runner
+            )
+    return list(dict.fromkeys(warnings))
 
 
 def _share_counts(

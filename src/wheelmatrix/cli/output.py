@@ -1,10 +1,13 @@
-"""Printing. Results go to stdout and the rest to stderr, without secrets or control codes."""
+"""Printing. Results go to stdout and the rest to stderr, without secrets or control codes.
 
-import argparse
+On GitHub Actions, logs are also folded, errors annotated, and a summary written.
+"""
+
 import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TextIO
 
 import msgspec
@@ -12,10 +15,6 @@ import msgspec
 from wheelmatrix.util import text
 
 JSON_SCHEMA = 1
-
-
-def add_json_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def result(message: str = "") -> None:
@@ -69,3 +68,41 @@ def _write(stream: TextIO, message: str) -> None:
         safe = re.sub(r"(?m)^(\s*)::", r"\1: :", safe).replace("##[", "## [")
     stream.write(safe + "\n")
     stream.flush()
+
+
+def is_on_github() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+def fold(title: str, log: Path) -> None:
+    """Print a log in a closed group, where none of its lines is taken for a command."""
+    token = os.urandom(16).hex()
+    command(f"::group::{_escaped(title)}\n::stop-commands::{token}")
+    with log.open(errors="replace") as file:
+        while lines := file.readlines(1 << 20):
+            note("".join(lines).removesuffix("\n"))
+    command(f"::{token}::\n::endgroup::")
+
+
+def annotate(title: str, message: str) -> None:
+    """Show an error on the run's page."""
+    if is_on_github():
+        name = _escaped(title).replace(":", "%3A").replace(",", "%2C")
+        command(f"::error title={name}::{_escaped(message)}")
+
+
+def summary_file() -> str:
+    """Where the summary on the run's page is written, or an empty string."""
+    return os.environ.get("GITHUB_STEP_SUMMARY", "")
+
+
+def summarize(markdown: str) -> None:
+    """Add to the summary on the run's page."""
+    path = summary_file()
+    if path:
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.write(text.redact(markdown) + "\n")
+
+
+def _escaped(value: str) -> str:
+    return text.printable(text.redact(value)).replace("%", "%25").replace("\n", "%0A")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from wheelmatrix.builder.progress import Progress
-from wheelmatrix.cli import github, output
+from wheelmatrix.cli import output
 from wheelmatrix.release.model import Failure
 
 if TYPE_CHECKING:
@@ -56,8 +56,8 @@ class Display(Progress):
         seconds = now - self._started.pop(job, now)
         line = _about(job, f"{outcome} ({seconds:.0f} s)")
         with self._guard:
-            if log and github.is_active():
-                github.fold(line, log)
+            if log and output.is_on_github():
+                output.fold(line, log)
             else:
                 output.note(line)
 

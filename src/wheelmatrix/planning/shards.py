@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from wheelmatrix.planning.model import Compile
+from wheelmatrix.planning.model import Compile, Plan
 from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import InputError
 
@@ -46,6 +46,28 @@ def timing_key(job: Compile) -> str:
 def times_path(matrix_file: Path) -> Path:
     """The file of times that belongs to a matrix file."""
     return matrix_file.with_suffix(SUFFIX)
+
+
+def record_times(plan: Plan, folders: Sequence[Path]) -> tuple[Path, int]:
+    """Join the times in some builds' logs into the matrix's file. Returns it, and its number of compiles."""
+    recorded: list[CompileTimes] = []
+    for folder in folders:
+        recorded += map(read_times, sorted(folder.glob(f"logs/*{SUFFIX}")))
+    newer = join_times(recorded).seconds
+    older = times_for_matrix(plan.file).seconds
+
+    # The times of jobs that these folders lack stay, for as long as the matrix has those jobs.
+    planned = {timing_key(job) for job in plan.jobs}
+    if not planned & newer.keys():
+        raise InputError(
+            f"there are no compile times for {plan.file.name} in {', '.join(map(str, folders))}",
+            "name the folder that a build of this matrix wrote, with its logs",
+        )
+    seconds = {kind: compiles for kind, compiles in (older | newer).items() if kind in planned}
+
+    path = times_path(plan.file)
+    write_times(CompileTimes(seconds=seconds), path)
+    return path, sum(len(compiles) for compiles in seconds.values())
 
 
 def times_for_matrix(matrix_file: Path) -> CompileTimes:

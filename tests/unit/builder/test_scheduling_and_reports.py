@@ -5,7 +5,7 @@ from support.waiting import until_it_calls
 
 from wheelmatrix.advice import common_traits
 from wheelmatrix.builder import slots
-from wheelmatrix.cli import github, output
+from wheelmatrix.cli import output
 from wheelmatrix.planning import planner
 from wheelmatrix.util import process, text
 
@@ -82,8 +82,8 @@ def test_what_failures_share(tmp_path, words, sentence):
 def test_log_text_is_no_command_on_github(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     (log := tmp_path / "job.log").write_text("::endgroup::\n  ::add-mask::x\n##[error]y\n\x1b[2J\n")
-    github.fold("job", log)
-    github.annotate("a, b: c", "one\n::two")
+    output.fold("job", log)
+    output.annotate("a, b: c", "one\n::two")
     output.note("::warning::from a wheel")
     lines = capsys.readouterr().err.splitlines()
     commands = [line for line in lines if line.lstrip().startswith(("::", "##["))]

@@ -1,27 +1,36 @@
-"""Installing a chosen wheel into a Python environment, with pip or uv."""
+"""Choosing a wheel of an index for a Python environment, and installing it with pip or uv."""
 
 import contextlib
 import os
 import posixpath
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from importlib.metadata import distributions
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import msgspec
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheelmatrix.publish.client.selection import Selection
+from wheelmatrix import machine_facts
+from wheelmatrix.compat import choose
+from wheelmatrix.machine import machine
+from wheelmatrix.publish.client import selection
+from wheelmatrix.publish.client.selection import Index, Selection
 from wheelmatrix.publish.index import storage
 from wheelmatrix.toolchain import uv
 from wheelmatrix.util import net, process
-from wheelmatrix.util.errors import FailedError, InputError
+from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.wheel import names
 
+Log = Callable[[str], object]
+
+_PYTHON_VERSION = re.compile(r"(?:cp|py)?3\.?\d\d?(?:\.\d+)?t?")
 _PROBE_SECONDS = 60
 _MARKS_OF_A_TOOL = ("pipx_metadata.json", "uv-receipt.toml")
 
@@ -33,6 +42,114 @@ class Interpreter(msgspec.Struct, frozen=True):
     version: str
     path: list[str]
     has_pip: bool
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    """The package that is wanted, and the facts that replace this machine's, under the flags' names."""
+
+    name: str
+    index: str
+    python: str = ""
+    """A version, an interpreter or a virtual environment."""
+    gpu: str | None = None
+    driver: str | None = None
+    torch: str | None = None
+    glibc: str | None = None
+    rocm: str | None = None
+    platform: str | None = None
+    cpu_level: str | None = None
+    feature: str | None = None
+    cpu: bool = False
+
+
+class Installation(NamedTuple):
+    chosen: Selection
+    python: Interpreter
+    commands: list[list[str]]
+    """As a user would type them, with the wheel's public URL."""
+
+
+def select(request: Request, warn: Log) -> Selection:
+    """Choose the best wheel of an index."""
+    return _choose(request, Index(request.index), _target_python(request), warn)
+
+
+def install(
+    request: Request,
+    tool: str,
+    *,
+    dry_run: bool,
+    on_choice: Callable[[Selection], object],
+    log: Log,
+    warn: Log,
+) -> Installation:
+    """Choose the best wheel of an index, and install it. ``log`` gets the installer's output."""
+    index = Index(request.index)
+    python = _target_python(request)
+    chosen = _choose(request, index, python, warn)
+    if not names.parse(chosen.file).supports(python.version):
+        raise InputError(
+            f"{chosen.file} is not for {python.program}, which is Python {python.version}",
+            "give --python the path of the interpreter to install for",
+        )
+    on_choice(chosen)
+
+    wanted = selection.requirement(request.name)
+    shown_commands = commands(python, tool, wanted, chosen, chosen.url)
+    if not dry_run:
+        with installable_url(chosen, index.with_login(chosen.url)) as url:
+            for command in commands(python, tool, wanted, chosen, url):
+                _run_installer(command, log)
+    return Installation(chosen, python, shown_commands)
+
+
+def _choose(request: Request, index: Index, python: Interpreter, warn: Log) -> Selection:
+    wanted = selection.requirement(request.name)
+    target = _target_machine(request, python, warn)
+    criteria = choose.Criteria(cpu=request.cpu, feature=request.feature)
+    _, installed_torch = _installed_torch(python, target)
+    chosen = selection.select(wanted, index, target, criteria, installed_torch)
+    for warning in chosen.warnings:
+        warn(warning)
+    return chosen
+
+
+def _target_machine(request: Request, python: Interpreter, warn: Log) -> machine_facts.Machine:
+    """This machine and that Python, with the facts that the options replace."""
+    version = request.python if _PYTHON_VERSION.fullmatch(request.python) else python.version
+    target = machine.describe(driver=request.driver, python=version, glibc=request.glibc, rocm=request.rocm)
+    if request.gpu is not None:
+        # This machine's driver and ROCm say nothing about the one that has that GPU.
+        named = machine.describe(request.gpu, request.driver, rocm=request.rocm)
+        target = target.replace(gpus=named.gpus, driver=named.driver, fault="")
+        target = target.replace(rocm=named.rocm, rocm_releases=named.rocm_releases)
+
+    if target.fault and not request.cpu:
+        if not target.gpus:
+            cause = f"this machine's GPU cannot be read: {target.fault}"
+            raise UnavailableError(cause, "mend that, or pass --gpu or --cpu")
+        warn(target.fault)
+
+    if request.torch is not None:
+        torch, torch_toolkit = machine.parse_torch(request.torch)
+    else:
+        torch, torch_toolkit = _installed_torch(python, target)
+    return target.replace(
+        torch=torch,
+        torch_toolkit=torch_toolkit,
+        platform=request.platform or target.platform,
+        cpu_level=request.cpu_level or target.cpu_level,
+    )
+
+
+def _installed_torch(python: Interpreter, target: machine_facts.Machine) -> tuple[str, str]:
+    """Its version and toolkit. If the wheel is for another Python than this one, nothing is known."""
+    return machine_facts.installed_torch(python.path) if target.python == python.version else ("", "")
+
+
+def _target_python(request: Request) -> Interpreter:
+    """The interpreter that the request names, or the active one if it names a version."""
+    return interpreter("" if _PYTHON_VERSION.fullmatch(request.python) else request.python)
 
 
 def interpreter(given: str = "") -> Interpreter:
@@ -101,7 +218,7 @@ def installable_url(chosen: Selection, url_with_login: str) -> Iterator[str]:
         yield copy.as_uri()
 
 
-def install(argv: list[str], log: Callable[[str], object]) -> None:
+def _run_installer(argv: list[str], log: Callable[[str], object]) -> None:
     """Run an installer, and pass its output to ``log``."""
     result = process.run(argv, log=log)
     if not result.ok:

@@ -1,22 +1,23 @@
-"""``wheelmatrix plan``."""
+"""``plan`` and ``times``: the commands that read a matrix and build nothing."""
 
 import argparse
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 
 import yaml
 
 from wheelmatrix.ci import pipelines
 from wheelmatrix.cli import options, output
-from wheelmatrix.planning import planner, toolchain_rules, torch
+from wheelmatrix.planning import planner, shards, toolchain_rules, torch
 from wheelmatrix.planning.model import Cell, Compile, Plan
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.text import hide_logins, plural
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_plan(parser: argparse.ArgumentParser) -> None:
     options.add_matrix_flag(parser)
-    output.add_json_flag(parser)
+    options.add_json_flag(parser)
     ci = parser.add_argument_group("pipelines")
     ci.add_argument(
         "--format",
@@ -42,12 +43,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
+def run_plan(args: argparse.Namespace) -> int:
     plan = planner.plan(args.file)
     for warning in plan.warnings:
         output.warn(warning)
     if args.format in ("github", "gitlab"):
-        _warn_of_hosted_runners(plan, args.format, _runners(args.runner))
+        for warning in pipelines.warnings_about_runners(plan, args.format, _runners(args.runner)):
+            output.warn(warning)
     if args.format == "github":
         output.data(json.dumps(pipelines.github(plan, args.shards, _runners(args.runner), args.gpu_runner)))
     elif args.format == "gitlab":
@@ -58,30 +60,8 @@ def run(args: argparse.Namespace) -> int:
     elif args.json:
         output.json(_as_json(plan))
     else:
-        _show(plan)
+        _show_plan(plan)
     return 0
-
-
-def _warn_of_hosted_runners(plan: Plan, service: str, own_runners: Collection[str]) -> None:
-    """Warn of the cells that a pipeline would give to a runner that cannot build them."""
-    warnings = []
-    for job in plan.jobs:
-        if job.platform in own_runners:
-            continue
-        title = job.toolkit.title
-        toolchain = toolchain_rules.on_plain_machine(job)
-        own_runner = f"name your own with --runner {job.platform}=LABELS"
-        if toolchain == "system" and job.toolkit.is_for_gpu:
-            warnings.append(
-                f"a hosted runner has no {title}; leave `toolchain` and `engine` unset, or {own_runner}"
-            )
-        elif toolchain == "image" and service == "gitlab":
-            warnings.append(
-                f"{title} is built in an image, and a job on GitLab's hosted runners can start none; "
-                + own_runner
-            )
-    for warning in dict.fromkeys(warnings):
-        output.warn(warning)
 
 
 def _runners(pairs: Sequence[str]) -> dict[str, str]:
@@ -139,7 +119,7 @@ def _toolchains(cell: Cell) -> str:
     return toolchain
 
 
-def _show(plan: Plan) -> None:
+def _show_plan(plan: Plan) -> None:
     job_numbers = {job.id: str(number) for number, job in enumerate(plan.jobs, 1)}
     rows = []
     for cell in plan.cells:
@@ -161,3 +141,17 @@ def _show(plan: Plan) -> None:
     cells, jobs = len(plan.cells), len(plan.jobs)
     saved = plural(cells - jobs, "compile")
     output.result(f"{plural(cells, 'cell')} in {plural(jobs, 'job')}; slicing saves {saved}")
+
+
+def configure_times(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folders", nargs="+", type=Path, metavar="DIR", help="a wheelhouse, or a share of --precompile"
+    )
+    options.add_matrix_flag(parser)
+
+
+def run_times(args: argparse.Namespace) -> int:
+    plan = planner.plan(args.file)
+    path, count = shards.record_times(plan, args.folders)
+    output.result(f"wrote the times of {plural(count, 'compile')} to {path}; commit it beside the matrix")
+    return 0

@@ -1,19 +1,24 @@
-"""``wheelmatrix inspect``."""
+"""``inspect``, ``check`` and ``slice``: the commands for one wheel or library."""
 
 import argparse
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wheelmatrix import api, machine_facts
-from wheelmatrix.cli import output
+from wheelmatrix.cli import options, output
 from wheelmatrix.util import text
 from wheelmatrix.vendors import archs
 from wheelmatrix.vendors.code import GpuLibrary, Shape
 from wheelmatrix.wheel.inventory import DESCRIPTIONS
 from wheelmatrix.wheel.model import Inventory
 from wheelmatrix.wheel.variant_json import Properties
+
+if TYPE_CHECKING:
+    from wheelmatrix.compat.check import CheckResult, EnvironmentResult
+    from wheelmatrix.machine_facts import Machine
 
 _MOST_SHAPES = 8
 # With more files of GPU code than this, those that hold the same are summed up on one line.
@@ -28,26 +33,28 @@ _UNREAD = {
     "unknown": "code of an unknown kind",
 }
 
+_MOST_ALTERNATIVES = 10
 
-def configure(parser: argparse.ArgumentParser) -> None:
+
+def configure_inspect(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", type=Path, metavar="FILE", help="a wheel, a library, a static archive, or a file of GPU code"
     )
     parser.add_argument("--all", action="store_true", help="list every file, however many there are")
-    output.add_json_flag(parser)
+    options.add_json_flag(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run_inspect(args: argparse.Namespace) -> int:
     inventory = api.inspect(args.file)
     if args.json:
-        output.json(_report(inventory))
+        output.json(_inventory_as_json(inventory))
     else:
-        _show(inventory, args.all)
+        _show_inventory(inventory, args.all)
         _show_claims(inventory.variants)
     return 0
 
 
-def _report(inventory: Inventory) -> dict[str, object]:
+def _inventory_as_json(inventory: Inventory) -> dict[str, object]:
     unread = [
         {"path": library.path, "kinds": library.unread} for library in inventory.libraries if library.unread
     ]
@@ -69,7 +76,7 @@ def _report(inventory: Inventory) -> dict[str, object]:
     }
 
 
-def _show(inventory: Inventory, every_file: bool) -> None:
+def _show_inventory(inventory: Inventory, every_file: bool) -> None:
     output.result(f"{_one_line(inventory.file)}  {text.size(inventory.size)}")
     if not any(library.holds_code for library in inventory.libraries):
         native_files = text.plural(len(inventory.native), "native file")
@@ -194,3 +201,130 @@ def _versions(versions: Iterable[str]) -> str:
 
 def _one_line(name: str) -> str:
     return name.replace("\n", "\\n")
+
+
+def configure_check(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target",
+        nargs="?",
+        metavar="FILE",
+        help="a wheel, a library, or an installed distribution's name (default: every GPU package installed)",
+    )
+    parser.add_argument(
+        "--gpu",
+        help="judge for another machine, with this GPU: T4, 'RTX 4090', MI300X, 8.6, g5.xlarge, gfx1010",
+    )
+    parser.add_argument(
+        "--driver", metavar="VERSION", help="the NVIDIA driver (550.54.14) or its CUDA (12.4)"
+    )
+    parser.add_argument(
+        "--python", metavar="VERSION", help="the Python, such as 3.12, or the path of an environment"
+    )
+    parser.add_argument("--glibc", metavar="VERSION", help="the glibc, such as 2.28")
+    parser.add_argument("--rocm", metavar="VERSION", help="the ROCm, such as 6.1")
+    options.add_json_flag(parser)
+
+
+def run_check(args: argparse.Namespace) -> int:
+    facts = {
+        "gpu": args.gpu,
+        "driver": args.driver,
+        "python": args.python,
+        "glibc": args.glibc,
+        "rocm": args.rocm,
+    }
+    result: CheckResult | EnvironmentResult
+    if args.target is None:
+        result = api.check_environment(**facts)
+        if not args.json:
+            _show_environment(result)
+    else:
+        result = api.check(args.target, **facts)
+        if not args.json:
+            _show_check(result)
+    if args.json:
+        output.json(result)
+
+    if result.verdict == "partial":
+        output.warn("only part of it will run")
+    elif result.verdict == "unknown":
+        output.warn("it cannot be told whether it will run")
+    return 1 if result.verdict == "no" else 0
+
+
+def _show_check(result: "CheckResult") -> None:
+    output.result(f"{result.verdict}: {result.reason}")
+    output.result(f"  on:  {_describe(result.machine)}")
+    alternatives = list(dict.fromkeys(path for gpu in result.gpus for path in gpu.alternatives))
+    for path in alternatives[:_MOST_ALTERNATIVES]:
+        output.result(f"  via: {path}")
+    if len(alternatives) > _MOST_ALTERNATIVES:
+        output.result(f"  via: {len(alternatives) - _MOST_ALTERNATIVES} more, which --json lists")
+    _show_advice(result)
+
+
+def _show_environment(result: "EnvironmentResult") -> None:
+    output.result(f"{result.environment}\n  on:  {_describe(result.machine)}\n")
+    if not result.packages:
+        output.result("no installed package holds GPU code, or links torch or a GPU toolkit")
+    for package in result.packages:
+        output.result(f"{package.verdict}: {package.target}: {package.reason}")
+        _show_advice(package)
+    if result.unchecked:
+        output.result(f"\nnot checked, as they do not list their files: {', '.join(result.unchecked)}")
+
+
+def _show_advice(result: "CheckResult") -> None:
+    if result.fix:
+        output.result(f"  fix: {result.fix}")
+    for note in result.notes:
+        output.result(f"  note: {note}")
+
+
+def _describe(machine: "Machine") -> str:
+    """The facts that are known of a machine, on one line."""
+    facts = {
+        "driver": machine.driver,
+        "ROCm": " and ".join(machine.rocm_releases or map(str, machine.rocm)),
+        "Python": machine.python,
+        "glibc": machine.glibc,
+        "CPU": machine.cpu_level,
+        "torch": machine.torch,
+    }
+    parts = [str(gpu) for gpu in dict.fromkeys(machine.gpus)]
+    parts += [f"{name} {value}" for name, value in facts.items() if value]
+    return ", ".join(parts)
+
+
+def configure_slice(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "wheel", type=Path, metavar="WHEEL", help="the wheel to cut down; it is left as it is"
+    )
+    parser.add_argument(
+        "--archs",
+        required=True,
+        action="append",
+        metavar="LIST",
+        help="the archs to keep, in any spelling: sm_80,sm_86 or '8.0;9.0+PTX' or gfx90a",
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("sliced"), metavar="DIR", help="default: sliced"
+    )
+    parser.add_argument(
+        "--label",
+        default="",
+        help="add this to the version, as in 1.0+LABEL; for a wheel variant, its new label",
+    )
+    options.add_json_flag(parser)
+
+
+def run_slice(args: argparse.Namespace) -> int:
+    path, before, after, warnings = api.slice_wheel(args.wheel, args.archs, args.output, label=args.label)
+    for warning in warnings:
+        output.warn(warning)
+    if args.json:
+        output.json({"file": str(path), "size": after.size, "archs": after.archs, "warnings": warnings})
+    else:
+        output.note(f"{text.size(before.size)} -> {text.size(after.size)}, with {' '.join(after.archs)}")
+        output.result(str(path))
+    return 0

@@ -1,29 +1,25 @@
-"""``wheelmatrix smoke``: test a folder of wheels at the levels that this machine can run."""
+"""``smoke``: testing a folder of wheels at the levels that this machine can run."""
 
 import argparse
-import glob
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
-from urllib.parse import unquote
 
-from wheelmatrix.cli import output
+from wheelmatrix import api
+from wheelmatrix.cli import options, output
 from wheelmatrix.config.settings import CpuLevel
-from wheelmatrix.engine.protocol import ContainerImage
-from wheelmatrix.planning import planner
-from wheelmatrix.planning.model import Plan
 from wheelmatrix.release import files
 from wheelmatrix.release.model import LEVELS, Evidence
-from wheelmatrix.util import store, text
+from wheelmatrix.util import text
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.versions import PythonVersion
-from wheelmatrix.verify import junit, smoke_run
+from wheelmatrix.verify import smoke_run
 from wheelmatrix.verify.smoke_run import Request
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_smoke(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "folder",
@@ -72,22 +68,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--engine", choices=("auto", "docker", "podman"), default="auto", help="what runs --image")
     add("--junit", type=Path, metavar="FILE", help="also write the results as JUnit XML")
     add("-v", "--verbose", action="store_true", help="show the tests' output")
-    output.add_json_flag(parser)
+    options.add_json_flag(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    folder, only = args.folder, args.only
-    if folder.is_file() and folder.suffix == ".whl":
-        folder, only = folder.parent, [glob.escape(unquote(folder.name))]
-    request = _request(args, only)
-
+def run_smoke(args: argparse.Namespace) -> int:
     def log(lines: str) -> None:
         if args.verbose:
             output.note(lines.rstrip("\n"))
 
-    report = smoke_run.run(folder, request, smoke_run.Listener(output.note, output.warn, log))
-    if args.junit:
-        store.write(args.junit, junit.render(report.results, report.failing))
+    request = _request(args)
+    listener = smoke_run.Listener(output.note, output.warn, log)
+    folder, report = api.smoke(
+        args.folder,
+        request,
+        listener,
+        matrix=args.file,
+        image=args.image,
+        engine=args.engine,
+        junit=args.junit,
+    )
     if args.json:
         output.json(files.read(folder))
     else:
@@ -96,7 +95,7 @@ def run(args: argparse.Namespace) -> int:
     return 1 if report.failing else 0
 
 
-def _request(args: argparse.Namespace, only: Sequence[str]) -> Request:
+def _request(args: argparse.Namespace) -> Request:
     levels = [level for level in LEVELS if level in (args.level or LEVELS)]
     left_out = sorted(set(args.require) - set(levels))
     if left_out:
@@ -104,24 +103,15 @@ def _request(args: argparse.Namespace, only: Sequence[str]) -> Request:
             f"--require {left_out[0]} names a level that --level leaves out", "add it to --level"
         )
 
-    container = None
-    if args.image:
-        from wheelmatrix.engine import containers  # Slow to import, and seldom needed.
-
-        container = ContainerImage(containers.connect(args.engine), args.image)
-
     return Request(
-        only=only,
+        only=args.only,
         levels=levels,
         required=args.require,
         forgotten=args.forget,
-        plan=_plan(args.file),
-        plan_is_named=args.file is not None,
         smoke=_smoke_overrides(args),
         python=args.python,
         cpu_level=args.cpu_level,
         system_site=args.system_site_packages,
-        container=container,
     )
 
 
@@ -135,12 +125,6 @@ def _smoke_overrides(args: argparse.Namespace) -> dict[str, Any]:
         "timeout": args.timeout,
     }
     return {key: value for key, value in flags.items() if value is not None}
-
-
-def _plan(file: Path | None) -> Plan | None:
-    if file is None and not Path(planner.DEFAULT_FILE).exists():
-        return None
-    return planner.plan(file or planner.DEFAULT_FILE)
 
 
 def _show_table(report: smoke_run.Report, levels: Sequence[str]) -> None:

@@ -1,36 +1,61 @@
-"""``wheelmatrix diagnose``: the cause and the fix in any build or run log."""
+"""``init`` and ``diagnose``: the commands that guess."""
 
 import argparse
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from wheelmatrix.advice.diagnosis import Finding, diagnose
-from wheelmatrix.cli import output
+from wheelmatrix.cli import options, output
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors.spellings import parse_toolkit
-from wheelmatrix.vendors.toolkit import Toolkit
 
 _FINDINGS_SHOWN = 5
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_init(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="DIR", help="the project")
+    parser.add_argument("--force", action="store_true", help="replace a matrix.yaml that is there")
+    parser.add_argument(
+        "--nox",
+        "--noxfile",
+        action="store_true",
+        help="also write a noxfile.py with the sessions build, smoke and publish",
+    )
+
+
+def run_init(args: argparse.Namespace) -> int:
+    from wheelmatrix.advice import starter  # Slow to import, and `diagnose` does not need it.
+
+    written = starter.init(args.folder, force=args.force, with_noxfile=args.nox)
+    for warning in written.warnings:
+        output.warn(warning)
+    if written.matrix:
+        flag = "" if args.folder == Path() else f" -f {shlex.quote(str(written.matrix))}"
+        output.result(f"wrote {written.matrix}; next: wheelmatrix build{flag}")
+    if written.noxfile:
+        output.result(f"wrote {written.noxfile}; `nox -l` lists its sessions")
+    return 0
+
+
+def configure_diagnose(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("log", metavar="LOG", nargs="?", help="a file; - or nothing reads standard input")
     parser.add_argument(
         "--toolkit", help="the one that was used, such as cuda-12.6 or rocm-6.4 (default: what the log says)"
     )
-    output.add_json_flag(parser)
+    options.add_json_flag(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    toolkit = _parse_toolkit(args.toolkit) if args.toolkit else None
+def run_diagnose(args: argparse.Namespace) -> int:
+    toolkit = parse_toolkit(args.toolkit) if args.toolkit else None
     findings = diagnose(_log(args.log), toolkit)
     if args.json:
         output.json({"findings": [finding.as_json() for finding in findings]})
     else:
-        output.result(_report(findings))
+        output.result(_describe_findings(findings))
     return 0
 
 
@@ -44,11 +69,7 @@ def _log(argument: str | None) -> Path | BinaryIO:
     return Path(argument)
 
 
-def _parse_toolkit(name: str) -> Toolkit:
-    return parse_toolkit(name)
-
-
-def _report(findings: Sequence[Finding]) -> str:
+def _describe_findings(findings: Sequence[Finding]) -> str:
     """Show the root cause among its neighbouring lines, and the next few findings briefly."""
     if not findings:
         return "no error found in the log"

@@ -1,0 +1,168 @@
+"""Publishing a release: check the options, pass the gate, and then write to an index or upload."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from wheelmatrix.builder import ledger
+from wheelmatrix.planning import planner, shared_indexes
+from wheelmatrix.planning.model import Plan
+from wheelmatrix.publish import gate
+from wheelmatrix.publish.index import storage
+from wheelmatrix.publish.outcome import Progress, Publication
+from wheelmatrix.publish.upload import repository
+from wheelmatrix.release import evidence, files
+from wheelmatrix.release.model import Level, Manifest
+from wheelmatrix.util import net, store
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.wheel import inventory
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    """The options of ``publish``, under the names of its flags."""
+
+    folder: Path
+    to: str
+    base_url: str | None = None
+    selector: str | None = None
+    require: Sequence[Level] = ()
+    allow_partial: bool = False
+    allow_untested: bool = False
+    accept_loss: Sequence[str] = ()
+    file: Path | None = None
+    size_limit: int | None = None
+    dry_run: bool = False
+
+
+def publish(request: Request, progress: Progress, warn: Progress) -> Publication:
+    """Put the release in a folder into a static index, or upload it."""
+    is_upload = repository.takes_uploads(request.to)
+    _check_options(request, is_upload)
+    manifest = files.read(request.folder)
+    folder = request.folder if request.folder.is_dir() else request.folder.parent
+    manifest = _with_current_evidence(manifest, folder, request.file, warn)
+    warnings = gate.check(
+        manifest,
+        folder,
+        request.require,
+        allow_partial=request.allow_partial,
+        allow_untested=request.allow_untested,
+    )
+    for warning in warnings:
+        warn(warning)
+
+    send = _upload if is_upload else _add_to_index
+    publication = send(request, manifest, folder, _selector_root(request, warn), progress)
+    for warning in publication.warnings:
+        warn(warning)
+    return publication
+
+
+def _with_current_evidence(manifest: Manifest, folder: Path, named: Path | None, warn: Progress) -> Manifest:
+    """The manifest without the passes that no longer hold: of an older audit, or of an edited test."""
+    from wheelmatrix.verify import smoke_run, static_level  # Slow to import.
+
+    wheels = []
+    for record in manifest.wheels:
+        path = gate.locate(folder, record.file)
+        if static_level.is_of_earlier_version(record) and store.has_digest(path, record.sha256):
+            audit = static_level.audit(path, inventory.read(path))
+            record = evidence.combine(record, [audit] if audit.status == "failed" else [])
+        wheels.append(record)
+    manifest = replace(manifest, wheels=tuple(wheels))
+
+    plan = _plan(manifest, folder, named, warn)
+    if plan is None:
+        return manifest
+    return smoke_run.without_outdated_passes(manifest, folder, plan, is_named=named is not None)
+
+
+def _plan(manifest: Manifest, folder: Path, named: Path | None, warn: Progress) -> Plan | None:
+    """The plan of the wheels' matrix, if that is at hand."""
+    if named:
+        return planner.plan(named)
+    for matrix in filter(Path.is_file, ledger.matrices(folder, manifest)):
+        return planner.plan(matrix)
+    if not Path(planner.DEFAULT_FILE).is_file():
+        return None
+    try:
+        return planner.plan(planner.DEFAULT_FILE)
+    except InputError:
+        # The current folder need have nothing to do with wheels that lie elsewhere.
+        if folder.resolve().is_relative_to(Path.cwd()):
+            raise
+        warn(f"{planner.DEFAULT_FILE} has faults, so the tests are not compared with it")
+        return None
+
+
+def _check_options(request: Request, is_upload: bool) -> None:
+    if request.size_limit is not None and (not is_upload or request.size_limit < 1):
+        raise InputError("--size-limit takes a positive number, and only for uploads")
+    if request.base_url is not None:
+        if is_upload:
+            cause = "--base-url is for a static index, and an upload hands over the wheels"
+            raise InputError(cause, "leave it out")
+        _check_public_url("--base-url", request.base_url)
+    if request.selector is not None:
+        _check_public_url("--selector", request.selector)
+
+
+def _check_public_url(option: str, url: str) -> None:
+    """Refuse a URL that cannot be written into what is published."""
+    parts = urlsplit(net.without_login(url))
+    if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"[\s?#]", url):
+        raise InputError(f"{option} {url} is not the http(s) URL of a folder")
+    if urlsplit(url).netloc != parts.netloc:
+        raise InputError(f"{option} holds a login, which every user would see", "leave the login out")
+
+
+def _selector_root(request: Request, warn: Progress) -> str:
+    """The URL of the index's root, with a slash at its end; empty without ``--selector``."""
+    if not request.selector:
+        return ""
+    root = request.selector.removesuffix("index.html").rstrip("/")
+    destination = request.to.rstrip("/")
+    main_index = f"/{shared_indexes.MAIN}"
+    # It is easy to give the URL that users install from, and a selector with that could fetch nothing.
+    if root.endswith(main_index) and not destination.endswith(main_index):
+        root = root.removesuffix(main_index)
+        warn(f"--selector takes the index's root, so {root}/ is used")
+    return root + "/"
+
+
+def _add_to_index(
+    request: Request, manifest: Manifest, folder: Path, selector_root: str, progress: Progress
+) -> Publication:
+    # Each destination has slow imports that the other does not need.
+    from wheelmatrix.publish.index import additions
+
+    return additions.publish(
+        manifest,
+        folder,
+        storage.open_storage(request.to),
+        base_url=request.base_url or "",
+        selector_root=selector_root,
+        accepted_losses=request.accept_loss,
+        dry_run=request.dry_run,
+        progress=progress,
+    )
+
+
+def _upload(
+    request: Request, manifest: Manifest, folder: Path, selector_root: str, progress: Progress
+) -> Publication:
+    from wheelmatrix.publish.upload import pypi_rules, uploading
+
+    return uploading.publish(
+        manifest,
+        folder,
+        repository.Repository(request.to),
+        size_limit_mib=request.size_limit or pypi_rules.SIZE_LIMIT_MIB,
+        selector_root=selector_root,
+        dry_run=request.dry_run,
+        progress=progress,
+    )
