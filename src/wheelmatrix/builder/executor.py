@@ -2,15 +2,12 @@
 
 import graphlib
 import heapq
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 
-from wheelmatrix.util import process
-
-_log = logging.getLogger(__name__)
+from wheelmatrix.util import log, process
 
 
 @dataclass(eq=False)
@@ -37,7 +34,7 @@ class Step:
         for step in self.after:
             step.complete()
         process.check_stopped()
-        _log.debug("step: %s", self.name)
+        log.debug(f"step: {self.name}")
         self.work()
 
 

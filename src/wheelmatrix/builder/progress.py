@@ -1,12 +1,12 @@
 """How a build tells what it does: its progress, and each job's log."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from wheelmatrix.release import files
 from wheelmatrix.release.model import Failure
-from wheelmatrix.util import text
+from wheelmatrix.util import log, text
 
 # ----------------------------------------------------------------------------------------------------------
 # How a build tells of its progress.
@@ -35,10 +35,11 @@ class Progress:
 class JobLog:
     """Appends to one file from any thread, without secrets. Calling it appends a build's own output."""
 
-    def __init__(self, wheelhouse: Path, job: str, secrets: Iterable[str] = ()) -> None:
+    def __init__(self, wheelhouse: Path, job: str, secrets: Sequence[str] = ()) -> None:
         self.name = f"{files.LOGS}/{job}.log"
         self.path = wheelhouse / self.name
         self.hide = text.redactor(secrets)
+        log.hide(secrets)
         self._guard = threading.Lock()
         self.path.parent.mkdir(exist_ok=True)
 
@@ -52,3 +53,4 @@ class JobLog:
     def note(self, message: str) -> None:
         """Append a line of wheelmatrix's own."""
         self(f"wheelmatrix: {message}\n")
+        log.debug(f"{self.path.stem}: {message}")

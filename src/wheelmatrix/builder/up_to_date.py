@@ -11,6 +11,7 @@ from wheelmatrix.builder.output_folder import EarlierWheel, OutputFolder
 from wheelmatrix.builder.setups import Needs, Setups
 from wheelmatrix.planning.model import Cell, Compile, Part, Plan, WheelSpec
 from wheelmatrix.release.model import Provenance, WheelRecord
+from wheelmatrix.util import log
 from wheelmatrix.util.errors import WheelmatrixError
 from wheelmatrix.verify import command_inputs
 
@@ -41,9 +42,13 @@ class UpToDateCheck:
         found = Kept()
         for wheel in self._wheelhouse.earlier:
             if self._is_current(wheel):
+                log.debug(f"up to date: {wheel.record.file}")
                 found.current.append(self._updated_record(wheel))
             elif not self._is_ours(wheel):
+                log.debug(f"kept, as another matrix built it: {wheel.record.file}")
                 found.of_others.append(wheel.record)
+            else:
+                log.debug(f"out of date: {wheel.record.file}")
         return found
 
     def reason_for(self, job: Compile) -> str:

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
-from wheelmatrix.cli import output
+from wheelmatrix.cli import options, output
 from wheelmatrix.util.errors import EXIT_BUG, EXIT_INTERRUPTED, InputError, UnavailableError, WheelmatrixError
 from wheelmatrix.version import __version__
 
@@ -60,6 +60,7 @@ def make_parser(commands: Iterable[str] = COMMANDS) -> argparse.ArgumentParser:
         if name in commands:
             module = importlib.import_module(f"wheelmatrix.cli.{module_name}")
             getattr(module, f"configure_{name}")(subparser)
+            options.add_verbose_flag(subparser)
             subparser.set_defaults(handler=getattr(module, f"run_{name}"))
     return parser
 
@@ -70,7 +71,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _interruptible():
             args = make_parser(words[:1]).parse_args(words)
-            code: int = args.handler(args)
+            with output.debug_log() if args.verbose else contextlib.nullcontext():
+                code: int = args.handler(args)
             sys.stdout.flush()
         return code
     except WheelmatrixError as error:

@@ -24,3 +24,9 @@ def add_accept_flag(parser: argparse.ArgumentParser) -> None:
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_verbose_flag(parser: argparse.ArgumentParser) -> None:
+    """Add ``-v``, unless the command has one of its own that does more."""
+    if parser.get_default("verbose") is None:
+        parser.add_argument("-v", "--verbose", action="store_true", help="say what is run, and why")

@@ -3,16 +3,18 @@
 On GitHub Actions, logs are also folded, errors annotated, and a summary written.
 """
 
+import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
 import msgspec
 
 from wheelmatrix.util import text
+from wheelmatrix.version import __version__
 
 JSON_SCHEMA = 1
 
@@ -31,6 +33,30 @@ def warn(message: str) -> None:
 
 def error(message: str) -> None:
     note(f"error: {message}")
+
+
+@contextlib.contextmanager
+def debug_log() -> Iterator[None]:
+    """Print the debug log for the length of a block."""
+    import logging  # Slow to import, and `--help` does not need it.
+
+    from wheelmatrix.util import log
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            # A live display replaces sys.stderr, so a StreamHandler would write across it.
+            note(f"debug: {record.getMessage()}")
+
+    handler = Handler()
+    previous_level = log.LOGGER.level
+    log.LOGGER.setLevel(logging.DEBUG)
+    log.LOGGER.addHandler(handler)
+    try:
+        log.debug(f"wheelmatrix {__version__} on {sys.executable}")
+        yield
+    finally:
+        log.LOGGER.removeHandler(handler)
+        log.LOGGER.setLevel(previous_level)
 
 
 def command(line: str) -> None:

@@ -67,7 +67,7 @@ def configure_smoke(parser: argparse.ArgumentParser) -> None:
     place.add_argument("--image", help="test in a container of this image, which is given the GPU")
     add("--engine", choices=("auto", "docker", "podman"), default="auto", help="what runs --image")
     add("--junit", type=Path, metavar="FILE", help="also write the results as JUnit XML")
-    add("-v", "--verbose", action="store_true", help="show the tests' output")
+    add("-v", "--verbose", action="store_true", help="say what is run and why, and show the tests' output")
     options.add_json_flag(parser)
 
 

@@ -9,7 +9,7 @@ from wheelmatrix.planning import checks, expansion, hook_checks, naming, redacti
 from wheelmatrix.planning.expansion import Origin
 from wheelmatrix.planning.jobs import group_into_jobs
 from wheelmatrix.planning.model import Plan
-from wheelmatrix.util import store
+from wheelmatrix.util import log, store
 
 DEFAULT_FILE = "matrix.yaml"
 
@@ -44,7 +44,7 @@ def plan(file: Path | str = DEFAULT_FILE) -> Plan:
     jobs = group_into_jobs(origins, digests)
     cells_with_jobs = {cell.id: cell for job in jobs for cell in job.cells}
     origins = [origin._replace(cell=cells_with_jobs[origin.cell.id]) for origin in origins]
-    return Plan(
+    planned = Plan(
         file=path.parent.resolve() / path.name,
         digest=_digest(origins, digests, supported_archs.values()),
         cells=tuple(origin.cell for origin in origins),
@@ -53,6 +53,10 @@ def plan(file: Path | str = DEFAULT_FILE) -> Plan:
         supports=tuple(supported_archs),
         warnings=faults.warnings(),
     )
+    if log.is_enabled():
+        log.hide(redaction.secrets_of_cells(planned, planned.cells))
+        log.debug(f"planned {planned.file}")
+    return planned
 
 
 def _digest(

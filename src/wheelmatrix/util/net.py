@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from urllib.parse import urlsplit, urlunsplit
 
-from wheelmatrix.util import process, text
+from wheelmatrix.util import log, process, text
 from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.version import __version__
 
@@ -128,6 +128,7 @@ def _fetch(
     # urllib3 tries again only until the headers have come. This loop is for a body that breaks off.
     for _ in range(attempts):
         with _errors_explained(shown_url, attempts), _session(attempts) as session:
+            log.debug(f"GET {shown_url}")
             response = session.get(
                 url,
                 headers={"Accept": accept},
@@ -142,6 +143,7 @@ def _fetch(
     else:
         raise UnavailableError(f"no whole answer from {shown_url} (tried {attempts} times)", _TRY_LATER)
 
+    log.debug(f"{response.status_code} {response.reason} from {shown_url}")
     if response.status_code in TRANSIENT_STATUSES:
         cause = f"{shown_url}: {response.status_code} {response.reason} (tried {attempts} times)"
         raise UnavailableError(cause, _TRY_LATER)

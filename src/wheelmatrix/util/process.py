@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
+from wheelmatrix.util import log as debug_log
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import UnavailableError
 
@@ -67,6 +68,7 @@ def run(
     check_stopped()
     if env is None:
         env = os.environ
+    debug_log.command(argv, cwd, env)
     tag = _new_tag()
     try:
         child = subprocess.Popen(
@@ -96,6 +98,7 @@ def run(
 @contextlib.contextmanager
 def serving(argv: Argv) -> Iterator[Callable[[], bool]]:
     """Keep a silent server running for the length of a block. Yields a way to ask if it still runs."""
+    debug_log.command(argv, None, None)
     with subprocess.Popen(
         argv,
         env={**os.environ, TAG_VARIABLE: _new_tag()},
@@ -112,6 +115,7 @@ def serving(argv: Argv) -> Iterator[Callable[[], bool]]:
 
 def interact(argv: Argv, *, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> int:
     """Run a command on the user's own terminal, and return its exit code."""
+    debug_log.command(argv, cwd, env)
     # Ctrl-C is the command's to handle. A handler that does nothing, unlike SIG_IGN, is not inherited.
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from wheelmatrix.util import process
+from wheelmatrix.util import log, process
 
 PARTIAL = ".wheelmatrix-partial"
 """The end of the name of whatever is still being written."""
@@ -158,7 +158,9 @@ def cached_folder(
     """
     folder = cache_dir() / kind / name
     with entry_locked(folder):
-        if not (is_complete(folder) and intact(folder)):
+        is_hit = is_complete(folder) and intact(folder)
+        log.debug(f"cache {'hit' if is_hit else 'miss'}: {kind}/{name}")
+        if not is_hit:
             remove(folder)
             folder.mkdir(parents=True)
             try:

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 from wheelmatrix.publish import retry
 from wheelmatrix.publish.index.storage import Stored, WriteConflict
-from wheelmatrix.util import net
+from wheelmatrix.util import log, net
 from wheelmatrix.util.errors import FailedError, InputError, UnavailableError, WheelmatrixError
 
 try:
@@ -49,6 +49,9 @@ class Bucket:
                 self._client = boto3.session.Session().client("s3", config=config)
             except ValueError as error:
                 raise InputError(str(error), "check AWS_ENDPOINT_URL") from None
+        self._client.meta.events.register(
+            "before-send.s3", lambda request, **_: log.debug(f"{request.method} {request.url}")
+        )
 
     def writing(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
