@@ -13,6 +13,7 @@ def test_no_secret_reaches_the_lock_the_log_the_manifest_or_the_site(tmp_path):
     project = Project(tmp_path, {"host.cpp": HOST})
     env = {"DEPLOY": "hunter-renamed", "HF_TOKEN": "hunter-named"}
     with servers.python_server("-m", "http.server", "-b", servers.HOST, "-d", helper.parent) as port:
+        env["PIP_EXTRA_INDEX_URL"] = f"http://me:hunter-index@{servers.HOST}:{port}/simple"
         project.matrix(
             CPU,
             build_requires=[f"helper @ http://me:hunter@login@{servers.HOST}:{port}/{helper.name}"],
@@ -23,10 +24,12 @@ def test_no_secret_reaches_the_lock_the_log_the_manifest_or_the_site(tmp_path):
             ],
         )
         runs = [
-            wheelmatrix("lock", "-f", project.folder / "matrix.yaml", env=env),
-            project.build("--locked", "--json", env=env),
-            wheelmatrix("publish", project.output, "--to", tmp_path / "site", env=env),
+            wheelmatrix("lock", "-v", "-f", project.folder / "matrix.yaml", env=env),
+            project.build("--locked", "--json", "-v", env=env),
+            wheelmatrix("publish", "-v", project.output, "--to", tmp_path / "site", env=env),
         ]
+    assert "debug: running" in runs[1].stderr
+    assert "debug: step: " in runs[1].stderr
     assert "DEPLOY_TOKEN=***" in project.log()
     assert f"http://***@{servers.HOST}" in (project.output / "manifest.json").read_text()
 
