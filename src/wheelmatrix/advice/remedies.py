@@ -173,7 +173,7 @@ def _may_need_cpu_flag(failed: FailedJob, finding: Finding) -> Finding | None:
 
 def _toolkit_is_elsewhere(failed: FailedJob, finding: Finding) -> Finding | None:
     job = failed.job
-    if not job.toolkit.version:
+    if not job.toolkit.is_for_gpu:
         fix = (
             "This is a CPU cell, and has no toolkit. Turn the project's GPU code off in this entry, with "
             "its own switch in `env` or `cmake`, or build it under `cuda` or `rocm`."

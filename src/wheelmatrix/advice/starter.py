@@ -287,7 +287,7 @@ def _variables(project: Survey, versions: Versions, release: ReleaseSetup) -> li
     lines = []
     for name, value in project.env.items():
         # `X_FORCE_BUILD` keeps setup.py from downloading a wheel, for any toolkit.
-        applies = versions.toolkit.kind != "cpu" or name.endswith("BUILD")
+        applies = versions.toolkit.is_for_gpu or name.endswith("BUILD")
         if applies and name not in release.variables:
             lines.append(f"  {name}: {json.dumps(value)}")
     if release.only_installs_cuda:

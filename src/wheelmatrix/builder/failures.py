@@ -47,7 +47,7 @@ def explain(
 
     with log.open("rb") as file:
         file.seek(start)
-        findings = diagnosis.diagnose(file, job.toolkit if job.toolkit.version else None, in_matrix=True)
+        findings = diagnosis.diagnose(file, job.toolkit if job.toolkit.is_for_gpu else None, in_matrix=True)
     failed = remedies.FailedJob(
         job=job,
         source=setup.source,
