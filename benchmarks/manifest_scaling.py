@@ -9,7 +9,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from msgspec.structs import replace
 from support.manifests import manifest, record
 
-from wheelmatrix.release import diff, files, merge, supports, table
+from wheelmatrix.release import checks, diff, files, merge, table
 
 SHARDS = 32
 ARCH_SETS = ["sm_75", "sm_80 sm_86", "sm_89", "sm_90 compute_90", "sm_100 sm_120"]
@@ -33,7 +33,7 @@ def measure(whole):
     steps = {
         "read": lambda: files.parse(data, "manifest"),
         "merge": lambda: merge.merge(shards),
-        "supports": lambda: supports.unmet(whole),
+        "supports": lambda: checks.unmet_supports(whole),
         "diff": lambda: diff.compare(whole, replace(whole, wheels=whole.wheels[1:])),
         "table": lambda: table.render(whole),
     }

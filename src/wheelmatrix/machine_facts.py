@@ -353,7 +353,7 @@ class GpuNames:
     """GPUs, by the names that people use and tools print."""
 
     def __init__(self, families: Mapping[str, Mapping[str, Any]], instance_types: Mapping[str, str]) -> None:
-        """The arguments are the contents of gpu/devices.toml and gpu/instances.toml."""
+        """The arguments are the contents of vendors/devices.toml and vendors/instances.toml."""
         self._families = families
         self._instance_types = instance_types
         self.integrated = tuple(arch for arch, family in families.items() if family.get("integrated"))
@@ -433,7 +433,7 @@ class GpuNames:
     def _by_name(self, text: str) -> tuple[Gpu, ...]:
         words = _words(text)
         if _LAPTOP.search(text):
-            # An older laptop GPU ends in M, and has another chip than its namesake.
+            # An older laptop GPU ends in M, and has another chip than the desktop one.
             laptop = self._index.get("".join(words) + "m")
             if laptop:
                 return tuple(laptop)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelmatrix.page import page
-from wheelmatrix.release import evidence, files, merge, supports
+from wheelmatrix.release import checks, evidence, files, merge
 from wheelmatrix.release.model import Manifest, ReleaseFile
 from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import InputError
@@ -104,7 +104,7 @@ def shortcomings(manifest: Manifest) -> list[str]:
             f"{text.plural(len(manifest.pending), 'cell')} missing: {missing}\n"
             "  fix: build the shards that hold them, and merge again"
         )
-    return faults + supports.unmet(manifest)
+    return faults + checks.unmet_supports(manifest)
 
 
 def _read_and_join(places: Sequence[Path], target: Path) -> _Merged:

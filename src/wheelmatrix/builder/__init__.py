@@ -1,1 +1,1 @@
-"""One job's pipeline, the scheduler, and reuse of finished work."""
+"""Carrying out a plan. Start reading at ``run``, and then at ``steps``."""

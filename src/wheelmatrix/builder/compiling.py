@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from wheelmatrix.builder import changes, command_log, failures, other_compilers, results, staleness
+from wheelmatrix.builder import command_log, failures, other_compilers, results, staleness, up_to_date
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.failures import JobError
 from wheelmatrix.builder.progress import JobLog, Progress
@@ -143,7 +143,7 @@ def _attempt(job: Compile, build: BuildContext, log: JobLog, compilers: int, set
         (wheel,) = wheels
         compiled = repair.finish(wheel, job, setup, commands, observation)
         compiled = replace(compiled, notes=tuple(sorted({*compiled.notes, *notes})))
-        changes.remember_files(setup.source)
+        up_to_date.remember_files(setup.source)
         return results.save(staleness.inputs_of(job, setup), compiled, wheel.parent)
 
 

@@ -120,7 +120,7 @@ class Engines:
             raise UnavailableError(*lack)
         stock = self._stock_image(runtime, glibc)
         if runs_in != "image":
-            return stock or self._stand_in_image(runtime, cell)
+            return stock or self._fallback_image(runtime, cell)
         if stock is None:
             raise UnavailableError(
                 "needs the manylinux image, which cannot be pulled", "name an image of your own with `image:`"
@@ -134,7 +134,7 @@ class Engines:
         key = (runtime.name, "stock", glibc)
         return self._once(key, lambda: images.manylinux(runtime, glibc, self._pins))
 
-    def _stand_in_image(self, runtime: ContainerRuntime, cell: Target) -> images.Image:
+    def _fallback_image(self, runtime: ContainerRuntime, cell: Target) -> images.Image:
         self._note_once("image: the manylinux image cannot be pulled, so one made from conda-forge stands in")
         name = self._clean_room(runtime, gcc.glibc(cell))
         return images.Image(name=name, identity=name)

@@ -1,4 +1,7 @@
-"""The output folder. It holds the current wheels of this matrix, and every file that is someone else's."""
+"""The wheelhouse while a build fills it. It holds this matrix's current wheels, and others' files.
+
+A ledger in the folder notes which files wheelmatrix put there, and so may remove.
+"""
 
 import contextlib
 import errno
@@ -12,7 +15,7 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from wheelmatrix import wheelhouse
-from wheelmatrix.builder import ledger, outside
+from wheelmatrix.builder import outside
 from wheelmatrix.planning.model import Plan, WheelSpec
 from wheelmatrix.release import evidence, files
 from wheelmatrix.release.model import (
@@ -24,12 +27,27 @@ from wheelmatrix.release.model import (
     SdistRecord,
     WheelRecord,
 )
+from wheelmatrix.source.listing import OUTPUT_MARK
 from wheelmatrix.util import process, store, text
 from wheelmatrix.util.errors import FailedError, InputError
 from wheelmatrix.verify import command_inputs, foreign_wheels
 from wheelmatrix.wheel import names
 
 Note = Callable[[str], object]
+
+
+class LedgerEntry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One wheel. Its entry is written before the wheel is, so a killed build leaves no unknown file."""
+
+    sha256: str
+    observation: outside.Observation | None = None
+    """What its job took from outside the source, if that is known here."""
+    matrix: str = ""
+    """The matrix file that it was built from, relative to the wheelhouse."""
+    key: str = ""
+    """For an sdist: the key of the job that made it. A wheel's is in the manifest."""
+    set_aside: WheelRecord | None = None
+    """Its record, while the manifest describes another package."""
 
 
 class EarlierWheel(msgspec.Struct, frozen=True):
@@ -68,7 +86,7 @@ class OutputFolder:
         self._guard = threading.RLock()
         self._matrix = os.path.relpath(plan.file, folder)
         self._before = _read_manifest(folder)
-        self._ledger = ledger.read(folder)
+        self._ledger = _read_ledger(folder)
         self.earlier = self._earlier_wheels()
         self.failed_earlier = {failure.cell for failure in self._before.failed}
 
@@ -120,11 +138,11 @@ class OutputFolder:
                 )
             self._remove_superseded_by(record)
             self._reconcile_added_wheels(record)
-            self._claim(record, ledger.Entry(record.sha256, observation, self._matrix))
+            self._claim(record, LedgerEntry(record.sha256, observation, self._matrix))
             self._wheels[record.file] = self._with_earlier_evidence(record)
             self._save({record.file: wheel})
 
-    def sdist_entry(self, package: str) -> ledger.Entry | None:
+    def sdist_entry(self, package: str) -> LedgerEntry | None:
         """What is known of the package's sdist, if there is one."""
         record = self._sdists.get(text.hide_logins(package))
         return self._ledger[record.file] if record else None
@@ -139,7 +157,7 @@ class OutputFolder:
     def add_sdist(self, sdist: Path, record: SdistRecord, key: str, observation: outside.Observation) -> None:
         """Move in an sdist from ``staging``."""
         with self._guard:
-            self._claim(record, ledger.Entry(record.sha256, observation, self._matrix, key))
+            self._claim(record, LedgerEntry(record.sha256, observation, self._matrix, key))
             self._sdists[text.hide_logins(record.package)] = record
             self._save({record.file: sdist})
 
@@ -220,7 +238,7 @@ class OutputFolder:
                 self._sdists[package] = record
             if package in wanted:
                 # `merge` may have brought it. It is ours all the same.
-                self._ledger.setdefault(record.file, ledger.Entry(record.sha256, matrix=self._matrix))
+                self._ledger.setdefault(record.file, LedgerEntry(record.sha256, matrix=self._matrix))
 
         spared = {record.file for record in self._sdists.values()}
         for name, entry in self._ledger.items():
@@ -236,7 +254,7 @@ class OutputFolder:
             entry = self._ledger.get(name)
             if entry is None or entry.sha256 != record.sha256:
                 # `merge` brought it. It is ours all the same, though no build noted it.
-                entry = self._ledger[name] = ledger.Entry(record.sha256)
+                entry = self._ledger[name] = LedgerEntry(record.sha256)
             of_this_matrix = entry.matrix == self._matrix if entry.matrix else None
             wheels.append(EarlierWheel(record, entry.observation, of_this_matrix))
         return wheels
@@ -286,7 +304,7 @@ class OutputFolder:
             (self.folder / name).unlink()
             self._note(f"removed {name}, which is out of date")
 
-    def _claim(self, record: ReleaseFile, entry: ledger.Entry) -> None:
+    def _claim(self, record: ReleaseFile, entry: LedgerEntry) -> None:
         """Note a file as ours before it is there, so that a killed build leaves no unknown file."""
         target = self.folder / record.file
         if target.exists() and not self.is_intact(record):
@@ -296,7 +314,7 @@ class OutputFolder:
         self._ledger[record.file] = entry
 
     def _save(self, new_files: Mapping[str, Path] | None = None) -> None:
-        ledger.write(self.folder, self._ledger)
+        _write_ledger(self.folder, self._ledger)
         wheelhouse.commit(self.folder, self.manifest(), new_files, is_final=False)
 
 
@@ -308,7 +326,30 @@ def _read_manifest(folder: Path) -> Manifest:
         return files.read(folder)
     except InputError as error:
         is_from_a_newer_release = "newer" in error.cause
-        if ledger.exists(folder) and not is_from_a_newer_release:
+        if _has_ledger(folder) and not is_from_a_newer_release:
             return Manifest()
         cause = f"{error.cause}, and would be overwritten"
         raise InputError(cause, "move it, or choose another -o") from None
+
+
+def _has_ledger(folder: Path) -> bool:
+    return (folder / OUTPUT_MARK).exists()
+
+
+def _read_ledger(folder: Path) -> dict[str, LedgerEntry]:
+    """The entries by file name. A damaged ledger has none, and then no file is removed."""
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        entries = msgspec.json.decode((folder / OUTPUT_MARK).read_bytes(), type=dict[str, LedgerEntry])
+        return {name: entry for name, entry in entries.items() if Path(name).name == name}
+    return {}
+
+
+def _write_ledger(folder: Path, entries: dict[str, LedgerEntry]) -> None:
+    store.write(folder / OUTPUT_MARK, msgspec.json.encode(entries))
+
+
+def matrices_of(folder: Path, manifest: Manifest) -> list[Path]:
+    """The matrix files from which the manifest's wheels were built into this folder."""
+    entries = _read_ledger(folder)
+    names = {entries[wheel.file].matrix for wheel in manifest.wheels if wheel.file in entries}
+    return [Path(os.path.normpath(folder.resolve() / name)) for name in sorted(names) if name]

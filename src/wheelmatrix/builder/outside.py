@@ -44,7 +44,7 @@ class Observation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     packages: dict[str, tuple[str, ...]] = {}
     """For the requirements that a backend named as it ran, one to a line: the versions that they gave."""
     gpu_answers: dict[str, str] = {}
-    """What it asked about the GPU, and was told. See ``matrix.shown_gpus``."""
+    """What it asked about the GPU, and was told. See ``planning.shown_gpus``."""
     doubt: str = ""
     """Why this is not all, as in ``it used the network``. A job with a doubt is never up to date."""
 

@@ -1,4 +1,10 @@
-"""Precompiling one share of each chosen job."""
+"""Precompiling one machine's share of each job, by running the project's build more than once.
+
+Only the build knows which files it compiles. So the first pass compiles nothing: the shim lists each
+compile, and writes a placeholder. The list is then divided, in the same way on every machine, and the next
+pass compiles this machine's share. A pass usually ends in an error, when something meets a placeholder.
+That is expected, and harms nothing.
+"""
 
 import functools
 import statistics
@@ -22,6 +28,13 @@ from wheelmatrix.util import process, store
 from wheelmatrix.util.errors import WheelmatrixError
 from wheelmatrix.util.text import plural
 
+# A build that names its files at random shows new ones in every pass.
+_MOST_PASSES = 12
+# A program with more GPU files than this is the project's product or its test, and not a tool of its build.
+_MOST_DEVICE_FILES_IN_A_TOOL = 2
+# The wheel holds placeholders, and is thrown away. cibuildwheel wants to see it arrive all the same.
+_NO_REPAIR = "cp {wheel} {dest_dir}"
+
 
 class Precompiled(msgspec.Struct, kw_only=True):
     """How a share ended. Both tables are by job id."""
@@ -31,6 +44,21 @@ class Precompiled(msgspec.Struct, kw_only=True):
     """What was compiled, in words."""
     failed: dict[str, str] = {}
     """The cause and the fix."""
+
+
+class Unit(NamedTuple):
+    """One compile of one source."""
+
+    name: str
+    is_device: bool
+
+
+class _Pass(NamedTuple):
+    commands: list[command_log.Record]
+    left_out: set[Unit]
+    """The compiles that got a placeholder."""
+    tools: set[str]
+    """Those among them that the build needs in order to go on."""
 
 
 def run(
@@ -66,17 +94,6 @@ def run(
             if report.failed and request.fail_fast:
                 return report
     return report
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Dividing a job's compiles between shares, in the same way on every machine.
-
-
-class Unit(NamedTuple):
-    """One compile of one source."""
-
-    name: str
-    is_device: bool
 
 
 class Split:
@@ -117,31 +134,6 @@ class Split:
         alike = [other.name for other in others if other.is_device == unit.is_device]
         known = [self._seconds[name] for name in alike if name in self._seconds]
         return statistics.fmean(known or self._seconds.values())
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Precompiling one machine's share of a job, by running the project's build more than once.
-#
-# Only the build knows which files it compiles. So the first pass compiles nothing: the shim lists each
-# compile, and writes a placeholder. The list is then divided, and the next pass compiles this machine's
-# share. A pass usually ends in an error, when something meets a placeholder. That is expected, and harms
-# nothing.
-
-
-# A build that names its files at random shows new ones in every pass.
-_MOST_PASSES = 12
-# A program with more GPU files than this is the project's product or its test, and not a tool of its build.
-_MOST_DEVICE_FILES_IN_A_TOOL = 2
-# The wheel holds placeholders, and is thrown away. cibuildwheel wants to see it arrive all the same.
-_NO_REPAIR = "cp {wheel} {dest_dir}"
-
-
-class _Pass(NamedTuple):
-    commands: list[command_log.Record]
-    left_out: set[Unit]
-    """The compiles that got a placeholder."""
-    tools: set[str]
-    """Those among them that the build needs in order to go on."""
 
 
 class FamilyShare:

@@ -8,9 +8,6 @@ from wheelmatrix.release import files
 from wheelmatrix.release.model import Failure
 from wheelmatrix.util import log, text
 
-# ----------------------------------------------------------------------------------------------------------
-# How a build tells of its progress.
-
 
 class Progress:
     """Hears what a build does, from any thread. This one says nothing; the command line's prints."""
@@ -26,10 +23,6 @@ class Progress:
 
     def failed(self, failures: Sequence[Failure], context: Sequence[str]) -> None:
         """Cells failed for one cause, which these lines of the log show."""
-
-
-# ----------------------------------------------------------------------------------------------------------
-# A job's log file.
 
 
 class JobLog:

@@ -37,7 +37,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     output: Output
     inputs: Inputs
     digests: dict[str, str]
-    """Of its files, to notice damage."""
+    """The digest of each of its files, to notice damage."""
 
     def path(self, name: str) -> Path:
         """Where one of its files lies."""

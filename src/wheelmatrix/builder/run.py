@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from wheelmatrix.builder import executor, output_folder, precompiling, promises, sdist, slots, steps
+from wheelmatrix.builder import executor, output_folder, precompiling, sdist, slots, steps
 from wheelmatrix.builder.context import BuildContext, Collaborators
 from wheelmatrix.builder.executor import Step
 from wheelmatrix.builder.progress import Progress
@@ -16,7 +16,7 @@ from wheelmatrix.builder.steps import Task
 from wheelmatrix.builder.up_to_date import UpToDateCheck
 from wheelmatrix.builder.workspace import object_stores, scratch, workspace
 from wheelmatrix.planning.model import Cell, Compile, Plan
-from wheelmatrix.release import diff
+from wheelmatrix.release import checks, diff
 from wheelmatrix.release.model import Manifest
 from wheelmatrix.util import cache, process
 from wheelmatrix.util.errors import InputError, UnavailableError
@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
     """How a build ended."""
 
     manifest: Manifest
-    promises: promises.ReleaseChecks
+    promises: checks.ReleaseChecks
 
 
 def build(plan: Plan, request: Request, progress: Progress, collaborators: Collaborators) -> Outcome:
@@ -47,7 +47,7 @@ def build(plan: Plan, request: Request, progress: Progress, collaborators: Colla
             tasks = _list_tasks(plan, chosen, skipped, context)
             sdist.add_missing(_runnable(chosen, skipped), context)
             _run_tasks(tasks, context)
-            kept = promises.check(house.manifest(), baseline, request.accept_loss)
+            kept = checks.check(house.manifest(), baseline, request.accept_loss)
             if kept.against_baseline:
                 house.record_losses(map(str, kept.against_baseline.lost))
             return Outcome(house.manifest(), kept)

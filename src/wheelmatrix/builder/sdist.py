@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from wheelmatrix import wheelhouse
-from wheelmatrix.builder import ledger, outside, staleness
+from wheelmatrix.builder import output_folder, outside, staleness
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.outside import Observation
 from wheelmatrix.builder.progress import JobLog
@@ -48,7 +48,7 @@ def add_missing(jobs: Sequence[Compile], build: BuildContext) -> None:
         _add(job, build)
 
 
-def _is_current(entry: ledger.Entry, job: Compile, setups: Setups) -> bool:
+def _is_current(entry: output_folder.LedgerEntry, job: Compile, setups: Setups) -> bool:
     setup = setups.get(job, setups.expected_needs(job))
     if entry.observation is None or entry.key != staleness.inputs_of(job, setup).key:
         return False

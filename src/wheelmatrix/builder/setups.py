@@ -80,7 +80,7 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     library_path: tuple[Path, ...]
     """The folders of ``repair.library-path``."""
     variables: dict[str, str]
-    """Those of this machine that the build asks for."""
+    """The variables of this machine that the build asks for."""
     needs: Needs = _NO_NEEDS
 
 

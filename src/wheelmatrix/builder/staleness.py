@@ -1,7 +1,7 @@
 """What makes a compile or a wheel stale. No other module decides that.
 
 All that a job is built from is one value, ``Inputs``, and the digest of that value is the job's key. The
-value is stored beside the job's result, so that ``changes`` can later say why the job runs again.
+value is stored beside the job's result, so that ``up_to_date`` can later say why the job runs again.
 
 A new field of ``BuildOptions`` or of a wheel's spec counts by itself. A new kind of input must be added to
 ``inputs_of``.
@@ -26,7 +26,7 @@ from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.util import store, text
 from wheelmatrix.version import __version__
 
-Part = dict[str, str]
+InputGroup = dict[str, str]
 """Named values, each written ``SHOWN#DIGEST``. ``SHOWN`` is for people, such as a version. It is empty
 where the value is long or may be secret."""
 
@@ -42,17 +42,17 @@ _LIBRARIES_THAT_SHAPE_A_WHEEL = ("cibuildwheel", "isal", "lz4", "uv", "zstandard
 class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     """All that a job is built from, but for its ``outside.Observation``."""
 
-    source: Part
-    settings: Part
-    variables: Part
-    """Those of this machine that reach the build."""
+    source: InputGroup
+    settings: InputGroup
+    variables: InputGroup
+    """The variables of this machine that reach the build."""
     archs: tuple[str, ...]
-    requirements: Part
+    requirements: InputGroup
     """torch, the build requirements and auditwheel."""
-    python: Part
-    toolchain: Part
-    engine: Part
-    code: Part
+    python: InputGroup
+    toolchain: InputGroup
+    engine: InputGroup
+    code: InputGroup
     """The version and the code of wheelmatrix, and of the libraries that shape a wheel."""
 
     @property
@@ -174,29 +174,29 @@ def _portable_key(spec: WheelSpec, setups: Setups, needs: Needs) -> str:
     return store.digest(of_cells, _packaging(spec, setups), setups.lock_digest, _own_code()["wheelmatrix"])
 
 
-def _source(source: Snapshot) -> Part:
-    part = {f"git's {name}": _hidden(state) for name, state in source.git.items()}
+def _source(source: Snapshot) -> InputGroup:
+    group = {f"git's {name}": _hidden(state) for name, state in source.git.items()}
     if source.can_get_repository:  # A build can tell that, without asking for the repository.
-        part["the git checkout"] = _hidden(ascii(source.work_trees))
-    part[FILES] = f"#{source.digest}"
-    part[ORDER_OF_TIMES] = _hidden(ascii(sorted(source.time_offsets.items())))
-    return part
+        group["the git checkout"] = _hidden(ascii(source.work_trees))
+    group[FILES] = f"#{source.digest}"
+    group[ORDER_OF_TIMES] = _hidden(ascii(sorted(source.time_offsets.items())))
+    return group
 
 
-def _contents(local_requirements: Mapping[str, str]) -> Part:
+def _contents(local_requirements: Mapping[str, str]) -> InputGroup:
     return {f"the source of {name}": _hidden(digest) for name, digest in local_requirements.items()}
 
 
-def _compile_settings(target: Target) -> Part:
+def _compile_settings(target: Target) -> InputGroup:
     variant = target.variant
-    part = {}
+    group = {}
     for field, value in msgspec.structs.asdict(target.options).items():
-        part[f"`{field.replace('_', '-')}`"] = _hidden(redaction.concealed(value))
-    part["the toolkit"] = _shown(str(variant.toolkit))
-    part["the CPU level"] = _shown(variant.cpu_level)
-    part["the platform"] = _shown(target.platform)
-    part["the variant"] = _hidden(variant.without_archs())
-    return part
+        group[f"`{field.replace('_', '-')}`"] = _hidden(redaction.concealed(value))
+    group["the toolkit"] = _shown(str(variant.toolkit))
+    group["the CPU level"] = _shown(variant.cpu_level)
+    group["the platform"] = _shown(target.platform)
+    group["the variant"] = _hidden(variant.without_archs())
+    return group
 
 
 def _packaging(spec: WheelSpec, setups: Setups) -> object:
@@ -210,21 +210,21 @@ def _packaging(spec: WheelSpec, setups: Setups) -> object:
     return of_cells, spec.packaging, spec.expect
 
 
-def _pins(pins: Iterable[Pin]) -> Part:
-    part: Part = {}
+def _pins(pins: Iterable[Pin]) -> InputGroup:
+    group: InputGroup = {}
     for pin in pins:
         name = pin.name or pin.requirement
         # torch and the build requirements are resolved apart, and each may pin the same package.
-        part[name] = _shown(pin.version, str(pin), part.get(name))
-    return part
+        group[name] = _shown(pin.version, str(pin), group.get(name))
+    return group
 
 
 @functools.cache
-def _own_code() -> Part:
+def _own_code() -> InputGroup:
     """Our version, and more exactly our code, since an installation from git keeps one version for long."""
-    part = {name: _shown(importlib.metadata.version(name)) for name in _LIBRARIES_THAT_SHAPE_A_WHEEL}
-    part["wheelmatrix"] = _shown(__version__, _digest_of_code(Path(__file__).parents[1]))
-    return part
+    group = {name: _shown(importlib.metadata.version(name)) for name in _LIBRARIES_THAT_SHAPE_A_WHEEL}
+    group["wheelmatrix"] = _shown(__version__, _digest_of_code(Path(__file__).parents[1]))
+    return group
 
 
 def _digest_of_code(package: Path) -> str:
@@ -245,12 +245,12 @@ def _hidden(value: object) -> str:
     return _shown("", value)
 
 
-def _inherited(setup: Setup) -> Part:
+def _inherited(setup: Setup) -> InputGroup:
     """The variables that the engine passes on unasked, such as ``PATH``. None of them is secret."""
     inherited = setup.engine.inherited_variables()
     return {f"${name}": _hidden(ascii(value)) for name, value in inherited.items()}
 
 
-def _hidden_values(variables: Mapping[str, str]) -> Part:
+def _hidden_values(variables: Mapping[str, str]) -> InputGroup:
     """A plain digest of a short secret could be guessed, so these get a slow one."""
     return {f"${name}": f"#{text.fingerprint(value)}" for name, value in variables.items()}

@@ -1,19 +1,26 @@
 """The up-to-date check: which wheels of an earlier build stay, which go, and why a job runs again."""
 
+import contextlib
+import os
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from wheelmatrix.builder import changes, outside, results, staleness
+from wheelmatrix.builder import outside, results, staleness
 from wheelmatrix.builder.output_folder import EarlierWheel, OutputFolder
 from wheelmatrix.builder.setups import Needs, Setups
+from wheelmatrix.builder.staleness import FILES, ORDER_OF_TIMES, InputGroup, Inputs
 from wheelmatrix.planning.model import Cell, Compile, Part, Plan, WheelSpec
 from wheelmatrix.release.model import Provenance, WheelRecord
-from wheelmatrix.util import log
+from wheelmatrix.source.snapshot import Snapshot
+from wheelmatrix.util import log, store
 from wheelmatrix.util.errors import WheelmatrixError
 from wheelmatrix.verify import command_inputs
+
+_MOST_NAMED = 3
 
 
 class Kept(msgspec.Struct):
@@ -68,12 +75,14 @@ class UpToDateCheck:
             job = job.compile_of(self._cells.get(wheel.record.cell, job.cells[0]), observation.gpu_answers)
         phrases = outside.changes(observation, job, setup.pins) if observation else []
         if result:
-            phrases = changes.between(result.inputs, staleness.inputs_of(job, setup), setup.source) + phrases
+            phrases = (
+                _describe_changes(result.inputs, staleness.inputs_of(job, setup), setup.source) + phrases
+            )
         elif not phrases:
             changed = "the source" if made.source != setup.source.release else "an input"
             return f"rebuilding: {changed} changed, or a wheel is missing"
         if phrases:
-            return f"rebuilding: {changes.summary(phrases)}"
+            return f"rebuilding: {_summarize(phrases)}"
         return "packaging again: a wheel is missing or out of date, and its job is not"
 
     def _is_current(self, wheel: EarlierWheel) -> bool:
@@ -147,6 +156,85 @@ class UpToDateCheck:
         return None
 
 
+def _describe_changes(old: Inputs, new: Inputs, source: Snapshot) -> list[str]:
+    """One phrase for each difference, such as ``src/k.cu changed`` or ``torch 2.14.0 → 2.14.1``."""
+    phrases = _changes_in_source(old.source, new.source, source)
+    if old.archs != new.archs:
+        phrases.append(f"archs {' '.join(old.archs)} → {' '.join(new.archs)}")
+    phrases += _changes_in_group(old.settings, new.settings)
+    phrases += _changes_in_group(old.variables, new.variables)
+    phrases += _changes_in_group(old.requirements, new.requirements)
+    phrases += _changes_in_group(old.python, new.python)
+    phrases += _changes_in_group(old.toolchain, new.toolchain)
+    phrases += _changes_in_group(old.engine, new.engine)
+    phrases += _changes_in_group(old.code, new.code)
+    return phrases
+
+
+def _changes_in_source(old: InputGroup, new: InputGroup, source: Snapshot) -> list[str]:
+    """The files that differ, then git's state. Without the old list of files, only that the source did."""
+    if old == new:
+        return []
+    phrases = _changes_in_group(old, new)
+    old_files = _remembered_files(old[FILES].removeprefix("#"))
+    if old_files is None:
+        return phrases
+    new_files = _listing(source)
+    of_files = []
+    for name in sorted(old_files.keys() | new_files.keys()):
+        if old_files.get(name) != new_files.get(name):
+            of_files.append(_phrase(os.fsdecode(name), name in old_files, name in new_files))
+    if not of_files:
+        return phrases
+    # An edit also moves its file in the order of times.
+    return of_files + [phrase for phrase in phrases if not phrase.startswith((FILES, ORDER_OF_TIMES))]
+
+
+def _changes_in_group(old: InputGroup, new: InputGroup) -> list[str]:
+    phrases = []
+    for name in old | new:
+        if old.get(name) == new.get(name):
+            continue
+        old_shown = old.get(name, "").rpartition("#")[0]
+        new_shown = new.get(name, "").rpartition("#")[0]
+        if old_shown and new_shown and old_shown != new_shown:
+            phrases.append(f"{name} {old_shown} → {new_shown}")
+        else:
+            phrases.append(_phrase(name, name in old, name in new))
+    return phrases
+
+
+def _phrase(name: str, was_there: bool, is_there: bool) -> str:
+    if not was_there:
+        return f"{name} is new"
+    if not is_there:
+        return f"{name} is gone"
+    return f"{name} changed"
+
+
+def _remembered_files(digest: str) -> dict[bytes, bytes] | None:
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        return msgspec.msgpack.decode(_listing_path(digest).read_bytes(), type=dict[bytes, bytes])
+    return None
+
+
+def _listing_path(digest: str) -> Path:
+    return store.cache_dir() / "jobs" / f"files-{digest[:32]}.msgpack"
+
+
+def _listing(source: Snapshot) -> dict[bytes, bytes]:
+    """As bytes, since the names of files, and the targets of links, need not be UTF-8."""
+    return {os.fsencode(name): os.fsencode(digest) for name, digest in source.files.items()}
+
+
+def _summarize(phrases: list[str]) -> str:
+    """The first few phrases, on one line."""
+    line = ", ".join(phrases[:_MOST_NAMED])
+    if len(phrases) > _MOST_NAMED:
+        line += f", and {len(phrases) - _MOST_NAMED:,} more"
+    return line
+
+
 def _observation(wheel: EarlierWheel, made: Provenance) -> outside.Observation | None:
     """What a wheel's jobs took from outside. For one that `merge` brought, only the cache may know."""
     in_cache = (results.describe(key) for key in made.jobs.values())
@@ -166,3 +254,12 @@ def _has_passed(record: WheelRecord, part: Part) -> bool:
         if not torches or not torches.issuperset(cell.variant.later_torches):
             return False
     return True
+
+
+def remember_files(source: Snapshot) -> None:
+    """Keep a source's list of files. It is too long to be stored with each job, so jobs share it."""
+    path = _listing_path(source.digest)
+    if path.exists():
+        path.touch()
+    else:
+        store.write(path, msgspec.msgpack.encode(_listing(source)))

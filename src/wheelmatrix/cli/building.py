@@ -11,13 +11,13 @@ from wheelmatrix import api
 from wheelmatrix.advice import common_traits
 from wheelmatrix.builder import locking
 from wheelmatrix.builder import run as builder
-from wheelmatrix.builder.promises import ReleaseChecks
 from wheelmatrix.builder.request import ENGINES, Request
 from wheelmatrix.cli import options, output, releases
 from wheelmatrix.cli.progress import Display
 from wheelmatrix.planning import planner
 from wheelmatrix.planning.model import Plan
 from wheelmatrix.release import evidence, table
+from wheelmatrix.release.checks import ReleaseChecks
 from wheelmatrix.release.model import LEVELS, Failure, Manifest, WheelRecord
 from wheelmatrix.toolchain import lockfile
 from wheelmatrix.util import text

@@ -34,7 +34,7 @@ class OlderWheels(NamedTuple):
     version: str
     href: str
     wheels: Sequence[WheelRecord]
-    """Those that were not yanked."""
+    """The wheels that were not yanked."""
 
 
 class Section(NamedTuple):

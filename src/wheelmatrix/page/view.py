@@ -242,7 +242,7 @@ def _universal_commands(section: Section) -> list[Command]:
 
 
 def _through_pip(note: str, requirement: str, index: str) -> Command:
-    """Take the package from this index alone, and so never a namesake from another.
+    """Take the package from this index alone, and so never one of the same name from another.
 
     The second install adds the dependencies from the usual index. It must not run if the first one failed.
     """

@@ -1,1 +1,1 @@
-"""matrix.yaml becomes a typed model, and that a plan of cells and jobs."""
+"""From the typed matrix to the plan: a graph of compiles, and of the wheels to make from them."""

@@ -20,11 +20,17 @@ from wheelmatrix.util.versions import Platform
 from wheelmatrix.vendors import devices, gpu_rule, toolkit_facts
 from wheelmatrix.vendors.toolkit import Kind, vendor_of
 
-# ----------------------------------------------------------------------------------------------------------
-# What is known to fail before anything is built: each cell against the tables of toolkits and Pythons.
-
-
 _ARCHIVE_SUFFIX = re.compile(r"\.(tar\.\w+|tgz|zip)$")
+
+Archs = tuple[str, ...]
+
+
+class _Offer(NamedTuple):
+    """What decides the GPUs that a cell's wheel will run on."""
+
+    kind: Kind
+    archs: Archs
+    kernels: Kernels
 
 
 def check_cells(origins: Sequence[Origin], folder: Path, faults: Faults) -> None:
@@ -144,10 +150,6 @@ def _check_platform(origin: Origin, faults: Faults) -> None:
         faults.add(line, f"cpu-level {cell.cpu_level} is a level of x86_64, not of {platform}", fix)
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Each cell's torch against the table of its builds.
-
-
 def check_torch(origins: Sequence[Origin], faults: Faults) -> None:
     for origin in origins:
         if origin.cell.torch:
@@ -225,21 +227,6 @@ def _warn_of_family_archs(cell: Cell, line: int, faults: Faults) -> None:
     for arch in cell.archs:
         if not cell.vendor.can_torch_ask_for(arch):
             faults.warn(line, f"torch's build helpers cannot ask for {arch}; it needs `arch-flags: replace`")
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The promise of ``supports``: each GPU that it names will have a wheel, on every Python and platform.
-
-
-Archs = tuple[str, ...]
-
-
-class _Offer(NamedTuple):
-    """What decides the GPUs that a cell's wheel will run on."""
-
-    kind: Kind
-    archs: Archs
-    kernels: Kernels
 
 
 def check_supported_gpus(matrix: Matrix, origins: Sequence[Origin], faults: Faults) -> dict[str, str]:

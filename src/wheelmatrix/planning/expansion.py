@@ -1,4 +1,4 @@
-"""The typed file becomes cells: one for each combination of an entry's lists that no rule excludes."""
+"""Expanding the typed file into cells: one for each combination of an entry's lists that no rule excludes."""
 
 import itertools
 import math
@@ -26,11 +26,25 @@ from wheelmatrix.vendors.archs import ordered
 from wheelmatrix.vendors.spellings import parse_archs
 from wheelmatrix.vendors.toolkit import CPU, Toolkit, gpu_vendors, vendors
 
-# ----------------------------------------------------------------------------------------------------------
-# The lists that each entry multiplies, once the top level has filled in what the entry leaves out.
-
-
 T = TypeVar("T")
+
+MAX_RULES = 1000
+_ANY_VALUE = None
+
+ValuesByAxis = dict[str, Sequence[Hashable]]
+
+# A short file can multiply to any size. These limits keep `plan` to seconds.
+MAX_CELLS = 50_000
+MAX_ARCH_LISTS = 250
+_MAX_SETTINGS_BYTES = 32 << 20
+_MAX_ARCH_TEXT = 1 << 20
+_LEAST_COUNTED_ARCH_TEXT = 16  # Parsing a piece of an arch list takes time, however short it is.
+
+_REQUIREMENT_NAME = re.compile(r"(?P<name>\w[\w.-]*)\s*(\[.*\])?\s*(@|[=<>!~]=|[<>])")
+_GIT_SERVER = re.compile(r"^git\+(\w+://[^/]*|[^/:]*:)?")
+_ARCHIVE_ENDING = re.compile(r"(-\d[^-]*)?\.(tar\.\w+|tgz|zip)$|\.git$")
+_MAX_NAME_LENGTH = 40
+_NAME_OF_THE_MATRIX_FOLDER = "root"
 
 
 class Product(NamedTuple):
@@ -55,6 +69,61 @@ class Product(NamedTuple):
         return math.prod(len(axis) for axis in self)
 
 
+class Origin(NamedTuple):
+    """A cell with all of its settings, and where the file asks for it."""
+
+    cell: Cell
+    settings: Settings
+    entry: Entry
+    matrix: Matrix
+    arch_lines: Mapping[str, int]
+
+    def line_of(self, field: str) -> int:
+        """The line that gives the cell this key: in its entry, or else at the top level."""
+        for section in (self.entry, self.matrix):
+            if field in section.location.key_lines:
+                return section.location.key_lines[field]
+        return self.entry.location.line
+
+
+class _ParsedArchs(NamedTuple):
+    archs: tuple[str, ...]
+    lines: dict[str, int]
+
+
+def expand(matrix: Matrix, faults: Faults) -> list[Origin]:
+    """The cells that are not excluded, in the order of the file. They have no job yet."""
+    entry_products = _products_within_limit(matrix, faults)
+    exclusions = Exclusions(matrix, entry_products, faults)
+    expander = _Expander(matrix, exclusions, faults)
+
+    origins: list[Origin] = []
+    for entry, product in zip(matrix.builds, entry_products, strict=True):
+        origins.extend(expander.cells_of(entry, product))
+
+    exclusions.warn_of_unused_rules()
+    if not origins and not faults:
+        faults.add(matrix.location.line_of("exclude"), "exclude leaves no cell to build", "remove a rule")
+
+    cells = _with_distinct_ids([origin.cell for origin in origins])
+    return [origin._replace(cell=cell) for origin, cell in zip(origins, cells, strict=True)]
+
+
+def _products_within_limit(matrix: Matrix, faults: Faults) -> list[Product]:
+    """Each entry's product. The cells are counted before any is made."""
+    entry_products = []
+    count = 0
+    for entry in matrix.builds:
+        product = _product_of(entry, matrix, faults)
+        entry_products.append(product)
+        # A faulty entry has no cells, but its features still take time.
+        count += max(product.size, len(product.features)) * _most_packages(matrix, entry, product)
+        if count > MAX_CELLS:
+            cause = f"with this entry the matrix has {count:,} cells; the limit is {MAX_CELLS:,}"
+            raise faults.fatal(entry.location.line, cause, "shorten its lists, or split the file")
+    return entry_products
+
+
 def _product_of(entry: Entry, matrix: Matrix, faults: Faults) -> Product:
     return Product(
         toolkits=_toolkits(entry, faults),
@@ -65,14 +134,6 @@ def _product_of(entry: Entry, matrix: Matrix, faults: Faults) -> Product:
         pythons=_first_given(entry.python, matrix.python, [DEFAULT_PYTHON]),
         platforms=_first_given(entry.platform, matrix.platform, [Platform.X86_64]),
     )
-
-
-def _first_given(*lists: Sequence[T] | None) -> list[T]:
-    """The first list that is given, even if it is empty, without repeats."""
-    for values in lists:
-        if values is not None:
-            return list(dict.fromkeys(values))
-    return []
 
 
 def _toolkits(entry: Entry, faults: Faults) -> list[Toolkit]:
@@ -96,6 +157,14 @@ def _toolkits(entry: Entry, faults: Faults) -> list[Toolkit]:
     return list(dict.fromkeys(entry.gpu_toolkits))
 
 
+def _first_given(*lists: Sequence[T] | None) -> list[T]:
+    """The first list that is given, even if it is empty, without repeats."""
+    for values in lists:
+        if values is not None:
+            return list(dict.fromkeys(values))
+    return []
+
+
 def _features(entry: Entry, matrix: Matrix, faults: Faults) -> dict[str, Sequence[Layer]]:
     if isinstance(entry.features, tuple):
         if "features" in matrix.location.misspelt and not matrix.features:
@@ -108,6 +177,20 @@ def _features(entry: Entry, matrix: Matrix, faults: Faults) -> dict[str, Sequenc
     for name in matrix.features | own:
         features[name] = [matrix.features.get(name, {}), own.get(name, {})]
     return features
+
+
+def _look_up(names: Sequence[Located], defined: Mapping[str, T], noun: str, faults: Faults) -> dict[str, T]:
+    """The top-level arch sets or features that an entry names."""
+    found = {}
+    for line, name in names:
+        if name in defined:
+            found[name] = defined[name]
+        elif defined:
+            faults.add(line, f"there is no {noun} {name}", choose_from(name, defined))
+        else:
+            key = noun.replace(" ", "-") + "s"
+            faults.add(line, f"there is no {noun} {name}", f"define it under {key} at the top level")
+    return found
 
 
 def _arch_sets(entry: Entry, matrix: Matrix, faults: Faults) -> Mapping[str, ArchList]:
@@ -142,28 +225,10 @@ def _arch_sets(entry: Entry, matrix: Matrix, faults: Faults) -> Mapping[str, Arc
     return {}
 
 
-def _look_up(names: Sequence[Located], defined: Mapping[str, T], noun: str, faults: Faults) -> dict[str, T]:
-    """The top-level arch sets or features that an entry names."""
-    found = {}
-    for line, name in names:
-        if name in defined:
-            found[name] = defined[name]
-        elif defined:
-            faults.add(line, f"there is no {noun} {name}", choose_from(name, defined))
-        else:
-            key = noun.replace(" ", "-") + "s"
-            faults.add(line, f"there is no {noun} {name}", f"define it under {key} at the top level")
-    return found
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Which cells the ``exclude`` rules leave out.
-
-
-MAX_RULES = 1000
-_ANY_VALUE = None
-
-ValuesByAxis = dict[str, Sequence[Hashable]]
+def _most_packages(matrix: Matrix, entry: Entry, product: Product) -> int:
+    """The length of the longest list of packages that an entry's cells can get."""
+    all_layers = [matrix.settings, entry.settings, *itertools.chain(*product.features.values())]
+    return max(1, *(len(layer.get("package", ())) for layer in all_layers))
 
 
 class Exclusions:
@@ -279,79 +344,6 @@ def _values_of_cell(cell: Cell) -> ValuesByAxis:
         "platform": [cell.platform],
         "package": [cell.options.package],
     }
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The typed file becomes cells: one for each combination of an entry's lists that no rule excludes.
-
-
-# A short file can multiply to any size. These limits keep `plan` to seconds.
-MAX_CELLS = 50_000
-MAX_ARCH_LISTS = 250
-_MAX_SETTINGS_BYTES = 32 << 20
-_MAX_ARCH_TEXT = 1 << 20
-_LEAST_COUNTED_ARCH_TEXT = 16  # Parsing a piece of an arch list takes time, however short it is.
-
-
-class Origin(NamedTuple):
-    """A cell with all of its settings, and where the file asks for it."""
-
-    cell: Cell
-    settings: Settings
-    entry: Entry
-    matrix: Matrix
-    arch_lines: Mapping[str, int]
-
-    def line_of(self, field: str) -> int:
-        """The line that gives the cell this key: in its entry, or else at the top level."""
-        for section in (self.entry, self.matrix):
-            if field in section.location.key_lines:
-                return section.location.key_lines[field]
-        return self.entry.location.line
-
-
-class _ParsedArchs(NamedTuple):
-    archs: tuple[str, ...]
-    lines: dict[str, int]
-
-
-def expand(matrix: Matrix, faults: Faults) -> list[Origin]:
-    """The cells that are not excluded, in the order of the file. They have no job yet."""
-    entry_products = _products_within_limit(matrix, faults)
-    exclusions = Exclusions(matrix, entry_products, faults)
-    expander = _Expander(matrix, exclusions, faults)
-
-    origins: list[Origin] = []
-    for entry, product in zip(matrix.builds, entry_products, strict=True):
-        origins.extend(expander.cells_of(entry, product))
-
-    exclusions.warn_of_unused_rules()
-    if not origins and not faults:
-        faults.add(matrix.location.line_of("exclude"), "exclude leaves no cell to build", "remove a rule")
-
-    cells = _with_distinct_ids([origin.cell for origin in origins])
-    return [origin._replace(cell=cell) for origin, cell in zip(origins, cells, strict=True)]
-
-
-def _products_within_limit(matrix: Matrix, faults: Faults) -> list[Product]:
-    """Each entry's product. The cells are counted before any is made."""
-    entry_products = []
-    count = 0
-    for entry in matrix.builds:
-        product = _product_of(entry, matrix, faults)
-        entry_products.append(product)
-        # A faulty entry has no cells, but its features still take time.
-        count += max(product.size, len(product.features)) * _most_packages(matrix, entry, product)
-        if count > MAX_CELLS:
-            cause = f"with this entry the matrix has {count:,} cells; the limit is {MAX_CELLS:,}"
-            raise faults.fatal(entry.location.line, cause, "shorten its lists, or split the file")
-    return entry_products
-
-
-def _most_packages(matrix: Matrix, entry: Entry, product: Product) -> int:
-    """The length of the longest list of packages that an entry's cells can get."""
-    all_layers = [matrix.settings, entry.settings, *itertools.chain(*product.features.values())]
-    return max(1, *(len(layer.get("package", ())) for layer in all_layers))
 
 
 class _Expander:
@@ -471,15 +463,16 @@ class _Expander:
         return _ParsedArchs(archs, lines)
 
 
+def _defaults_of(toolkit: Toolkit) -> object:
+    """A value that is equal for the toolkits that ``_merge_settings`` gives equal settings."""
+    return toolkit.kind, toolkit.vendor.default_toolchain(toolkit), toolkit.vendor.has_runtime_wheels(toolkit)
+
+
 def _label(toolkit: Toolkit, torch_version: str, feature: str, level: CpuLevel | None, arch_set: str) -> str:
     """The axes that the file sets, joined by dots: ``cu130.torch2.9.fast.v3.hopper``."""
     torch_part = f"torch{torch.minor(torch_version)}" if torch_version else ""
     parts = [toolkit.label, torch_part, feature, level, arch_set]
     return ".".join(part for part in parts if part)
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Merging the settings of the top level, an entry and a feature into those of a cell.
 
 
 def _merge_settings(layers: Iterable[Layer], toolkit: Toolkit) -> list[Settings]:
@@ -502,11 +495,6 @@ def _merge_settings(layers: Iterable[Layer], toolkit: Toolkit) -> list[Settings]
     return [Settings(package=package, **merged) for package in dict.fromkeys(packages)]
 
 
-def _defaults_of(toolkit: Toolkit) -> object:
-    """A value that is equal for the toolkits that ``_merge_settings`` gives equal settings."""
-    return toolkit.kind, toolkit.vendor.default_toolchain(toolkit), toolkit.vendor.has_runtime_wheels(toolkit)
-
-
 def _runtime(merged: Layer, toolkit: Toolkit) -> str:
     comes_from_wheels = toolkit.vendor.prefers_runtime_wheels or merged["toolchain"] == "pip"
     runtime: str = merged.get("runtime", "pip" if comes_from_wheels else "system")
@@ -516,22 +504,11 @@ def _runtime(merged: Layer, toolkit: Toolkit) -> str:
     return runtime
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Several packages in one matrix.
-#
-# Two packages may well have the same labels. Their cells then get the package's name in their ids:
-# ``cu128-scatter-cp312-x86_64``. The wheels' own names are not affected.
-
-
-_REQUIREMENT_NAME = re.compile(r"(?P<name>\w[\w.-]*)\s*(\[.*\])?\s*(@|[=<>!~]=|[<>])")
-_GIT_SERVER = re.compile(r"^git\+(\w+://[^/]*|[^/:]*:)?")
-_ARCHIVE_ENDING = re.compile(r"(-\d[^-]*)?\.(tar\.\w+|tgz|zip)$|\.git$")
-_MAX_NAME_LENGTH = 40
-_NAME_OF_THE_MATRIX_FOLDER = "root"
-
-
 def _with_distinct_ids(cells: Sequence[Cell]) -> Sequence[Cell]:
-    """The cells, with their package in their ids if any label is used by two packages."""
+    """The cells, with their package in their ids if any label is used by two packages.
+
+    An id is then like ``cu128-scatter-cp312-x86_64``. The wheels' own names are not affected.
+    """
     labelled_packages = {(cell.label, cell.options.package) for cell in cells}
     labels = {label for label, _ in labelled_packages}
     if len(labels) == len(labelled_packages):
@@ -561,6 +538,11 @@ def _short_names(packages: Collection[str]) -> dict[str, str]:
     return names
 
 
+def _safe(name: str) -> str:
+    words = re.findall(r"[a-z0-9]+", name.lower())
+    return "_".join(words)[-_MAX_NAME_LENGTH:] or _NAME_OF_THE_MATRIX_FOLDER
+
+
 def _last_part(package: str) -> str:
     """The name of a requirement, or else that of the folder, the repository or the sdist."""
     requirement = _REQUIREMENT_NAME.match(package)
@@ -574,8 +556,3 @@ def _last_part(package: str) -> str:
         location = path_and_revision.partition("@")[0]
     last = location.rstrip("/").rpartition("/")[2]
     return _ARCHIVE_ENDING.sub("", last)
-
-
-def _safe(name: str) -> str:
-    words = re.findall(r"[a-z0-9]+", name.lower())
-    return "_".join(words)[-_MAX_NAME_LENGTH:] or _NAME_OF_THE_MATRIX_FOLDER

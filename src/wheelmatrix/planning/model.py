@@ -172,7 +172,7 @@ class Compile(Target, frozen=True, kw_only=True):
         return [self.narrowed([cell for cell in self.cells if cell.archs == archs]) for archs in arch_lists]
 
     def compile_of(self, cell: Cell, questions: Collection[str]) -> "Compile":
-        """The compile that a cell is cut from, if the build asks these questions."""
+        """The compile that a cell is made from, if the build asks these questions."""
         return self if self.disputed_questions.isdisjoint(questions) else self.narrowed([cell])
 
     def with_cells(self, cells: Sequence[Cell]) -> "Compile":

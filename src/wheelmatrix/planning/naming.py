@@ -1,4 +1,4 @@
-"""Whether the plan's wheels can be published under the names that it gives them, and in which indexes."""
+"""Whether the wheels can be told apart and published under the names that the plan gives them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,10 +26,6 @@ def check_names(origins: Sequence[Origin], faults: Faults) -> None:
         _check_folders(one_per_label, faults)
         _check_labels(own, faults)
         _announce_groups([origin for origin in one_per_label if _is_wheel_variant(origin)], faults)
-
-
-def _is_wheel_variant(origin: Origin) -> bool:
-    return origin.settings.naming == "variant"
 
 
 def _check_names(origin: Origin, faults: Faults) -> None:
@@ -61,6 +57,10 @@ def _check_names(origin: Origin, faults: Faults) -> None:
     elif shared_indexes.is_reserved(own_index):
         key = "index_folder" if cell.index_folder else "label"
         faults.add(origin.line_of(key), f"an index keeps its own files under {own_index}", "choose another")
+
+
+def _is_wheel_variant(origin: Origin) -> bool:
+    return origin.settings.naming == "variant"
 
 
 def _check_folders(origins: Sequence[Origin], faults: Faults) -> None:
@@ -137,10 +137,6 @@ def _announce_groups(origins: Sequence[Origin], faults: Faults) -> None:
                 f"where uv cannot tell {variant.label} from {twin.label}, it gets {twin.label}; "
                 f"{variant.label} has only its own index",
             )
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Cells that would be mistaken for each other, by their label or by the name of their wheel.
 
 
 def check_collisions(origins: Sequence[Origin], faults: Faults) -> None:

@@ -1,4 +1,8 @@
-"""Splitting a plan's jobs between machines, in the same way on each of them."""
+"""Splitting a plan's jobs between machines, in the same way on each of them.
+
+A build writes how long each file took beside the job's log, and ``wheelmatrix times`` joins those times into
+one file beside the matrix. Only that file is read here, since every machine must divide the work alike.
+"""
 
 import heapq
 import json
@@ -14,16 +18,23 @@ from wheelmatrix.planning.model import Compile, Plan
 from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import InputError
 
-# ----------------------------------------------------------------------------------------------------------
-# How long each file of a project took to compile, for dividing its work between machines.
-#
-# A build writes a file of times for each job beside its log. ``wheelmatrix times`` joins those into one file
-# beside the matrix. Only that one is read when work is divided, since every machine must divide it alike.
-
-
 SUFFIX = ".times.json"
 # A year, which no compile takes. It keeps sums of times finite.
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=365 * 24 * 3600)]
+
+MAX_SHARDS = 10_000
+COUNT_VARIABLE = "WHEELMATRIX_SHARDS"
+
+# The estimate of a family's work, in tenths of the time that one arch takes to compile.
+_PER_ARCH = 10
+_PER_PTX = 2
+_HOST_CODE = 10
+_PER_JOB = 3
+_PER_WHEEL = 1
+_TORCH_FACTOR = 2
+# What recorded compile times leave out: configuring and repairing a job, and cutting and testing a wheel.
+_SECONDS_PER_JOB = 5
+_SECONDS_PER_WHEEL = 1
 
 
 class CompileTimes(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,6 +46,145 @@ class CompileTimes(msgspec.Struct, frozen=True, kw_only=True):
     def of(self, job: Compile) -> dict[str, float]:
         """The times of a job's compiles. Empty if none are recorded."""
         return self.seconds.get(timing_key(job), {})
+
+
+def cost(family: Sequence[Compile]) -> int:
+    """An estimate of a family's work, from its archs and the number of its wheels."""
+    job = family[0]
+    compiling = _HOST_CODE
+    for arch in job.archs:
+        compiling += _PER_PTX if arch.startswith("compute_") else _PER_ARCH
+    if job.torch:
+        compiling *= _TORCH_FACTOR
+    wheels = sum(len(job.cells) for job in family)
+    return compiling + _PER_JOB * len(family) + _PER_WHEEL * wheels
+
+
+class _Family(NamedTuple):
+    """Jobs that share their compiled objects, and so stay on one machine."""
+
+    jobs: list[Compile]
+    cost: float
+
+
+def parse(text: str, env: Mapping[str, str], flag: str = "--shard") -> tuple[int, int]:
+    """A number from 1 and a count: from ``I/N``, or with ``auto`` from the scheduler's variables."""
+    noun = "shard" if flag == "--shard" else "share"
+    if text.strip().lower() == "auto":
+        number, count = _from_scheduler(env, flag)
+    elif found := re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text):
+        number, count = int(found[1]), int(found[2])
+    else:
+        raise InputError(f"{text!r} is not a {noun}", "write I/N, such as 2/4, or auto")
+    if not 1 <= number <= count <= MAX_SHARDS:
+        raise InputError(
+            f"there is no {noun} {number}/{count}", f"I runs from 1 to N, and N up to {MAX_SHARDS:,}"
+        )
+    return number, count
+
+
+def _from_scheduler(env: Mapping[str, str], flag: str) -> tuple[int, int]:
+    if env.get("SLURM_ARRAY_TASK_ID"):
+        return _from_slurm(env, flag)
+    if env.get("CI_NODE_INDEX"):
+        return _number(env, "CI_NODE_INDEX", flag), _number(env, "CI_NODE_TOTAL", flag)
+    if env.get("JOB_COMPLETION_INDEX"):
+        # Kubernetes counts from 0, and does not tell a pod how many completions its Job has.
+        return _number(env, "JOB_COMPLETION_INDEX", flag) + 1, _number(env, COUNT_VARIABLE, flag)
+    if env.get("CI_NODE_TOTAL") == "1":  # A GitLab job without `parallel`.
+        return 1, 1
+    raise InputError(
+        f"{flag} auto found no Slurm array, GitLab parallel job or Kubernetes indexed Job", f"pass {flag} I/N"
+    )
+
+
+def _from_slurm(env: Mapping[str, str], flag: str) -> tuple[int, int]:
+    """An array may start at any number, and go in steps."""
+    task = _number(env, "SLURM_ARRAY_TASK_ID", flag)
+    first = _number(env, "SLURM_ARRAY_TASK_MIN", flag)
+    step = _number(env, "SLURM_ARRAY_TASK_STEP", flag, default=1) or 1
+    position = (task - first) // step + 1
+    if not env.get("SLURM_ARRAY_TASK_MAX"):
+        return position, _number(env, "SLURM_ARRAY_TASK_COUNT", flag)
+
+    span = (_number(env, "SLURM_ARRAY_TASK_MAX", flag) - first) // step + 1
+    if _number(env, "SLURM_ARRAY_TASK_COUNT", flag, default=span) != span:
+        raise InputError("this Slurm array has gaps", f"use a range such as --array=1-8, or pass {flag} I/N")
+    return position, span
+
+
+def _number(env: Mapping[str, str], name: str, flag: str, default: int | None = None) -> int:
+    value = env.get(name, "")
+    if not value and default is not None:
+        return default
+    if not re.fullmatch(r"\d{1,9}", value):
+        raise InputError(f"{flag} auto needs a number in {name}", f"set it, or pass {flag} I/N")
+    return int(value)
+
+
+def assign(
+    jobs: Sequence[Compile], count: int, times: CompileTimes | None = None
+) -> list[tuple[Compile, ...]]:
+    """The jobs of each shard. Given a shard for each platform, no shard holds two. Some may be empty."""
+    weighed = _join(_weigh(families(jobs), times or CompileTimes()))
+    by_platform = defaultdict(list)
+    for family in weighed:
+        by_platform[family.jobs[0].platform].append(family)
+    if len(by_platform) == 1 or len(by_platform) > count or not weighed:
+        return _balance(weighed, count)
+    x86, arm = (by_platform[platform] for platform in sorted(by_platform, reverse=True))
+    for_x86 = _shards_for_first(x86, arm, count)
+    return _balance(x86, for_x86) + _balance(arm, count - for_x86)
+
+
+def _join(weighed: Sequence[_Family]) -> list[_Family]:
+    """Make one of the families that must stay together."""
+    joined: dict[object, _Family] = {}
+    for family in weighed:
+        key = family.jobs[0].shard_group
+        so_far = joined.get(key, _Family([], 0))
+        joined[key] = _Family(so_far.jobs + family.jobs, so_far.cost + family.cost)
+    return sorted(joined.values(), key=lambda family: family.cost, reverse=True)
+
+
+def _weigh(groups: Sequence[list[Compile]], times: CompileTimes) -> list[_Family]:
+    """Each family with its cost, costliest first. Recorded times also scale the estimates of the rest."""
+    recorded = {}
+    for index, jobs in enumerate(groups):
+        if seconds := times.of(jobs[0]):
+            wheels = sum(len(job.cells) for job in jobs)
+            recorded[index] = (
+                sum(seconds.values()) + _SECONDS_PER_JOB * len(jobs) + _SECONDS_PER_WHEEL * wheels
+            )
+    scale = 1.0
+    if recorded:
+        scale = sum(recorded.values()) / sum(cost(groups[index]) for index in recorded)
+    weighed = [_Family(jobs, recorded.get(index, scale * cost(jobs))) for index, jobs in enumerate(groups)]
+    return sorted(weighed, key=lambda family: family.cost, reverse=True)
+
+
+def _balance(weighed: Iterable[_Family], count: int) -> list[tuple[Compile, ...]]:
+    """The costliest family goes to the lightest shard, and so on."""
+    shards: list[list[Compile]] = [[] for _ in range(count)]
+    loads = [(0.0, index) for index in range(count)]
+    for family in weighed:
+        load, lightest = loads[0]
+        shards[lightest].extend(family.jobs)
+        heapq.heapreplace(loads, (load + family.cost, lightest))
+    return [tuple(shard) for shard in shards]
+
+
+def _shards_for_first(first: Sequence[_Family], second: Sequence[_Family], count: int) -> int:
+    """How many of the shards go to the first platform. None stays empty while the other could use it."""
+    most = min(count - 1, len(first))
+    fewest = max(1, min(count - len(second), most))
+    first_work = sum(family.cost for family in first)
+    second_work = sum(family.cost for family in second)
+
+    def heavier_load(shards: int) -> float:
+        return max(first_work / shards, second_work / (count - shards))
+
+    return min(range(fewest, most + 1), key=heavier_load)
 
 
 def timing_key(job: Compile) -> str:
@@ -101,60 +251,6 @@ def join_times(parts: Iterable[CompileTimes]) -> CompileTimes:
     return CompileTimes(seconds=seconds)
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Splitting a plan's jobs between machines, in the same way on each of them.
-
-
-MAX_SHARDS = 10_000
-COUNT_VARIABLE = "WHEELMATRIX_SHARDS"
-
-# The estimate of a family's work, in tenths of the time that one arch takes to compile.
-_PER_ARCH = 10
-_PER_PTX = 2
-_HOST_CODE = 10
-_PER_JOB = 3
-_PER_WHEEL = 1
-_TORCH_FACTOR = 2
-# What recorded compile times leave out: configuring and repairing a job, and cutting and testing a wheel.
-_SECONDS_PER_JOB = 5
-_SECONDS_PER_WHEEL = 1
-
-
-class _Family(NamedTuple):
-    """Jobs that share their compiled objects, and so stay on one machine."""
-
-    jobs: list[Compile]
-    cost: float
-
-
-def parse(text: str, env: Mapping[str, str], flag: str = "--shard") -> tuple[int, int]:
-    """A number from 1 and a count: from ``I/N``, or with ``auto`` from the scheduler's variables."""
-    noun = "shard" if flag == "--shard" else "share"
-    if text.strip().lower() == "auto":
-        number, count = _from_scheduler(env, flag)
-    elif found := re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text):
-        number, count = int(found[1]), int(found[2])
-    else:
-        raise InputError(f"{text!r} is not a {noun}", "write I/N, such as 2/4, or auto")
-    if not 1 <= number <= count <= MAX_SHARDS:
-        raise InputError(
-            f"there is no {noun} {number}/{count}", f"I runs from 1 to N, and N up to {MAX_SHARDS:,}"
-        )
-    return number, count
-
-
-def cost(family: Sequence[Compile]) -> int:
-    """An estimate of a family's work, from its archs and the number of its wheels."""
-    job = family[0]
-    compiling = _HOST_CODE
-    for arch in job.archs:
-        compiling += _PER_PTX if arch.startswith("compute_") else _PER_ARCH
-    if job.torch:
-        compiling *= _TORCH_FACTOR
-    wheels = sum(len(job.cells) for job in family)
-    return compiling + _PER_JOB * len(family) + _PER_WHEEL * wheels
-
-
 def families(jobs: Iterable[Compile]) -> list[list[Compile]]:
     """The groups of jobs that stay together, costliest first."""
     groups = defaultdict(list)
@@ -166,107 +262,3 @@ def families(jobs: Iterable[Compile]) -> list[list[Compile]]:
 def most_with_work(jobs: Iterable[Compile]) -> int:
     """The greatest number of shards that leaves none empty."""
     return len({job.shard_group for job in jobs})
-
-
-def assign(
-    jobs: Sequence[Compile], count: int, times: CompileTimes | None = None
-) -> list[tuple[Compile, ...]]:
-    """The jobs of each shard. Given a shard for each platform, no shard holds two. Some may be empty."""
-    weighed = _join(_weigh(families(jobs), times or CompileTimes()))
-    by_platform = defaultdict(list)
-    for family in weighed:
-        by_platform[family.jobs[0].platform].append(family)
-    if len(by_platform) == 1 or len(by_platform) > count or not weighed:
-        return _balance(weighed, count)
-    x86, arm = (by_platform[platform] for platform in sorted(by_platform, reverse=True))
-    for_x86 = _shards_for_first(x86, arm, count)
-    return _balance(x86, for_x86) + _balance(arm, count - for_x86)
-
-
-def _weigh(groups: Sequence[list[Compile]], times: CompileTimes) -> list[_Family]:
-    """Each family with its cost, costliest first. Recorded times also scale the estimates of the rest."""
-    recorded = {}
-    for index, jobs in enumerate(groups):
-        if seconds := times.of(jobs[0]):
-            wheels = sum(len(job.cells) for job in jobs)
-            recorded[index] = (
-                sum(seconds.values()) + _SECONDS_PER_JOB * len(jobs) + _SECONDS_PER_WHEEL * wheels
-            )
-    scale = 1.0
-    if recorded:
-        scale = sum(recorded.values()) / sum(cost(groups[index]) for index in recorded)
-    weighed = [_Family(jobs, recorded.get(index, scale * cost(jobs))) for index, jobs in enumerate(groups)]
-    return sorted(weighed, key=lambda family: family.cost, reverse=True)
-
-
-def _join(weighed: Sequence[_Family]) -> list[_Family]:
-    """Make one of the families that must stay together."""
-    joined: dict[object, _Family] = {}
-    for family in weighed:
-        key = family.jobs[0].shard_group
-        so_far = joined.get(key, _Family([], 0))
-        joined[key] = _Family(so_far.jobs + family.jobs, so_far.cost + family.cost)
-    return sorted(joined.values(), key=lambda family: family.cost, reverse=True)
-
-
-def _shards_for_first(first: Sequence[_Family], second: Sequence[_Family], count: int) -> int:
-    """How many of the shards go to the first platform. None stays empty while the other could use it."""
-    most = min(count - 1, len(first))
-    fewest = max(1, min(count - len(second), most))
-    first_work = sum(family.cost for family in first)
-    second_work = sum(family.cost for family in second)
-
-    def heavier_load(shards: int) -> float:
-        return max(first_work / shards, second_work / (count - shards))
-
-    return min(range(fewest, most + 1), key=heavier_load)
-
-
-def _balance(weighed: Iterable[_Family], count: int) -> list[tuple[Compile, ...]]:
-    """The costliest family goes to the lightest shard, and so on."""
-    shards: list[list[Compile]] = [[] for _ in range(count)]
-    loads = [(0.0, index) for index in range(count)]
-    for family in weighed:
-        load, lightest = loads[0]
-        shards[lightest].extend(family.jobs)
-        heapq.heapreplace(loads, (load + family.cost, lightest))
-    return [tuple(shard) for shard in shards]
-
-
-def _from_scheduler(env: Mapping[str, str], flag: str) -> tuple[int, int]:
-    if env.get("SLURM_ARRAY_TASK_ID"):
-        return _from_slurm(env, flag)
-    if env.get("CI_NODE_INDEX"):
-        return _number(env, "CI_NODE_INDEX", flag), _number(env, "CI_NODE_TOTAL", flag)
-    if env.get("JOB_COMPLETION_INDEX"):
-        # Kubernetes counts from 0, and does not tell a pod how many completions its Job has.
-        return _number(env, "JOB_COMPLETION_INDEX", flag) + 1, _number(env, COUNT_VARIABLE, flag)
-    if env.get("CI_NODE_TOTAL") == "1":  # A GitLab job without `parallel`.
-        return 1, 1
-    raise InputError(
-        f"{flag} auto found no Slurm array, GitLab parallel job or Kubernetes indexed Job", f"pass {flag} I/N"
-    )
-
-
-def _from_slurm(env: Mapping[str, str], flag: str) -> tuple[int, int]:
-    """An array may start at any number, and go in steps."""
-    task = _number(env, "SLURM_ARRAY_TASK_ID", flag)
-    first = _number(env, "SLURM_ARRAY_TASK_MIN", flag)
-    step = _number(env, "SLURM_ARRAY_TASK_STEP", flag, default=1) or 1
-    position = (task - first) // step + 1
-    if not env.get("SLURM_ARRAY_TASK_MAX"):
-        return position, _number(env, "SLURM_ARRAY_TASK_COUNT", flag)
-
-    span = (_number(env, "SLURM_ARRAY_TASK_MAX", flag) - first) // step + 1
-    if _number(env, "SLURM_ARRAY_TASK_COUNT", flag, default=span) != span:
-        raise InputError("this Slurm array has gaps", f"use a range such as --array=1-8, or pass {flag} I/N")
-    return position, span
-
-
-def _number(env: Mapping[str, str], name: str, flag: str, default: int | None = None) -> int:
-    value = env.get(name, "")
-    if not value and default is not None:
-        return default
-    if not re.fullmatch(r"\d{1,9}", value):
-        raise InputError(f"{flag} auto needs a number in {name}", f"set it, or pass {flag} I/N")
-    return int(value)

@@ -9,15 +9,9 @@ from urllib.parse import quote, unquote
 
 from wheelmatrix.compat.needs import is_for_gpu
 from wheelmatrix.publish.index import catalog
-from wheelmatrix.release import evidence, merge, records, supports
-from wheelmatrix.release.model import (
-    Level,
-    Manifest,
-    Provenance,
-    ReleaseFile,
-    Status,
-    WheelRecord,
-)
+from wheelmatrix.release import evidence, merge, records
+from wheelmatrix.release.checks import unmet_supports
+from wheelmatrix.release.model import Level, Manifest, Provenance, ReleaseFile, Status, WheelRecord
 from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import FailedError, InputError
 from wheelmatrix.util.versions import Platform
@@ -54,7 +48,10 @@ def check(
     checks = [
         _Check(empty, "run `wheelmatrix build`"),
         _Check([] if allow_partial else unbuilt, "build or merge the missing cells, or pass --allow-partial"),
-        _Check(supports.unmet(manifest), "add the archs to the matrix, or take the GPU out of `supports`"),
+        _Check(
+            unmet_supports(manifest),
+            "add the archs to the matrix, or take the GPU out of `supports`",
+        ),
         _Check(losses, "restore what was lost, or build again with --accept-loss"),
         _Check(list(_mixed_sources(manifest)), "build every wheel of a release from the same source"),
         _Check(list(_stale_additions(manifest)), "`wheelmatrix add` the wheel that is of the present source"),

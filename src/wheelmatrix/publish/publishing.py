@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from wheelmatrix.builder import ledger
+from wheelmatrix.builder import output_folder
 from wheelmatrix.planning import planner, shared_indexes
 from wheelmatrix.planning.model import Plan
 from wheelmatrix.publish import gate
@@ -85,7 +85,7 @@ def _plan(manifest: Manifest, folder: Path, named: Path | None, warn: Progress) 
     """The plan of the wheels' matrix, if that is at hand."""
     if named:
         return planner.plan(named)
-    for matrix in filter(Path.is_file, ledger.matrices(folder, manifest)):
+    for matrix in filter(Path.is_file, output_folder.matrices_of(folder, manifest)):
         return planner.plan(matrix)
     if not Path(planner.DEFAULT_FILE).is_file():
         return None

@@ -1,1 +1,1 @@
-"""The manifest: its model, the evidence in it, and joining and comparing manifests."""
+"""A release's manifest: its model, its evidence, and merging, comparing and checking it."""

@@ -1,4 +1,4 @@
-"""What one release runs on that another does not."""
+"""Comparing two releases: the GPUs, drivers, Pythons, platforms and torches that only one of them serves."""
 
 import itertools
 import re
@@ -18,10 +18,6 @@ from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors import archs, devices, drivers, gpu_rule
 from wheelmatrix.vendors.code import Verdict
 from wheelmatrix.wheel import inventory
-
-# ----------------------------------------------------------------------------------------------------------
-# What one set of wheels covers and another does not: GPUs, drivers, Pythons, platforms and more.
-
 
 Kind = Literal["gpu", "driver", "rocm", "python", "platform", "glibc", "torch", "cpu-level"]
 Wheels = Sequence[WheelRecord]
@@ -44,169 +40,6 @@ class Change(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         limits = f" (with {', '.join(self.only)})" if self.only else ""
         return f"{self.name}: {self.detail}{limits}"
-
-
-def only_in(richer: Wheels, poorer: Wheels, pythons: Sequence[str], *, is_gain: bool) -> Iterator[Change]:
-    """What ``richer`` covers and ``poorer`` does not. For a gain, ``richer`` is the newer release."""
-    richer_verdicts, poorer_verdicts = _best_verdicts(richer), _best_verdicts(poorer)
-    still_served = []
-    for gpu_arch, verdict in richer_verdicts.items():
-        other = poorer_verdicts[gpu_arch]
-        if _WORTH[other] >= _WORTH[verdict]:
-            still_served.append(gpu_arch)
-        elif verdict != "unknown":
-            before, after = (other, verdict) if is_gain else (verdict, other)
-            yield _gpu_change(gpu_arch, before, after)
-
-    yield from _lower_floors(richer, poorer, still_served, is_gain=is_gain)
-    yield from _more_pythons(richer, poorer, pythons)
-    yield from _more_platforms(richer, poorer)
-    yield from _more_torches(richer, poorer)
-
-    # A wheel of no known toolkit may be the one for machines without a GPU.
-    has_cpu_build = any(wheel.toolkit == "cpu" for wheel in richer)
-    if has_cpu_build and not any(wheel.toolkit in ("cpu", "") for wheel in poorer):
-        yield Change("gpu", "cpu", "the build for machines without a GPU")
-
-
-def _best_verdicts(wheels: Wheels) -> dict[str, Verdict]:
-    """The best verdict of any of the wheels on each GPU arch."""
-    distinct = _distinct(wheels)
-    best: dict[str, Verdict] = {}
-    for gpu_arch in gpu_rule.gpu_archs():
-        verdicts = [records.support(wheel, gpu_arch).verdict for wheel in distinct]
-        best[gpu_arch] = min(verdicts, key=gpu_rule.VERDICTS.index) if verdicts else "no"
-    return best
-
-
-def _gpu_change(gpu_arch: str, before: Verdict, after: Verdict) -> Change:
-    """As in ``sm_75: compute capability 7.5 (T4, RTX 2080): native -> no``."""
-    if gpu_arch.startswith("sm_"):
-        title = f"compute capability {devices.short(gpu_arch)}"
-    else:
-        title = devices.families()[gpu_arch].generation
-    if examples := devices.examples(gpu_arch):
-        title += f" ({', '.join(examples)})"
-    return Change("gpu", gpu_arch, f"{title}: {before} -> {after}")
-
-
-def _platform_of(wheel: WheelRecord) -> str:
-    return records.name_of(wheel.file).platform
-
-
-def _more_pythons(richer: Wheels, poorer: Wheels, pythons: Sequence[str]) -> Iterator[Change]:
-    for python in pythons:
-        in_richer = any(records.fits_tags(wheel, python) for wheel in richer)
-        if in_richer and not any(records.fits_tags(wheel, python) for wheel in poorer):
-            yield Change("python", f"python-{python}", f"Python {python}")
-
-
-def _more_platforms(richer: Wheels, poorer: Wheels) -> Iterator[Change]:
-    poorer_platforms = {_platform_of(wheel) for wheel in poorer}
-    if "any" in poorer_platforms:
-        return
-    for platform in sorted({_platform_of(wheel) for wheel in richer} - poorer_platforms):
-        yield Change("platform", platform, f"the {platform} platform")
-
-
-def _more_torches(richer: Wheels, poorer: Wheels) -> Iterator[Change]:
-    for torch in sorted({wheel.torch for wheel in richer if wheel.torch}):
-        if not any(_serves_torch(wheel, torch) for wheel in poorer):
-            yield Change("torch", f"torch-{torch}", f"torch {torch}")
-
-
-def _serves_torch(wheel: WheelRecord, torch: str) -> bool:
-    """Whether a wheel works with a minor version of torch. One that was built for none works with any."""
-    if wheel.torch_abi == "stable":
-        return machine_facts.numbers(torch) >= machine_facts.numbers(wheel.torch)
-    return wheel.torch in (torch, "")
-
-
-def _lower_floors(
-    richer: Wheels, poorer: Wheels, gpu_archs: Sequence[str], *, is_gain: bool
-) -> Iterator[Change]:
-    """The drivers, ROCms, glibcs and CPUs that are new enough only for ``richer``, on some GPU or on none.
-
-    A floor is the oldest version that some wheel accepts.
-    """
-    richer, poorer = _distinct(richer), _distinct(poorer)
-    # For each higher floor of `poorer`: the GPUs on which it is higher, with the floor of `richer` there.
-    raised: dict[tuple[Kind, str], dict[str, str]] = defaultdict(dict)
-    all_poorer_floors: dict[Kind, list[str]] = defaultdict(list)
-    for gpu_arch in (_NO_GPU, *gpu_archs):
-        low_floors, high_floors = _floors(richer, gpu_arch), _floors(poorer, gpu_arch)
-        for kind in low_floors.keys() & high_floors.keys():
-            low, high = low_floors[kind], high_floors[kind]
-            all_poorer_floors[kind].append(high)
-            if machine_facts.numbers(high) > machine_facts.numbers(low):
-                raised[kind, high][gpu_arch] = low
-
-    for (kind, high), low_by_gpu in sorted(raised.items()):
-        low = _oldest(list(low_by_gpu.values()))
-        before, after = (high, low) if is_gain else (low, high)
-        is_lower_elsewhere = machine_facts.numbers(_oldest(all_poorer_floors[kind])) < machine_facts.numbers(
-            high
-        )
-        where = f" on {', '.join(filter(None, low_by_gpu))}" if is_lower_elsewhere else ""
-        detail = f"needs {_TITLES.get(kind, kind)} {after} or newer{where}"
-        if kind == "driver" and not is_gain:
-            detail += _for_function(poorer, low_by_gpu, high)
-        yield Change(kind, f"{kind}-{after}", f"{detail}; it was {before}")
-
-
-def _for_function(wheels: Wheels, gpu_archs: Iterable[str], driver: str) -> str:
-    """As in ``, for cuMemcpyBatchAsync``; empty if no imported function sets this floor."""
-    for gpu_arch in gpu_archs:
-        for wheel in wheels:
-            support = records.support(wheel, gpu_arch)
-            if support.driver == driver and support.driver_function:
-                return f", for {support.driver_function}"
-    return ""
-
-
-def _floors(wheels: Wheels, gpu_arch: str) -> dict[Kind, str]:
-    """The floors of the wheels that serve a GPU best, or of all wheels. Unknown ones are left out."""
-    needs: dict[Kind, list[str]] = {}
-    if gpu_arch != _NO_GPU:
-        wheels = _serving_best(wheels, gpu_arch)
-        needs["driver"] = [records.support(wheel, gpu_arch).driver for wheel in wheels]
-        if archs.is_amd(gpu_arch):
-            needs["rocm"] = [_oldest_rocm(wheel, gpu_arch) for wheel in wheels]
-    needs["glibc"] = [records.name_of(wheel.file).glibc for wheel in wheels]
-    # Only a build knows its CPU level. Other wheels have the default.
-    needs["cpu-level"] = [wheel.cpu_level for wheel in wheels if wheel.cell]
-    return {kind: _oldest(versions) for kind, versions in needs.items() if any(versions)}
-
-
-def _oldest_rocm(wheel: WheelRecord, gpu_arch: str) -> str:
-    """Empty for a wheel that does not use the machine's ROCm."""
-    if not wheel.needs_rocm:
-        return ""
-    return drivers.newest([f"{wheel.needs_rocm}.0", records.support(wheel, gpu_arch).rocm or ""])
-
-
-def _serving_best(wheels: Wheels, gpu_arch: str) -> Wheels:
-    """Those that fully run on the GPU or, failing those, in part."""
-    fully = [wheel for wheel in wheels if records.support(wheel, gpu_arch).verdict in gpu_rule.FULL]
-    return fully or [wheel for wheel in wheels if records.support(wheel, gpu_arch).verdict == "partial"]
-
-
-def _oldest(versions: Sequence[str]) -> str:
-    return min(filter(None, versions), key=machine_facts.numbers)
-
-
-def _distinct(wheels: Wheels) -> Wheels:
-    """One of each group of wheels that ask the same of a machine."""
-    by_needs = {}
-    for wheel in wheels:
-        cpu_level = wheel.cpu_level if wheel.cell else ""
-        glibc = records.name_of(wheel.file).glibc
-        by_needs[wheel.libraries, wheel.archs, wheel.needs_rocm, glibc, cpu_level] = wheel
-    return list(by_needs.values())
-
-
-# ----------------------------------------------------------------------------------------------------------
-# What one release runs on that another does not.
 
 
 class Diff(msgspec.Struct, frozen=True):
@@ -264,6 +97,11 @@ def load(path: Path) -> Manifest:
     return files.read(path)
 
 
+def _describe(wheel: Path) -> WheelRecord:
+    contents = inventory.read(wheel)
+    return replace(records.describe(wheel, contents), file=records.proper_name(contents))
+
+
 def compare(old: Manifest, new: Manifest, accept: Sequence[str] = ()) -> Diff:
     """The changes from ``old`` to ``new``. The losses that ``accept`` names are set apart."""
     accepted_names = split_names(accept)
@@ -284,18 +122,6 @@ def compare(old: Manifest, new: Manifest, accept: Sequence[str] = ()) -> Diff:
         changed=tuple(_between_native_and_jit(old.wheels, new.wheels)),
         unused=tuple(name for name in accepted_names if name not in used_names),
     )
-
-
-def _describe(wheel: Path) -> WheelRecord:
-    contents = inventory.read(wheel)
-    return replace(records.describe(wheel, contents), file=records.proper_name(contents))
-
-
-def _between_native_and_jit(old: Wheels, new: Wheels) -> Iterator[Change]:
-    before, after = _best_verdicts(old), _best_verdicts(new)
-    for gpu_arch in before:
-        if {before[gpu_arch], after[gpu_arch]} == set(gpu_rule.FULL):
-            yield _gpu_change(gpu_arch, before[gpu_arch], after[gpu_arch])
 
 
 def _only_in_each_project(richer: Wheels, poorer: Wheels, *, is_gain: bool) -> list[Change]:
@@ -341,6 +167,10 @@ def _only_in(richer: Wheels, poorer: Wheels, *, is_gain: bool) -> list[Change]:
     return list(changes.values())
 
 
+def _platform_of(wheel: WheelRecord) -> str:
+    return records.name_of(wheel.file).platform
+
+
 def _narrowing_audiences(
     wheels: Wheels, platforms: Sequence[str], pythons: Sequence[str]
 ) -> Iterator[list[_Audience]]:
@@ -351,6 +181,168 @@ def _narrowing_audiences(
         yield [_Audience(platform) for platform in platforms]
     for chosen_pythons, chosen_torches in ((any_one, torches), (pythons, any_one), (pythons, torches)):
         yield [_Audience(*fields) for fields in itertools.product(platforms, chosen_pythons, chosen_torches)]
+
+
+def _serves_torch(wheel: WheelRecord, torch: str) -> bool:
+    """Whether a wheel works with a minor version of torch. One that was built for none works with any."""
+    if wheel.torch_abi == "stable":
+        return machine_facts.numbers(torch) >= machine_facts.numbers(wheel.torch)
+    return wheel.torch in (torch, "")
+
+
+def _between_native_and_jit(old: Wheels, new: Wheels) -> Iterator[Change]:
+    before, after = _best_verdicts(old), _best_verdicts(new)
+    for gpu_arch in before:
+        if {before[gpu_arch], after[gpu_arch]} == set(gpu_rule.FULL):
+            yield _gpu_change(gpu_arch, before[gpu_arch], after[gpu_arch])
+
+
+def _best_verdicts(wheels: Wheels) -> dict[str, Verdict]:
+    """The best verdict of any of the wheels on each GPU arch."""
+    distinct = _distinct(wheels)
+    best: dict[str, Verdict] = {}
+    for gpu_arch in gpu_rule.gpu_archs():
+        verdicts = [records.support(wheel, gpu_arch).verdict for wheel in distinct]
+        best[gpu_arch] = min(verdicts, key=gpu_rule.VERDICTS.index) if verdicts else "no"
+    return best
+
+
+def _distinct(wheels: Wheels) -> Wheels:
+    """One of each group of wheels that ask the same of a machine."""
+    by_needs = {}
+    for wheel in wheels:
+        cpu_level = wheel.cpu_level if wheel.cell else ""
+        glibc = records.name_of(wheel.file).glibc
+        by_needs[wheel.libraries, wheel.archs, wheel.needs_rocm, glibc, cpu_level] = wheel
+    return list(by_needs.values())
+
+
+def _gpu_change(gpu_arch: str, before: Verdict, after: Verdict) -> Change:
+    """As in ``sm_75: compute capability 7.5 (T4, RTX 2080): native -> no``."""
+    if gpu_arch.startswith("sm_"):
+        title = f"compute capability {devices.short(gpu_arch)}"
+    else:
+        title = devices.families()[gpu_arch].generation
+    if examples := devices.examples(gpu_arch):
+        title += f" ({', '.join(examples)})"
+    return Change("gpu", gpu_arch, f"{title}: {before} -> {after}")
+
+
+def only_in(richer: Wheels, poorer: Wheels, pythons: Sequence[str], *, is_gain: bool) -> Iterator[Change]:
+    """What ``richer`` covers and ``poorer`` does not. For a gain, ``richer`` is the newer release."""
+    richer_verdicts, poorer_verdicts = _best_verdicts(richer), _best_verdicts(poorer)
+    still_served = []
+    for gpu_arch, verdict in richer_verdicts.items():
+        other = poorer_verdicts[gpu_arch]
+        if _WORTH[other] >= _WORTH[verdict]:
+            still_served.append(gpu_arch)
+        elif verdict != "unknown":
+            before, after = (other, verdict) if is_gain else (verdict, other)
+            yield _gpu_change(gpu_arch, before, after)
+
+    yield from _lower_floors(richer, poorer, still_served, is_gain=is_gain)
+    yield from _more_pythons(richer, poorer, pythons)
+    yield from _more_platforms(richer, poorer)
+    yield from _more_torches(richer, poorer)
+
+    # A wheel of no known toolkit may be the one for machines without a GPU.
+    has_cpu_build = any(wheel.toolkit == "cpu" for wheel in richer)
+    if has_cpu_build and not any(wheel.toolkit in ("cpu", "") for wheel in poorer):
+        yield Change("gpu", "cpu", "the build for machines without a GPU")
+
+
+def _lower_floors(
+    richer: Wheels, poorer: Wheels, gpu_archs: Sequence[str], *, is_gain: bool
+) -> Iterator[Change]:
+    """The drivers, ROCms, glibcs and CPUs that are new enough only for ``richer``, on some GPU or on none.
+
+    A floor is the oldest version that some wheel accepts.
+    """
+    richer, poorer = _distinct(richer), _distinct(poorer)
+    # For each higher floor of `poorer`: the GPUs on which it is higher, with the floor of `richer` there.
+    raised: dict[tuple[Kind, str], dict[str, str]] = defaultdict(dict)
+    all_poorer_floors: dict[Kind, list[str]] = defaultdict(list)
+    for gpu_arch in (_NO_GPU, *gpu_archs):
+        low_floors, high_floors = _floors(richer, gpu_arch), _floors(poorer, gpu_arch)
+        for kind in low_floors.keys() & high_floors.keys():
+            low, high = low_floors[kind], high_floors[kind]
+            all_poorer_floors[kind].append(high)
+            if machine_facts.numbers(high) > machine_facts.numbers(low):
+                raised[kind, high][gpu_arch] = low
+
+    for (kind, high), low_by_gpu in sorted(raised.items()):
+        low = _oldest(list(low_by_gpu.values()))
+        before, after = (high, low) if is_gain else (low, high)
+        is_lower_elsewhere = machine_facts.numbers(_oldest(all_poorer_floors[kind])) < machine_facts.numbers(
+            high
+        )
+        where = f" on {', '.join(filter(None, low_by_gpu))}" if is_lower_elsewhere else ""
+        detail = f"needs {_TITLES.get(kind, kind)} {after} or newer{where}"
+        if kind == "driver" and not is_gain:
+            detail += _for_function(poorer, low_by_gpu, high)
+        yield Change(kind, f"{kind}-{after}", f"{detail}; it was {before}")
+
+
+def _floors(wheels: Wheels, gpu_arch: str) -> dict[Kind, str]:
+    """The floors of the wheels that serve a GPU best, or of all wheels. Unknown ones are left out."""
+    needs: dict[Kind, list[str]] = {}
+    if gpu_arch != _NO_GPU:
+        wheels = _serving_best(wheels, gpu_arch)
+        needs["driver"] = [records.support(wheel, gpu_arch).driver for wheel in wheels]
+        if archs.is_amd(gpu_arch):
+            needs["rocm"] = [_oldest_rocm(wheel, gpu_arch) for wheel in wheels]
+    needs["glibc"] = [records.name_of(wheel.file).glibc for wheel in wheels]
+    # Only a build knows its CPU level. Other wheels have the default.
+    needs["cpu-level"] = [wheel.cpu_level for wheel in wheels if wheel.cell]
+    return {kind: _oldest(versions) for kind, versions in needs.items() if any(versions)}
+
+
+def _serving_best(wheels: Wheels, gpu_arch: str) -> Wheels:
+    """Those that fully run on the GPU or, failing those, in part."""
+    fully = [wheel for wheel in wheels if records.support(wheel, gpu_arch).verdict in gpu_rule.FULL]
+    return fully or [wheel for wheel in wheels if records.support(wheel, gpu_arch).verdict == "partial"]
+
+
+def _oldest_rocm(wheel: WheelRecord, gpu_arch: str) -> str:
+    """Empty for a wheel that does not use the machine's ROCm."""
+    if not wheel.needs_rocm:
+        return ""
+    return drivers.newest([f"{wheel.needs_rocm}.0", records.support(wheel, gpu_arch).rocm or ""])
+
+
+def _oldest(versions: Sequence[str]) -> str:
+    return min(filter(None, versions), key=machine_facts.numbers)
+
+
+def _for_function(wheels: Wheels, gpu_archs: Iterable[str], driver: str) -> str:
+    """As in ``, for cuMemcpyBatchAsync``; empty if no imported function sets this floor."""
+    for gpu_arch in gpu_archs:
+        for wheel in wheels:
+            support = records.support(wheel, gpu_arch)
+            if support.driver == driver and support.driver_function:
+                return f", for {support.driver_function}"
+    return ""
+
+
+def _more_pythons(richer: Wheels, poorer: Wheels, pythons: Sequence[str]) -> Iterator[Change]:
+    for python in pythons:
+        in_richer = any(records.fits_tags(wheel, python) for wheel in richer)
+        if in_richer and not any(records.fits_tags(wheel, python) for wheel in poorer):
+            yield Change("python", f"python-{python}", f"Python {python}")
+
+
+def _more_platforms(richer: Wheels, poorer: Wheels) -> Iterator[Change]:
+    poorer_platforms = {_platform_of(wheel) for wheel in poorer}
+    if "any" in poorer_platforms:
+        return
+    for platform in sorted({_platform_of(wheel) for wheel in richer} - poorer_platforms):
+        yield Change("platform", platform, f"the {platform} platform")
+
+
+def _more_torches(richer: Wheels, poorer: Wheels) -> Iterator[Change]:
+    for torch in sorted({wheel.torch for wheel in richer if wheel.torch}):
+        if not any(_serves_torch(wheel, torch) for wheel in poorer):
+            yield Change("torch", f"torch-{torch}", f"torch {torch}")
 
 
 def split_names(accept: Sequence[str]) -> list[str]:

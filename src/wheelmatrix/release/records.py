@@ -24,11 +24,14 @@ from wheelmatrix.wheel.model import Inventory
 if TYPE_CHECKING:
     from wheelmatrix.planning.model import WheelSpec
 
-
 # auditwheel puts a hash into the name of a library that it vendors: libcudart-1f2e.so.13.0.88.
 _CUDA_RUNTIME = re.compile(r"libcudart(?:-\w+)?\.so\.(?P<version>\d+(?:\.\d+)?)")
 _LABEL_OF_EVERYTHING = "all"
 """Names the index of a combined wheel that has no label of its own."""
+
+_KNOWN_MINORS = range(8, 16)
+_FIRST_FREE_THREADED = 13
+_CPYTHON_TAG = re.compile(r"cp3(?P<minor>\d\d?)")
 
 
 def describe(
@@ -59,45 +62,21 @@ def describe(
     return _with_spec(record, spec)
 
 
-def libraries(
-    inventory: Inventory, toolkit: Toolkit = CPU, own: Collection[str] | None = None
-) -> tuple[GpuLibrary, ...]:
-    """The wheel's GPU libraries, with what their code does not say: who built them, and with which CUDA."""
-    needed = {file.path: file.needed for file in inventory.native}
-    compiled = None if own is None else inventory.libraries_among(own)
-    built_with = toolkit.version if toolkit.vendor.oldest_driver(toolkit) else ""
-    completed = []
-    for library in inventory.libraries:
-        if library.holds_code and compiled is not None and library.path not in compiled:
-            completed.append(replace(library, bundled=True))
-            continue
-        # The CUDA version decides the oldest driver. Failing the build's, that of the linked runtime serves.
-        version = built_with or _runtime_version(needed.get(library.path, ()))
-        if version and not gpu_rule.toolkit_floor(library):
-            completed.append(_made_with(library, version))
-        else:
-            completed.append(library)
-    return tuple(completed)
+def _compiled_archs(gpu_libraries: Iterable[GpuLibrary]) -> tuple[str, ...]:
+    found: list[str] = []
+    for library in gpu_libraries:
+        if library.bundled is not True:
+            found += [*library.sass, *library.ptx, *library.amdgpu]
+    return archs.ordered(found)
 
 
-def support(record: WheelRecord, gpu_arch: str) -> Support:
-    """Where a wheel runs by today's rule, which may know more GPUs than the one that filled ``runs_on``."""
-    if record.kernels == "runtime":
-        tested = record.runs_on.get(gpu_arch.partition(":")[0], Support(verdict="no"))
-        return _with_imports(tested.verdict, record, gpu_arch)
-    if record.libraries:
-        return judge(record.libraries, gpu_arch)
-    # A record may list archs alone. It is then judged as one container that holds them all.
-    container = Shape(tuple(Image(arch) for arch in record.archs))
-    return judge((GpuLibrary(record.file, shapes=(container,)),), gpu_arch)
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def judge(gpu_libraries: tuple[GpuLibrary, ...], gpu_arch: str) -> Support:
-    """The rule's result on one GPU arch. The wheels of one variant hold the same, and are judged once."""
-    if not gpu_rule.holds_kernels(gpu_libraries):
-        return Support(verdict="no")
-    return _as_support(gpu_rule.judge(gpu_libraries, Gpu(gpu_arch, gpu_arch)))
+def _runs_on(gpu_libraries: tuple[GpuLibrary, ...]) -> dict[str, Support]:
+    runs_on = {}
+    for gpu_arch in gpu_rule.gpu_archs():
+        result = judge(gpu_libraries, gpu_arch)
+        if result.verdict != "no":
+            runs_on[gpu_arch] = result
+    return runs_on
 
 
 def _with_spec(record: WheelRecord, spec: "WheelSpec") -> WheelRecord:
@@ -139,6 +118,13 @@ def _with_spec(record: WheelRecord, spec: "WheelSpec") -> WheelRecord:
     return replace(record, label=spec.label or _LABEL_OF_EVERYTHING, toolkit="", needs_rocm=needs_rocm)
 
 
+def _without_suffix(name: str, label: str) -> str:
+    """``saxpy`` for the name ``saxpy-cu128-hopper`` and the label ``cu128.hopper``."""
+    words = re.findall(r"[A-Za-z0-9]+", label)
+    suffix = "".join(f"[-_.]+{word}" for word in words)
+    return re.sub(f"{suffix}$", "", name, flags=re.IGNORECASE)
+
+
 def _with_runtime_kernels(record: WheelRecord, kind: Kind) -> WheelRecord:
     """Its bytes do not tell which of its vendor's GPUs it runs on. ``evidence`` fills in those tested."""
     vendors_gpus = [arch for arch in gpu_rule.gpu_archs() if vendor_of(arch).kind == kind]
@@ -163,28 +149,25 @@ def _as_support(judgement: gpu_rule.Judgement) -> Support:
     )
 
 
-def _without_suffix(name: str, label: str) -> str:
-    """``saxpy`` for the name ``saxpy-cu128-hopper`` and the label ``cu128.hopper``."""
-    words = re.findall(r"[A-Za-z0-9]+", label)
-    suffix = "".join(f"[-_.]+{word}" for word in words)
-    return re.sub(f"{suffix}$", "", name, flags=re.IGNORECASE)
-
-
-def _compiled_archs(gpu_libraries: Iterable[GpuLibrary]) -> tuple[str, ...]:
-    found: list[str] = []
-    for library in gpu_libraries:
-        if library.bundled is not True:
-            found += [*library.sass, *library.ptx, *library.amdgpu]
-    return archs.ordered(found)
-
-
-def _runs_on(gpu_libraries: tuple[GpuLibrary, ...]) -> dict[str, Support]:
-    runs_on = {}
-    for gpu_arch in gpu_rule.gpu_archs():
-        result = judge(gpu_libraries, gpu_arch)
-        if result.verdict != "no":
-            runs_on[gpu_arch] = result
-    return runs_on
+def libraries(
+    inventory: Inventory, toolkit: Toolkit = CPU, own: Collection[str] | None = None
+) -> tuple[GpuLibrary, ...]:
+    """The wheel's GPU libraries, with what their code does not say: who built them, and with which CUDA."""
+    needed = {file.path: file.needed for file in inventory.native}
+    compiled = None if own is None else inventory.libraries_among(own)
+    built_with = toolkit.version if toolkit.vendor.oldest_driver(toolkit) else ""
+    completed = []
+    for library in inventory.libraries:
+        if library.holds_code and compiled is not None and library.path not in compiled:
+            completed.append(replace(library, bundled=True))
+            continue
+        # The CUDA version decides the oldest driver. Failing the build's, that of the linked runtime serves.
+        version = built_with or _runtime_version(needed.get(library.path, ()))
+        if version and not gpu_rule.toolkit_floor(library):
+            completed.append(_made_with(library, version))
+        else:
+            completed.append(library)
+    return tuple(completed)
 
 
 def _runtime_version(needed: Iterable[str]) -> str:
@@ -206,13 +189,24 @@ def _made_with(library: GpuLibrary, cuda_version: str) -> GpuLibrary:
     return replace(library, shapes=tuple(shapes))
 
 
-# ----------------------------------------------------------------------------------------------------------
-# The Pythons, platform and glibc that a record's wheel installs on.
+def support(record: WheelRecord, gpu_arch: str) -> Support:
+    """Where a wheel runs by today's rule, which may know more GPUs than the one that filled ``runs_on``."""
+    if record.kernels == "runtime":
+        tested = record.runs_on.get(gpu_arch.partition(":")[0], Support(verdict="no"))
+        return _with_imports(tested.verdict, record, gpu_arch)
+    if record.libraries:
+        return judge(record.libraries, gpu_arch)
+    # A record may list archs alone. It is then judged as one container that holds them all.
+    container = Shape(tuple(Image(arch) for arch in record.archs))
+    return judge((GpuLibrary(record.file, shapes=(container,)),), gpu_arch)
 
 
-_KNOWN_MINORS = range(8, 16)
-_FIRST_FREE_THREADED = 13
-_CPYTHON_TAG = re.compile(r"cp3(?P<minor>\d\d?)")
+@functools.lru_cache(maxsize=1 << 14)
+def judge(gpu_libraries: tuple[GpuLibrary, ...], gpu_arch: str) -> Support:
+    """The rule's result on one GPU arch. The wheels of one variant hold the same, and are judged once."""
+    if not gpu_rule.holds_kernels(gpu_libraries):
+        return Support(verdict="no")
+    return _as_support(gpu_rule.judge(gpu_libraries, Gpu(gpu_arch, gpu_arch)))
 
 
 # Parsing names and tags is slow, and a comparison or a page asks about each wheel thousands of times.
@@ -239,6 +233,11 @@ def fits_tags(record: WheelRecord, python: str, platform: str = "") -> bool:
     if platform and name_of(record.file).platform not in (platform, "any"):
         return False
     return _supports(record.file, python) and allows_python(record.requires_python, python)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _supports(file: str, python: str) -> bool:
+    return name_of(file).supports(PythonVersion.parse(python))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -271,8 +270,3 @@ def pythons_near(wheel_names: Iterable[names.WheelName]) -> list[str]:
         if minor >= _FIRST_FREE_THREADED:
             versions.append(PythonVersion(3, minor, free_threaded=True))
     return [str(version) for version in versions]
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _supports(file: str, python: str) -> bool:
-    return name_of(file).supports(PythonVersion.parse(python))

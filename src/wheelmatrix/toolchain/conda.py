@@ -19,7 +19,6 @@ from wheelmatrix.version import __version__
 if TYPE_CHECKING:
     import rattler
 
-
 GLIBC = "2.28"
 """The oldest glibc that the packages must run on, and the one that wheels are built for by default."""
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
@@ -29,6 +28,8 @@ _T = TypeVar("_T")
 _PROGRAM_SIZES = ".wheelmatrix-sizes.json"
 # The solver is told of this machine in place of the real one, so that its answer holds everywhere.
 _VIRTUAL_PACKAGES = {"__glibc": GLIBC, "__linux": "4.18", "__unix": "0"}
+
+_Arguments = TypeVarTuple("_Arguments")
 
 
 class NoSolutionError(UnavailableError):
@@ -72,51 +73,6 @@ def solve(
     return packages
 
 
-def install(
-    name: str,
-    packages: Sequence[Package],
-    adapt: Callable[[Path], object] | None = None,
-    adapt_inputs: object = None,
-    *,
-    offline: bool = False,
-) -> Path:
-    """The cached prefix of exactly these packages.
-
-    ``adapt`` may change the prefix once they are installed. ``adapt_inputs`` is all else that the
-    result then depends on.
-    """
-
-    def fill(prefix: Path) -> None:
-        install_at(prefix, packages, offline=offline)
-        if adapt:
-            adapt(prefix)
-        store.write(prefix / _PROGRAM_SIZES, msgspec.json.encode(_program_sizes(prefix)))
-
-    # What an earlier release installed is not trusted: its builds could change it.
-    key = store.digest(packages, adapt_inputs, __version__)
-    return store.cached_folder("toolchains", f"{name}-{key[:12]}", fill, _is_intact)
-
-
-def install_at(
-    prefix: Path, packages: Sequence[Package], *, runs_at: str | None = None, offline: bool = False
-) -> None:
-    """Install into ``prefix``, for use under the path ``runs_at`` if that is another."""
-    import rattler
-
-    records = [_record(package) for package in packages]
-    with _explained(f"install {len(packages)} conda packages"):
-        installing = rattler.install(
-            records,
-            prefix,
-            cache_dir=store.cache_dir() / "downloads" / "conda",
-            client=_client(offline=offline),
-            show_progress=False,
-            execute_link_scripts=False,
-            alternative_target_prefix=runs_at,
-        )
-        _wait(installing)
-
-
 def _solve(specs: Sequence[str], subdir: str, *, offline: bool) -> tuple[Package, ...]:
     import rattler
 
@@ -135,50 +91,18 @@ def _solve(specs: Sequence[str], subdir: str, *, offline: bool) -> tuple[Package
     return tuple(sorted(packages, key=lambda package: package.parts))
 
 
-def _wait(work: Coroutine[object, object, _T]) -> _T:
-    """Run one of rattler's coroutines, and give it up when the run is interrupted."""
-    import asyncio
+@contextlib.contextmanager
+def _explained(task: str) -> Iterator[None]:
+    from rattler.exceptions import SolverError
 
-    async def watch() -> _T:
-        task = asyncio.ensure_future(work)
-        while not task.done():
-            await asyncio.wait([task], timeout=0.1)
-            process.check_stopped()
-        return task.result()
-
-    with asyncio.Runner(loop_factory=JoiningLoop) as runner:
-        return runner.run(watch())
-
-
-def _package(record: "rattler.RepoDataRecord") -> Package:
-    return Package(
-        file=f"{record.subdir}/{record.file_name}",
-        sha256=(record.sha256 or b"").hex(),
-        site_packages=record.python_site_packages_path or "",
-    )
-
-
-def _record(package: Package) -> "rattler.RepoDataRecord":
-    import rattler
-
-    name, version, build = package.parts
-    subdir, _, file_name = package.file.partition("/")
-    build_number = 0  # Only the solver reads it.
-    record = rattler.PackageRecord(
-        name,
-        version,
-        rattler.BuildString(build),
-        build_number,
-        subdir,
-        sha256=bytes.fromhex(package.sha256),
-        python_site_packages_path=package.site_packages or None,
-    )
-    channel_url = rattler.Channel(_channel()).base_url.rstrip("/")
-    return rattler.RepoDataRecord(record, file_name, f"{channel_url}/{package.file}", channel_url)
-
-
-def _channel() -> str:
-    return os.environ.get("WHEELMATRIX_CONDA_CHANNEL") or "conda-forge"
+    try:
+        yield
+    except Exception as error:  # rattler's exceptions share no base class.
+        kind = NoSolutionError if isinstance(error, SolverError) else UnavailableError
+        raise kind(
+            text.hide_logins(f"cannot {task}: {str(error).strip()}"),
+            "check the versions and the network; WHEELMATRIX_CONDA_CHANNEL names a mirror of conda-forge",
+        ) from None
 
 
 def _client(*, offline: bool) -> "rattler.Client":
@@ -194,42 +118,19 @@ def _client(*, offline: bool) -> "rattler.Client":
     return rattler.Client([RetryMiddleware()])
 
 
-@contextlib.contextmanager
-def _explained(task: str) -> Iterator[None]:
-    from rattler.exceptions import SolverError
+def _wait(work: Coroutine[object, object, _T]) -> _T:
+    """Run one of rattler's coroutines, and give it up when the run is interrupted."""
+    import asyncio
 
-    try:
-        yield
-    except Exception as error:  # rattler's exceptions share no base class.
-        kind = NoSolutionError if isinstance(error, SolverError) else UnavailableError
-        raise kind(
-            text.hide_logins(f"cannot {task}: {str(error).strip()}"),
-            "check the versions and the network; WHEELMATRIX_CONDA_CHANNEL names a mirror of conda-forge",
-        ) from None
+    async def watch() -> _T:
+        task = asyncio.ensure_future(work)
+        while not task.done():
+            await asyncio.wait([task], timeout=0.1)
+            process.check_stopped()
+        return task.result()
 
-
-def _program_sizes(prefix: Path) -> dict[str, int]:
-    sizes = {}
-    for path in prefix.glob("**/bin/*"):
-        if path.is_file():
-            sizes[str(path.relative_to(prefix))] = path.stat().st_size
-    return sizes
-
-
-def _is_intact(prefix: Path) -> bool:
-    """Whether every program is still there, at the size that it was installed with."""
-    try:
-        sizes = msgspec.json.decode((prefix / _PROGRAM_SIZES).read_bytes(), type=dict[str, int])
-        return all((prefix / name).stat().st_size == size for name, size in sizes.items())
-    except (OSError, msgspec.DecodeError):
-        return False
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The event loop for rattler's coroutines.
-
-
-_Arguments = TypeVarTuple("_Arguments")
+    with asyncio.Runner(loop_factory=JoiningLoop) as runner:
+        return runner.run(watch())
 
 
 class JoiningLoop(asyncio.SelectorEventLoop):
@@ -255,3 +156,96 @@ class JoiningLoop(asyncio.SelectorEventLoop):
     def close(self) -> None:
         with self._handing_over:
             super().close()
+
+
+def _channel() -> str:
+    return os.environ.get("WHEELMATRIX_CONDA_CHANNEL") or "conda-forge"
+
+
+def _package(record: "rattler.RepoDataRecord") -> Package:
+    return Package(
+        file=f"{record.subdir}/{record.file_name}",
+        sha256=(record.sha256 or b"").hex(),
+        site_packages=record.python_site_packages_path or "",
+    )
+
+
+def install(
+    name: str,
+    packages: Sequence[Package],
+    adapt: Callable[[Path], object] | None = None,
+    adapt_inputs: object = None,
+    *,
+    offline: bool = False,
+) -> Path:
+    """The cached prefix of exactly these packages.
+
+    ``adapt`` may change the prefix once they are installed. ``adapt_inputs`` is all else that the
+    result then depends on.
+    """
+
+    def fill(prefix: Path) -> None:
+        install_at(prefix, packages, offline=offline)
+        if adapt:
+            adapt(prefix)
+        store.write(prefix / _PROGRAM_SIZES, msgspec.json.encode(_program_sizes(prefix)))
+
+    # What an earlier release installed is not trusted: its builds could change it.
+    key = store.digest(packages, adapt_inputs, __version__)
+    return store.cached_folder("toolchains", f"{name}-{key[:12]}", fill, _is_intact)
+
+
+def _program_sizes(prefix: Path) -> dict[str, int]:
+    sizes = {}
+    for path in prefix.glob("**/bin/*"):
+        if path.is_file():
+            sizes[str(path.relative_to(prefix))] = path.stat().st_size
+    return sizes
+
+
+def _is_intact(prefix: Path) -> bool:
+    """Whether every program is still there, at the size that it was installed with."""
+    try:
+        sizes = msgspec.json.decode((prefix / _PROGRAM_SIZES).read_bytes(), type=dict[str, int])
+        return all((prefix / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, msgspec.DecodeError):
+        return False
+
+
+def install_at(
+    prefix: Path, packages: Sequence[Package], *, runs_at: str | None = None, offline: bool = False
+) -> None:
+    """Install into ``prefix``, for use under the path ``runs_at`` if that is another."""
+    import rattler
+
+    records = [_record(package) for package in packages]
+    with _explained(f"install {len(packages)} conda packages"):
+        installing = rattler.install(
+            records,
+            prefix,
+            cache_dir=store.cache_dir() / "downloads" / "conda",
+            client=_client(offline=offline),
+            show_progress=False,
+            execute_link_scripts=False,
+            alternative_target_prefix=runs_at,
+        )
+        _wait(installing)
+
+
+def _record(package: Package) -> "rattler.RepoDataRecord":
+    import rattler
+
+    name, version, build = package.parts
+    subdir, _, file_name = package.file.partition("/")
+    build_number = 0  # Only the solver reads it.
+    record = rattler.PackageRecord(
+        name,
+        version,
+        rattler.BuildString(build),
+        build_number,
+        subdir,
+        sha256=bytes.fromhex(package.sha256),
+        python_site_packages_path=package.site_packages or None,
+    )
+    channel_url = rattler.Channel(_channel()).base_url.rstrip("/")
+    return rattler.RepoDataRecord(record, file_name, f"{channel_url}/{package.file}", channel_url)

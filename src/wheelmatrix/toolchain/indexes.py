@@ -42,6 +42,8 @@ _PIP_TO_UV = {
 _LOCAL_LINK = re.compile(r"""href=["'](?:file://)?([./][^"'#]*)""")
 _SAMPLED_PAGES = 20
 
+_URL = re.compile(r"[a-z][a-z0-9+]*://[^\s;]+")
+
 
 def is_set_offline() -> bool:
     """Whether the user has turned uv's network off, which counts as ``--offline`` for every run."""
@@ -90,11 +92,6 @@ def local_paths() -> list[Path]:
     return sorted(path for path in paths if path.exists() and path != Path("/"))
 
 
-def with_login(url: str) -> str:
-    """A file's URL, with the login of the configured index on the same server."""
-    return restore_login(url, environment().values())
-
-
 @functools.cache
 def _linked_folders(index: Path) -> set[Path]:
     """The folders beside an index on disk that hold its files, as a mirror's ``packages`` does."""
@@ -116,11 +113,9 @@ def _linked_files(page: Path) -> list[Path]:
     return [Path(os.path.normpath(page.parent / unquote(link))) for link in links]
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Putting a login back into a URL for a download. What is stored has ``***`` in its place.
-
-
-_URL = re.compile(r"[a-z][a-z0-9+]*://[^\s;]+")
+def with_login(url: str) -> str:
+    """A file's URL, with the login of the configured index on the same server."""
+    return restore_login(url, environment().values())
 
 
 def restore_login(requirement: str, originals: Iterable[str]) -> str:

@@ -40,6 +40,15 @@ _BINUTILS = (
 
 Install = Callable[[Path], object]
 
+# The scripts of a cross toolchain, by where each goes in ``CROSS_FOLDER``.
+_CROSS_FILES = {
+    "aarch64.cmake": "aarch64.cmake",
+    "aarch64.ini": "aarch64.ini",
+    "meson.sh": "meson.sh",
+    "bin/emulate-aarch64": "emulate.sh",
+    "bin/uname": "uname.sh",
+}
+
 
 class Addition(msgspec.Struct, frozen=True, kw_only=True):
     """Something that is put into a prefix once its conda packages are there."""
@@ -204,29 +213,16 @@ def link_tree(source: Path, target: Path) -> None:
     shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True, ignore_dangling_symlinks=True)
 
 
-# ----------------------------------------------------------------------------------------------------------
-# What a prefix needs, beyond its compilers, to build for aarch64 on an x86_64 machine.
-#
-# The compilers, CMake and ninja run natively. The target's Python runs the build backend under qemu, so
-# setuptools needs no help. CMake and Meson are told of the target, and of how to run its programs.
-
-
-# Each script, by where it goes in the prefix's folder for these.
-_FILES = {
-    "aarch64.cmake": "aarch64.cmake",
-    "aarch64.ini": "aarch64.ini",
-    "meson.sh": "meson.sh",
-    "bin/emulate-aarch64": "emulate.sh",
-    "bin/uname": "uname.sh",
-}
-
-
 def cross_addition() -> Addition:
-    """The files that tell build systems of the target."""
+    """What a prefix needs, beyond its compilers, to build for aarch64 on an x86_64 machine.
+
+    The compilers, CMake and ninja run natively. The target's Python runs the build backend under qemu, so
+    setuptools needs no help. CMake and Meson are told of the target, and of how to run its programs.
+    """
 
     def install(prefix: Path) -> None:
-        for place, script in _FILES.items():
+        for place, script in _CROSS_FILES.items():
             copy_script(script, prefix / CROSS_FOLDER / place)
 
-    scripts = [SCRIPTS / script for script in _FILES.values()]
+    scripts = [SCRIPTS / script for script in _CROSS_FILES.values()]
     return Addition(packages=(), code=(Path(__file__), *scripts), install=install)

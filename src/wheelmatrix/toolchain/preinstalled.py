@@ -15,8 +15,14 @@ from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.util.process import Once
 from wheelmatrix.vendors import libraries
 
-# ----------------------------------------------------------------------------------------------------------
-# A toolchain that was there already, on this machine or in an image.
+# Installing or upgrading any package changes one of these. That covers the compilers' many parts,
+# such as their headers and the assembler, which we could not list.
+_PACKAGE_DATABASES = (
+    "/var/lib/dpkg/status",
+    "/var/lib/rpm",
+    "/usr/lib/sysimage/rpm",
+    "/var/lib/pacman/local",
+)
 
 
 class PreinstalledToolchain(msgspec.Struct, frozen=True, kw_only=True):
@@ -77,33 +83,6 @@ class PreinstalledToolchain(msgspec.Struct, frozen=True, kw_only=True):
         return []
 
 
-def _check_libraries(cell: Target, compilers: Compilers, where: str) -> None:
-    """Raise ``UnavailableError`` if a library that the cell asks for is not installed with the compilers."""
-    if cell.options.before_all or cell.options.before_build:
-        return  # A hook may install them.
-    wanted = libraries.select(cell.toolkit.kind, cell.options.libraries)
-    missing = [name for name, library in wanted.items() if library.header not in compilers.headers]
-    if missing:
-        raise UnavailableError(
-            f"needs {', '.join(missing)} of {cell.toolkit.title}, and {where} lacks the headers",
-            "install them there, or take them out of `libraries:`",
-        )
-
-
-# ----------------------------------------------------------------------------------------------------------
-# ``toolchain: system``: the compilers that are installed on this machine.
-
-
-# Installing or upgrading any package changes one of these. That covers the compilers' many parts,
-# such as their headers and the assembler, which we could not list.
-_PACKAGE_DATABASES = (
-    "/var/lib/dpkg/status",
-    "/var/lib/rpm",
-    "/usr/lib/sysimage/rpm",
-    "/var/lib/pacman/local",
-)
-
-
 class SystemSource:
     runs_in: RunsIn = "machine"
 
@@ -150,8 +129,17 @@ def _identity(compilers: Compilers) -> str:
     return store.digest(compilers, stamps)
 
 
-# ----------------------------------------------------------------------------------------------------------
-# ``toolchain: image``: the compilers that are installed in the job's container image.
+def _check_libraries(cell: Target, compilers: Compilers, where: str) -> None:
+    """Raise ``UnavailableError`` if a library that the cell asks for is not installed with the compilers."""
+    if cell.options.before_all or cell.options.before_build:
+        return  # A hook may install them.
+    wanted = libraries.select(cell.toolkit.kind, cell.options.libraries)
+    missing = [name for name, library in wanted.items() if library.header not in compilers.headers]
+    if missing:
+        raise UnavailableError(
+            f"needs {', '.join(missing)} of {cell.toolkit.title}, and {where} lacks the headers",
+            "install them there, or take them out of `libraries:`",
+        )
 
 
 class ImageSource:

@@ -1,4 +1,23 @@
-"""ROCm's toolchains: where they come from, and how a build sees one."""
+"""ROCm's toolchains: where they come from, and how a build sees one.
+
+Either download lies in ``rocm/`` in the prefix, laid out as AMD's own packages are.
+
+- ``toolchain: conda`` joins conda-forge's clang and device libraries with Debian's headers. Debian's
+  libraries need a newer glibc than a manylinux wheel may ask for, and one of them is half a gigabyte.
+  A build only links against them, so each is replaced by a stub with the same symbols.
+- ``toolchain: pip`` takes AMD's wheels. The wheel of headers holds them as a tar file, with links into the
+  other wheels. AMD's ``rocm-sdk init`` unpacks that too, but comes as an sdist that looks for a GPU.
+
+A job gets a made-up ROCm folder, in which every way to a compiler leads to the shim. It has the layout of
+AMD's current releases, whatever release it stands for::
+
+    bin/hipcc                       the shim
+    bin/amdclang, bin/amdclang++    lead to those in llvm/bin
+    bin/hipconfig                   the real one, but `hipconfig -l` names llvm/bin
+    bin/hipcc_cmake_linker_helper   what FindHIP.cmake links with; it calls bin/hipcc
+    llvm/bin/clang++                the shim; the other names of clang there call it
+    lib/llvm                        the same folder as llvm. All else in lib is the real ROCm's.
+"""
 
 import re
 import shlex
@@ -20,6 +39,68 @@ from wheelmatrix.toolchain.protocol import Toolchain
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.util.versions import Platform
 from wheelmatrix.vendors import amd_index, libraries
+
+_FOLDER = "rocm"
+_CODE = (
+    Path(__file__),
+    Path(stubs.__file__),
+    prefixes.SCRIPTS / "hipcc.sh",
+    prefixes.SCRIPTS / "hipconfig.sh",
+)
+_HIP_PACKAGES = (
+    "hipify-perl",
+    "libamdhip64-6",
+    "libamdhip64-dev",
+    "libhiprtc-builtins6",
+    "libhiprtc6",
+    "libhsa-runtime-dev",
+    "libhsa-runtime64-1",
+)
+_LLVM_PACKAGES = ("clang-tools", "compiler-rt", "libclang13", "lld", "llvm-tools")
+_DEBIAN_LIB = "lib/x86_64-linux-gnu"
+_WANTED_FILE = re.compile(
+    rf"usr/(bin|include|share/(cmake|hip)|{_DEBIAN_LIB}/cmake)/|usr/{_DEBIAN_LIB}/[^/]+$"
+)
+_HIP_ERROR_NO_DEVICE = 100
+# Generic targets need version 6, also in CMake's probes. The shim asks for 5 in a job that has none.
+_CLANG_SETTINGS = f"--rocm-path=<CFGDIR>/../{_FOLDER}\n-mcode-object-version=6\n"
+_HIPBLASLT_HEADERS = "libhipblaslt-dev"
+_FOR_HIPBLASLT_CALLS = '"add hipblaslt to `libraries:` in the matrix"'
+_HIPBLASLT_CMAKE = """\
+if(NOT TARGET roc::hipblaslt)
+  add_library(roc::hipblaslt INTERFACE IMPORTED)
+endif()
+"""
+_VERSION_HEADER = """\
+#pragma once
+#define ROCM_VERSION_MAJOR {major}
+#define ROCM_VERSION_MINOR {minor}
+#define ROCM_VERSION_PATCH {patch}
+"""
+
+if sys.version_info >= (3, 12):
+    import tarfile
+else:
+    # Extraction filters came with 3.11.4, and Debian 12 has 3.11.2.
+    from backports import tarfile
+
+_SITE = "wheels"
+
+_PARTS = (".info", "hip", "include", "libexec", "share")
+_PROGRAMS = ("hipify-clang", "hipify-perl")
+# CMake and hipconfig look for these beside the compiler.
+_LLVM_PARTS = (
+    "bin/clang-offload-bundler",
+    "bin/ld.lld",
+    "bin/llc",
+    "bin/lld",
+    "bin/llvm-ar",
+    "bin/llvm-objcopy",
+    "bin/llvm-objdump",
+    "bin/llvm-ranlib",
+    "lib",
+)
+_ON_PATH = ("amdclang", "amdclang++", "hipconfig", "hipify-perl")
 
 
 class RocmKit(Kit):
@@ -63,53 +144,6 @@ class RocmKit(Kit):
             # Its first argument is clang's folder.
             "rocm/bin/hipcc_cmake_linker_helper": _launcher([f"{home}/rocm/bin/hipcc"], skipped=1),
         }
-
-
-# ----------------------------------------------------------------------------------------------------------
-# ROCm with no root: conda-forge's clang and device libraries, and Debian's headers.
-#
-# Debian's libraries need a newer glibc than a manylinux wheel may ask for, and one of them is half a
-# gigabyte. A build only links against them, so each is replaced by a stub with the same symbols.
-# The result lies in ``rocm/`` in the prefix, laid out as AMD's own packages are.
-
-
-_FOLDER = "rocm"
-_CODE = (
-    Path(__file__),
-    Path(stubs.__file__),
-    prefixes.SCRIPTS / "hipcc.sh",
-    prefixes.SCRIPTS / "hipconfig.sh",
-)
-_HIP_PACKAGES = (
-    "hipify-perl",
-    "libamdhip64-6",
-    "libamdhip64-dev",
-    "libhiprtc-builtins6",
-    "libhiprtc6",
-    "libhsa-runtime-dev",
-    "libhsa-runtime64-1",
-)
-_LLVM_PACKAGES = ("clang-tools", "compiler-rt", "libclang13", "lld", "llvm-tools")
-_DEBIAN_LIB = "lib/x86_64-linux-gnu"
-_WANTED_FILE = re.compile(
-    rf"usr/(bin|include|share/(cmake|hip)|{_DEBIAN_LIB}/cmake)/|usr/{_DEBIAN_LIB}/[^/]+$"
-)
-_HIP_ERROR_NO_DEVICE = 100
-# Generic targets need version 6, also in CMake's probes. The shim asks for 5 in a job that has none.
-_CLANG_SETTINGS = f"--rocm-path=<CFGDIR>/../{_FOLDER}\n-mcode-object-version=6\n"
-_HIPBLASLT_HEADERS = "libhipblaslt-dev"
-_FOR_HIPBLASLT_CALLS = '"add hipblaslt to `libraries:` in the matrix"'
-_HIPBLASLT_CMAKE = """\
-if(NOT TARGET roc::hipblaslt)
-  add_library(roc::hipblaslt INTERFACE IMPORTED)
-endif()
-"""
-_VERSION_HEADER = """\
-#pragma once
-#define ROCM_VERSION_MAJOR {major}
-#define ROCM_VERSION_MINOR {minor}
-#define ROCM_VERSION_PATCH {patch}
-"""
 
 
 def _debian_contents(cell: Target, project: Project, pins: Pins) -> Contents:
@@ -248,23 +282,6 @@ def _add_version(root: Path, packages: Sequence[DebianPackage]) -> None:
     (root / "include/rocm-core/rocm_version.h").write_text(header)
 
 
-# ----------------------------------------------------------------------------------------------------------
-# ROCm from AMD's wheels.
-#
-# The wheel of headers holds them as a tar file, with links into the other wheels. Unpacked beside those,
-# it is a whole ROCm. AMD's ``rocm-sdk init`` does that too, but comes as an sdist that looks for a GPU.
-
-
-if sys.version_info >= (3, 12):
-    import tarfile
-else:
-    # Extraction filters came with 3.11.4, and Debian 12 has 3.11.2.
-    from backports import tarfile
-
-_SITE = "wheels"
-_WHEELS_FOLDER = "rocm"
-
-
 def _wheel_contents(cell: Target, pins: Pins) -> Contents:
     """The wheels of one release, with the maths libraries if the cell asks for any or has torch."""
     # Where AMD has an index for each family of GPUs, a build can use any: the compiler is the same, and
@@ -293,7 +310,7 @@ def _wheel_contents(cell: Target, pins: Pins) -> Contents:
     def install(prefix: Path) -> None:
         sites.unpack(wheels, prefix / _SITE, cell.platform, index=index, offline=pins.offline)
         _expand_devel(prefix / _SITE)
-        (prefix / _WHEELS_FOLDER).symlink_to(f"{_SITE}/{amd_index.folder_of(amd_index.DEVEL)}")
+        (prefix / _FOLDER).symlink_to(f"{_SITE}/{amd_index.folder_of(amd_index.DEVEL)}")
 
     addition = Addition(
         packages=sites.versions(wheels),
@@ -303,7 +320,7 @@ def _wheel_contents(cell: Target, pins: Pins) -> Contents:
     )
     for_users = [project for project in projects if project != amd_index.DEVEL]
     runtime_folders = [f"{_SITE}/{amd_index.folder_of(project)}/lib" for project in for_users]
-    return Contents(additions=[addition], toolkit_folder=_WHEELS_FOLDER, runtime_folders=runtime_folders)
+    return Contents(additions=[addition], toolkit_folder=_FOLDER, runtime_folders=runtime_folders)
 
 
 def _expand_devel(site: Path) -> None:
@@ -327,36 +344,6 @@ def _expand_devel(site: Path) -> None:
             if path.parent != root / "bin" or not path.name.startswith("amd"):
                 path.unlink()
                 path.hardlink_to(target)
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The made-up ROCm folder of a job: a real ROCm, in which every way to a compiler leads to the shim.
-#
-# It has the layout of AMD's current releases, whatever release it stands for::
-#
-#     bin/hipcc                       the shim
-#     bin/amdclang, bin/amdclang++    lead to those in llvm/bin
-#     bin/hipconfig                   the real one, but `hipconfig -l` names llvm/bin
-#     bin/hipcc_cmake_linker_helper   what FindHIP.cmake links with; it calls bin/hipcc
-#     llvm/bin/clang++                the shim; the other names of clang there call it
-#     lib/llvm                        the same folder as llvm. All else in lib is the real ROCm's.
-
-
-_PARTS = (".info", "hip", "include", "libexec", "share")
-_PROGRAMS = ("hipify-clang", "hipify-perl")
-# CMake and hipconfig look for these beside the compiler.
-_LLVM_PARTS = (
-    "bin/clang-offload-bundler",
-    "bin/ld.lld",
-    "bin/llc",
-    "bin/lld",
-    "bin/llvm-ar",
-    "bin/llvm-objcopy",
-    "bin/llvm-objdump",
-    "bin/llvm-ranlib",
-    "lib",
-)
-_ON_PATH = ("amdclang", "amdclang++", "hipconfig", "hipify-perl")
 
 
 def _toolkit_links(toolchain: Toolchain, home: str) -> dict[str, str]:

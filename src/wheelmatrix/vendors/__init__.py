@@ -1,1 +1,1 @@
-"""Archs and their spellings, the tables of toolkits and GPUs, and the rule for which code runs where."""
+"""GPUs, archs and toolkits: their tables, the rule for GPU code, and a ``Vendor`` for each maker."""

@@ -15,6 +15,22 @@ Place = Literal["linked", "relocatable", "data"]
 
 _AMD_MODES = (("", ":sramecc+", ":sramecc-"), ("", ":xnack+", ":xnack-"))
 
+NEWEST_VERSION = 6
+
+
+class RocmFloor(NamedTuple):
+    """The oldest ROCm that will do, and what asks for it."""
+
+    release: str = ""
+    cause: str = ""
+
+
+# The runtime's loader takes versions up to 5 in ROCm 6.1, and version 6 from 6.2 on.
+_FOR_VERSION_6 = RocmFloor("6.2", "code object version 6")
+_FOR_GENERIC_TARGETS = RocmFloor("6.4", "code for a generic target")
+
+FLOORS = (_FOR_VERSION_6, _FOR_GENERIC_TARGETS)
+
 
 class Image(msgspec.Struct, frozen=True, omit_defaults=True):
     """One piece of device code in a container."""
@@ -101,34 +117,9 @@ def archs_in_every_mode(libraries: Iterable[GpuLibrary]) -> list[str]:
     return ["".join(parts) for parts in spellings]
 
 
-# ----------------------------------------------------------------------------------------------------------
-# The oldest ROCm that loads an AMD code object.
-
-
-NEWEST_VERSION = 6
-
-
-class RocmFloor(NamedTuple):
-    """The oldest ROCm that will do, and what asks for it."""
-
-    release: str = ""
-    cause: str = ""
-
-
-# The runtime's loader takes versions up to 5 in ROCm 6.1, and version 6 from 6.2 on.
-_FOR_VERSION_6 = RocmFloor("6.2", "code object version 6")
-_FOR_GENERIC_TARGETS = RocmFloor("6.4", "code for a generic target")
-
-FLOORS = (_FOR_VERSION_6, _FOR_GENERIC_TARGETS)
-
-
 def rocm_floor(images: Iterable[Image]) -> RocmFloor:
     """The floor of a container, given those of its images that run on a GPU. Any one of them will do."""
     return min(map(_floor_of_image, images), key=_order, default=RocmFloor())
-
-
-def highest_rocm_floor(floors: Iterable[RocmFloor]) -> RocmFloor:
-    return max(floors, key=_order, default=RocmFloor())
 
 
 def _floor_of_image(image: Image) -> RocmFloor:
@@ -139,3 +130,7 @@ def _floor_of_image(image: Image) -> RocmFloor:
 
 def _order(floor: RocmFloor) -> drivers.Version:
     return machine_facts.numbers(floor.release)
+
+
+def highest_rocm_floor(floors: Iterable[RocmFloor]) -> RocmFloor:
+    return max(floors, key=_order, default=RocmFloor())

@@ -27,6 +27,10 @@ numbers = machine_facts.numbers
 at_least = machine_facts.at_least
 shipped_with = machine_facts.driver_of_cuda
 
+LIBRARY = re.compile(r"libcuda\.so(?:\.1)?")
+# cuFileRead and the rest of cuFile's are named like the driver's.
+SYMBOL = re.compile(rb"cu(?!File)[A-Z]\w{1,200}(?=\0)")
+
 
 def parse(text: str) -> str:
     """A driver's version, from that or from its CUDA version: ``12.8`` and ``12080`` are 570."""
@@ -77,19 +81,16 @@ def toolkit_of(isa: str) -> str:
     return f"{wanted[0] + _CUDA_MAJOR_MINUS_PTX_MAJOR}.{wanted[1]}"
 
 
-# ----------------------------------------------------------------------------------------------------------
-# The functions of NVIDIA's driver, and the oldest driver that has each, from the table beside this file.
-
-
-LIBRARY = re.compile(r"libcuda\.so(?:\.1)?")
-# cuFileRead and the rest of cuFile's are named like the driver's.
-SYMBOL = re.compile(rb"cu(?!File)[A-Z]\w{1,200}(?=\0)")
-
-
 def oldest_with_function(function: str) -> str:
     """Empty if every driver has it. A function that the table lacks is taken to be newer than the table."""
     cuda = _cuda_versions().get(function)
     return BEYOND_TABLE if cuda is None else shipped_with(cuda)
+
+
+@functools.cache
+def _cuda_versions() -> dict[str, str]:
+    table = tomllib.loads(Path(__file__).with_name("driver_functions.toml").read_text(encoding="utf-8"))
+    return {name: cuda for cuda, names in table.items() for name in names.split()}
 
 
 def newest_function(imported: Iterable[str], defined_by_package: Collection[str]) -> str:
@@ -100,9 +101,3 @@ def newest_function(imported: Iterable[str], defined_by_package: Collection[str]
     of_the_driver = [name for name in imported if name in _cuda_versions() or name not in defined_by_package]
     demanding = sorted(filter(oldest_with_function, of_the_driver))
     return max(demanding, key=lambda name: numbers(oldest_with_function(name)), default="")
-
-
-@functools.cache
-def _cuda_versions() -> dict[str, str]:
-    table = tomllib.loads(Path(__file__).with_name("driver_functions.toml").read_text(encoding="utf-8"))
-    return {name: cuda for cuda, names in table.items() for name in names.split()}

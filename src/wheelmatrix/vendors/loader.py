@@ -1,4 +1,4 @@
-"""Which image of one container a GPU's driver loads. ``compat`` builds its verdicts on this."""
+"""Which image of one container a GPU's driver loads. ``gpu_rule`` builds its verdicts on this."""
 
 import functools
 import itertools

@@ -31,8 +31,17 @@ from wheelmatrix.verify.smoke_options import Options, import_statement, package_
 from wheelmatrix.wheel import inventory, names
 from wheelmatrix.wheel.model import Inventory
 
-# ----------------------------------------------------------------------------------------------------------
-# What a run of ``smoke`` asks for, and what that means for each wheel.
+_NAME_THE_FOLDER = "name the folder that holds the wheels"
+_NO_COMMAND = Evidence(
+    level="run", status="not-run", reason="there is no command; set `smoke.run`, or pass --run"
+)
+
+# In setup.py, setup.cfg, and Poetry's table in pyproject.toml.
+_WRITTEN_NAMES = {
+    "setup.py": re.compile(r"""\bsetup\(\s*(?:\w+\s*=[^()]*?,\s*)??name\s*=\s*["']([\w.-]+)["']\s*[,)]"""),
+    "setup.cfg": re.compile(r"^\[metadata\][^\[]*?^name\s*=\s*([\w.-]+)\s*$", re.MULTILINE),
+    "pyproject.toml": re.compile(r"""^\[tool\.poetry\][^\[]*?^name\s*=\s*["']([\w.-]+)""", re.MULTILINE),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,95 +75,6 @@ class Subject(NamedTuple):
     inventory: Inventory
     cells: Sequence[Cell]
     """Those of the request's matrix that are of the wheel's project."""
-
-
-def _options_for(subject: Subject, request: Request, release: Sequence[WheelRecord]) -> Options:
-    """How to test one wheel of a release: as its cell says, and then as the request does."""
-    record = subject.record
-    python = request.python or interpreters.version_for(record.file, subject.inventory.requires_python)
-    project = request.plan.file.parent if request.plan and subject.cells else Path.cwd()
-    own_cell = next((cell for cell in subject.cells if cell.id == record.cell), None)
-    if own_cell and request.plan:
-        options = Options.for_cell(request.plan, own_cell, python=python)
-    else:
-        options = _options_without_cell(subject, request.plan, python, project)
-    if record.parts:
-        # The build has loaded each part's libraries. The wheel as a whole is for no one toolkit.
-        smoke = without_other_parts(options.smoke, record, CPU)
-        options = replace(options, smoke=smoke, toolkit=None)
-
-    options = replace(
-        options,
-        smoke=replace(options.smoke, **request.smoke),
-        cpu_level=record.cpu_level,
-        archs=record.requested,
-        siblings=sibling_wheels(record.file, record.label, python, release, subject.path.parent),
-        container=request.container,
-    )
-    if request.system_site:
-        return replace(options, sites=interpreters.site_folders(options))
-    return options
-
-
-def without_outdated_passes(manifest: Manifest, folder: Path, plan: Plan, *, is_named: bool) -> Manifest:
-    """The manifest of a folder, without the passes whose test has changed in the matrix or in its files."""
-    cells_of_project: dict[str, list[Cell]] = {}
-    wheels = []
-    for record in manifest.wheels:
-        if record.project not in cells_of_project:
-            found = _cells_of(plan, record, folder, manifest.plan, is_named=is_named)
-            cells_of_project[record.project] = found
-        cells = cells_of_project[record.project]
-        if cells:
-            own_cell = next((cell for cell in cells if cell.id == record.cell), None)
-            if own_cell:
-                options = Options.for_cell(plan, own_cell)
-            else:
-                shared = _shared_smoke(plan, cells, record)
-                options = Options.for_cell(plan, cells[0], smoke=shared, declared=(shared,))
-            smoke = options.smoke
-            # A flag may give another level its command. But `run` is demanded because the matrix has one.
-            demanded: dict[Level, str] = {"run": options.recorded(smoke.run)} if smoke.run else {}
-            has_unknown_archs = not own_cell and options.expand(smoke.run) != smoke.run
-            record = command_inputs.current(record, options, {} if has_unknown_archs else demanded)
-        wheels.append(record)
-    return replace(manifest, wheels=tuple(wheels))
-
-
-def _options_without_cell(
-    subject: Subject, plan: Plan | None, python: PythonVersion, project: Path
-) -> Options:
-    has_runtime_from_pip = any(
-        requirement.startswith(("nvidia", "cuda-toolkit")) and "extra" not in requirement
-        for requirement in subject.inventory.requires
-    )
-    secrets = redaction.secrets_of_cells(plan, subject.cells) if plan else []
-    smoke = _shared_smoke(plan, subject.cells, subject.record) if plan else Smoke()
-    declared = (smoke,) if subject.cells else ()
-    package = package_folder(subject.cells[0], project) if subject.cells else None
-    return Options(
-        python=python,
-        smoke=smoke,
-        declared=declared,
-        project=project,
-        package=package,
-        toolkit=releases.toolkit_of(subject.record),
-        runtime_kernels=subject.record.kernels == "runtime",
-        runtime="pip" if has_runtime_from_pip else "system",
-        torch_index=package_indexes.torch_index(subject.record),
-        runtime_index=package_indexes.runtime_index(subject.record),
-        secrets=tuple(secrets),
-    )
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Testing a folder of wheels, whoever built them, and keeping the evidence in its manifest.
-
-
-_NAME_THE_FOLDER = "name the folder that holds the wheels"
-_NO_COMMAND = Evidence(
-    level="run", status="not-run", reason="there is no command; set `smoke.run`, or pass --run"
-)
 
 
 class Listener(NamedTuple):
@@ -253,6 +173,141 @@ def _subject(path: Path, record: WheelRecord | None, manifest: Manifest, request
     if request.plan:
         cells = _cells_of(request.plan, record, path.parent, manifest.plan, is_named=request.plan_is_named)
     return Subject(path, record, contents, cells)
+
+
+def _cells_of(plan: Plan, record: WheelRecord, folder: Path, built_by: str, *, is_named: bool) -> list[Cell]:
+    """The cells whose package may be the wheel's. There are none if the matrix is another project's.
+
+    The wheel lies in ``folder``, whose manifest has the plan digest ``built_by``. A matrix ``is_named``
+    if the user chose it, and did not merely happen to be in its folder.
+    """
+    lies_in_project = folder.resolve().is_relative_to(plan.file.resolve().parent)
+    has_same_plan = built_by == plan.digest
+    cells_by_verdict: dict[str, list[Cell]] = {"same": [], "unknown": [], "other": []}
+    verdicts = {package: _compare(plan, package, record) for package in _packages(plan)}
+    for cell in plan.cells:
+        cells_by_verdict[verdicts[cell.options.package]].append(cell)
+
+    if cells_by_verdict["same"]:
+        return cells_by_verdict["same"]
+    if cells_by_verdict["unknown"] and (is_named or lies_in_project or has_same_plan):
+        return cells_by_verdict["unknown"]
+    # A hook or a patch may rename the package, so the very plan that built a wheel counts in any case.
+    if has_same_plan and (is_named or lies_in_project):
+        return list(plan.cells)
+    if not is_named:
+        return []
+    if record.cell:
+        raise InputError(
+            f"{plan.file} is the matrix of another project than {record.file}",
+            "name the matrix that built the wheel, or give the commands with --run and --gpu-run",
+        )
+    # Something else built the wheel, and only the user can know which tests suit it.
+    return list(plan.cells)
+
+
+def _compare(plan: Plan, package: str, record: WheelRecord) -> Literal["same", "unknown", "other"]:
+    name = _project_name(plan.file.parent, package)
+    if not name:
+        return "unknown"
+    wheels_project = canonicalize_name(record.project or record.name)
+    without_label, _label = foreign_labels.split_suffix(wheels_project)
+    return "same" if canonicalize_name(name) in (wheels_project, without_label) else "other"
+
+
+def _project_name(base: Path, package: str) -> str:
+    """The name that a package states; empty if it cannot be told without fetching or running it."""
+    folder = resolve(base, package)
+    if not folder.exists():
+        try:
+            return Requirement(package).name
+        except InvalidRequirement:
+            return ""
+    if not folder.is_dir():
+        return ""
+
+    try:
+        if name := reader.read(folder).name:
+            return name
+    except WheelmatrixError:
+        return ""
+    for file, pattern in _WRITTEN_NAMES.items():
+        path = folder / file
+        if path.is_file() and (found := pattern.search(path.read_text(errors="replace"))):
+            return found[1]
+    return ""
+
+
+def _packages(plan: Plan) -> set[str]:
+    return {cell.options.package for cell in plan.cells}
+
+
+def _options_for(subject: Subject, request: Request, release: Sequence[WheelRecord]) -> Options:
+    """How to test one wheel of a release: as its cell says, and then as the request does."""
+    record = subject.record
+    python = request.python or interpreters.version_for(record.file, subject.inventory.requires_python)
+    project = request.plan.file.parent if request.plan and subject.cells else Path.cwd()
+    own_cell = next((cell for cell in subject.cells if cell.id == record.cell), None)
+    if own_cell and request.plan:
+        options = Options.for_cell(request.plan, own_cell, python=python)
+    else:
+        options = _options_without_cell(subject, request.plan, python, project)
+    if record.parts:
+        # The build has loaded each part's libraries. The wheel as a whole is for no one toolkit.
+        smoke = without_other_parts(options.smoke, record, CPU)
+        options = replace(options, smoke=smoke, toolkit=None)
+
+    options = replace(
+        options,
+        smoke=replace(options.smoke, **request.smoke),
+        cpu_level=record.cpu_level,
+        archs=record.requested,
+        siblings=sibling_wheels(record.file, record.label, python, release, subject.path.parent),
+        container=request.container,
+    )
+    if request.system_site:
+        return replace(options, sites=interpreters.site_folders(options))
+    return options
+
+
+def _options_without_cell(
+    subject: Subject, plan: Plan | None, python: PythonVersion, project: Path
+) -> Options:
+    has_runtime_from_pip = any(
+        requirement.startswith(("nvidia", "cuda-toolkit")) and "extra" not in requirement
+        for requirement in subject.inventory.requires
+    )
+    secrets = redaction.secrets_of_cells(plan, subject.cells) if plan else []
+    smoke = _shared_smoke(plan, subject.cells, subject.record) if plan else Smoke()
+    declared = (smoke,) if subject.cells else ()
+    package = package_folder(subject.cells[0], project) if subject.cells else None
+    return Options(
+        python=python,
+        smoke=smoke,
+        declared=declared,
+        project=project,
+        package=package,
+        toolkit=releases.toolkit_of(subject.record),
+        runtime_kernels=subject.record.kernels == "runtime",
+        runtime="pip" if has_runtime_from_pip else "system",
+        torch_index=package_indexes.torch_index(subject.record),
+        runtime_index=package_indexes.runtime_index(subject.record),
+        secrets=tuple(secrets),
+    )
+
+
+def _shared_smoke(plan: Plan, cells: Sequence[Cell], record: WheelRecord) -> Smoke:
+    """For a wheel of no cell: what the cells with its label, or else all these cells, agree on."""
+    labelled = [
+        cell for cell in cells if cell.label == record.label or record.version.endswith(f"+{cell.label}")
+    ]
+    candidates = [plan.part_of(cell).smoke for cell in labelled or cells]
+    agreed = {}
+    for key in Smoke.__struct_fields__:
+        values = {getattr(smoke, key) for smoke in candidates}
+        if len(values) == 1:
+            agreed[key] = values.pop()
+    return replace(Smoke(), **agreed)
 
 
 def _test(subject: Subject, options: Options, request: Request, listener: Listener) -> list[Evidence]:
@@ -355,101 +410,29 @@ def _failing(record: WheelRecord, results: Sequence[Evidence], required: Sequenc
     return [result for result in results if result.status == "failed" or result.level in unmet]
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Which cells of a matrix speak for a wheel. Another project's commands must never test it.
-
-
-# In setup.py, setup.cfg, and Poetry's table in pyproject.toml.
-_WRITTEN_NAMES = {
-    "setup.py": re.compile(r"""\bsetup\(\s*(?:\w+\s*=[^()]*?,\s*)??name\s*=\s*["']([\w.-]+)["']\s*[,)]"""),
-    "setup.cfg": re.compile(r"^\[metadata\][^\[]*?^name\s*=\s*([\w.-]+)\s*$", re.MULTILINE),
-    "pyproject.toml": re.compile(r"""^\[tool\.poetry\][^\[]*?^name\s*=\s*["']([\w.-]+)""", re.MULTILINE),
-}
-
-
-def _cells_of(plan: Plan, record: WheelRecord, folder: Path, built_by: str, *, is_named: bool) -> list[Cell]:
-    """The cells whose package may be the wheel's. There are none if the matrix is another project's.
-
-    The wheel lies in ``folder``, whose manifest has the plan digest ``built_by``. A matrix ``is_named``
-    if the user chose it, and did not merely happen to be in its folder.
-    """
-    lies_in_project = folder.resolve().is_relative_to(plan.file.resolve().parent)
-    has_same_plan = built_by == plan.digest
-    cells_by_verdict: dict[str, list[Cell]] = {"same": [], "unknown": [], "other": []}
-    verdicts = {package: _compare(plan, package, record) for package in _packages(plan)}
-    for cell in plan.cells:
-        cells_by_verdict[verdicts[cell.options.package]].append(cell)
-
-    if cells_by_verdict["same"]:
-        return cells_by_verdict["same"]
-    if cells_by_verdict["unknown"] and (is_named or lies_in_project or has_same_plan):
-        return cells_by_verdict["unknown"]
-    # A hook or a patch may rename the package, so the very plan that built a wheel counts in any case.
-    if has_same_plan and (is_named or lies_in_project):
-        return list(plan.cells)
-    if not is_named:
-        return []
-    if record.cell:
-        raise InputError(
-            f"{plan.file} is the matrix of another project than {record.file}",
-            "name the matrix that built the wheel, or give the commands with --run and --gpu-run",
-        )
-    # Something else built the wheel, and only the user can know which tests suit it.
-    return list(plan.cells)
-
-
-def _shared_smoke(plan: Plan, cells: Sequence[Cell], record: WheelRecord) -> Smoke:
-    """For a wheel of no cell: what the cells with its label, or else all these cells, agree on."""
-    labelled = [
-        cell for cell in cells if cell.label == record.label or record.version.endswith(f"+{cell.label}")
-    ]
-    candidates = [plan.part_of(cell).smoke for cell in labelled or cells]
-    agreed = {}
-    for key in Smoke.__struct_fields__:
-        values = {getattr(smoke, key) for smoke in candidates}
-        if len(values) == 1:
-            agreed[key] = values.pop()
-    return replace(Smoke(), **agreed)
-
-
-def _packages(plan: Plan) -> set[str]:
-    return {cell.options.package for cell in plan.cells}
-
-
-def _compare(plan: Plan, package: str, record: WheelRecord) -> Literal["same", "unknown", "other"]:
-    name = _project_name(plan.file.parent, package)
-    if not name:
-        return "unknown"
-    wheels_project = canonicalize_name(record.project or record.name)
-    without_label, _label = foreign_labels.split_suffix(wheels_project)
-    return "same" if canonicalize_name(name) in (wheels_project, without_label) else "other"
-
-
-def _project_name(base: Path, package: str) -> str:
-    """The name that a package states; empty if it cannot be told without fetching or running it."""
-    folder = resolve(base, package)
-    if not folder.exists():
-        try:
-            return Requirement(package).name
-        except InvalidRequirement:
-            return ""
-    if not folder.is_dir():
-        return ""
-
-    try:
-        if name := reader.read(folder).name:
-            return name
-    except WheelmatrixError:
-        return ""
-    for file, pattern in _WRITTEN_NAMES.items():
-        path = folder / file
-        if path.is_file() and (found := pattern.search(path.read_text(errors="replace"))):
-            return found[1]
-    return ""
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The wheels of a release's other projects, for testing a wheel that depends on one of them.
+def without_outdated_passes(manifest: Manifest, folder: Path, plan: Plan, *, is_named: bool) -> Manifest:
+    """The manifest of a folder, without the passes whose test has changed in the matrix or in its files."""
+    cells_of_project: dict[str, list[Cell]] = {}
+    wheels = []
+    for record in manifest.wheels:
+        if record.project not in cells_of_project:
+            found = _cells_of(plan, record, folder, manifest.plan, is_named=is_named)
+            cells_of_project[record.project] = found
+        cells = cells_of_project[record.project]
+        if cells:
+            own_cell = next((cell for cell in cells if cell.id == record.cell), None)
+            if own_cell:
+                options = Options.for_cell(plan, own_cell)
+            else:
+                shared = _shared_smoke(plan, cells, record)
+                options = Options.for_cell(plan, cells[0], smoke=shared, declared=(shared,))
+            smoke = options.smoke
+            # A flag may give another level its command. But `run` is demanded because the matrix has one.
+            demanded: dict[Level, str] = {"run": options.recorded(smoke.run)} if smoke.run else {}
+            has_unknown_archs = not own_cell and options.expand(smoke.run) != smoke.run
+            record = command_inputs.current(record, options, {} if has_unknown_archs else demanded)
+        wheels.append(record)
+    return replace(manifest, wheels=tuple(wheels))
 
 
 def sibling_wheels(

@@ -11,7 +11,7 @@ from support.tools import need
 from wheelmatrix.compat import choose, rule
 from wheelmatrix.compat.needs import Needs
 from wheelmatrix.machine_facts import Gpu, Machine
-from wheelmatrix.release import diff, evidence, records, supports
+from wheelmatrix.release import checks, diff, evidence, records
 from wheelmatrix.release.model import Evidence
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import linkage
@@ -152,7 +152,7 @@ def test_runtime_kernels_need_no_archs_and_are_unknown_until_they_have_run(fake)
     h100 = Gpu("H100", "sm_90")
     assert rule.on_gpu(Needs.of_record(wheel), h100).verdict == "unknown"
     assert records.support(wheel, "gfx90a").verdict == "no"
-    assert supports.unmet(fake.manifest)
+    assert checks.unmet_supports(fake.manifest)
 
     passed = evidence.add(wheel, [Evidence(level="gpu", status="passed", gpu_arch="sm_90", command="test")])
     assert rule.on_gpu(Needs.of_record(passed), h100).verdict == "jit"

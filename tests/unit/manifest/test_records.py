@@ -7,7 +7,7 @@ from support.manifests import manifest, planned, record
 from support.wheels import fatbin, library, wheel
 
 from wheelmatrix.config.settings import Settings
-from wheelmatrix.release import evidence, records, supports
+from wheelmatrix.release import checks, evidence, records
 from wheelmatrix.release.model import Evidence, Support
 from wheelmatrix.vendors.toolkit import Toolkit
 from wheelmatrix.wheel import inventory
@@ -72,14 +72,14 @@ def test_evidence_of_other_bytes_does_not_count():
 
 def test_a_promise_needs_a_wheel_for_every_python_and_platform():
     wheels = record("sm_80 sm_90"), record("sm_80", python="cp311"), record("compute_80", platform="aarch64")
-    assert supports.unmet(manifest(*wheels, supports=("A100", "H100"))) == [
+    assert checks.unmet_supports(manifest(*wheels, supports=("A100", "H100"))) == [
         "supports: no wheel fully runs on H100 (sm_90) for Python 3.11 on x86_64"
     ]
 
 
 def test_an_abi3_wheel_keeps_a_promise_for_later_pythons_only():
     cells = tuple(planned(f"cu128-{python}-x86_64") for python in ("cp310", "cp311", "cp313"))
-    (sentence,) = supports.unmet(
+    (sentence,) = checks.unmet_supports(
         manifest(record(python="cp311", abi="abi3"), cells=cells, supports=("A100",))
     )
     assert sentence.endswith("for Python 3.10 on x86_64")
@@ -87,8 +87,8 @@ def test_an_abi3_wheel_keeps_a_promise_for_later_pythons_only():
 
 def test_a_wheel_that_runs_in_part_or_failed_there_keeps_no_promise():
     ragged = record(libraries=(held("sm_80", "sm_90"),))
-    assert "in 1 of its 2 containers" in supports.unmet(manifest(ragged, supports=("A100",)))[0]
+    assert "in 1 of its 2 containers" in checks.unmet_supports(manifest(ragged, supports=("A100",)))[0]
     failed = record(evidence=(Evidence(level="gpu", status="failed", gpu_arch="sm_86"),))
-    (sentence,) = supports.unmet(manifest(failed, supports=("A100", "A10")))
+    (sentence,) = checks.unmet_supports(manifest(failed, supports=("A100", "A10")))
     assert "A10 (sm_86)" in sentence
     assert sentence.endswith("failed its gpu test")

@@ -1,6 +1,6 @@
 """Showing a build the GPUs of its job and hiding the machine's own, and finding out what it asked.
 
-``matrix.shown_gpus`` decides which GPUs those are, and ``programs/answer_for_gpu.py`` gives the answers.
+``planning.shown_gpus`` decides which GPUs those are, and ``programs/answer_for_gpu.py`` gives the answers.
 """
 
 import json
@@ -88,7 +88,7 @@ def variables(job: Compile) -> dict[str, str]:
 
 
 def require_no_use_of_compute_cap(work: Path, job: Compile, outcome: process.Result) -> None:
-    """Raise ``ArchSetsDiffer`` if the variable's stand-in value shows in an error, a command or the wheel."""
+    """Raise ``ArchSetsDiffer`` if the variable's placeholder shows in an error, a command or the wheel."""
     if variables(job).get(_COMPUTE_CAP) != _NO_ONE_CAPABILITY:
         return
     mark = _NO_ONE_CAPABILITY.encode()

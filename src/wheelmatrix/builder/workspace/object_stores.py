@@ -1,4 +1,8 @@
-"""The storages behind a job's object cache: precompiled shares, and its own copy of ccache's indexes."""
+"""The storages behind a job's object cache: precompiled shares, and its own copy of ccache's indexes.
+
+An object is found there only under its full key, and ccache checks its checksum. So a storage that is
+outdated, damaged or incomplete can cost time and nothing else.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -14,14 +18,10 @@ from wheelmatrix.planning.model import Compile
 from wheelmatrix.source import listing
 from wheelmatrix.util import process, store
 
-# ----------------------------------------------------------------------------------------------------------
-# The folders of precompiled objects that a build reads and writes.
-#
-# Each is a second level of the object cache. An object is found there only under its full key, and ccache
-# checks its checksum. So a folder that is outdated, damaged or incomplete can cost time and nothing else.
-
-
 _OBJECTS = "objects"
+
+# A cache entry begins with ccache's magic number, the version of the format, and the entry's type.
+_INDEX_HEADER = b"\xcc\xac\x01\x01"
 
 
 class Shares(NamedTuple):
@@ -77,19 +77,6 @@ def with_shares(shares: Shares, recipe: Recipe, engine: Engine) -> Iterator[Reci
                 engine.reclaim(shares.written)
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Each job's own copy of the object cache's indexes, which jobs that run side by side cannot overwrite.
-#
-# For each command, ccache has an index, which it calls a manifest: which headers gave which object. It reads
-# that before a compile and rewrites it afterwards. So when two Pythons or torches compile one file at the
-# same time, the one that ends last wipes out the other's line. ccache also asks its further storages before
-# it compiles, and there the line is still found.
-
-
-# A cache entry begins with ccache's magic number, the version of the format, and the entry's type.
-_INDEX_HEADER = b"\xcc\xac\x01\x01"
-
-
 def index_folder(job: Compile) -> Path:
     """Where a job's copies lie, beside those of its family's other Pythons."""
     return shim_config.objects_dir() / "indexes" / store.digest(job.family)[:12] / job.python
@@ -97,7 +84,13 @@ def index_folder(job: Compile) -> Path:
 
 @contextlib.contextmanager
 def with_own_indexes(own: Path, work: Path, root: str) -> Iterator[None]:
-    """Have the job in ``work``, which sees that as ``root``, fill ``own`` and read the folders beside it."""
+    """Have the job in ``work``, which sees that as ``root``, fill ``own`` and read the folders beside it.
+
+    For each command, ccache has an index, which it calls a manifest: which headers gave which object. It
+    reads that before a compile and rewrites it afterwards. So when two Pythons or torches compile one file
+    at once, the one that ends last wipes out the other's line. ccache also asks its further storages before
+    it compiles, and there the line is still found.
+    """
     own.mkdir(parents=True, exist_ok=True)
     # ccache's list of storages cannot hold a path with spaces, so the family gets a link with a plain name.
     link = f"{HOME}/shim/indexes"

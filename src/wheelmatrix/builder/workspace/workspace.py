@@ -34,6 +34,11 @@ from wheelmatrix.util.versions import PythonVersion
 
 _PROGRAMS = Path(__file__).with_name("programs")
 
+# The folders of shared packages. A package of the first hides one of the second.
+_SITES = ("site", "torch")
+# A script names the Python that installed it on one line, or on three if its path is long or has spaces.
+_PYTHON_SHEBANG = re.compile(rb"#!/bin/sh\n'''exec'.*python.*\n' '''\n|#!.*python.*\n")
+
 
 class Workspace(NamedTuple):
     """A folder that is ready for a job."""
@@ -85,9 +90,10 @@ def prepared(job: Compile, setup: Setup, jobs: int) -> Iterator[Recipe]:
         yield recipe
 
 
-def tools(setup: Setup) -> Path:
-    """The prefix that holds ccache, patchelf and the shim's Python."""
-    return build_tools.install(setup.tools, setup.pins)
+def _remove_if_possible(work: Path) -> None:
+    # What cannot be deleted now must not hide the job's own outcome. The next run tries again.
+    with contextlib.suppress(OSError):
+        store.remove(work)
 
 
 def _fill(work: Path, job: Compile, setup: Setup, installs: dict[str, Path], jobs: int) -> Recipe:
@@ -142,37 +148,6 @@ def _copy_source(source: snapshot.Snapshot, work: Path, *, whole_seconds: bool) 
         (work / "project").symlink_to(f"checkout/{source.project_folder}")
 
 
-def _config_settings(layout: Layout, job: Compile, setup: Setup) -> dict[str, tuple[str, ...]]:
-    """The settings for the build backend: the project's own, overridden by the matrix's."""
-    settings = dict(setup.project.config_settings)
-    for key, values in job.options.config_settings.items():
-        settings[key] = tuple(variables.expand(value, job, layout) for value in values)
-    return settings
-
-
-def _as_pairs(config_settings: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
-    pairs = []
-    for key, values in config_settings.items():
-        pairs += [f"{key}={value}" for value in values]
-    return tuple(pairs)
-
-
-def _remove_if_possible(work: Path) -> None:
-    # What cannot be deleted now must not hide the job's own outcome. The next run tries again.
-    with contextlib.suppress(OSError):
-        store.remove(work)
-
-
-# ----------------------------------------------------------------------------------------------------------
-# A job's Python environment: empty and writable, with the shared packages behind it.
-
-
-# The folders of shared packages. A package of the first hides one of the second.
-_SITES = ("site", "torch")
-# A script names the Python that installed it on one line, or on three if its path is long or has spaces.
-_PYTHON_SHEBANG = re.compile(rb"#!/bin/sh\n'''exec'.*python.*\n' '''\n|#!.*python.*\n")
-
-
 def _make_venv(layout: Layout, python: PythonVersion, python_prefix: Path) -> None:
     """Make ``venv`` in the job's home, for the Python that is installed in ``python_prefix``."""
     home = layout.home
@@ -213,3 +188,23 @@ def _copy_program(layout: Layout, program: Path) -> None:
         return
     body = program.read_bytes()[shebang.end() :].decode(errors="surrogateescape")
     layout.write(name, f"#!{layout.home}/venv/bin/python\n{body}", executable=True)
+
+
+def _config_settings(layout: Layout, job: Compile, setup: Setup) -> dict[str, tuple[str, ...]]:
+    """The settings for the build backend: the project's own, overridden by the matrix's."""
+    settings = dict(setup.project.config_settings)
+    for key, values in job.options.config_settings.items():
+        settings[key] = tuple(variables.expand(value, job, layout) for value in values)
+    return settings
+
+
+def _as_pairs(config_settings: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
+    pairs = []
+    for key, values in config_settings.items():
+        pairs += [f"{key}={value}" for value in values]
+    return tuple(pairs)
+
+
+def tools(setup: Setup) -> Path:
+    """The prefix that holds ccache, patchelf and the shim's Python."""
+    return build_tools.install(setup.tools, setup.pins)

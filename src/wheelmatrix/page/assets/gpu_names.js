@@ -1,4 +1,4 @@
-// Reads the name of a GPU. This repeats gpu/devices.py over its own tables, and a test compares the two.
+// Reads the name of a GPU. This repeats vendors/devices.py over its own tables, and a test compares the two.
 // A GPU is {name, arch}.
 
 const NAMES = data.gpuNames;
@@ -108,7 +108,7 @@ function gpusByWords(words) {
 function gpusByName(text) {
   let words = nameWords(text);
   if (search(NAMES.patterns.laptop, text)) {
-    // An older laptop GPU ends in M, and has another chip than its namesake.
+    // An older laptop GPU ends in M, and has another chip than the desktop one.
     const laptop = gpusByKey(`${words.join("")}m`);
     if (laptop.length) return laptop;
   }

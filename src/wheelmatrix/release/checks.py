@@ -1,14 +1,25 @@
-"""Whether the wheels keep the promises of ``supports:``."""
+"""The release checks: whether a release keeps ``supports:``, and what it lost against its baseline."""
 
 from collections.abc import Sequence
 
+import msgspec
+
 from wheelmatrix.machine_facts import Gpu
-from wheelmatrix.release import evidence, merge, records, releases
+from wheelmatrix.release import diff, evidence, merge, records, releases
 from wheelmatrix.release.model import Manifest, WheelRecord
 from wheelmatrix.vendors import devices, gpu_rule
 
 
-def unmet(manifest: Manifest) -> list[str]:
+class ReleaseChecks(msgspec.Struct, frozen=True):
+    """Which promises a release keeps."""
+
+    broken: tuple[str, ...] = ()
+    """A sentence for each that it does not. Any of them fails the build."""
+    warnings: tuple[str, ...] = ()
+    against_baseline: diff.Diff | None = None
+
+
+def unmet_supports(manifest: Manifest) -> list[str]:
     """A sentence for each promised GPU that some Python or platform has no fully working wheel for."""
     # One project's wheel keeps no promise for another. A project with no GPU code is there to help those.
     projects = releases.group_by(manifest.wheels, lambda wheel: wheel.project)
@@ -77,3 +88,24 @@ def _nearest_miss(wheels: Sequence[WheelRecord], gpu: Gpu) -> str:
     if failures := evidence.failures(nearest, gpu.arch):
         return f"; {nearest.file} failed its {failures[0].level} test"
     return f"; {nearest.file}: {gpu_rule.judge(nearest.libraries, gpu).reason}"
+
+
+def check(manifest: Manifest, baseline: Manifest | None, accepted_losses: Sequence[str]) -> ReleaseChecks:
+    """Judge a release. A part of one, such as a shard, can be judged only after `merge`."""
+    if manifest.pending:
+        unchecked = "cells are pending, so --baseline is not checked; run `wheelmatrix diff` after `merge`"
+        return ReleaseChecks(warnings=(unchecked,) if baseline else ())
+
+    broken = []
+    warnings = []
+    # The user chose to go without some cells, or only a later test on a GPU can keep the promise.
+    if manifest.skipped or any(wheel.kernels == "runtime" for wheel in manifest.wheels):
+        warnings += unmet_supports(manifest)
+    else:
+        broken += unmet_supports(manifest)
+
+    against_baseline = None
+    if baseline:
+        against_baseline = diff.compare(baseline, manifest, accepted_losses)
+        broken += [f"lost since the baseline: {change}" for change in against_baseline.lost]
+    return ReleaseChecks(tuple(broken), tuple(warnings), against_baseline)
