@@ -137,7 +137,7 @@ class CompressedBundle(Container):
         self.entries = self._plain.entries
 
     def stored_size(self, entry: Entry) -> int:
-        """Its share of the stream."""
+        """The entry's estimated size in the compressed stream, in proportion to its plain size."""
         return entry.span.size * self.span.size // self._plain.span.size
 
     def examine(self, entry: Entry) -> Contents:

@@ -7,6 +7,8 @@ Slicing leaves zeros behind each container. Three steps remove them, and no code
 2. The segment that holds the section is split in two, around the space that is now unused. The table of
    segments grows by one row, and what stood in that row's way moves into the unused space.
 3. The whole pages of that space are cut out of the file.
+
+Every change is planned before anything is written, and a layout that is not understood is left alone.
 """
 
 import math
@@ -22,11 +24,7 @@ from wheelmatrix.binary.elf import Elf, Section, Segment
 from wheelmatrix.binary.span import CHUNK, DamagedError, Span
 from wheelmatrix.util.errors import FailedError
 
-# ----------------------------------------------------------------------------------------------------------
-# Editing the layout of a linked 64-bit ELF file in place: moving loaded bytes, and cutting some out.
-
-
-WORD = Struct("<Q")
+_WORD = Struct("<Q")
 
 _SHT_RELR = 19
 # Android's packed relocations, which only its own linker writes.
@@ -37,6 +35,13 @@ _ADDEND_OFFSET = 16
 # By machine: R_*_RELATIVE, which adds the load address.
 _RELATIVE = {elf.EM_X86_64: 8, elf.EM_AARCH64: 1027}
 _ET_DYN = 3
+
+# Each section of containers, with the section of the records that register them with the runtime.
+_REGISTRATION_SECTIONS = {b".nv_fatbin": b".nvFatBinSegment", b".hip_fatbin": b".hipFatBinSegment"}
+# The tables that the loader finds by one dynamic entry alone, and that can therefore move.
+_TAGS_OF_MOVABLE_TABLES = (dynamic.DT_HASH, dynamic.DT_GNU_HASH, dynamic.DT_SYMTAB, dynamic.DT_STRTAB)
+_SMALLEST_PAGE = 4096
+_TABLE_ALIGNMENT = 8
 
 
 class UnknownLayoutError(Exception):
@@ -50,7 +55,52 @@ class Pointer(NamedTuple):
     """The word's own address."""
     target: int
     stored_at: tuple[int, ...]
-    """The file offsets at which ``target`` is stored. None, if it is a symbol's value."""
+    """The file offsets at which ``target`` is stored. Empty if it is a symbol's value."""
+
+
+class Move(NamedTuple):
+    """Loaded bytes that get a new place."""
+
+    offset: int
+    address: int
+    size: int
+    new_offset: int
+    new_address: int
+
+    @property
+    def new_end(self) -> int:
+        return self.new_offset + self.size
+
+
+class Plan(NamedTuple):
+    section_index: int
+    segment_index: int
+    containers: list[Move]
+    pointers: list[Pointer]
+    evicted: Move | None
+    """The move that makes room for one more row in the table of segments."""
+    used_end: int
+    """The offset at which the unused space starts."""
+    tail: Segment | None
+    """The second half of the segment; None if nothing follows the section in it."""
+    page: int
+    cut_size: int
+
+
+def compact(stream: IO[bytes]) -> None:
+    """Shrink a sliced shared library in place. A file whose layout is not understood stays as it is."""
+    for name in _REGISTRATION_SECTIONS:
+        try:
+            file = finder.host_elf(Span.of_file(stream))
+            if file is None or file.section_named(name) is None:
+                continue
+            editor = Editor(file, stream)
+            plan = _make_plan(editor, name)
+        except (UnknownLayoutError, DamagedError):
+            continue
+        if plan.cut_size:
+            _apply(editor, plan)
+            _check_result(stream, plan)
 
 
 class Editor:
@@ -144,88 +194,16 @@ class Editor:
                 stored_at = [table.offset + row * _RELA.size + _ADDEND_OFFSET]
                 # GNU ld stores the address in the word itself too, and cuobjdump may read it there.
                 word = self.file.at_address(place)
-                if word.peek(0, WORD.size) == WORD.pack(addend):
+                if word.peek(0, _WORD.size) == _WORD.pack(addend):
                     stored_at.append(word.start)
                 yield Pointer(place, addend, tuple(stored_at))
 
     def _in_relr_table(self, table: Section, addresses: range) -> Iterator[Pointer]:
-        for place in _relr_places(value for (value,) in self.file.contents(table).records(WORD)):
+        for place in _relr_places(value for (value,) in self.file.contents(table).records(_WORD)):
             word = self.file.at_address(place)
-            (target,) = word.unpack(WORD, 0, "a relocated word")
+            (target,) = word.unpack(_WORD, 0, "a relocated word")
             if target in addresses:
                 yield Pointer(place, target, (word.start,))
-
-
-def _contains(outer: Segment | Section, offset: int, size: int) -> bool:
-    """Whether a range of the file lies within a segment or a section."""
-    return outer.offset <= offset and offset + size <= outer.offset + outer.size
-
-
-def _overlaps(part: Segment | Section, offset: int, size: int) -> bool:
-    """Whether a segment or a section has bytes in a range of the file."""
-    is_stored = part.size > 0 and not (isinstance(part, Section) and part.type == elf.SHT_NOBITS)
-    return is_stored and part.offset < offset + size and offset < part.offset + part.size
-
-
-def _is_ordinary(segment: Segment) -> bool:
-    """Whether a segment's numbers agree with each other, as a linker's do."""
-    is_plausible = segment.size <= segment.memory_size and segment.address + segment.memory_size < 1 << 63
-    return is_plausible and segment.physical_address == segment.address
-
-
-def _relr_places(entries: Iterator[int]) -> Iterator[int]:
-    """An even entry is an address. An odd one is a bitmap of the 63 words that come next."""
-    next_place = 0
-    for entry in entries:
-        if entry % 2 == 0:
-            yield entry
-            next_place = entry + WORD.size
-            continue
-        for bit in range(63):
-            if entry >> (bit + 1) & 1:
-                yield next_place + bit * WORD.size
-        next_place += 63 * WORD.size
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Works out how ``compaction`` can shrink a library, and refuses any layout that is not understood.
-
-
-# Each section of containers, with the section of the records that register them with the runtime.
-REGISTRATION_SECTIONS = {b".nv_fatbin": b".nvFatBinSegment", b".hip_fatbin": b".hipFatBinSegment"}
-# The tables that the loader finds by one dynamic entry alone, and that can therefore move.
-TAGS_OF_MOVABLE_TABLES = (dynamic.DT_HASH, dynamic.DT_GNU_HASH, dynamic.DT_SYMTAB, dynamic.DT_STRTAB)
-_SMALLEST_PAGE = 4096
-_TABLE_ALIGNMENT = 8
-
-
-class Move(NamedTuple):
-    """Loaded bytes that get a new place."""
-
-    offset: int
-    address: int
-    size: int
-    new_offset: int
-    new_address: int
-
-    @property
-    def new_end(self) -> int:
-        return self.new_offset + self.size
-
-
-class Plan(NamedTuple):
-    section_index: int
-    segment_index: int
-    containers: list[Move]
-    pointers: list[Pointer]
-    evicted: Move | None
-    """What makes way for one more row in the table of segments."""
-    used_end: int
-    """The offset at which the unused space starts."""
-    tail: Segment | None
-    """The second half of the segment; None if nothing follows the section in it."""
-    page: int
-    cut_size: int
 
 
 def _make_plan(editor: Editor, name: bytes) -> Plan:
@@ -239,18 +217,73 @@ def _make_plan(editor: Editor, name: bytes) -> Plan:
     segment_index = _segment_of(file, section)
 
     found = _containers_in(file, section)
-    containers = _packed(found, section)
+    containers = _pack_containers(found, section)
     pointers = list(editor.pointers_into(indexes[0]))
-    _check_references(file, indexes[0], found, pointers, REGISTRATION_SECTIONS[name])
+    _check_references(file, indexes[0], found, pointers, _REGISTRATION_SECTIONS[name])
 
     used_end = containers[-1].new_end
     tail = _tail(file, file.segments[segment_index], section_end)
-    evicted = _eviction(file, section, used_end) if tail else None
+    evicted = _plan_eviction(file, section, used_end) if tail else None
     if evicted:
         used_end = evicted.new_end
     page = _page_size(file)
     cut_size = max(0, section_end - used_end) // page * page
     return Plan(indexes[0], segment_index, containers, pointers, evicted, used_end, tail, page, cut_size)
+
+
+def _apply(editor: Editor, plan: Plan) -> None:
+    section = editor.sections[plan.section_index]
+    _update_symbols(editor, plan)
+    _move_containers(editor, plan)
+    editor.sections[plan.section_index] = section._replace(size=plan.containers[-1].new_end - section.offset)
+    if plan.evicted:
+        _evict(editor, plan.evicted)
+    _split_segment(editor, plan)
+
+    # What is left of the unused space still holds old bytes.
+    cut_start = section.offset + section.size - plan.cut_size
+    editor.write(plan.used_end, bytes(cut_start - plan.used_end))
+    editor.cut_out(cut_start, plan.cut_size)
+    editor.save()
+
+
+def _check_result(stream: IO[bytes], plan: Plan) -> None:
+    """Read the file again, and see that each pointer leads to its container through the new segments."""
+    file = Elf(Span.of_file(stream))
+    new_addresses = {move.address: move.new_address for move in plan.containers}
+    expected = {pointer.place: new_addresses[pointer.target] for pointer in plan.pointers}
+    found = {each.place: each.target for each in Editor(file, stream).pointers_into(plan.section_index)}
+    all_are_loaded = all(
+        file.at_address(move.new_address).start == move.new_offset for move in plan.containers
+    )
+    if found != expected or not all_are_loaded:
+        raise FailedError(
+            "once made smaller, it does not point at its GPU code",
+            "report this, with the wheel; meanwhile `slice: never` builds each arch set by itself",
+        )
+
+
+def _is_ordinary(segment: Segment) -> bool:
+    """Whether a segment's numbers agree with each other, as a linker's do."""
+    is_plausible = segment.size <= segment.memory_size and segment.address + segment.memory_size < 1 << 63
+    return is_plausible and segment.physical_address == segment.address
+
+
+def _relr_places(entries: Iterator[int]) -> Iterator[int]:
+    """The addresses that a RELR table relocates.
+
+    An even entry is an address. An odd one is a bitmap of the 63 words that come next.
+    """
+    next_place = 0
+    for entry in entries:
+        if entry % 2 == 0:
+            yield entry
+            next_place = entry + _WORD.size
+            continue
+        for bit in range(63):
+            if entry >> (bit + 1) & 1:
+                yield next_place + bit * _WORD.size
+        next_place += 63 * _WORD.size
 
 
 def _segment_of(file: Elf, section: Section) -> int:
@@ -271,6 +304,17 @@ def _segment_of(file: Elf, section: Section) -> int:
     return touching[0]
 
 
+def _overlaps(part: Segment | Section, offset: int, size: int) -> bool:
+    """Whether a segment or a section has bytes in a range of the file."""
+    is_stored = part.size > 0 and not (isinstance(part, Section) and part.type == elf.SHT_NOBITS)
+    return is_stored and part.offset < offset + size and offset < part.offset + part.size
+
+
+def _contains(outer: Segment | Section, offset: int, size: int) -> bool:
+    """Whether a range of the file lies within a segment or a section."""
+    return outer.offset <= offset and offset + size <= outer.offset + outer.size
+
+
 def _containers_in(file: Elf, section: Section) -> list[Container]:
     containers = []
     for found in finder.scan(file.span, limits.Budget(file.span.size), data=False):
@@ -284,7 +328,7 @@ def _containers_in(file: Elf, section: Section) -> list[Container]:
     return containers
 
 
-def _packed(containers: Sequence[Container], section: Section) -> list[Move]:
+def _pack_containers(containers: Sequence[Container], section: Section) -> list[Move]:
     """A new place for each container, with no more space between them than their alignment needs."""
     load_bias = section.address - section.offset
     moves = []
@@ -329,7 +373,10 @@ def _check_references(
 
 
 def _is_link_stub(container: Container) -> bool:
-    """nvcc adds one to every link. Where nothing is relocatable, its record is optimised away."""
+    """Whether it is the empty container that nvcc adds to every link.
+
+    Where nothing is relocatable, its registration record is optimised away.
+    """
     images, has_kernels = container.describe()
     return bool(images) and not has_kernels
 
@@ -352,7 +399,7 @@ def _tail(file: Elf, segment: Segment, section_end: int) -> Segment | None:
     )
 
 
-def _eviction(file: Elf, containers: Section, free_offset: int) -> Move | None:
+def _plan_eviction(file: Elf, containers: Section, free_offset: int) -> Move | None:
     """The move that frees one row behind the table of segments. None if that row is free already."""
     row_size = file.layout.segment.size
     table_start = file.header.segments_offset
@@ -375,7 +422,7 @@ def _eviction(file: Elf, containers: Section, free_offset: int) -> Move | None:
             end = max(end, segment.offset + segment.size)
 
     moving = [section for section in file.sections if _overlaps(section, start, end - start)]
-    table_addresses = {value for _, tag, value in dynamic.entries(file) if tag in TAGS_OF_MOVABLE_TABLES}
+    table_addresses = {value for _, tag, value in dynamic.entries(file) if tag in _TAGS_OF_MOVABLE_TABLES}
     for section in moving:
         is_movable = section.type == elf.SHT_NOTE or section.address in table_addresses
         is_inside = start <= section.offset and section.offset + section.size <= end
@@ -388,7 +435,7 @@ def _eviction(file: Elf, containers: Section, free_offset: int) -> Move | None:
 
 
 def _page_size(file: Elf) -> int:
-    """A segment's offset and address must stay equal modulo this."""
+    """The page size, modulo which a segment's offset and address must stay equal."""
     declared = max(segment.alignment for segment in file.segments if segment.type == elf.PT_LOAD)
     if file.header.machine != elf.EM_X86_64:
         return max(declared, _SMALLEST_PAGE)
@@ -397,73 +444,8 @@ def _page_size(file: Elf) -> int:
     return max(_SMALLEST_PAGE, min(declared, needed))
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Takes the zeros out of a sliced library, so that it is small on disk too.
-
-
-def compact(stream: IO[bytes]) -> None:
-    """Shrink a sliced shared library in place. A file whose layout is not understood stays as it is."""
-    for name in REGISTRATION_SECTIONS:
-        try:
-            file = finder.host_elf(Span.of_file(stream))
-            if file is None or file.section_named(name) is None:
-                continue
-            editor = Editor(file, stream)
-            plan = _make_plan(editor, name)
-        except (UnknownLayoutError, DamagedError):
-            continue
-        if plan.cut_size:
-            _apply(editor, plan)
-            _check_result(stream, plan)
-
-
-def _apply(editor: Editor, plan: Plan) -> None:
-    section = editor.sections[plan.section_index]
-    _update_symbols(editor, plan)
-    _move_containers(editor, plan)
-    editor.sections[plan.section_index] = section._replace(size=plan.containers[-1].new_end - section.offset)
-    if plan.evicted:
-        _evict(editor, plan.evicted)
-    _split_segment(editor, plan)
-
-    # What is left of the unused space still holds old bytes.
-    cut_start = section.offset + section.size - plan.cut_size
-    editor.write(plan.used_end, bytes(cut_start - plan.used_end))
-    editor.cut_out(cut_start, plan.cut_size)
-    editor.save()
-
-
-def _check_result(stream: IO[bytes], plan: Plan) -> None:
-    """Read the file again, and see that each pointer leads to its container through the new segments."""
-    file = Elf(Span.of_file(stream))
-    new_addresses = {move.address: move.new_address for move in plan.containers}
-    expected = {pointer.place: new_addresses[pointer.target] for pointer in plan.pointers}
-    found = {each.place: each.target for each in Editor(file, stream).pointers_into(plan.section_index)}
-    all_are_loaded = all(
-        file.at_address(move.new_address).start == move.new_offset for move in plan.containers
-    )
-    if found != expected or not all_are_loaded:
-        raise FailedError(
-            "once made smaller, it does not point at its GPU code",
-            "report this, with the wheel; meanwhile `slice: never` builds each arch set by itself",
-        )
-
-
-def _move_containers(editor: Editor, plan: Plan) -> None:
-    end = plan.containers[0].new_offset
-    for move in plan.containers:
-        editor.write(end, bytes(move.new_offset - end))
-        editor.copy(move.offset, move.new_offset, move.size)
-        end = move.new_end
-
-    new_addresses = {move.address: move.new_address for move in plan.containers}
-    for pointer in plan.pointers:
-        for offset in pointer.stored_at:
-            editor.write(offset, WORD.pack(new_addresses[pointer.target]))
-
-
 def _update_symbols(editor: Editor, plan: Plan) -> None:
-    """Let the symbols follow their containers, and those of evicted sections follow these."""
+    """Update the symbols that point into moved containers or evicted sections."""
     file = editor.file
     moves = {move.address: move for move in plan.containers}
     last = plan.containers[-1]
@@ -494,6 +476,19 @@ def _sections_in(file: Elf, move: Move) -> set[int]:
     }
 
 
+def _move_containers(editor: Editor, plan: Plan) -> None:
+    end = plan.containers[0].new_offset
+    for move in plan.containers:
+        editor.write(end, bytes(move.new_offset - end))
+        editor.copy(move.offset, move.new_offset, move.size)
+        end = move.new_end
+
+    new_addresses = {move.address: move.new_address for move in plan.containers}
+    for pointer in plan.pointers:
+        for offset in pointer.stored_at:
+            editor.write(offset, _WORD.pack(new_addresses[pointer.target]))
+
+
 def _evict(editor: Editor, move: Move) -> None:
     editor.copy(move.offset, move.new_offset, move.size)
     editor.write(move.offset, bytes(move.size))
@@ -513,7 +508,7 @@ def _evict(editor: Editor, move: Move) -> None:
                 physical_address=segment.physical_address + address_change,
             )
     for offset, tag, value in list(dynamic.entries(editor.file)):
-        if tag in TAGS_OF_MOVABLE_TABLES and move.address <= value < move.address + move.size:
+        if tag in _TAGS_OF_MOVABLE_TABLES and move.address <= value < move.address + move.size:
             editor.write(offset, editor.file.layout.dynamic.pack(tag, value + address_change))
 
 

@@ -40,7 +40,7 @@ def unpack(data: bytes, method: Literal["lz4", "zstd"], size: int) -> bytes:
 
 
 def unpacked(packed: Span, method: Stream, size: int, budget: limits.Budget) -> Span:
-    """A stream's contents, decompressed as far as they are read. Reading backwards starts again."""
+    """Return a span of a stream's contents, decompressed on demand. Reading backwards starts again."""
     cursor = _Cursor(packed, method, size, budget)
     return Span(cursor.fetch, 0, size)
 

@@ -1,4 +1,4 @@
-"""Making a file's kernels fit no GPU for a while, to see whether a test notices."""
+"""Temporarily disabling a file's kernels, to see whether a test notices."""
 
 import contextlib
 import os

@@ -34,7 +34,7 @@ class Symbols(NamedTuple):
 
 
 def entries(file: Elf) -> Iterator[tuple[int, int, int]]:
-    """The tag and value of each dynamic entry, after its offset in the file."""
+    """Yield the file offset, the tag and the value of each dynamic entry."""
     segments = [segment for segment in file.segments if segment.type == elf.PT_DYNAMIC and segment.size]
     if not segments or _is_debug_information(file):
         return
@@ -47,7 +47,10 @@ def entries(file: Elf) -> Iterator[tuple[int, int, int]]:
 
 
 def linking(file: Elf) -> Linking:
-    """Read through the segments, as the loader does: section headers may be stale or stripped."""
+    """Read a file's dynamic section.
+
+    It is found through the segments, as the loader finds it: section headers may be stale or stripped.
+    """
     tags = [(tag, value) for _, tag, value in entries(file)]
     values = dict(tags)
     if DT_STRTAB not in values:
@@ -119,7 +122,7 @@ def _symbol_table(file: Elf) -> elf.Section | None:
 
 
 def _is_debug_information(file: Elf) -> bool:
-    """A file of split debug information keeps the headers of its library, but not the contents."""
+    """Whether a file is split debug information, which has its library's headers and not the contents."""
     empty = (section for section in file.sections if section.type == elf.SHT_NOBITS)
     return any(file.name(section) == b".dynamic" for section in empty)
 

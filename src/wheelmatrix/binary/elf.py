@@ -25,7 +25,7 @@ _LONGEST_SECTION_NAME = 256
 
 
 class Header(NamedTuple):
-    """What follows the 16 identifying bytes."""
+    """The fields of the ELF header that follow its 16 identifying bytes."""
 
     type: int
     machine: int
@@ -159,7 +159,7 @@ class Elf:
 
     @property
     def size(self) -> int:
-        """Where its last table or section ends. Among other data, nothing else tells."""
+        """The offset at which the last table or section ends. Nothing else marks an embedded file's end."""
         header = self.header
         ends = [section.offset + section.size for section in self.sections if section.type != SHT_NOBITS]
         ends.append(header.sections_offset + len(self.sections) * header.section_size)

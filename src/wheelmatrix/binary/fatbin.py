@@ -138,7 +138,10 @@ class Fatbin(Container):
 
 @functools.lru_cache(maxsize=1024)
 def _image(kind: int, number: int, major: int, minor: int, flags: int) -> Image:
-    """A large library has tens of thousands of entries, and a few dozen different images."""
+    """The image that an entry's header describes.
+
+    It is cached, since a large library has tens of thousands of entries and a few dozen different images.
+    """
     if flags & _ARCH_SPECIFIC:
         suffix = "a"
     elif flags & _FAMILY_SPECIFIC:

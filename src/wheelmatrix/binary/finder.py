@@ -21,7 +21,7 @@ _ARCHIVE_HEADER_SIZE = 60
 _ARCHIVE_HEADER = re.compile(rb".{48}(?=[\d ]{10}`\n)(\d+) *`\n", re.DOTALL)
 # A bundle's magic is text, so the small numbers that follow it are asked for too.
 _BUNDLE_START = re.compile(bundle.MAGIC + rb"..\0{6}|" + bundle.COMPRESSED_MAGIC + rb".\0.\0", re.DOTALL)
-_MAGICS_AMONG_DATA = (fatbin.MAGIC, bundle.MAGIC, bundle.COMPRESSED_MAGIC, device_code.MAGIC)
+_MAGICS_AMONG_DATA = (fatbin.MAGIC, bundle.MAGIC, bundle.COMPRESSED_MAGIC, device_code.PTX_MAGIC)
 # A section may end in a few bytes that are too short to be a container.
 _SHORTEST_CONTAINER = 8
 
@@ -55,7 +55,7 @@ class _Region(NamedTuple):
 
 
 def is_binary(head: bytes) -> bool:
-    """Whether a file that starts so may hold GPU code. Names do not tell."""
+    """Whether a file that starts with these bytes may hold GPU code. Its name would not tell."""
     if head.startswith((elf.MAGIC, windows.MAGIC, fatbin.MAGIC, _ARCHIVE_MAGIC)):
         return True
     return _BUNDLE_START.match(head) is not None
@@ -76,16 +76,16 @@ def scan(file: Span, budget: limits.Budget, *, data: bool = True) -> Iterator[Fo
     """
     head = file.peek(0, HEAD)
     if head.startswith(_ARCHIVE_MAGIC):
-        yield from _in_archive(file, budget, data)
+        yield from _scan_archive(file, budget, data)
     elif head.startswith(elf.MAGIC):
-        yield from _in_elf(Elf(file), budget, data)
+        yield from _scan_elf(Elf(file), budget, data)
     elif head.startswith(windows.MAGIC):
-        yield from _in_regions(_pe_regions(file), budget, data)
+        yield from _scan_regions(_pe_regions(file), budget, data)
     elif is_binary(head):
-        yield from _in_a_row(file, _reader_for(head), "linked", budget)
+        yield from _scan_consecutive(file, _reader_for(head), "linked", budget)
 
 
-def _in_archive(file: Span, budget: limits.Budget, data: bool) -> Iterator[Found | str]:
+def _scan_archive(file: Span, budget: limits.Budget, data: bool) -> Iterator[Found | str]:
     offset = len(_ARCHIVE_MAGIC)
     count = 0
     while offset < file.size:
@@ -97,22 +97,22 @@ def _in_archive(file: Span, budget: limits.Budget, data: bool) -> Iterator[Found
 
         member = file.part(offset + _ARCHIVE_HEADER_SIZE, int(header[1]), "a member of the archive")
         if member.peek(0, len(elf.MAGIC)) == elf.MAGIC:
-            yield from _in_elf(Elf(member), budget, data)
+            yield from _scan_elf(Elf(member), budget, data)
         elif data:
             # An index, LLVM bitcode, or an object for Windows.
-            yield from _among_data(member, _MAGICS_AMONG_DATA, budget)
+            yield from _scan_data(member, _MAGICS_AMONG_DATA, budget)
         # Each member starts at an even offset.
         offset += _ARCHIVE_HEADER_SIZE + member.size + member.size % 2
 
 
-def _in_elf(file: Elf, budget: limits.Budget, data: bool) -> Iterator[Found | str]:
+def _scan_elf(file: Elf, budget: limits.Budget, data: bool) -> Iterator[Found | str]:
     if file.is_for_gpu:
         budget.spend(1, "containers")
         yield Found(LooseImage(file), "data")
         return
     if not file.sections:
         # With its section headers stripped, the code may be anywhere.
-        yield from _in_regions([_Region(file.span, None)], budget, data)
+        yield from _scan_regions([_Region(file.span, None)], budget, data)
         return
 
     budget.spend(len(file.sections), "ELF sections")
@@ -125,7 +125,7 @@ def _in_elf(file: Elf, budget: limits.Budget, data: bool) -> Iterator[Found | st
         is_stored = section.size > 0 and section.type != elf.SHT_NOBITS
         if is_stored and (name in _CODE_SECTIONS or _is_data(section)):
             regions.append(_Region(file.contents(section), _CODE_SECTIONS.get(name)))
-    yield from _in_regions(regions, budget, data)
+    yield from _scan_regions(regions, budget, data)
 
 
 def _is_data(section: elf.Section) -> bool:
@@ -143,7 +143,7 @@ def _pe_regions(file: Span) -> list[_Region]:
     return regions
 
 
-def _in_regions(regions: Sequence[_Region], budget: limits.Budget, data: bool) -> Iterator[Found | str]:
+def _scan_regions(regions: Sequence[_Region], budget: limits.Budget, data: bool) -> Iterator[Found | str]:
     # Beside linked kernels, bare cubins are tuned extras for some GPUs, and say nothing of the others.
     has_code_section = any(region.kind for region in regions)
     magics = _MAGICS_AMONG_DATA if has_code_section else (*_MAGICS_AMONG_DATA, elf.MAGIC)
@@ -155,12 +155,14 @@ def _in_regions(regions: Sequence[_Region], budget: limits.Budget, data: bool) -
         previous_end = contents.end
         if kind:
             read, place = kind
-            yield from _in_a_row(contents, read, place, budget)
+            yield from _scan_consecutive(contents, read, place, budget)
         elif data:
-            yield from _among_data(contents, magics, budget)
+            yield from _scan_data(contents, magics, budget)
 
 
-def _in_a_row(span: Span, read: _Reader, place: Place, budget: limits.Budget) -> Iterator[Found | str]:
+def _scan_consecutive(
+    span: Span, read: _Reader, place: Place, budget: limits.Budget
+) -> Iterator[Found | str]:
     """Containers that follow one another, with nothing but zeros between them."""
     offset = span.skip_zeros(0)
     while span.size - offset >= _SHORTEST_CONTAINER:
@@ -175,7 +177,7 @@ def _in_a_row(span: Span, read: _Reader, place: Place, budget: limits.Budget) ->
         offset = span.skip_zeros(offset + container.span.size)
 
 
-def _among_data(span: Span, magics: Sequence[bytes], budget: limits.Budget) -> Iterator[Found]:
+def _scan_data(span: Span, magics: Sequence[bytes], budget: limits.Budget) -> Iterator[Found]:
     """Containers among other data: wherever a magic number starts something whose sizes add up."""
     previous_end = 0
     for offset in span.search(magics):
@@ -193,7 +195,7 @@ def _among_data(span: Span, magics: Sequence[bytes], budget: limits.Budget) -> I
 
 def _container_at(span: Span, offset: int, budget: limits.Budget) -> Container:
     head = span.peek(offset, HEAD)
-    if head.startswith(device_code.MAGIC):
+    if head.startswith(device_code.PTX_MAGIC):
         return device_code.PtxText(span, offset)
     if not head.startswith(elf.MAGIC):
         return _reader_for(head)(span.after(offset), budget)

@@ -18,7 +18,7 @@ from wheelmatrix.vendors import archs, gpu_rule
 from wheelmatrix.vendors.archs import AmdArch, NvidiaArch
 
 
-def answers(image: str, wanted: str) -> bool:
+def matches_arch(image: str, wanted: str) -> bool:
     """Whether an image is the wanted arch, or ties with it, as ``sm_90a`` does with ``sm_90``."""
     held = archs.parse(image)
     asked = archs.parse(wanted)
@@ -31,8 +31,8 @@ def answers(image: str, wanted: str) -> bool:
 
 @functools.lru_cache(maxsize=limits.SHAPES)
 def kept_archs(held: frozenset[str], wanted: frozenset[str]) -> frozenset[str]:
-    """What a container keeps: the wanted archs and, for each that it lacks, what serves that arch's GPUs."""
-    kept = {image for image in held if any(answers(image, arch) for arch in wanted)}
+    """The archs to keep: the wanted ones and, for each that is not held, those that serve its GPUs."""
+    kept = {image for image in held if any(matches_arch(image, arch) for arch in wanted)}
     gpus_of_absent_archs = archs.ordered(gpu for arch in wanted - held for gpu in gpu_rule.reach(arch))
     for gpu in gpus_of_absent_archs:
         if gpu_rule.serves(kept, gpu) != gpu_rule.serves(held, gpu):
@@ -118,7 +118,7 @@ def _fingerprint(entries: Sequence[Entry]) -> Iterator[bytes]:
 
 
 def _digest_of_images(file: Span, budget: limits.Budget) -> bytes:
-    """Empty if the file cannot be read."""
+    """The digest of the entries of a file's linked containers; empty if the file cannot be read."""
     digest = hashlib.sha256()
     try:
         for container in _linked_containers(file, budget):

@@ -27,7 +27,7 @@ class PeFile(NamedTuple):
 
 
 def is_pe(file: Span) -> bool:
-    """Whether a file is one. Its first two bytes do not tell, for a text can start with them."""
+    """Whether a file is a PE file. Its first two bytes do not tell, since a text can start with them."""
     head = file.peek(0, _SIGNATURE_OFFSET.size)
     if not head.startswith(MAGIC) or len(head) < _SIGNATURE_OFFSET.size:
         return False

@@ -19,7 +19,7 @@ def check_possible(wheel: Inventory, wanted: tuple[str, ...]) -> None:
     if not held:
         raise InputError(f"{wheel.file} holds no GPU code that can be sliced", "see `wheelmatrix inspect`")
 
-    lacking = [arch for arch in wanted if not any(slicing.answers(image, arch) for image in held)]
+    lacking = [arch for arch in wanted if not any(slicing.matches_arch(image, arch) for image in held)]
     if lacking:
         serving = gpu_rule.candidates(held, lacking[0].replace("compute_", "sm_"))
         fix = f"for the GPUs of {lacking[0]}, keep {serving[0]}" if serving else "choose among those"
