@@ -14,7 +14,7 @@ Every change is planned before anything is written, and a layout that is not und
 import math
 import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from struct import Struct
 from typing import IO, NamedTuple
 
@@ -216,10 +216,12 @@ def _make_plan(editor: Editor, name: bytes) -> Plan:
     section_end = section.offset + section.size
     segment_index = _segment_of(file, section)
 
-    found = _containers_in(file, section)
-    containers = _pack_containers(found, section)
     pointers = list(editor.pointers_into(indexes[0]))
-    _check_references(file, indexes[0], found, pointers, _REGISTRATION_SECTIONS[name])
+    registered = _registered_addresses(file, _REGISTRATION_SECTIONS[name], pointers)
+    containers = _pack_containers(_movable_containers(file, section, registered), section)
+    if not containers:
+        raise UnknownLayoutError
+    _check_references(file, indexes[0], containers, pointers)
 
     used_end = containers[-1].new_end
     tail = _tail(file, file.segments[segment_index], section_end)
@@ -315,26 +317,40 @@ def _contains(outer: Segment | Section, offset: int, size: int) -> bool:
     return outer.offset <= offset and offset + size <= outer.offset + outer.size
 
 
-def _containers_in(file: Elf, section: Section) -> list[Container]:
-    containers = []
+def _registered_addresses(file: Elf, registration: bytes, pointers: Sequence[Pointer]) -> set[int]:
+    """The addresses that the registration records in this section point at."""
+    records = file.section_named(registration)
+    if records is None:
+        raise UnknownLayoutError
+    record_addresses = range(records.address, records.address + records.size)
+    return {pointer.target for pointer in pointers if pointer.place in record_addresses}
+
+
+def _movable_containers(file: Elf, section: Section, registered: set[int]) -> Iterator[Span]:
+    """Yield the span of each container in a section. A parsed container is too large to keep.
+
+    Code can compute a container's address, which leaves no trace. The compilers' own code never does, so each
+    container must have a registration record, which only a compiler makes.
+    """
+    load_bias = section.address - section.offset
     for found in finder.scan(file.span, limits.Budget(file.span.size), data=False):
         if isinstance(found, str):
             # Behind code of an unknown kind there may be containers that were not seen.
             raise UnknownLayoutError
-        if _contains(section, found.container.span.start, found.container.span.size):
-            containers.append(found.container)
-    if not containers:
-        raise UnknownLayoutError
-    return containers
+        span = found.container.span
+        if not _contains(section, span.start, span.size):
+            continue
+        if span.start + load_bias not in registered and not _is_link_stub(found.container):
+            raise UnknownLayoutError
+        yield span
 
 
-def _pack_containers(containers: Sequence[Container], section: Section) -> list[Move]:
+def _pack_containers(containers: Iterable[Span], section: Section) -> list[Move]:
     """A new place for each container, with no more space between them than their alignment needs."""
     load_bias = section.address - section.offset
     moves = []
     end = section.offset
-    for container in containers:
-        span = container.span
+    for span in containers:
         address = span.start + load_bias
         alignment = math.gcd(address, max(section.alignment, _TABLE_ALIGNMENT))
         new_offset = end + -(end + load_bias) % alignment
@@ -343,32 +359,16 @@ def _pack_containers(containers: Sequence[Container], section: Section) -> list[
     return moves
 
 
-def _check_references(
-    file: Elf, index: int, containers: Sequence[Container], pointers: Sequence[Pointer], registration: bytes
-) -> None:
-    """Make sure that the containers are reached in no other way than by pointers that can be changed.
-
-    Code can also compute an address, which leaves no trace. The compilers' own code never does, so each
-    container must have a registration record, which only a compiler makes.
-    """
-    records = file.section_named(registration)
-    if records is None:
-        raise UnknownLayoutError
-    record_addresses = range(records.address, records.address + records.size)
-    registered = {pointer.target for pointer in pointers if pointer.place in record_addresses}
-
-    load_bias = file.sections[index].address - file.sections[index].offset
-    starts = {container.span.start + load_bias: container for container in containers}
-    for address, container in starts.items():
-        if address not in registered and not _is_link_stub(container):
-            raise UnknownLayoutError
+def _check_references(file: Elf, index: int, containers: Sequence[Move], pointers: Sequence[Pointer]) -> None:
+    """Check that every pointer and exported symbol that leads into the section is at a container's start."""
+    starts = {container.address for container in containers}
     if any(pointer.target not in starts for pointer in pointers):
         raise UnknownLayoutError
 
     for table in file.sections:
         if table.type == elf.SHT_DYNSYM:
             exported = {symbol.value for symbol in file.symbols(table) if symbol.section == index}
-            if not exported <= starts.keys():
+            if not exported <= starts:
                 raise UnknownLayoutError
 
 
