@@ -1,1 +1,1 @@
-"""The one reader of a user's project: fetching it, its snapshot, and what its files say."""
+"""A user's project: fetching it, taking its snapshot, and reading what its files declare."""

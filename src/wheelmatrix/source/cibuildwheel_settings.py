@@ -30,9 +30,9 @@ class ProjectSettings(msgspec.Struct, frozen=True, kw_only=True):
     """The settings for one Python on one platform."""
 
     variables: dict[str, str] = {}
-    """Those of this machine that ``environment-pass`` names."""
+    """This machine's variables that ``environment-pass`` names."""
     assignments: tuple[str, ...] = ()
-    """Those of ``environment``, for a shell to evaluate: ``NAME="$OTHER/text"``."""
+    """The assignments of ``environment``, for a shell to evaluate: ``NAME="$OTHER/text"``."""
     before_all: str = ""
     before_build: str = ""
     config_settings: dict[str, tuple[str, ...]] = {}
@@ -116,8 +116,8 @@ def _tests(options: "BuildOptions", build: str) -> Tests | None:
     if not options.test_command or not options.test_selector(build):
         return None
     return Tests(
-        command=_telling_failure("test-command", options.test_command),
-        before=_telling_failure("before-test", options.before_test or ""),
+        command=_with_failure_message("test-command", options.test_command),
+        before=_with_failure_message("before-test", options.before_test or ""),
         requires=tuple(options.test_requires),
         extras=options.test_extras,
         sources=tuple(options.test_sources),
@@ -125,7 +125,7 @@ def _tests(options: "BuildOptions", build: str) -> Tests | None:
     )
 
 
-def _telling_failure(setting: str, command: str) -> str:
+def _with_failure_message(setting: str, command: str) -> str:
     """The command, made to print a line if it fails. The build's report goes by that line."""
     if not command:
         return ""

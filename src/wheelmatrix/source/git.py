@@ -1,4 +1,4 @@
-"""Running git, and fetching the packages that come from a repository."""
+"""Running git, and fetching a package that is given as ``git+URL@REV``, in pip's spelling."""
 
 import base64
 import contextlib
@@ -13,10 +13,6 @@ from typing import NamedTuple
 from wheelmatrix.util import process, store, text
 from wheelmatrix.util.errors import InputError, UnavailableError
 
-# ----------------------------------------------------------------------------------------------------------
-# Running git.
-
-
 # git sets these for its hooks. Left in place, they would aim every command at the user's repository.
 _REPOSITORY_VARIABLES = (
     "GIT_DIR",
@@ -25,6 +21,26 @@ _REPOSITORY_VARIABLES = (
     "GIT_COMMON_DIR",
     "GIT_OBJECT_DIRECTORY",
 )
+
+_EXAMPLE = "write one such as git+https://example.org/team/project.git@v1.0"
+_SOURCE = re.compile(r"(?:[\w.-]+\s*@\s*)?git\+(?P<location>[^#]*)(?:#(?P<options>.*))?", re.DOTALL)
+# Up to the path, an @ belongs to a login. After that, it starts the revision.
+_LOCATION = re.compile(
+    r"(?P<url>(?:(?:https?|ssh|git|file)://[^/]*/|\w[\w.-]*@\w[\w.-]*:|[./~])[^@]*)(?:@(?P<revision>[^-\s]\S*))?"
+)
+_FULL_COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_SHORT_COMMIT = re.compile(r"[0-9a-f]{7,39}")
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+class GitSource(NamedTuple):
+    url: str
+    """The repository's URL. It may hold a login, or a ``${VARIABLE}`` for one."""
+    revision: str
+    subdirectory: str
+
+    def __str__(self) -> str:
+        return text.hide_logins(f"git+{self.url}@{self.revision}")
 
 
 def is_installed() -> bool:
@@ -67,31 +83,6 @@ def reason(result: process.Result) -> str:
         if line.startswith(("fatal: ", "error: ")):
             return line.partition(": ")[2]
     return lines[-1]
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Packages that come from a git repository: ``git+URL@REV``, in pip's spelling.
-
-
-_EXAMPLE = "write one such as git+https://example.org/team/project.git@v1.0"
-_SOURCE = re.compile(r"(?:[\w.-]+\s*@\s*)?git\+(?P<location>[^#]*)(?:#(?P<options>.*))?", re.DOTALL)
-# Up to the path, an @ belongs to a login. After that, it starts the revision.
-_LOCATION = re.compile(
-    r"(?P<url>(?:(?:https?|ssh|git|file)://[^/]*/|\w[\w.-]*@\w[\w.-]*:|[./~])[^@]*)(?:@(?P<revision>[^-\s]\S*))?"
-)
-_FULL_COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_SHORT_COMMIT = re.compile(r"[0-9a-f]{7,39}")
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
-
-
-class GitSource(NamedTuple):
-    url: str
-    """It may hold a login, or a ``${VARIABLE}`` for one."""
-    revision: str
-    subdirectory: str
-
-    def __str__(self) -> str:
-        return text.hide_logins(f"git+{self.url}@{self.revision}")
 
 
 def parse_source(package: str) -> GitSource | None:
@@ -143,7 +134,7 @@ def check_out(source: GitSource, commit: str, base: Path, *, offline: bool) -> P
         if offline and not remote.is_local:
             raise UnavailableError(f"{source} is not in the cache", "run once without --offline")
         remote.clone(commit, entry / "source")
-        _forget_what_moves(entry / "source")
+        _drop_movable_refs(entry / "source")
 
     def is_intact(entry: Path) -> bool:
         status = run(entry / "source", "status", "--porcelain", "--ignored")
@@ -228,17 +219,6 @@ class _Remote:
         return result.output
 
 
-def _forget_what_moves(clone: Path) -> None:
-    """Drop the branches, and the tags of later commits, so that a commit gives one clone on any day."""
-    output(clone, "remote", "remove", "origin")
-    branches = output(clone, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split()
-    if branches:
-        output(clone, "branch", "--delete", "--force", "--", *branches)
-    later_tags = output(clone, "tag", "--no-merged=HEAD").split()
-    if later_tags:
-        output(clone, "tag", "--delete", "--", *later_tags)
-
-
 def _as_variables(settings: dict[str, str]) -> dict[str, str]:
     """git's settings as environment variables, after those that the user has set in that way."""
     count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
@@ -247,3 +227,14 @@ def _as_variables(settings: dict[str, str]) -> dict[str, str]:
         variables[f"GIT_CONFIG_KEY_{number}"] = key
         variables[f"GIT_CONFIG_VALUE_{number}"] = value
     return variables
+
+
+def _drop_movable_refs(clone: Path) -> None:
+    """Drop the branches, and the tags of later commits, so that a commit gives one clone on any day."""
+    output(clone, "remote", "remove", "origin")
+    branches = output(clone, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split()
+    if branches:
+        output(clone, "branch", "--delete", "--force", "--", *branches)
+    later_tags = output(clone, "tag", "--no-merged=HEAD").split()
+    if later_tags:
+        output(clone, "tag", "--delete", "--", *later_tags)

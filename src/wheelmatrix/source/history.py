@@ -96,10 +96,10 @@ def copy(history: History, work_tree: Path) -> None:
     if _index_digest(work_tree) != history.index:
         cause = f"git's index in {history.work_tree} changed during the build"
         raise FailedError(cause, "run the build again")
-    _hide_our_own_differences(history, work_tree)
+    _hide_differences_of_copy(history, work_tree)
 
 
-def _hide_our_own_differences(history: History, work_tree: Path) -> None:
+def _hide_differences_of_copy(history: History, work_tree: Path) -> None:
     """Make the copy exactly as dirty as the checkout, since that shows in a version.
 
     The copy lacks the matrix file, may be patched, and has no filters for Git LFS or line endings.
@@ -118,7 +118,7 @@ def _git_path(work_tree: Path, name: str) -> Path:
 
 
 def _index_digest(work_tree: Path) -> str:
-    """The index file itself holds times, which every `git status` may rewrite."""
+    """A digest of what is staged. The index file itself holds times, which `git status` may rewrite."""
     return _digest([git.output(work_tree, "ls-files", "-z", "--stage")])
 
 

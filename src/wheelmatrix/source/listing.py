@@ -1,6 +1,9 @@
-"""Which files of a folder are its source.
+"""Which files of a folder are its source, and warnings about those that a build will not get.
 
-A file that git tracks is source. One that it ignores is not. Any other is source unless it is litter.
+A file that git tracks is source. One that it ignores is not. Any other is source unless a tool made it: a
+cache, an environment, an earlier build's product, or an output of wheelmatrix. What is left out and might be
+needed gets a warning, so that no wheel lacks a file without notice.
+
 Names are relative to the root and are plain strings, as a ``Path`` for each of 200,000 files takes seconds.
 """
 
@@ -14,6 +17,37 @@ from pathlib import Path
 import msgspec
 
 from wheelmatrix.source import git, reader
+
+OUTPUT_MARK = ".wheelmatrix.json"
+"""The file that marks a folder as our output."""
+
+_OUTPUT_MARKS = (OUTPUT_MARK, ".wheelmatrix.lock")
+# CI systems drop hidden files from artifacts, so these show by their first bytes that they are ours.
+_OUTPUT_INDEXES = ("manifest.json", "catalog.json")
+_OUTPUT_INDEX_START = re.compile(rb'\{\s*"schema":\s*\d+,\s*"(plan|projects)":')
+_OUTPUT_SUFFIXES = (".whl", ".metadata", ".tar.gz", ".json", ".html", ".log", ".lock")
+_WHEELHOUSE_CONTENTS = ("manifest.json", "index.html", "logs", *_OUTPUT_MARKS)
+_JUNIT_START = b'<testsuites name="wheelmatrix'
+_JUNIT_START_BYTES = 100
+_START_BYTES = 4096
+
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt")
+_SETUPTOOLS_PRODUCTS = ("lib", "lib.*", "temp.*", "bdist.*", "*/CMakeCache.txt")
+# `wheelmatrix times` writes this beside a matrix. It balances shards, and changes no wheel.
+_COMPILE_TIMES = ".times.json"
+
+_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in", "CMakeLists.txt", "meson.build")
+_FILE_NAME_OR_PATTERN = re.compile(r"[\w.*?+-]*\w[\w.*?+-]*")
+# Hidden files, editors' backups, and what an earlier build made.
+_USUALLY_UNWANTED = re.compile(r"\..*|.*(~|\.(py[cod]|o|d|egg|whl|log|out))|node_modules|_?(sk)?build|dist")
+# `../include`, `os.path.join(here, "..", "include")` and `Path(__file__).parent.parent / "include"`.
+_PATH_IN_THE_PARENT = re.compile(
+    r"""(?:\.\./|(?:["']\.\.["']|os\.pardir)\s*[,/]\s*["']|(?:\.parent\.parent|\.parents\[1\])\s*/\s*["'])"""
+    r"(\w[\w.-]*)"
+)
+_MAX_NAMED = 8
+_MAX_FILES_NAMED_IN_A_FOLDER = 3
+_MAX_FOLDERS_OPENED = 100
 
 
 class Listing(msgspec.Struct):
@@ -51,6 +85,77 @@ def everything(root: Path, folder: str = "") -> list[str]:
             else:
                 names.append(name)
     return names
+
+
+def with_parents(names: Collection[str]) -> set[str]:
+    """These names, and those of all the folders above them."""
+    found = set(names)
+    parents = {name.rpartition("/")[0] for name in names}
+    while parents:
+        found |= parents
+        parents = {name.rpartition("/")[0] for name in parents} - found
+    return found
+
+
+def omission_warnings(found: Listing, root: Path, package: Path) -> list[str]:
+    """What to tell the user about a source with this listing."""
+    messages = []
+    missed = _possibly_needed(found.left_out, root, package)
+    if missed:
+        messages.append(
+            f"the build will not get {_first_few(missed)}: git ignores it, or an earlier run seems to have "
+            "left it; if the project needs it, name it under `extra-files`"
+        )
+    if found.missing_submodules:
+        messages.append(missing_submodules_warning(found.missing_submodules))
+    if root == package:
+        above = [f"../{name}" for name in wanted_from_the_parent(package)]
+        if above:
+            messages.append(
+                f"the project refers to {_first_few(above)}, and the build gets only {package}; "
+                "set `source` to the folder above"
+            )
+    return messages
+
+
+def missing_submodules_warning(names: Sequence[str]) -> str:
+    fix = "run `git submodule update --init --recursive`"
+    if len(names) == 1:
+        return f"the submodule {names[0]} is not checked out; {fix}"
+    return f"the submodules {_first_few(names)} are not checked out; {fix}"
+
+
+def wanted_from_the_parent(package: Path) -> list[str]:
+    """The files and folders beside a package that its build files refer to."""
+    names = set(_PATH_IN_THE_PARENT.findall(_build_files_text(package)))
+    # `../src` is often meant from a subfolder, such as the one that CMake builds in.
+    return sorted(
+        name for name in names if (package.parent / name).exists() and not (package / name).exists()
+    )
+
+
+def is_cache(name: str) -> bool:
+    """Whether a file or folder of this name is a tool's cache."""
+    return _CACHES.match(name) is not None
+
+
+def is_environment(names: Collection[str]) -> bool:
+    """Whether a folder that holds these names is a Python or conda environment, or CMake's build tree."""
+    return any(mark in names for mark in _ENVIRONMENT_MARKS)
+
+
+def holds_a_build(folder: Path, package: Path) -> bool:
+    """Whether a build backend made this folder. A ``build`` with no products in it may hold scripts."""
+    if folder.parent != package:
+        return False
+    if folder.name == "build":
+        return any(any(folder.glob(product)) for product in _SETUPTOOLS_PRODUCTS)
+    return folder.name in ("dist", "_skbuild")
+
+
+def is_junit_report(start: bytes) -> bool:
+    """Whether a file that starts with these bytes was written by ``smoke --junit``."""
+    return start.startswith(b"<?xml") and _JUNIT_START in start[:_JUNIT_START_BYTES]
 
 
 class _Walker:
@@ -154,7 +259,7 @@ class _Walker:
         return is_environment(names) or _is_output_folder(path, names)
 
     def _add_submodule(self, name: str) -> None:
-        """git lists a submodule as if it were a file."""
+        """Add the files of a submodule, which git lists as if it were a file."""
         path = self._root / name
         if (path / ".git").exists() and self.ask_git(name):
             self.listing.submodules.append(name)
@@ -169,111 +274,15 @@ def _join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
 
 
-def with_parents(names: Collection[str]) -> set[str]:
-    """These names, and those of all the folders above them."""
-    found = set(names)
-    parents = {name.rpartition("/")[0] for name in names}
-    while parents:
-        found |= parents
-        parents = {name.rpartition("/")[0] for name in parents} - found
-    return found
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Telling source from what tools leave in a project's folder, our own outputs among them.
-
-
-OUTPUT_MARK = ".wheelmatrix.json"
-"""The file that marks a folder as our output."""
-
-_OUTPUT_MARKS = (OUTPUT_MARK, ".wheelmatrix.lock")
-# CI systems drop hidden files from artifacts, so these show by their first bytes that they are ours.
-_OUTPUT_INDEXES = ("manifest.json", "catalog.json")
-_OUTPUT_INDEX_START = re.compile(rb'\{\s*"schema":\s*\d+,\s*"(plan|projects)":')
-_OUTPUT_SUFFIXES = (".whl", ".metadata", ".tar.gz", ".json", ".html", ".log", ".lock")
-_WHEELHOUSE_CONTENTS = ("manifest.json", "index.html", "logs", *_OUTPUT_MARKS)
-_JUNIT_START = b'<testsuites name="wheelmatrix'
-_JUNIT_START_BYTES = 100
-_START_BYTES = 4096
-
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt")
-_SETUPTOOLS_PRODUCTS = ("lib", "lib.*", "temp.*", "bdist.*", "*/CMakeCache.txt")
-
-
-def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(fnmatch.translate(pattern) for pattern in patterns))
-
-
-# No build wants these.
-_CACHES = _any_of(["__pycache__", "*.egg-info", ".nox", ".tox", ".*_cache", "*.wheelmatrix-partial"])
-# `wheelmatrix times` writes this beside a matrix. It balances shards, and changes no wheel.
-_COMPILE_TIMES = ".times.json"
-# These are nearly always left by an earlier run, but a project could want one.
-_LEFTOVERS = _any_of(["*.whl", "*.log", "slurm-*.out"])
-
-
-def is_cache(name: str) -> bool:
-    """Whether a file or folder of this name is a tool's cache."""
-    return _CACHES.match(name) is not None
-
-
-def _is_leftover(name: str) -> bool:
-    """Whether a file of this name is a wheel or a log."""
-    return _LEFTOVERS.match(name) is not None
-
-
-def is_environment(names: Collection[str]) -> bool:
-    """Whether a folder that holds these names is a Python or conda environment, or CMake's build tree."""
-    return any(mark in names for mark in _ENVIRONMENT_MARKS)
-
-
-def holds_a_build(folder: Path, package: Path) -> bool:
-    """Whether a build backend made this folder. A ``build`` with no products in it may hold scripts."""
-    if folder.parent != package:
-        return False
-    if folder.name == "build":
-        return any(any(folder.glob(product)) for product in _SETUPTOOLS_PRODUCTS)
-    return folder.name in ("dist", "_skbuild")
-
-
 def _is_output_folder(folder: Path, names: Collection[str]) -> bool:
     """Whether a folder with these names in it is a wheelhouse, a published index or a precompiled share."""
     if any(mark in names for mark in _OUTPUT_MARKS):
         return True
     indexes = [folder / name for name in _OUTPUT_INDEXES if name in names]
-    return any(_OUTPUT_INDEX_START.match(_start_of(index)) for index in indexes)
+    return any(_OUTPUT_INDEX_START.match(_read_head(index)) for index in indexes)
 
 
-def _may_be_output(name: str) -> bool:
-    """Whether a file in one of our output folders could be one that we wrote."""
-    return name.endswith(_OUTPUT_SUFFIXES)
-
-
-def _belongs_to_a_wheelhouse(name: str) -> bool:
-    """Whether this is ours, in a project whose own folder serves as the wheelhouse."""
-    return name in _WHEELHOUSE_CONTENTS
-
-
-def is_junit_report(start: bytes) -> bool:
-    """Whether a file that starts with these bytes was written by ``smoke --junit``."""
-    return start.startswith(b"<?xml") and _JUNIT_START in start[:_JUNIT_START_BYTES]
-
-
-def _is_compile_times(name: str, names: Collection[str]) -> bool:
-    """Whether a file in a folder with these names holds the compile times of a matrix there."""
-    return name.endswith(_COMPILE_TIMES) and _has_matrix(name.removesuffix(_COMPILE_TIMES), names)
-
-
-def _is_matrix_lock(folder: Path, name: str, names: Collection[str]) -> bool:
-    """Whether a ``.lock`` file in a folder with these names was written by ``lock``, for any matrix there."""
-    return _has_matrix(name.removesuffix(".lock"), names) and b'"conda": {' in _start_of(folder / name)
-
-
-def _has_matrix(stem: str, names: Collection[str]) -> bool:
-    return f"{stem}.yaml" in names or f"{stem}.yml" in names
-
-
-def _start_of(path: Path) -> bytes:
+def _read_head(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(_START_BYTES)
@@ -281,63 +290,45 @@ def _start_of(path: Path) -> bytes:
         return b""
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Saying what a build will not get, so that no wheel lacks a file in silence.
+def _belongs_to_a_wheelhouse(name: str) -> bool:
+    """Whether wheelmatrix wrote this name, in a project whose own folder serves as the wheelhouse."""
+    return name in _WHEELHOUSE_CONTENTS
 
 
-_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in", "CMakeLists.txt", "meson.build")
-_FILE_NAME_OR_PATTERN = re.compile(r"[\w.*?+-]*\w[\w.*?+-]*")
-# Hidden files, editors' backups, and what an earlier build made.
-_USUALLY_UNWANTED = re.compile(r"\..*|.*(~|\.(py[cod]|o|d|egg|whl|log|out))|node_modules|_?(sk)?build|dist")
-# `../include`, `os.path.join(here, "..", "include")` and `Path(__file__).parent.parent / "include"`.
-_PATH_IN_THE_PARENT = re.compile(
-    r"""(?:\.\./|(?:["']\.\.["']|os\.pardir)\s*[,/]\s*["']|(?:\.parent\.parent|\.parents\[1\])\s*/\s*["'])"""
-    r"(\w[\w.-]*)"
-)
-_MAX_NAMED = 8
-_MAX_FILES_NAMED_IN_A_FOLDER = 3
-_MAX_FOLDERS_OPENED = 100
+def _is_matrix_lock(folder: Path, name: str, names: Collection[str]) -> bool:
+    """Whether a ``.lock`` file in a folder with these names was written by ``lock``, for any matrix there."""
+    return _has_matrix(name.removesuffix(".lock"), names) and b'"conda": {' in _read_head(folder / name)
 
 
-def omission_warnings(found: Listing, root: Path, package: Path) -> list[str]:
-    """What to tell the user about a source with this listing."""
-    messages = []
-    missed = _perhaps_wanted(found.left_out, root, package)
-    if missed:
-        messages.append(
-            f"the build will not get {_some_of(missed)}: git ignores it, or an earlier run seems to have "
-            "left it; if the project needs it, name it under `extra-files`"
-        )
-    if found.missing_submodules:
-        messages.append(missing_submodules_warning(found.missing_submodules))
-    if root == package:
-        above = [f"../{name}" for name in wanted_from_the_parent(package)]
-        if above:
-            messages.append(
-                f"the project refers to {_some_of(above)}, and the build gets only {package}; "
-                "set `source` to the folder above"
-            )
-    return messages
+def _has_matrix(stem: str, names: Collection[str]) -> bool:
+    return f"{stem}.yaml" in names or f"{stem}.yml" in names
 
 
-def missing_submodules_warning(names: Sequence[str]) -> str:
-    fix = "run `git submodule update --init --recursive`"
-    if len(names) == 1:
-        return f"the submodule {names[0]} is not checked out; {fix}"
-    return f"the submodules {_some_of(names)} are not checked out; {fix}"
+def _is_compile_times(name: str, names: Collection[str]) -> bool:
+    """Whether a file in a folder with these names holds the compile times of a matrix there."""
+    return name.endswith(_COMPILE_TIMES) and _has_matrix(name.removesuffix(_COMPILE_TIMES), names)
 
 
-def wanted_from_the_parent(package: Path) -> list[str]:
-    """The files and folders beside a package that its build files refer to."""
-    names = set(_PATH_IN_THE_PARENT.findall(_build_files_text(package)))
-    # `../src` is often meant from a subfolder, such as the one that CMake builds in.
-    return sorted(
-        name for name in names if (package.parent / name).exists() and not (package / name).exists()
-    )
+def _may_be_output(name: str) -> bool:
+    """Whether a file in one of our output folders could be one that we wrote."""
+    return name.endswith(_OUTPUT_SUFFIXES)
 
 
-def _perhaps_wanted(left_out: Sequence[str], root: Path, package: Path) -> list[str]:
-    """What was left out, but for the usual leftovers. What is likeliest to be wanted comes first."""
+def _is_leftover(name: str) -> bool:
+    """Whether a file of this name is a wheel or a log."""
+    return _LEFTOVERS.match(name) is not None
+
+
+def _compile_globs(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(fnmatch.translate(pattern) for pattern in patterns))
+
+
+# These are nearly always left by an earlier run, but a project could want one.
+_LEFTOVERS = _compile_globs(["*.whl", "*.log", "slurm-*.out"])
+
+
+def _possibly_needed(left_out: Sequence[str], root: Path, package: Path) -> list[str]:
+    """The names that were left out, without the usual leftovers. Those most likely needed come first."""
     if not left_out:
         return []
     words = set(_FILE_NAME_OR_PATTERN.findall(_build_files_text(package)))
@@ -353,12 +344,16 @@ def _perhaps_wanted(left_out: Sequence[str], root: Path, package: Path) -> list[
             is_mentioned = is_mentioned and _is_in_manifest(path.name, package)
         is_package_data = (path.parent / "__init__.py").exists() and not path.name.startswith(".")
 
-        shown = _shown(root, name) if count < _MAX_FOLDERS_OPENED else [name]
+        shown = _names_to_show(root, name) if count < _MAX_FOLDERS_OPENED else [name]
         if is_mentioned or is_package_data:
             likely += shown
         elif not _USUALLY_UNWANTED.fullmatch(path.name):
             possible += shown
     return likely + possible
+
+
+def _build_files_text(package: Path) -> str:
+    return "\n".join(reader.read_text(package / name) for name in _BUILD_FILES)
 
 
 def _is_in_manifest(folder: str, package: Path) -> bool:
@@ -367,17 +362,17 @@ def _is_in_manifest(folder: str, package: Path) -> bool:
     return re.search(inclusion, reader.read_text(package / "MANIFEST.in"), re.MULTILINE) is not None
 
 
-def _shown(root: Path, name: str) -> list[str]:
-    """A file, the few files of a small folder, or a large folder as a whole."""
+def _names_to_show(root: Path, name: str) -> list[str]:
+    """How a warning names a path: as a file, as the few files of a small folder, or as a large folder."""
     if not (root / name).is_dir():
         return [name]
-    files = list(itertools.islice(_files_that_matter(root / name), _MAX_FILES_NAMED_IN_A_FOLDER + 1))
+    files = list(itertools.islice(_possible_source_files(root / name), _MAX_FILES_NAMED_IN_A_FOLDER + 1))
     if len(files) > _MAX_FILES_NAMED_IN_A_FOLDER:
         return [f"{name}/"]
     return sorted(file.relative_to(root).as_posix() for file in files)
 
 
-def _files_that_matter(folder: Path) -> Iterator[Path]:
+def _possible_source_files(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder):
         names = {*folders, *files}
         if is_environment(names) or _is_output_folder(Path(parent), names):
@@ -389,12 +384,12 @@ def _files_that_matter(folder: Path) -> Iterator[Path]:
                 yield Path(parent, name)
 
 
-def _build_files_text(package: Path) -> str:
-    return "\n".join(reader.read_text(package / name) for name in _BUILD_FILES)
-
-
-def _some_of(names: Sequence[str]) -> str:
+def _first_few(names: Sequence[str]) -> str:
     named = ", ".join(names[:_MAX_NAMED])
     if len(names) > _MAX_NAMED:
         named += f" and {len(names) - _MAX_NAMED:,} more"
     return named
+
+
+# No build wants these.
+_CACHES = _compile_globs(["__pycache__", "*.egg-info", ".nox", ".tox", ".*_cache", "*.wheelmatrix-partial"])

@@ -51,7 +51,7 @@ def apply(source: Snapshot, patches: Sequence[Path]) -> Snapshot:
 
 
 def _apply(patch: Path, source: Snapshot, entry: Path) -> None:
-    """Apply the first reading of a patch that fits. git applies all of one, or nothing."""
+    """Apply a patch with the first line ending and starting folder that fit. git applies all or nothing."""
     attempt = entry / "attempt.patch"
     reasons = []
     for content in _with_either_line_ending(patch.read_bytes()):

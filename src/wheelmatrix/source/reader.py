@@ -48,7 +48,7 @@ class Project(msgspec.Struct, frozen=True, kw_only=True):
     declared_requires: tuple[str, ...]
     """Its build requirements, as it states them."""
     requires: tuple[str, ...]
-    """What to install for its build: those but torch, and the tools that its backend would ask for."""
+    """What to install for its build: the declared requirements except torch, and its backend's tools."""
     dependencies: tuple[str, ...]
     requires_python: str
     needs_torch: bool

@@ -19,7 +19,7 @@ from wheelmatrix.util import store
 
 
 def current(source: Snapshot, edits: Collection[str]) -> str:
-    """The digest of a source as it came. ``edits`` stands for the matrix's patches and versions."""
+    """The digest of an unpatched source. ``edits`` stands for the matrix's patches and versions."""
     return f"3:{_with_edits(source.digest, edits)}"
 
 
@@ -33,7 +33,7 @@ def of_checkout(source: Snapshot) -> str:
 
 
 def former(source: Snapshot, edits: Collection[str]) -> set[str]:
-    """What the older schemes make of a source as it came."""
+    """The digests that the older schemes give an unpatched source."""
     found = {_with_edits(of_checkout(source), edits)}
     if not edits:  # Scheme 1 is older than `patches` and `version`.
         found |= _scheme_1(source)

@@ -56,7 +56,7 @@ def rewrite(sdist: Path, version: str, folder: Path) -> Path:
     ):
         for member in sorted(source, key=lambda member: member.name):
             inner = PurePosixPath(*PurePosixPath(member.name).parts[1:])
-            entry = _anonymous(member, str(top / inner))
+            entry = _normalized_entry(member, str(top / inner))
             if member.isdir() or member.issym():
                 tar.addfile(entry)
                 continue
@@ -85,7 +85,7 @@ def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
     return file.read() if file else b""
 
 
-def _anonymous(member: tarfile.TarInfo, name: str) -> tarfile.TarInfo:
+def _normalized_entry(member: tarfile.TarInfo, name: str) -> tarfile.TarInfo:
     """An entry with a fixed time and no owner. A hard link becomes a file of its own."""
     entry = tarfile.TarInfo(name)
     entry.mtime = _EARLIEST_ZIP_TIME

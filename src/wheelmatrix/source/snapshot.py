@@ -1,4 +1,12 @@
-"""The files of a package at one moment: listed, digested, and copied afresh for each job."""
+"""The files of a package at one moment: listed, digested, and copied afresh for each job.
+
+A job's copy keeps the order of the files' modification times, which tells make and similar tools what to
+generate again. It does not keep the times themselves, so that it is the same on every machine. The newest
+time is the present, or an earlier build's files outside the job would look up to date.
+
+The order in which git writes the files of a clone means nothing, and depends on when the clock happened to
+tick. Those files all count as written at once.
+"""
 
 import hashlib
 import itertools
@@ -18,6 +26,13 @@ from wheelmatrix.util.errors import FailedError, InputError
 
 _BLOCK_BYTES = 1 << 16
 
+_SECOND = 1_000_000_000
+# All in nanoseconds. CMake takes files for the same if their times are less than a second apart.
+LONG_PAUSE = _SECOND
+_SHORT_PAUSE = 1_000
+_LONGEST_PAUSE_OF_GIT = _SECOND // 2
+_CLOCK_TICK = 10_000_000  # A file that is written now may get a time that much earlier.
+
 
 class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     """A source, and all that a build can learn about it."""
@@ -31,7 +46,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     files: dict[str, str]
     """Each file's SHA-256, by its name under ``root``. ``digests`` says how links and modes are written."""
     time_offsets: dict[str, int]
-    """The order of the files' times. See ``file_times``."""
+    """How much newer than the oldest file each file is in a copy, in nanoseconds."""
     files_from: Path
     """Where those files are: ``root``, or a patched copy of it."""
     archive: Path | None = None
@@ -41,11 +56,11 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     work_trees: tuple[str, ...] = ()
     """The folders under ``root`` that have a ``.git``."""
     can_get_repository: bool = False
-    """Whether it lies in a checkout, and its build decides whether it gets that, by asking git."""
+    """Whether it lies in a checkout whose repository the build gets if it turns out to run git."""
     digest: str
-    """Of the files alone."""
+    """The digest of the files alone, without git's history."""
     release: str = ""
-    """The same for all cells of a package, on all machines. See ``release_digests``."""
+    """The digest that all cells of a package have, on all machines. See ``release_digests``."""
     checkout: str = ""
     """With ``repositories``: the digest of the files as they came, and of their commits."""
     version: str = ""
@@ -87,7 +102,7 @@ def take(
     if not package.is_relative_to(root):
         raise InputError(f"the package {package} is not inside the source {root}", "correct `source:`")
 
-    found = _list(root, package, skip, extra_files)
+    found = _list_files(root, package, skip, extra_files)
     warnings = listing.omission_warnings(found, root, package)
 
     repositories = {}
@@ -95,12 +110,12 @@ def take(
         # A repository is only whole with all of its work tree.
         top = Path(git.output(root, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
         if top != root:
-            warnings = listing.omission_warnings(_within(found, root, top), top, package)
+            warnings = listing.omission_warnings(_relative_to_top(found, root, top), top, package)
             root = top
-            found = _list(root, package, skip, extra_files)
+            found = _list_files(root, package, skip, extra_files)
         repositories = _histories(root, found, skip)
     elif with_history:
-        warnings += _history_out_of_reach(root)
+        warnings += _missing_history_warnings(root)
 
     read = digests.of_files(root, found.files)
     package_name = package.relative_to(root).as_posix()
@@ -121,7 +136,7 @@ def take(
 
 
 def of_sdist(archive: Path) -> Snapshot:
-    """All of an sdist. Its author chose the files, so none is litter."""
+    """The snapshot of a whole sdist. Its author chose the files, so none is left out."""
     folder = fetch.unpack(archive)
     read = digests.of_files(folder, listing.everything(folder))
     return Snapshot(
@@ -163,21 +178,7 @@ def copy_files(snapshot: Snapshot, target: Path) -> None:
             _copy_file(snapshot.files_from / name, path, entry)
 
 
-def _copy_file(original: Path, path: Path, entry: str) -> None:
-    """Copy a file, and check on the way that it is still the one that was digested."""
-    sha256 = hashlib.sha256()
-    is_there = original.is_file()
-    if is_there:
-        with original.open("rb") as source, path.open("wb") as target:
-            while block := source.read(_BLOCK_BYTES):
-                sha256.update(block)
-                target.write(block)
-            os.fchmod(target.fileno(), 0o755 if entry.endswith(digests.EXECUTABLE) else 0o644)
-    if not is_there or sha256.hexdigest() != entry.removesuffix(digests.EXECUTABLE):
-        raise FailedError(f"{original} changed during the build", "run the build again")
-
-
-def _list(root: Path, package: Path, skip: Collection[Path], extra_files: Collection[Path]) -> Listing:
+def _list_files(root: Path, package: Path, skip: Collection[Path], extra_files: Collection[Path]) -> Listing:
     found = listing.of_project(root, package, skip)
     if not extra_files:
         return found
@@ -194,13 +195,13 @@ def _list(root: Path, package: Path, skip: Collection[Path], extra_files: Collec
             names.add(name)
     found.files = list(names)
 
-    # Who names files in a folder that was left out has decided about that folder.
+    # A folder from which `extra-files` takes some files needs no warning about the others.
     decided = listing.with_parents(names)
     found.left_out = [name for name in found.left_out if name not in decided]
     return found
 
 
-def _within(found: Listing, folder: Path, top: Path) -> Listing:
+def _relative_to_top(found: Listing, folder: Path, top: Path) -> Listing:
     """What a listing of ``folder`` left out, named from ``top``."""
     prefix = folder.relative_to(top).as_posix()
     return Listing(
@@ -217,31 +218,13 @@ def _histories(root: Path, found: Listing, skip: Collection[Path]) -> dict[str, 
     return repositories
 
 
-def _history_out_of_reach(root: Path) -> list[str]:
+def _missing_history_warnings(root: Path) -> list[str]:
     """A warning, if the build will ask git in vain although its source lies in a repository."""
     if not lies_in_repository(root):
         return []
     if not git.is_installed():
         return ["the project asks git about its history, and the build gets none; install git"]
     return [f"the project asks git about its history, and the build gets none: git tracks no file in {root}"]
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The order of a source's modification times, which tells make and its like what to generate again.
-#
-# A job's copy keeps the order and not the times, so that it is the same on every machine. It ends at the
-# present, or an earlier build's files outside the job would pass for current.
-#
-# The order in which git writes the files of a clone means nothing, and depends on when the clock happened to
-# tick. Those files all count as written at once.
-
-
-_SECOND = 1_000_000_000
-# All in nanoseconds. CMake takes files for the same if their times are less than a second apart.
-LONG_PAUSE = _SECOND
-_SHORT_PAUSE = 1_000
-_LONGEST_PAUSE_OF_GIT = _SECOND // 2
-_CLOCK_TICK = 10_000_000  # A file that is written now may get a time that much earlier.
 
 
 def _time_offsets(times: Mapping[str, int], committed: Mapping[str, str]) -> dict[str, int]:
@@ -275,3 +258,17 @@ def _set_times(
     for name in names:
         modified = oldest + offsets.get(name, 0)
         os.utime(folder / name, ns=(modified, modified), follow_symlinks=False)
+
+
+def _copy_file(original: Path, path: Path, entry: str) -> None:
+    """Copy a file, and check on the way that it is still the one that was digested."""
+    sha256 = hashlib.sha256()
+    is_there = original.is_file()
+    if is_there:
+        with original.open("rb") as source, path.open("wb") as target:
+            while block := source.read(_BLOCK_BYTES):
+                sha256.update(block)
+                target.write(block)
+            os.fchmod(target.fileno(), 0o755 if entry.endswith(digests.EXECUTABLE) else 0o644)
+    if not is_there or sha256.hexdigest() != entry.removesuffix(digests.EXECUTABLE):
+        raise FailedError(f"{original} changed during the build", "run the build again")
