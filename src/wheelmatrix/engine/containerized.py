@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wheelmatrix.engine import images, protocol
+from wheelmatrix.engine import images, steps
 from wheelmatrix.engine.containers import SHORT_COMMAND_SECONDS, ContainerRuntime
 from wheelmatrix.engine.protocol import (
     BUILD_FLAGS,
@@ -28,7 +28,7 @@ from wheelmatrix.util.versions import PythonVersion
 
 # A build's variables enter the container with this in front of their names. Under their own names
 # they would act on cibuildwheel and on the docker client too.
-_CARRIED = "WHEELMATRIX_SET_"
+_VARIABLE_PREFIX = "WHEELMATRIX_SET_"
 
 
 class ContainerEngine:
@@ -93,15 +93,15 @@ class ContainerEngine:
         argv = [sys.executable, "-P", "-m", "cibuildwheel"]
         argv += [f"--only={recipe.identifier}", f"--output-dir={recipe.work / 'out'}", f"./{recipe.package}"]
         image = images.ready(self._runtime, self._base, self._python)
-        carried = _carried_variables(recipe)
+        prefixed = _prefixed_variables(recipe)
 
         with self._container_flags(recipe) as flags:
             engine = f"{self.name}; disable_host_mount: true; create_args: {shlex.join(flags)}"
             env = {
                 **_environment_without_cibuildwheel_settings(),
-                **_cibuildwheel_options(_with_unpacking(recipe)),
-                **carried,
-                "CIBW_ENVIRONMENT_PASS": " ".join(carried),
+                **_cibuildwheel_options(_with_names_restored(recipe)),
+                **prefixed,
+                "CIBW_ENVIRONMENT_PASS": " ".join(prefixed),
                 "CIBW_CONTAINER_ENGINE": engine,
                 f"CIBW_MANYLINUX_{os.uname().machine.upper()}_IMAGE": image,
                 "TMPDIR": str(recipe.work / "tmp"),
@@ -110,27 +110,27 @@ class ContainerEngine:
 
     def build_sdist(self, recipe: Recipe, log: Log) -> process.Result:
         # cibuildwheel makes wheels only.
-        command = protocol.install_steps(_with_unpacking(recipe), self.root(recipe.work), "sdist")
+        command = steps.install(_with_names_restored(recipe), self.root(recipe.work), "sdist")
         image = images.ready(self._runtime, self._base, self._python)
-        carried = _carried_variables(recipe)
+        prefixed = _prefixed_variables(recipe)
 
         with self._container_flags(recipe, [Mount(recipe.work, writable=True)]) as flags:
             flags += _project_volume(recipe)
-            flags += [f"--env={name}" for name in carried]
+            flags += [f"--env={name}" for name in prefixed]
             argv = [self.name, "run", *flags, image, *command]
-            return _run(argv, recipe, os.environ | carried, log)
+            return _run(argv, recipe, os.environ | prefixed, log)
 
     def shell(self, recipe: Recipe) -> int:
-        command = protocol.install_steps(_with_unpacking(recipe), self.root(recipe.work), "shell")
+        command = steps.install(_with_names_restored(recipe), self.root(recipe.work), "shell")
         image = images.ready(self._runtime, self._base, self._python)
-        carried = _carried_variables(recipe)
+        prefixed = _prefixed_variables(recipe)
 
         with self._container_flags(recipe, [Mount(recipe.work, writable=True)]) as flags:
             flags += [*_project_volume(recipe), "--interactive"]
             if sys.stdin.isatty():
                 flags.append("--tty")
-            flags += [f"--env={name}" for name in carried]
-            return process.interact([self.name, "run", *flags, image, *command], env=os.environ | carried)
+            flags += [f"--env={name}" for name in prefixed]
+            return process.interact([self.name, "run", *flags, image, *command], env=os.environ | prefixed)
 
     @contextlib.contextmanager
     def _container_flags(self, recipe: Recipe, more: Sequence[Mount] = ()) -> Iterator[list[str]]:
@@ -168,14 +168,14 @@ def _environment_without_cibuildwheel_settings() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(("CIBW_", "GITHUB_"))}
 
 
-def _carried_variables(recipe: Recipe) -> dict[str, str]:
-    return {_CARRIED + name: value for name, value in recipe.variables.items()}
+def _prefixed_variables(recipe: Recipe) -> dict[str, str]:
+    return {_VARIABLE_PREFIX + name: value for name, value in recipe.variables.items()}
 
 
-def _with_unpacking(recipe: Recipe) -> Recipe:
-    """The recipe, with first assignments that give the carried variables their own names back."""
-    unpacking = [f'{name}="${_CARRIED}{name}"' for name in recipe.variables]
-    return replace(recipe, assignments=(*unpacking, *recipe.assignments))
+def _with_names_restored(recipe: Recipe) -> Recipe:
+    """The recipe, with first assignments that give the prefixed variables their own names back."""
+    restoring = [f'{name}="${_VARIABLE_PREFIX}{name}"' for name in recipe.variables]
+    return replace(recipe, assignments=(*restoring, *recipe.assignments))
 
 
 def _cibuildwheel_options(recipe: Recipe) -> dict[str, str]:

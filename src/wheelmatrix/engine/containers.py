@@ -180,62 +180,6 @@ class ContainerRuntime:
             self.client.api.remove_container(container, v=True, force=True)
 
 
-def _account_flags(home: Path) -> list[str]:
-    """The flags that give the calling user a name and a home. Many packages ask for both on import."""
-    uid, gid = os.getuid(), os.getgid()
-    tables = {
-        "passwd": f"root:x:0:0::/root:/bin/sh\n{_USER_NAME}:x:{uid}:{gid}::{home}:/bin/sh\n",
-        "group": f"root:x:0:\n{_USER_NAME}:x:{gid}:\n",
-    }
-    flags = [f"--env=HOME={home}", f"--env=USER={_USER_NAME}", f"--env=LOGNAME={_USER_NAME}"]
-    for name, content in tables.items():
-        store.write(home / f".{name}", content)
-        flags.append(f"--volume={home}/.{name}:/etc/{name}:ro")
-    return flags
-
-
-def _has_foreign_files(folder: Path) -> bool:
-    for parent, folders, files in os.walk(folder):
-        if any(Path(parent, name).lstat().st_uid != os.getuid() for name in (*folders, *files)):
-            return True
-    return False
-
-
-def _shareable_copy(file: Path) -> Path:
-    """A copy of a file in the cache. Docker Desktop for Linux mounts nothing from outside the user's home."""
-    content = file.read_bytes()
-    copy = store.cache_dir() / "downloads" / f"{store.digest(content)[:12]}-{file.name}"
-    if not copy.exists():
-        store.write(copy, content)
-    return copy
-
-
-def _volume_flags(mounts: Sequence[Mount]) -> list[str]:
-    """The flags for these mounts, and for the files that the index settings name."""
-    flags = []
-    is_writable = dict.fromkeys(indexes.local_paths(), False)
-    if bundle := net.ca_bundle():
-        is_writable.pop(bundle, None)
-        flags.append(f"--volume={_shareable_copy(bundle)}:{_CA_BUNDLE_IN_CONTAINER}:ro")
-    for mount in mounts:
-        is_writable[mount.path] = mount.writable
-    for path, writable in is_writable.items():
-        mode = "rw" if writable else "ro"
-        flags.append(f"--volume={path}:{path}:{mode}")
-    return flags
-
-
-def _ulimit_flags() -> list[str]:
-    """Limits that this user can have. podman's own defaults may be higher, and then it does not start."""
-    flags = []
-    for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
-        _, limit = resource.getrlimit(kind)
-        if limit == resource.RLIM_INFINITY or limit > _HIGHEST_ULIMIT:
-            limit = _HIGHEST_ULIMIT
-        flags.append(f"--ulimit={name}={limit}:{limit}")
-    return flags
-
-
 def connect(name: str) -> ContainerRuntime:
     """Connect to ``docker`` or ``podman``; for ``auto``, to the first of them that runs on this machine."""
     reasons = []
@@ -250,24 +194,6 @@ def connect(name: str) -> ContainerRuntime:
 def candidates(name: str) -> tuple[str, ...]:
     """The engines that a name stands for, in the order in which they are tried."""
     return ("docker", "podman") if name == "auto" else (name,)
-
-
-def runs_here(info: Mapping[str, Any]) -> bool:
-    """Whether the daemon that gave this ``docker info`` can mount this machine's folders."""
-    # Docker Desktop runs in a virtual machine with a name of its own, and shares the user's folders.
-    if info.get("OperatingSystem") == "Docker Desktop":
-        return True
-    return info.get("Name") == os.uname().nodename
-
-
-def is_rootless(info: Mapping[str, Any]) -> bool:
-    """Whether the daemon that gave this ``docker info`` maps a container's root to the calling user."""
-    # Docker Desktop for Linux does so too. Under WSL, where the kernel is Microsoft's, it does not.
-    is_docker_desktop_vm = str(info.get("KernelVersion")).endswith("-linuxkit")
-    # podman has a field for it, and docker a security option.
-    return (
-        is_docker_desktop_vm or bool(info.get("Rootless")) or "rootless" in str(info.get("SecurityOptions"))
-    )
 
 
 def connect_to(name: str, *, must_be_here: bool) -> ContainerRuntime:
@@ -295,6 +221,86 @@ def connect_to(name: str, *, must_be_here: bool) -> ContainerRuntime:
             raise UnavailableError(f"{name} runs on another machine, {info.get('Name')}")
         on_failure.pop_all()
     return ContainerRuntime(name, client, info)
+
+
+def runs_here(info: Mapping[str, Any]) -> bool:
+    """Whether the daemon that gave this ``docker info`` can mount this machine's folders."""
+    # Docker Desktop runs in a virtual machine with a name of its own, and shares the user's folders.
+    if info.get("OperatingSystem") == "Docker Desktop":
+        return True
+    return info.get("Name") == os.uname().nodename
+
+
+def is_rootless(info: Mapping[str, Any]) -> bool:
+    """Whether the daemon that gave this ``docker info`` maps a container's root to the calling user."""
+    # Docker Desktop for Linux does so too. Under WSL, where the kernel is Microsoft's, it does not.
+    is_docker_desktop_vm = str(info.get("KernelVersion")).endswith("-linuxkit")
+    # podman has a field for it, and docker a security option.
+    return (
+        is_docker_desktop_vm or bool(info.get("Rootless")) or "rootless" in str(info.get("SecurityOptions"))
+    )
+
+
+def _account_flags(home: Path) -> list[str]:
+    """The flags that give the calling user a name and a home. Many packages ask for both on import."""
+    uid, gid = os.getuid(), os.getgid()
+    tables = {
+        "passwd": f"root:x:0:0::/root:/bin/sh\n{_USER_NAME}:x:{uid}:{gid}::{home}:/bin/sh\n",
+        "group": f"root:x:0:\n{_USER_NAME}:x:{gid}:\n",
+    }
+    flags = [f"--env=HOME={home}", f"--env=USER={_USER_NAME}", f"--env=LOGNAME={_USER_NAME}"]
+    for name, content in tables.items():
+        store.write(home / f".{name}", content)
+        flags.append(f"--volume={home}/.{name}:/etc/{name}:ro")
+    return flags
+
+
+def _has_foreign_files(folder: Path) -> bool:
+    for parent, folders, files in os.walk(folder):
+        if any(Path(parent, name).lstat().st_uid != os.getuid() for name in (*folders, *files)):
+            return True
+    return False
+
+
+def _volume_flags(mounts: Sequence[Mount]) -> list[str]:
+    """The flags for these mounts, and for the files that the index settings name."""
+    flags = []
+    is_writable = dict.fromkeys(indexes.local_paths(), False)
+    if bundle := net.ca_bundle():
+        is_writable.pop(bundle, None)
+        flags.append(f"--volume={_shareable_copy(bundle)}:{_CA_BUNDLE_IN_CONTAINER}:ro")
+    for mount in mounts:
+        is_writable[mount.path] = mount.writable
+    for path, writable in is_writable.items():
+        mode = "rw" if writable else "ro"
+        flags.append(f"--volume={path}:{path}:{mode}")
+    return flags
+
+
+def _shareable_copy(file: Path) -> Path:
+    """A copy of a file in the cache. Docker Desktop for Linux mounts nothing from outside the user's home."""
+    content = file.read_bytes()
+    copy = store.cache_dir() / "downloads" / f"{store.digest(content)[:12]}-{file.name}"
+    if not copy.exists():
+        store.write(copy, content)
+    return copy
+
+
+def _ulimit_flags() -> list[str]:
+    """Limits that this user can have. podman's own defaults may be higher, and then it does not start."""
+    flags = []
+    for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
+        _, limit = resource.getrlimit(kind)
+        if limit == resource.RLIM_INFINITY or limit > _HIGHEST_ULIMIT:
+            limit = _HIGHEST_ULIMIT
+        flags.append(f"--ulimit={name}={limit}:{limit}")
+    return flags
+
+
+def _no_answer(name: str, message: str) -> UnavailableError:
+    if "permission denied" in message.lower():
+        return UnavailableError(f"this user may not use {name} (join the docker group)")
+    return UnavailableError(f"{name} does not answer")
 
 
 def _docker_client() -> "docker.DockerClient":
@@ -327,9 +333,3 @@ def _podman_client() -> "docker.DockerClient":
         process.check_stopped()
         time.sleep(0.02)
     return docker.DockerClient(f"unix://{socket}", timeout=_API_TIMEOUT_SECONDS)
-
-
-def _no_answer(name: str, message: str) -> UnavailableError:
-    if "permission denied" in message.lower():
-        return UnavailableError(f"this user may not use {name} (join the docker group)")
-    return UnavailableError(f"{name} does not answer")

@@ -1,4 +1,7 @@
-"""The images that builds and tests run in: the user's, the stock manylinux one, and those made here."""
+"""The images that builds and tests run in: the user's, the stock manylinux one, and those built here.
+
+They are looked up, pulled, built and removed through docker or podman.
+"""
 
 import configparser
 import contextlib
@@ -26,7 +29,10 @@ from wheelmatrix.vendors.toolkit import Toolkit
 _USERLAND = ("bash", "coreutils", "diffutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
 _CLEAN_ROOM_LINKS = {"bin": "usr/bin", "lib": "lib64", "usr/bin/sh": "bash"}
 _STOCK_IMAGE_VARIABLE = "WHEELMATRIX_MANYLINUX_IMAGE"
-_RETRY_AFTER_SECONDS = 24 * 3600
+
+_LABEL = "wheelmatrix.image"
+_SECONDS_IN_A_DAY = 24 * 3600
+_LINES_SHOWN = 15
 
 
 class Image(NamedTuple):
@@ -40,6 +46,23 @@ class CleanRoomPackages(NamedTuple):
     sysroot: tuple[conda.Package, ...]
     old_runtime: tuple[conda.Package, ...]
     userland: tuple[conda.Package, ...]
+
+
+class Hashes(NamedTuple):
+    """The hashes that one image goes by."""
+
+    id: str
+    """The engine's own hash, which every image has."""
+    in_registries: tuple[str, ...]
+    """Its digests in the registries that it came from; none if it was built here."""
+
+    @property
+    def portable(self) -> str:
+        """The hash to pin: one that another machine can pull, if there is one."""
+        return self.in_registries[0] if self.in_registries else self.id
+
+    def include(self, digest: str) -> bool:
+        return digest == self.id or digest in self.in_registries
 
 
 def named(runtime: ContainerRuntime, name: str, pins: Pins) -> Image:
@@ -83,7 +106,7 @@ def manylinux_pin(glibc: str, platform: str, pins: Pins) -> str:
 
 
 def manylinux(runtime: ContainerRuntime, glibc: str, pins: Pins) -> Image | None:
-    """The stock manylinux image, or None if it cannot be had. A failed pull is not repeated for a day."""
+    """The stock manylinux image, or None if it cannot be pulled. A failed pull is not repeated for a day."""
     if own := os.environ.get(_STOCK_IMAGE_VARIABLE):
         hashes = _find_or_pull(runtime, own, offline=pins.offline)
         return Image(name=hashes.id, identity=f"{own.partition('@')[0]}@{hashes.portable}")
@@ -94,7 +117,7 @@ def manylinux(runtime: ContainerRuntime, glibc: str, pins: Pins) -> Image | None
         return image
 
     last_failure = store.cache_dir() / "downloads" / f"no-pull-{store.digest(runtime.name, name)[:12]}"
-    if pins.offline or _is_recent(last_failure):
+    if pins.offline or _is_from_last_day(last_failure):
         return None
     try:
         _find_or_pull(runtime, name)
@@ -159,7 +182,7 @@ def check_mounts(runtime: ContainerRuntime, image: Image, folders: Sequence[Path
     """
     key = store.digest(runtime.setup, os.getuid(), list(map(str, folders)))[:12]
     last_pass = store.cache_dir() / "locks" / f"mounts-{key}.passed"
-    if _is_recent(last_pass):
+    if _is_from_last_day(last_pass):
         return
     for folder in folders:
         with tempfile.NamedTemporaryFile(dir=folder, prefix="mount-trial-") as marker:
@@ -176,7 +199,7 @@ def check_mounts(runtime: ContainerRuntime, image: Image, folders: Sequence[Path
 
 
 def ready(runtime: ContainerRuntime, base: Image, python: PythonVersion) -> str:
-    """Any image, with the layer that lets cibuildwheel build in it."""
+    """Add to an image the layer that lets cibuildwheel build in it, and return the new image's name."""
     return build_image(runtime, "ready", {"BASE": base.name, "PYTHON": python_folder(python)})
 
 
@@ -185,83 +208,17 @@ def python_folder(python: PythonVersion) -> str:
     return f"{python.interpreter_tag}-{python.abi_tag}"
 
 
-def _is_recent(stamp: Path) -> bool:
-    return stamp.exists() and time.time() - stamp.stat().st_mtime <= _RETRY_AFTER_SECONDS
-
-
-def _add_system_libraries(context: tarfile.TarFile, packages: CleanRoomPackages, *, offline: bool) -> None:
-    """Add glibc, libstdc++ and libgcc to the clean room."""
-    sysroot = conda.install("sysroot", packages.sysroot, offline=offline)
-    old_runtime = conda.install("old-runtime", packages.old_runtime, offline=offline)
-    glibc_libraries = sysroot.glob("*/sysroot/lib64/*.so*")
-    gcc_libraries = old_runtime.glob("lib/lib[sg]*.so.*")
-    for library in (*glibc_libraries, *gcc_libraries):
-        context.add(library, f"root/lib64/{library.name}")
-
-
-def _add_userland(context: tarfile.TarFile, packages: CleanRoomPackages, *, offline: bool) -> None:
-    """Add a shell and the usual commands to the clean room, in ``/usr``."""
-    with tempfile.TemporaryDirectory(dir=store.cache_dir()) as folder:
-        conda.install_at(Path(folder), packages.userland, runs_at="/usr", offline=offline)
-        for part in ("bin", "lib", "libexec"):
-            context.add(Path(folder, part), f"root/usr/{part}")
-    for name, target in _CLEAN_ROOM_LINKS.items():
-        link = tarfile.TarInfo(f"root/{name}")
-        link.type = tarfile.SYMTYPE
-        link.linkname = target
-        context.addfile(link)
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The images that docker or podman holds: looking one up, pulling it, building it and removing it.
-
-
-_LABEL = "wheelmatrix.image"
-_SECONDS_IN_A_DAY = 24 * 3600
-_LINES_SHOWN = 15
-
-
-class Hashes(NamedTuple):
-    """The hashes that one image goes by."""
-
-    id: str
-    """The engine's own, which every image has."""
-    in_registries: tuple[str, ...]
-    """Those of the registries that it came from; none if it was made here."""
-
-    @property
-    def portable(self) -> str:
-        """The hash to pin: one that another machine can pull, if there is one."""
-        return self.in_registries[0] if self.in_registries else self.id
-
-    def include(self, digest: str) -> bool:
-        return digest == self.id or digest in self.in_registries
-
-
 def find(runtime: ContainerRuntime, name: str) -> Hashes | None:
     """The hashes of an image, if it is here."""
     import docker
 
-    with _explained(f"look for the image {name}"):
+    with _errors_explained(f"look for the image {name}"):
         try:
             attributes = runtime.client.images.get(name).attrs
         except docker.errors.NotFound:
             return None
     references = attributes.get("RepoDigests") or ()
     return Hashes(attributes["Id"], tuple(reference.partition("@")[2] for reference in references))
-
-
-def _find_or_pull(runtime: ContainerRuntime, name: str, *, offline: bool = False) -> Hashes:
-    """The hashes of an image, which is pulled if it is not here."""
-    if hashes := find(runtime, name):
-        return hashes
-    if offline:
-        raise _cannot_pull(name, "this run is offline")
-    # The command line pulls, since it knows the user's registry logins.
-    pull = process.run([runtime.name, "pull", "--quiet", name])
-    if pull.ok and (hashes := find(runtime, name)):
-        return hashes
-    raise _cannot_pull(name, pull.output.strip()[-300:])
 
 
 def build_image(
@@ -296,7 +253,7 @@ def build_image(
                 if add_files:
                     add_files(context)
             context_file.seek(0)
-            with _explained(f"build the image {tag}"):
+            with _errors_explained(f"build the image {tag}"):
                 runtime.client.images.build(
                     fileobj=context_file,
                     custom_context=True,
@@ -312,7 +269,7 @@ def build_image(
 
 def remove_built(runtime: ContainerRuntime, older_than_days: float | None = None) -> int:
     """Remove the images that wheelmatrix built, or those of them unused for so long. Returns how many."""
-    with _explained("list the images"):
+    with _errors_explained("list the images"):
         images = runtime.client.api.images(filters={"label": _LABEL})
     cutoff = time.time() - (older_than_days or 0) * _SECONDS_IN_A_DAY
 
@@ -326,41 +283,23 @@ def remove_built(runtime: ContainerRuntime, older_than_days: float | None = None
 
     # In this order a `ready` image goes before the image that it is built on.
     for tag in sorted(tags, key=lambda tag: "wheelmatrix-ready:" not in tag):
-        with _explained(f"remove the image {tag}"):
+        with _errors_explained(f"remove the image {tag}"):
             runtime.client.api.remove_image(tag)
         _use_stamp(tag).unlink(missing_ok=True)
     return len(tags)
 
 
-def _recipe_files(recipe: str) -> dict[str, Path]:
-    """A recipe's Dockerfile, and its script if it has one, by their names in the build context."""
-    package = Path(__file__).parent
-    folder = package / "recipes"
-    if not folder.is_dir():  # This is a checkout, not an installed wheel.
-        folder = package.parents[2] / "docker"
-    files = {"Dockerfile": folder / f"{recipe}.Dockerfile"}
-    script = folder / f"{recipe}.sh"
-    if script.exists():
-        files[script.name] = script
-    return files
-
-
-def _proxy_variables(runtime: ContainerRuntime) -> dict[str, str]:
-    variables = runtime.network_variables()
-    return {name: value for name, value in variables.items() if name.lower().endswith("_proxy")}
-
-
-def _use_stamp(tag: str) -> Path:
-    """An empty file whose time is that of an image's last use, which the engines do not keep."""
-    key = tag.rpartition(":")[2]
-    return store.cache_dir() / "locks" / f"image-{key}.used"
-
-
-def _last_used(tag: str, created: float) -> float:
-    try:
-        return _use_stamp(tag).stat().st_mtime
-    except FileNotFoundError:
-        return created
+def _find_or_pull(runtime: ContainerRuntime, name: str, *, offline: bool = False) -> Hashes:
+    """The hashes of an image, which is pulled if it is not here."""
+    if hashes := find(runtime, name):
+        return hashes
+    if offline:
+        raise _cannot_pull(name, "this run is offline")
+    # The command line pulls, since it knows the user's registry logins.
+    pull = process.run([runtime.name, "pull", "--quiet", name])
+    if pull.ok and (hashes := find(runtime, name)):
+        return hashes
+    raise _cannot_pull(name, pull.output.strip()[-300:])
 
 
 def _cannot_pull(name: str, reason: str) -> UnavailableError:
@@ -370,8 +309,35 @@ def _cannot_pull(name: str, reason: str) -> UnavailableError:
     )
 
 
+def _is_from_last_day(stamp: Path) -> bool:
+    return stamp.exists() and time.time() - stamp.stat().st_mtime <= _SECONDS_IN_A_DAY
+
+
+def _add_system_libraries(context: tarfile.TarFile, packages: CleanRoomPackages, *, offline: bool) -> None:
+    """Add glibc, libstdc++ and libgcc to the clean room."""
+    sysroot = conda.install("sysroot", packages.sysroot, offline=offline)
+    old_runtime = conda.install("old-runtime", packages.old_runtime, offline=offline)
+    glibc_libraries = sysroot.glob("*/sysroot/lib64/*.so*")
+    gcc_libraries = old_runtime.glob("lib/lib[sg]*.so.*")
+    for library in (*glibc_libraries, *gcc_libraries):
+        context.add(library, f"root/lib64/{library.name}")
+
+
+def _add_userland(context: tarfile.TarFile, packages: CleanRoomPackages, *, offline: bool) -> None:
+    """Add a shell and the usual commands to the clean room, in ``/usr``."""
+    with tempfile.TemporaryDirectory(dir=store.cache_dir()) as folder:
+        conda.install_at(Path(folder), packages.userland, runs_at="/usr", offline=offline)
+        for part in ("bin", "lib", "libexec"):
+            context.add(Path(folder, part), f"root/usr/{part}")
+    for name, target in _CLEAN_ROOM_LINKS.items():
+        link = tarfile.TarInfo(f"root/{name}")
+        link.type = tarfile.SYMTYPE
+        link.linkname = target
+        context.addfile(link)
+
+
 @contextlib.contextmanager
-def _explained(task: str) -> Iterator[None]:
+def _errors_explained(task: str) -> Iterator[None]:
     """Turn the SDK's errors into one that names the task."""
     import docker
 
@@ -391,3 +357,34 @@ def _explained(task: str) -> Iterator[None]:
     except (OSError, docker.errors.DockerException) as error:
         fix = "check that the engine runs and has disk space"
         raise UnavailableError(f"cannot {task}: {error}", fix) from None
+
+
+def _recipe_files(recipe: str) -> dict[str, Path]:
+    """A recipe's Dockerfile, and its script if it has one, by their names in the build context."""
+    package = Path(__file__).parent
+    folder = package / "recipes"
+    if not folder.is_dir():  # This is a checkout, not an installed wheel.
+        folder = package.parents[2] / "docker"
+    files = {"Dockerfile": folder / f"{recipe}.Dockerfile"}
+    script = folder / f"{recipe}.sh"
+    if script.exists():
+        files[script.name] = script
+    return files
+
+
+def _use_stamp(tag: str) -> Path:
+    """An empty file whose time is that of an image's last use, which the engines do not keep."""
+    key = tag.rpartition(":")[2]
+    return store.cache_dir() / "locks" / f"image-{key}.used"
+
+
+def _proxy_variables(runtime: ContainerRuntime) -> dict[str, str]:
+    variables = runtime.network_variables()
+    return {name: value for name, value in variables.items() if name.lower().endswith("_proxy")}
+
+
+def _last_used(tag: str, created: float) -> float:
+    try:
+        return _use_stamp(tag).stat().st_mtime
+    except FileNotFoundError:
+        return created

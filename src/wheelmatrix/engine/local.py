@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from wheelmatrix.engine import protocol
+from wheelmatrix.engine import steps
 from wheelmatrix.engine.protocol import HOME, LAUNCHER, Log, Recipe, SharedAccess
 from wheelmatrix.toolchain import uv
 from wheelmatrix.util import process
@@ -63,10 +63,10 @@ class LocalEngine:
         """A local build runs as the user, so its files are the user's already."""
 
     def build(self, recipe: Recipe, log: Log) -> process.Result:
-        return self._run(recipe, protocol.install_steps(recipe, self.root(recipe.work), "build"), log)
+        return self._run(recipe, steps.install(recipe, self.root(recipe.work), "build"), log)
 
     def build_sdist(self, recipe: Recipe, log: Log) -> process.Result:
-        return self._run(recipe, protocol.install_steps(recipe, self.root(recipe.work), "sdist"), log)
+        return self._run(recipe, steps.install(recipe, self.root(recipe.work), "sdist"), log)
 
     def _run(self, recipe: Recipe, command: list[str], log: Log) -> process.Result:
         env = self.inherited_variables() | recipe.variables
@@ -74,7 +74,7 @@ class LocalEngine:
         return process.run(argv, env=env, timeout=recipe.timeout, log=log, stop_file=recipe.stop_file)
 
     def shell(self, recipe: Recipe) -> int:
-        command = protocol.install_steps(recipe, self.root(recipe.work), "shell")
+        command = steps.install(recipe, self.root(recipe.work), "shell")
         env = self.inherited_variables() | recipe.variables
         env["TERM"] = os.environ.get("TERM", "dumb")
         return process.interact(self._isolated(recipe, command), env=env)

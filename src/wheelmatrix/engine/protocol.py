@@ -1,11 +1,9 @@
-"""What an engine is given, and what it must do."""
+"""The recipe that an engine is given, and the interface that every engine implements."""
 
 import enum
-import shlex
-import shutil
 from collections.abc import Callable, Iterable
-from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import msgspec
 
@@ -15,7 +13,6 @@ from wheelmatrix.util.versions import PythonVersion
 
 if TYPE_CHECKING:
     from wheelmatrix.engine.containers import ContainerRuntime
-
 
 Log = Callable[[str], object]
 
@@ -80,7 +77,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     mounts: tuple[Mount, ...]
     """What else it needs of this machine. A container gets those that exist."""
     shared_access: SharedAccess
-    """As the engine gave it for this job."""
+    """What ``Engine.shared_access`` answered for this job."""
     timeout: float | None
     stop_file: Path | None = None
     """The job is ended as soon as this file exists."""
@@ -99,7 +96,7 @@ class Engine(Protocol):
 
     @property
     def isolates_paths(self) -> bool:
-        """Whether a build sees any folder under one path, so that a family's jobs can run side by side."""
+        """Whether a build sees any folder under one path, so that similar jobs can run side by side."""
 
     def root(self, work: Path) -> str:
         """The path under which a build sees ``work``, with no slash at its end."""
@@ -129,7 +126,7 @@ class Engine(Protocol):
         """The image that builds run in, to test a wheel there. None if tests run on this machine."""
 
     def clean_room(self, glibc: str) -> ContainerImage | None:
-        """An image with this glibc and little else, to test a wheel there. None as for ``build_image``."""
+        """An image with this glibc and little else, to test a wheel in. None if tests run on this machine."""
 
     def reclaim(self, work: Path, *shared_folders: Path) -> None:
         """Make the files that a build left in its own folder, and in shared ones, the user's own."""
@@ -142,60 +139,3 @@ class Engine(Protocol):
 
     def shell(self, recipe: Recipe) -> int:
         """Open a shell where the build would start, and return its exit code."""
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Hands a recipe to ``steps.sh``, which carries it out where cibuildwheel does not run.
-
-
-_SCRIPT = Path(__file__).with_name("steps.sh")
-# steps.sh passes the wheel as the first argument of the repair and test commands.
-_WHEEL = '"$1"'
-
-
-def install_steps(recipe: Recipe, root: str, action: Literal["build", "sdist", "shell"]) -> list[str]:
-    """Put the script and the recipe into the job's folder, and return the command that runs them.
-
-    The recipe travels in a file, since any user of the machine can read a command line.
-    """
-    folder = recipe.work / HOME
-    shutil.copyfile(_SCRIPT, folder / "steps.sh")
-    lines = [f"wm_{name}={shlex.quote(value)}\n" for name, value in _values(recipe, root).items()]
-    (folder / "recipe.sh").write_text("".join(lines), errors="surrogateescape")
-    return ["/bin/sh", f"{root}/{HOME}/steps.sh", f"{root}/{HOME}/recipe.sh", action]
-
-
-def _values(recipe: Recipe, root: str) -> dict[str, str]:
-    """The variables that the script reads, without their prefix."""
-    from cibuildwheel.util.helpers import prepare_command
-
-    project = f"{root}/project"
-    package = str(PurePosixPath(project, recipe.package))
-
-    def filled(command: str, **more: str) -> str:
-        return prepare_command(command, project=project, package=package, **more)
-
-    config_settings = [f"--config-setting={filled(setting)}" for setting in recipe.config_settings]
-    tests = recipe.tests or Tests(command="")
-    return {
-        "root": root,
-        "home": f"{root}/{HOME}",
-        "project": project,
-        "package": package,
-        "identifier": recipe.identifier,
-        "exports": _exports(recipe.assignments),
-        "before_all": filled(recipe.before_all),
-        "before_build": filled(recipe.before_build),
-        "build_options": shlex.join([*BUILD_FLAGS, *config_settings]),
-        "repair": filled(recipe.repair, wheel=_WHEEL, dest_dir=f"{root}/out"),
-        "test_exports": _exports(tests.assignments),
-        "before_test": filled(tests.before),
-        "test_requires": shlex.join(tests.requires),
-        "test_extras": tests.extras,
-        "test_sources": shlex.join(tests.sources),
-        "test_command": filled(tests.command, wheel=_WHEEL),
-    }
-
-
-def _exports(assignments: Iterable[str]) -> str:
-    return "\n".join(f"export {assignment}" for assignment in assignments)
