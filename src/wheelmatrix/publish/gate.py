@@ -74,8 +74,8 @@ def check(
     refuse(faults, "; ".join(fixes))
 
     listed = {locate(folder, wheel.file) for wheel in manifest.wheels}
-    strays = sorted(set(folder.glob("*.whl")) - listed)
-    left_behind = [f"{path.name} is not in the manifest, and stays behind" for path in strays]
+    unlisted = sorted(set(folder.glob("*.whl")) - listed)
+    left_behind = [f"{path.name} is not in the manifest, and stays behind" for path in unlisted]
     exempt = [
         f"{wheel.file} is for another system, so it goes out without an import test"
         for wheel in manifest.wheels
@@ -117,15 +117,15 @@ def rivals(wheels: Iterable[WheelRecord]) -> list[str]:
     first_for_target: dict[tuple[str, str], WheelRecord] = {}
     for wheel in wheels:
         first_wheel = first_wheel or wheel
-        opponents = []
+        conflicting = []
         if _identity(first_wheel) != _identity(wheel):
-            opponents.append(first_wheel)
+            conflicting.append(first_wheel)
         for target in sorted(targets(wheel)):
             other = first_for_target.setdefault(target, wheel)
             if other.archs != wheel.archs:
-                opponents.append(other)
-        if opponents:
-            faults.append(f"{opponents[0].file} and {wheel.file} are two variants of one release")
+                conflicting.append(other)
+        if conflicting:
+            faults.append(f"{conflicting[0].file} and {wheel.file} are two variants of one release")
     return faults
 
 

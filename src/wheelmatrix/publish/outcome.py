@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 Status = Literal["new", "present"]
-"""``present``: the same bytes were there already."""
+"""Whether a file was published now, or the same bytes were there already."""
 
 
 class PublishedFile(msgspec.Struct, frozen=True, kw_only=True):
@@ -26,7 +26,7 @@ class Publication(NamedTuple):
 
 
 Progress = Callable[[str], object]
-"""Is told of each slow step as it starts."""
+"""A callback that is told of each slow step as it starts."""
 
 
 def no_progress(message: str) -> None:

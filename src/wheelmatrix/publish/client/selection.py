@@ -34,7 +34,7 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
 
     file: str
     url: str
-    """Without any login."""
+    """The wheel's URL, without any login."""
     sha256: str
     size: int
     name: str
@@ -65,7 +65,7 @@ class OfferedRelease(NamedTuple):
     offers: Mapping[str, Offer]
     """By the wheel's file name in the manifest."""
     read_manifest: Callable[[], Manifest]
-    """Most releases are never looked at, so their manifests are not fetched."""
+    """Fetches the manifest. Most releases are never looked at, so that is done on demand."""
 
 
 class Index:

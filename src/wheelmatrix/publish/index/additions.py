@@ -1,4 +1,4 @@
-"""Adding a wheelhouse's releases to a static index."""
+"""Adding a wheelhouse's releases to a static index, and warning where a release will not reach every user."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -89,16 +89,6 @@ def publish(
     return publication
 
 
-def _check_losses(found: Sequence[losses.Loss], accepted: Sequence[str]) -> list[str]:
-    """Refuse the losses that the publisher has not named; else return a line for each."""
-    names = diff.split_names(accepted)
-    refused = [loss for loss in found if not any(diff.means(name, loss.change) for name in names)]
-    to_accept = ",".join(dict.fromkeys(loss.change.name for loss in refused))
-    fix = f"restore what was lost or, if that is intended, pass --accept-loss {to_accept}"
-    gate.refuse([str(loss) for loss in refused], fix)
-    return [f"accepted: {loss}" for loss in found]
-
-
 def _describe(release: ProjectRelease, folder: Path, base_url: str) -> _Addition:
     wheels = {
         wheel.file: entries.describe_wheel(wheel, folder, base_url) for wheel in release.manifest.wheels
@@ -118,11 +108,11 @@ def _apply(storage: Storage, catalog: Catalog, additions: list[_Addition], selec
         project = catalog.project(project_name)
         old = project.release(version)
         if old:
-            manifest = _extended(release_pages.read_manifest(storage, old), manifest)
+            manifest = _extend_manifest(release_pages.read_manifest(storage, old), manifest)
         _check_no_rivals(manifest)
 
         manifest_bytes = manifests.encode(manifest)
-        variants = _joined_variants(addition, old)
+        variants = _join_variants(addition, old)
         release = Release(
             version=old.version if old else version,
             manifest=hashlib.sha256(manifest_bytes).hexdigest(),
@@ -157,7 +147,7 @@ def _check_no_file_changes(catalog: Catalog, additions: list[_Addition]) -> None
     gate.refuse(faults, gate.NEW_VERSION)
 
 
-def _extended(published: Manifest, new: Manifest) -> Manifest:
+def _extend_manifest(published: Manifest, new: Manifest) -> Manifest:
     try:
         return merge.extend(published, new)
     except InputError as error:
@@ -170,7 +160,7 @@ def _check_no_rivals(manifest: Manifest) -> None:
     gate.refuse(faults, "give each variant its own label, and its own index-folder")
 
 
-def _joined_variants(addition: _Addition, old: Release | None) -> VariantMetadata | None:
+def _join_variants(addition: _Addition, old: Release | None) -> VariantMetadata | None:
     parts = [wheel.variant for wheel in addition.wheels.values() if wheel.variant]
     if old and old.variants:
         parts.insert(0, old.variants)
@@ -205,6 +195,16 @@ def _entries(
             shared=shared.get(wheel.file, ()) if can_be_shared else (),
             yanked=yanks.get(wheel.label, yank_of_new_variants),
         )
+
+
+def _check_losses(found: Sequence[losses.Loss], accepted: Sequence[str]) -> list[str]:
+    """Refuse the losses that the publisher has not named; else return a line for each."""
+    names = diff.split_names(accepted)
+    refused = [loss for loss in found if not any(diff.means(name, loss.change) for name in names)]
+    to_accept = ",".join(dict.fromkeys(loss.change.name for loss in refused))
+    fix = f"restore what was lost or, if that is intended, pass --accept-loss {to_accept}"
+    gate.refuse([str(loss) for loss in refused], fix)
+    return [f"accepted: {loss}" for loss in found]
 
 
 def _check_nothing_is_overwritten(storage: Storage, before: Catalog, after: Catalog) -> None:
@@ -276,7 +276,7 @@ def _report(additions: list[_Addition], before: Catalog, after: Catalog) -> Publ
         for file in release.files:
             if file.file in addition.wheels:
                 publication.wheels.append(
-                    _published(file, file.file in known_wheels, release.indexes_of(file))
+                    _published_file(file, file.file in known_wheels, release.indexes_of(file))
                 )
 
         old = before.project(project_name).release(version)
@@ -284,34 +284,30 @@ def _report(additions: list[_Addition], before: Catalog, after: Catalog) -> Publ
         listed_sdists = release.sdists()
         for sdist in dict.fromkeys(listed_sdists.values()):
             indexes = tuple(index for index, listed in listed_sdists.items() if listed == sdist)
-            publication.sdists.append(_published(sdist, sdist in known_sdists, indexes))
+            publication.sdists.append(_published_file(sdist, sdist in known_sdists, indexes))
 
         previous = after.project(project_name).previous_release(version)
-        publication.warnings.extend(_notices_about(project_name, release, previous))
+        publication.warnings.extend(_warnings_for(project_name, release, previous))
     return publication
 
 
-def _published(entry: File | Sdist, was_there: bool, indexes: tuple[str, ...]) -> PublishedFile:
+def _published_file(entry: File | Sdist, was_there: bool, indexes: tuple[str, ...]) -> PublishedFile:
     status: Status = "present" if was_there else "new"
     return PublishedFile(file=entry.file, sha256=entry.sha256, status=status, indexes=indexes)
 
 
-# ----------------------------------------------------------------------------------------------------------
-# What a publisher should know about a release that is in order, but will not reach every user.
-
-
-def _notices_about(project: str, release: Release, previous: Release | None) -> Iterator[str]:
+def _warnings_for(project: str, release: Release, previous: Release | None) -> Iterator[str]:
     """The warnings for a release, given the one before it."""
     if previous:
-        yield from _indexes_left_behind(project, release, previous)
+        yield from _dropped_index_warnings(project, release, previous)
     if release.variants and not release.selector:
-        yield from _variants_out_of_reach(release)
+        yield from _unreachable_variant_warnings(release)
 
 
-def _indexes_left_behind(project: str, release: Release, previous: Release) -> Iterator[str]:
-    left_behind = sorted(_indexes(previous) - _indexes(release))
-    if left_behind:
-        folders = ", ".join(f"{index}/" for index in left_behind)
+def _dropped_index_warnings(project: str, release: Release, previous: Release) -> Iterator[str]:
+    dropped = sorted(_indexes(previous) - _indexes(release))
+    if dropped:
+        folders = ", ".join(f"{index}/" for index in dropped)
         yield (
             f"{project} {release.version} is not listed under {folders}: "
             f"those who install from there will go on getting {previous.version}"
@@ -325,8 +321,8 @@ def _indexes(release: Release) -> set[str]:
     return indexes
 
 
-def _variants_out_of_reach(release: Release) -> Iterator[str]:
-    """Without a selector, the main index serves only what uv can choose."""
+def _unreachable_variant_warnings(release: Release) -> Iterator[str]:
+    """Warn of the variants that need a selector. Without one, the main index serves only what uv chooses."""
     properties = release.variants.variants if release.variants else {}
     unreachable = set()
     has_no_plain_name = False

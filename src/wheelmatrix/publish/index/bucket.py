@@ -57,7 +57,7 @@ class Bucket:
         return contextlib.nullcontext()
 
     def keys_of(self, page: str) -> tuple[str, ...]:
-        """A bucket has no folders: ``a/b/`` answers only if an object has that very key."""
+        """The page's key and its folder's. A bucket answers ``a/b/`` only if an object has that very key."""
         folder = page.removesuffix("index.html")
         # No key is empty, so the top of a bucket has none.
         if (self._prefix + folder).endswith("/"):

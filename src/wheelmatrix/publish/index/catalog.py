@@ -40,7 +40,7 @@ class Page(NamedTuple):
     """The list of one package's files in one index."""
 
     folder: Folder
-    """That of the index."""
+    """The index's folder."""
     name: Segment
 
 
@@ -54,10 +54,10 @@ class File(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     file: Segment
     name: Segment
-    """Normalised, and with the suffix that ``naming: suffix`` adds."""
+    """The normalised package name, with the suffix that ``naming: suffix`` adds."""
     version: str
     variant: Segment
-    """Its label."""
+    """The variant's label."""
     alias: Segment | None = None
     """The toolkit's index, where this is the release's widest variant."""
     sha256: Sha256
@@ -68,7 +68,7 @@ class File(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     url: OptionalUrl = ""
     """Where it is, if not in the index."""
     yanked: bool | str = False
-    """True, or the reason."""
+    """True or the reason if it was yanked, else False."""
     folder: Folder | None = None
     """The variant's own index, where the label does not name it."""
     shared: tuple[Segment, ...] = ()
@@ -129,9 +129,9 @@ class Selector(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     root: OptionalUrl
     """The URL of the index's root, from which it downloads."""
     sdist: Sdist
-    """That of the main index, which chooses among all the wheels."""
+    """The main index's selector, which chooses among all the wheels."""
     of_groups: dict[Segment, Sdist] = {}
-    """By index, such as ``simple-torch2.9``, one that chooses among that index's wheels."""
+    """The selectors of other shared indexes, such as ``simple-torch2.9``. Each chooses among its own."""
     awaits_gpus: bool = False
     """Whether the release has only CPU wheels so far, and cells for GPUs."""
 
@@ -142,7 +142,7 @@ class Selector(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: Segment
-    """Without a local part."""
+    """The version, without a local part."""
     manifest: Sha256
     files: tuple[File, ...]
     variants: VariantMetadata | None = None
@@ -168,7 +168,7 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return listed
 
     def indexes_of(self, file: File) -> tuple[str, ...]:
-        """The indexes that link to a file. Where there is a selector, that stands in for a fallback."""
+        """The indexes that link to a file. An index with a selector lists that in place of a fallback."""
         if self.selector and self.is_fallback(file):
             return tuple(index for index in file.indexes if index not in self.selector.by_index)
         return file.indexes
@@ -222,11 +222,11 @@ class Project(msgspec.Struct, frozen=True, kw_only=True):
     def latest(self) -> Release:
         """The release that pip would take, or the nearest to one."""
 
-        def appeal(release: Release) -> tuple[bool, bool, Version]:
+        def preference(release: Release) -> tuple[bool, bool, Version]:
             version = Version(release.version)
             return not release.yanked, not version.is_prerelease, version
 
-        return max(self.releases, key=appeal)
+        return max(self.releases, key=preference)
 
 
 class Catalog(msgspec.Struct, frozen=True, kw_only=True):
@@ -265,7 +265,7 @@ class _Header(msgspec.Struct):
 
 
 def key_by_digest(sha256: str, name: str) -> str:
-    """A key that other bytes can never have."""
+    """The storage key of a file, which holds its digest so that other bytes can never have it."""
     return f"{FILES}/{sha256[:_DIGEST_IN_KEY]}/{name}"
 
 

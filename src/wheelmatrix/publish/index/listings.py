@@ -4,13 +4,14 @@ An installer must never pick the wrong wheel, so an index lists several variants
 installer can tell them apart. And an index that has listed a release goes on listing it.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
 from wheelmatrix.compat import choose
 from wheelmatrix.planning import shared_indexes
 from wheelmatrix.planning.model import Variant
+from wheelmatrix.planning.shared_indexes import MAIN
 from wheelmatrix.publish import gate
 from wheelmatrix.publish.index.catalog import File
 from wheelmatrix.release.model import Manifest, WheelRecord
@@ -28,50 +29,65 @@ def aliases(release: Manifest, published: Iterable[File] = ()) -> dict[str, str]
     It lists the widest variant, which covers all the others. If there is none, it keeps the one that it
     had when the release was last ``published``.
     """
-    holders = {file.alias: file.variant for file in published if file.alias}
+    label_by_index = {file.alias: file.variant for file in published if file.alias}
     built_labels = {wheel.label for wheel in release.wheels}
-    awaited_labels = {cell.label for cell in release.cells} - built_labels
+    missing_labels = {cell.label for cell in release.cells} - built_labels
 
-    # A wheel that was added for another OS is no rival of the built ones, and takes no index from them.
+    # A wheel that was added for another OS does not compete with the built ones for an index.
     built_platforms = {_platform(wheel) for wheel in release.wheels if not wheel.added}
-    rivals = [wheel for wheel in release.wheels if _platform(wheel) in (*built_platforms, "any")]
-    rivals = rivals or list(release.wheels)
+    competing = [wheel for wheel in release.wheels if _platform(wheel) in (*built_platforms, "any")]
+    competing = competing or list(release.wheels)
 
     # A project that names its index folders has no use for more.
-    candidates = [wheel for wheel in rivals if not wheel.index_folder]
+    candidates = [wheel for wheel in competing if not wheel.index_folder]
     for toolkit, wheels in group_by(candidates, toolkit_of).items():
         # A variant that is still missing might be the widest.
-        if toolkit is None or any(toolkit.label in label for label in awaited_labels):
+        if toolkit is None or any(toolkit.label in label for label in missing_labels):
             continue
         widest = _widest_label(wheels)
         if widest:
-            holders[toolkit.label] = widest
+            label_by_index[toolkit.label] = widest
 
-    own_indexes = {wheel.index_folder or wheel.label for wheel in rivals}
-    return {label: index for index, label in holders.items() if index not in own_indexes}
+    own_indexes = {wheel.index_folder or wheel.label for wheel in competing}
+    return {label: index for index, label in label_by_index.items() if index not in own_indexes}
 
 
 def shared(
     release: Manifest, properties: Mapping[str, Properties], published: Sequence[File] = ()
 ) -> dict[str, tuple[str, ...]]:
-    """By file name, the shared indexes that list each wheel. ``properties`` is by variant label."""
-    variant_wheels = [wheel for wheel in release.wheels if names.variant_label(wheel.file)]
-    by_label = shared_indexes.assign(map(_variant_of, variant_wheels))
-    listings = {wheel.file: list(by_label[wheel.label]) for wheel in variant_wheels}
+    """By file name, the shared indexes that list each wheel. ``properties`` is by variant label.
 
-    # If the release went out in steps, the main index may belong to another feature by now.
-    earlier = {file.file: file.shared for file in published}
-    main_features = {w.feature for w in variant_wheels if shared_indexes.MAIN in earlier.get(w.file, ())}
-    for wheel in variant_wheels:
-        if main_features - {wheel.feature} and shared_indexes.MAIN in listings[wheel.file]:
-            listings[wheel.file].remove(shared_indexes.MAIN)
+    1. A wheel variant goes into the indexes that ``shared_indexes`` assigns to its label.
+    2. It stays out of the main index if that already lists another feature of this release, as it may when
+       a release is published in steps.
+    3. It stays out of any index that gets a preferred wheel which uv cannot tell from it.
+    4. A wheel with a plain name goes into the main index if it is the only variant on its platform.
+    5. A wheel stays in every index that has listed it.
+    """
+    variants = [wheel for wheel in release.wheels if names.variant_label(wheel.file)]
+    assigned = shared_indexes.assign(map(_variant_of, variants))
+    listed_before = {file.file: file.shared for file in published}
+    features_in_main = {wheel.feature for wheel in variants if MAIN in listed_before.get(wheel.file, ())}
+    sole_variants = {wheel.file for wheel in _sole_plain_variants(release)}
 
-    _keep_one_of_twins(variant_wheels, properties, listings)
-    for wheel in _without_rivals(release):
-        listings[wheel.file] = [shared_indexes.MAIN]
-    for file, indexes in earlier.items():
-        listings[file] = [*indexes, *listings.get(file, ())]
-    return {file: tuple(dict.fromkeys(indexes)) for file, indexes in listings.items()}
+    def candidates(variant: WheelRecord) -> list[str]:
+        indexes = list(assigned[variant.label])  # Rule 1
+        if features_in_main - {variant.feature}:  # Rule 2
+            indexes = [index for index in indexes if index != MAIN]
+        return indexes
+
+    def new_indexes(wheel: WheelRecord) -> list[str]:
+        if names.variant_label(wheel.file):
+            preferred = _preferred_equivalents(wheel, variants, properties)
+            taken = {index for other in preferred for index in candidates(other)}
+            return [index for index in candidates(wheel) if index not in taken]  # Rule 3
+        return [MAIN] if wheel.file in sole_variants else []  # Rule 4
+
+    listings = {}
+    for wheel in release.wheels:
+        indexes = [*listed_before.get(wheel.file, ()), *new_indexes(wheel)]  # Rule 5
+        listings[wheel.file] = tuple(dict.fromkeys(indexes))
+    return listings
 
 
 def _variant_of(wheel: WheelRecord) -> Variant:
@@ -79,25 +95,24 @@ def _variant_of(wheel: WheelRecord) -> Variant:
     return Variant(label=wheel.label, toolkit=toolkit, torch=wheel.torch, feature=wheel.feature)
 
 
-def _keep_one_of_twins(
-    wheels: Iterable[WheelRecord], properties: Mapping[str, Properties], listings: dict[str, list[str]]
-) -> None:
-    """Of wheels that uv cannot tell apart, leave in each index only the one that ``select`` prefers.
+def _preferred_equivalents(
+    wheel: WheelRecord, variants: Iterable[WheelRecord], properties: Mapping[str, Properties]
+) -> Iterator[WheelRecord]:
+    """Yield the wheel variants that uv cannot tell from this one, and that ``select`` prefers to it.
 
-    Builds with CUDA 12.6 and 12.8 are such twins, since machine code of both runs on any driver for 12.
+    Builds with CUDA 12.6 and 12.8 are such a pair, since machine code of both runs on any driver for 12.
     """
-    kept: list[WheelRecord] = []
-    for wheel in sorted(wheels, key=choose.preference):
-        claims = properties[names.variant_label(wheel.file)]
-        for other in kept:
-            same_tags = names.plain(other.file) == names.plain(wheel.file)
-            if same_tags and properties[names.variant_label(other.file)] == claims:
-                taken = listings[other.file]
-                listings[wheel.file] = [index for index in listings[wheel.file] if index not in taken]
-        kept.append(wheel)
+    plain_name = names.plain(wheel.file)
+    claims = properties[names.variant_label(wheel.file)]
+    for other in variants:
+        is_same = (
+            names.plain(other.file) == plain_name and properties[names.variant_label(other.file)] == claims
+        )
+        if is_same and choose.preference(other) < choose.preference(wheel):
+            yield other
 
 
-def _without_rivals(release: Manifest) -> list[WheelRecord]:
+def _sole_plain_variants(release: Manifest) -> list[WheelRecord]:
     """The wheels with plain names and versions that are their package's only variant on their platform.
 
     Such are the wheels of ``naming: suffix`` and ``none``, and those for Windows beside wheel variants.

@@ -1,4 +1,4 @@
-"""What the users of an index would lose by upgrading to a release."""
+"""Comparing a release with what an index last served, to find what its users would lose by upgrading."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -42,6 +42,17 @@ def find(storage: Storage, project: Project, release: Release, manifest: Manifes
     return [loss for loss in losses if loss.folder == _WHOLE_INDEX or loss.change.name not in everywhere]
 
 
+def last_release(index: Storage, new: Manifest) -> Manifest:
+    """The wheels of the index's newest release of each project in ``new``. It may have none."""
+    wheels: list[WheelRecord] = []
+    for project in sorted({release.project for release in releases.split(new)}):
+        key = f"{RELEASES}/{project}/{files.NAME}"
+        data = index.read(key).data
+        if data is not None:
+            wheels += files.parse(data, f"{index.name}/{key}").wheels
+    return Manifest(wheels=tuple(wheels))
+
+
 def _against_last_served(
     storage: Storage, project: Project, release: Release, manifest: Manifest
 ) -> Iterator[Loss]:
@@ -53,8 +64,8 @@ def _against_last_served(
             continue
         if last.version not in manifests:
             manifests[last.version] = release_pages.read_manifest(storage, last)
-        before = _only(manifests[last.version], _offered(last, folder))
-        after = _only(manifest, _listed(release, folder))
+        before = _restrict_to(manifests[last.version], _offered(last, folder))
+        after = _restrict_to(manifest, _listed(release, folder))
         for change in diff.compare(before, after).lost:
             yield Loss(change, last.version, folder)
 
@@ -67,29 +78,14 @@ def _last_served(releases: Sequence[Release], folder: str, new: Version) -> Rele
     return candidates[-1] if candidates else None
 
 
-def _listed(release: Release, folder: str) -> list[File]:
-    return [file for file in release.files if folder in (_WHOLE_INDEX, *file.indexes)]
-
-
 def _offered(release: Release, folder: str) -> list[File]:
     return [file for file in _listed(release, folder) if not file.yanked]
 
 
-def _only(manifest: Manifest, files: Iterable[File]) -> Manifest:
+def _listed(release: Release, folder: str) -> list[File]:
+    return [file for file in release.files if folder in (_WHOLE_INDEX, *file.indexes)]
+
+
+def _restrict_to(manifest: Manifest, files: Iterable[File]) -> Manifest:
     names = {file.file for file in files}
     return Manifest(wheels=tuple(wheel for wheel in manifest.wheels if wheel.file in names))
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Reading what an index last released, to compare a new release with.
-
-
-def last_release(index: Storage, new: Manifest) -> Manifest:
-    """The wheels of the index's newest release of each project in ``new``. It may have none."""
-    wheels: list[WheelRecord] = []
-    for project in sorted({release.project for release in releases.split(new)}):
-        key = f"{RELEASES}/{project}/{files.NAME}"
-        data = index.read(key).data
-        if data is not None:
-            wheels += files.parse(data, f"{index.name}/{key}").wheels
-    return Manifest(wheels=tuple(wheels))

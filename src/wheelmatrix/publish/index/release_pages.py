@@ -20,10 +20,10 @@ _MOST_PROJECTS_ON_THE_ROOT_PAGE = 10
 _OLDER_RELEASES_KNOWN = 4
 # So many of a project's newest pages are written again with each change, to keep their links complete.
 # A project may have hundreds, and the others reach the later releases through the root.
-_NEWEST_PAGES_RENEWED = 5
+_NEWEST_PAGES_REWRITTEN = 5
 _ROOT_FROM_A_RELEASE = "../../../"
 _ROOT_PAGE = "index.html"
-_STAND_IN = b"""<!DOCTYPE html>
+_PLACEHOLDER_PAGE = b"""<!DOCTYPE html>
 <meta name="generator" content="wheelmatrix">
 <title>Being published</title>
 <p>A release is being published. Load this page again in a moment.
@@ -41,7 +41,7 @@ def render(storage: Storage, catalog: Catalog, changed: Collection[ReleaseId]) -
 
 
 def reserve(storage: Storage, catalog: Catalog, changed: Collection[ReleaseId]) -> None:
-    """Put a stand-in where a page is about to be written for the first time.
+    """Put a placeholder where a page is about to be written for the first time.
 
     These pages link to each other, so without it every order of writing them would leave a link dead.
     """
@@ -54,7 +54,7 @@ def reserve(storage: Storage, catalog: Catalog, changed: Collection[ReleaseId]) 
         for key in storage.keys_of(page):
             stored = storage.read(key)
             if stored.data is None:
-                storage.replace(key, _STAND_IN, stored)
+                storage.replace(key, _PLACEHOLDER_PAGE, stored)
 
 
 def read_manifest(storage: Storage, release: Release) -> Manifest:
@@ -77,7 +77,7 @@ class _Site:
             if release.version in changed_versions:
                 made[f"{_folder(project, release)}/manifest.json"] = manifests.encode(self._manifest(release))
                 made[_page_key(project, release)] = self._release_page(project, release)
-        for release in releases[-_NEWEST_PAGES_RENEWED:]:
+        for release in releases[-_NEWEST_PAGES_REWRITTEN:]:
             if release.version not in changed_versions:
                 # Damage to another release must not stop this one from going out.
                 with contextlib.suppress(InputError):

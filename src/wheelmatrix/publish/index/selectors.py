@@ -61,7 +61,7 @@ def renewed(
 
     main = Selector(root=root, sdist=selector_among(wheels), awaits_gpus=awaits_gpus)
     release = replace(release, selector=main)
-    # A group's index needs a selector only to stand in for its CPU variant.
+    # A group's index needs a selector only to replace its CPU variant.
     groups = {index for file in release.files if release.is_fallback(file) for index in file.shared} - {MAIN}
     of_groups = {}
     for index in sorted(groups):

@@ -29,7 +29,7 @@ class Storage(Protocol):
 
     @property
     def name(self) -> str:
-        """Its place, for messages."""
+        """The path or URL, for messages."""
 
     def writing(self) -> AbstractContextManager[object]:
         """The block in which ``add``, ``copy`` and ``replace`` may be called."""
@@ -40,7 +40,7 @@ class Storage(Protocol):
     def read(self, key: str) -> Stored: ...
 
     def size(self, key: str) -> int | None:
-        """None if there is no such file."""
+        """The size of a file; None if there is no such file."""
 
     def add(self, key: str, source: BinaryIO) -> None:
         """Store a file whose key holds its digest, so that it never changes."""

@@ -57,20 +57,20 @@ class Limits(NamedTuple):
 def faults(wheel: WheelRecord, path: Path, limits: Limits) -> list[str]:
     """Why this wheel would be refused."""
     headers = metadata.read_metadata(path)
-    found = [*_of_name(wheel), *metadata_faults(headers, limits.public), *_of_archive(path, headers)]
+    found = [*_name_faults(wheel), *metadata_faults(headers, limits.public), *_archive_faults(path, headers)]
     if limits.public:
-        found += _of_entry_points(path)
+        found += _entry_point_faults(path)
     stated_name = headers.first("Name")
     stated_version = headers.first("Version")
     if canonicalize_name(stated_name) != wheel.name or not _is_version(stated_version, wheel.version):
         found.append(f"its METADATA says {stated_name} {stated_version}")
-    found += _of_size(path, limits, "use more arch sets, or `naming: variant` with --selector URL")
+    found += _size_faults(path, limits, "use more arch sets, or `naming: variant` with --selector URL")
     return [f"{wheel.file}: {fault}" for fault in found]
 
 
 def sdist_faults(path: Path, version: str, limits: Limits) -> list[str]:
     """Why an sdist would be refused, apart from the metadata that it shares with its wheels."""
-    found = _of_size(path, limits, "leave files out of it")
+    found = _size_faults(path, limits, "leave files out of it")
     if Version(version).local:
         found.append(f"PyPI takes no local version such as {version}")
     return [f"{path.name}: {fault}" for fault in found]
@@ -83,7 +83,7 @@ def _is_version(stated: str, expected: str) -> bool:
         return False
 
 
-def _of_size(path: Path, limits: Limits, remedy: str) -> list[str]:
+def _size_faults(path: Path, limits: Limits, remedy: str) -> list[str]:
     size = path.stat().st_size
     if size <= limits.size:
         return []
@@ -93,7 +93,7 @@ def _of_size(path: Path, limits: Limits, remedy: str) -> list[str]:
     ]
 
 
-def _of_name(wheel: WheelRecord) -> Iterator[str]:
+def _name_faults(wheel: WheelRecord) -> Iterator[str]:
     name = names.parse(wheel.file)
     if name.variant:
         yield "PyPI takes no wheel variants (publish them to a static index, and upload with --selector URL)"
@@ -163,7 +163,7 @@ def _is_given(value: str) -> bool:
     return value not in ("", "UNKNOWN")
 
 
-def _of_entry_points(path: Path) -> Iterator[str]:
+def _entry_point_faults(path: Path) -> Iterator[str]:
     with opened(path) as archive:
         content = metadata.read_small_member(archive, f"{metadata.dist_info(archive)}/entry_points.txt")
     groups = configparser.ConfigParser(delimiters=("=",))
@@ -200,7 +200,7 @@ def _description_renders(data: bytes) -> bool:
     return rst.render(description) is not None
 
 
-def _of_archive(path: Path, headers: Headers) -> Iterator[str]:
+def _archive_faults(path: Path, headers: Headers) -> Iterator[str]:
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
     if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):

@@ -1,4 +1,4 @@
-"""An index that takes uploads: where it is, and which files it already holds."""
+"""An index that takes uploads: where it is, which files it already holds, and uploading to it with twine."""
 
 import os
 import posixpath
@@ -25,6 +25,23 @@ CREDENTIALS = (
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 _UPLOAD_URLS = {"pypi": DEFAULT_REPOSITORY, "testpypi": TEST_REPOSITORY}
 _PUBLIC_HOSTS = {urlsplit(url).hostname for url in _UPLOAD_URLS.values()}
+
+# With -P, a twine.py in the working directory is not taken for twine.
+_TWINE_ARGUMENTS = (
+    "-P",
+    "-m",
+    "twine",
+    "--no-color",
+    "upload",
+    "--non-interactive",
+    "--disable-progress-bar",
+)
+_SECONDS_PER_FILE = 4 * net.TIMEOUT_SECONDS
+_SLOWEST_BYTES_PER_SECOND = 50_000
+_LONGEST_MESSAGE = 500
+_STATUS = re.compile(r"HTTPError: (\d{3})")
+_NAME_TAKEN = re.compile(r"already (exist|been used)")
+_NETWORK_ERROR = re.compile(r"ConnectionError|ChunkedEncodingError|Timeout")
 
 
 class RemoteFile(msgspec.Struct, frozen=True, rename="kebab"):
@@ -102,6 +119,21 @@ def takes_uploads(place: str) -> bool:
     return place in _UPLOAD_URLS or scheme_of(place) in ("http", "https")
 
 
+def upload_with_twine(repository: Repository, files: Sequence[Path]) -> Exception | None:
+    """Upload files in turn, up to the first that fails, and return its error. It may have arrived anyway."""
+    # twine wraps its messages at the terminal's width.
+    env = repository.twine_environment() | {"COLUMNS": "1000"}
+    total_size = sum(file.stat().st_size for file in files)
+    timeout = len(files) * _SECONDS_PER_FILE + total_size / _SLOWEST_BYTES_PER_SECOND
+    result = process.run([sys.executable, *_TWINE_ARGUMENTS, *files], env=env, timeout=timeout)
+    if result.ok:
+        return None
+    if result.timed_out:
+        return retry.TransientError(f"the upload to {repository.url} failed: it took too long")
+    hide_secrets = text.redactor(text.secrets_in(env))
+    return _explain_twine_error(repository, _last_error(hide_secrets(result.output)))
+
+
 def _parse_page(response: net.Response, url: str) -> list[RemoteFile]:
     if "json" not in response.content_type:
         parser = _LinkParser()
@@ -131,44 +163,7 @@ class _LinkParser(HTMLParser):
         self.files.append(RemoteFile(unquote(posixpath.basename(path)), hashes))
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Running ``twine upload``, and telling from its output why it failed.
-
-
-# With -P, a twine.py in the working directory is not taken for twine.
-_ARGUMENTS = ("-P", "-m", "twine", "--no-color", "upload", "--non-interactive", "--disable-progress-bar")
-_SECONDS_PER_FILE = 4 * net.TIMEOUT_SECONDS
-_SLOWEST_BYTES_PER_SECOND = 50_000
-_LONGEST_MESSAGE = 500
-_STATUS = re.compile(r"HTTPError: (\d{3})")
-_NAME_TAKEN = re.compile(r"already (exist|been used)")
-_NETWORK_ERROR = re.compile(r"ConnectionError|ChunkedEncodingError|Timeout")
-
-
-def upload_with_twine(repository: Repository, files: Sequence[Path]) -> Exception | None:
-    """Upload files in turn, up to the first that fails. Return the error, which may not be the last word."""
-    # twine wraps its messages at the terminal's width.
-    env = repository.twine_environment() | {"COLUMNS": "1000"}
-    total_size = sum(file.stat().st_size for file in files)
-    timeout = len(files) * _SECONDS_PER_FILE + total_size / _SLOWEST_BYTES_PER_SECOND
-    result = process.run([sys.executable, *_ARGUMENTS, *files], env=env, timeout=timeout)
-    if result.ok:
-        return None
-    if result.timed_out:
-        return retry.TransientError(f"the upload to {repository.url} failed: it took too long")
-    hide_secrets = text.redactor(text.secrets_in(env))
-    return _explain(repository, _last_error(hide_secrets(result.output)))
-
-
-def _last_error(output: str) -> str:
-    """twine's last message of the level ERROR, or else its last line, which ends a traceback."""
-    output = output.strip()
-    separator = "ERROR " if "ERROR " in output else "\n"
-    message = output.rpartition(separator)[2]
-    return " ".join(message.split())[:_LONGEST_MESSAGE]
-
-
-def _explain(repository: Repository, message: str) -> Exception:
+def _explain_twine_error(repository: Repository, message: str) -> Exception:
     cause = f"the upload to {repository.url} failed: {message}"
     answered = _STATUS.search(message)
     status = int(answered[1]) if answered else None
@@ -180,4 +175,12 @@ def _explain(repository: Repository, message: str) -> Exception:
         return FailedError(cause, gate.NEW_VERSION)
     if status in (401, 403):
         return FailedError(cause, CREDENTIALS)
-    return FailedError(cause, "mend that, and run the same command again; it goes on where it stopped")
+    return FailedError(cause, "fix that, and run the same command again; it goes on where it stopped")
+
+
+def _last_error(output: str) -> str:
+    """twine's last message of the level ERROR, or else its last line, which ends a traceback."""
+    output = output.strip()
+    separator = "ERROR " if "ERROR " in output else "\n"
+    message = output.rpartition(separator)[2]
+    return " ".join(message.split())[:_LONGEST_MESSAGE]

@@ -1,4 +1,8 @@
-"""Uploading a wheelhouse's releases to PyPI, or to an index that works like it."""
+"""Uploading a wheelhouse's releases to PyPI, or to an index that works like it.
+
+A repository keeps no manifest, so this machine keeps a receipt of the source that each uploaded file was
+built from. A receipt is named by its file's hash, and so holds for any repository.
+"""
 
 import contextlib
 import hashlib
@@ -28,8 +32,11 @@ from wheelmatrix.util import net, process, store, text
 from wheelmatrix.util.errors import UnavailableError, WheelmatrixError
 from wheelmatrix.wheel import metadata, names
 
-# ----------------------------------------------------------------------------------------------------------
-# Which files of a release are uploaded, and which a selector stands in for.
+_DAYS_OPEN = 14
+_HASHES_BEST_FIRST = ("sha256", "sha512", "sha1", "md5")
+
+Listings = Mapping[str, Mapping[str, RemoteFile]]
+"""What the repository holds, by package and file name."""
 
 
 class Distribution(NamedTuple):
@@ -44,8 +51,66 @@ class Distribution(NamedTuple):
     """The source that it was built from, where that is known."""
 
 
+def publish(
+    manifest: Manifest,
+    folder: Path,
+    repository: Repository,
+    *,
+    size_limit_mib: int = pypi_rules.SIZE_LIMIT_MIB,
+    selector_root: str = "",
+    dry_run: bool = False,
+    progress: Progress = no_progress,
+) -> Publication:
+    """Upload the files that the repository lacks, from a wheelhouse that has passed the gate.
+
+    With ``selector_root``, the URL of a static index that holds the wheel variants, a selector goes in
+    their place.
+    """
+    if selector_root:
+        selector_sdist.check_has_work(manifest.wheels)
+    limits = pypi_rules.Limits(size_limit_mib, repository.public)
+    with tempfile.TemporaryDirectory(prefix="wheelmatrix-selector-") as scratch:
+        batch = Batch(folder, limits, selector_root, Path(scratch))
+        for release in releases.split(manifest):
+            batch.add(release)
+        gate.refuse(batch.faults, "fix these, or publish to a static index (--to FOLDER or s3://...)")
+        files = batch.distributions
+
+        if not dry_run:
+            process.reap_orphans()  # The twine of a killed run may still be uploading.
+        listings = _listings(repository, files)
+        missing = _missing(files, listings, repository.public)
+        warnings = batch.warnings + _check_sources(missing, files, listings)
+        if not dry_run:
+            _write_receipts(files)
+            _upload(repository, missing, progress)
+
+    publication = Publication(wheels=[], sdists=[], warnings=warnings)
+    for file in files:
+        kind = publication.wheels if file.file.endswith(".whl") else publication.sdists
+        status: Status = "new" if file in missing else "present"
+        kind.append(PublishedFile(file=file.file, sha256=file.sha256, status=status))
+    return publication
+
+
+def clashes(file: Distribution, remote: Mapping[str, RemoteFile], public: bool) -> Iterator[str]:
+    """Why a repository that holds these files of the package cannot take this one."""
+    existing = remote.get(file.file)
+    if existing:
+        algorithm = next((name for name in _HASHES_BEST_FIRST if name in existing.hashes), None)
+        if algorithm is None:
+            yield f"{file.file} is already published, and the index gives no hash to compare"
+        elif existing.hashes[algorithm].lower() != _digest(file, algorithm):
+            yield f"{file.file} is already published with other bytes"
+    elif public:
+        closing_time = datetime.now(UTC) - timedelta(days=_DAYS_OPEN)
+        times = [other.upload_time for other in _same_release(file, remote) if other.upload_time]
+        if any(time.astimezone(UTC) < closing_time for time in times):
+            yield f"{file.file}: PyPI takes no new file on a release that is over {_DAYS_OPEN} days old"
+
+
 class Batch:
-    """What is to be uploaded, gathered release by release, with all that speaks against it."""
+    """The files to upload, gathered release by release, with their faults and warnings."""
 
     def __init__(self, folder: Path, limits: Limits, selector_root: str, scratch: Path) -> None:
         """The selectors, which download from ``selector_root``, are written into ``scratch``."""
@@ -62,7 +127,7 @@ class Batch:
         wheels = release.manifest.wheels
         deliverable = [wheel for wheel in wheels if selector_sdist.can_deliver(wheel)]
         if self._selector_root and deliverable:
-            self._add_wheels([wheel for wheel in wheels if not self._stays_behind(wheel)])
+            self._add_wheels([wheel for wheel in wheels if not self._is_left_to_static_index(wheel)])
             self._add_selector(release, deliverable)
             for sdist in release.manifest.sdists:
                 self.warnings.append(f"{sdist.file} stays behind, since the selector takes its name")
@@ -71,7 +136,7 @@ class Batch:
             for sdist in release.manifest.sdists:
                 self._add_sdist(release, gate.locate(self._folder, sdist.file), sdist.version)
 
-    def _stays_behind(self, wheel: WheelRecord) -> bool:
+    def _is_left_to_static_index(self, wheel: WheelRecord) -> bool:
         """Whether a wheel that the repository would not take is left to the static index."""
         if names.variant_label(wheel.file):
             return True
@@ -86,8 +151,8 @@ class Batch:
                 Distribution(wheel.file, path, wheel.name, wheel.version, wheel.sha256, _source_of([wheel]))
             )
         # pip tells wheels for two systems apart, whatever their labels.
-        for namesakes in releases.group_by(wheels, _name_version_and_system).values():
-            self.faults += gate.rivals(namesakes)
+        for same_name in releases.group_by(wheels, _name_version_and_system).values():
+            self.faults += gate.rivals(same_name)
 
     def _add_sdist(self, release: ProjectRelease, path: Path, version: str) -> None:
         self.faults += pypi_rules.sdist_faults(path, version, self._limits)
@@ -135,96 +200,6 @@ class Batch:
         return links
 
 
-def _name_version_and_system(wheel: WheelRecord) -> tuple[str, str, str]:
-    platform_tag = min(tag.platform for tag in names.parse(wheel.file).tags)
-    is_for_linux = "linux" in platform_tag or platform_tag == "any"
-    return wheel.name, wheel.version, "linux" if is_for_linux else platform_tag
-
-
-def _source_of(wheels: Sequence[WheelRecord]) -> Provenance | None:
-    """The source that the gate found these wheels to share. None if all were built elsewhere."""
-    return next((wheel.provenance for wheel in wheels if wheel.provenance and wheel.provenance.source), None)
-
-
-def _files_at(root: str) -> dict[str, File]:
-    """The wheels of the static index that is served at ``root``, by name."""
-    response = net.get(root + catalog.KEY, attempts=2)
-    if response.status == 404:
-        return {}
-    if response.status != 200:
-        raise UnavailableError(f"{root}{catalog.KEY} answers {response.status}")
-    return catalog.decode(response.body, root).files_by_name()
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Uploading a wheelhouse's releases to PyPI, or to an index that works like it.
-
-
-_DAYS_OPEN = 14
-_HASHES_BEST_FIRST = ("sha256", "sha512", "sha1", "md5")
-
-Listings = Mapping[str, Mapping[str, RemoteFile]]
-"""What the repository holds, by package and file name."""
-
-
-def publish(
-    manifest: Manifest,
-    folder: Path,
-    repository: Repository,
-    *,
-    size_limit_mib: int = pypi_rules.SIZE_LIMIT_MIB,
-    selector_root: str = "",
-    dry_run: bool = False,
-    progress: Progress = no_progress,
-) -> Publication:
-    """Upload the files that the repository lacks, from a wheelhouse that has passed the gate.
-
-    With ``selector_root``, the URL of a static index that holds the wheel variants, a selector goes in
-    their place.
-    """
-    if selector_root:
-        selector_sdist.check_has_work(manifest.wheels)
-    limits = pypi_rules.Limits(size_limit_mib, repository.public)
-    with tempfile.TemporaryDirectory(prefix="wheelmatrix-selector-") as scratch:
-        batch = Batch(folder, limits, selector_root, Path(scratch))
-        for release in releases.split(manifest):
-            batch.add(release)
-        gate.refuse(batch.faults, "mend these, or publish to a static index (--to FOLDER or s3://...)")
-        files = batch.distributions
-
-        if not dry_run:
-            process.reap_orphans()  # The twine of a killed run may still be uploading.
-        listings = _listings(repository, files)
-        missing = _missing(files, listings, repository.public)
-        warnings = batch.warnings + _check_sources(missing, files, listings)
-        if not dry_run:
-            _keep_receipt(files)
-            _upload(repository, missing, progress)
-
-    publication = Publication(wheels=[], sdists=[], warnings=warnings)
-    for file in files:
-        kind = publication.wheels if file.file.endswith(".whl") else publication.sdists
-        status: Status = "new" if file in missing else "present"
-        kind.append(PublishedFile(file=file.file, sha256=file.sha256, status=status))
-    return publication
-
-
-def clashes(file: Distribution, remote: Mapping[str, RemoteFile], public: bool) -> Iterator[str]:
-    """Why a repository that holds these files of the package cannot take this one."""
-    namesake = remote.get(file.file)
-    if namesake:
-        algorithm = next((name for name in _HASHES_BEST_FIRST if name in namesake.hashes), None)
-        if algorithm is None:
-            yield f"{file.file} is already published, and the index gives no hash to compare"
-        elif namesake.hashes[algorithm].lower() != _digest(file, algorithm):
-            yield f"{file.file} is already published with other bytes"
-    elif public:
-        closing_time = datetime.now(UTC) - timedelta(days=_DAYS_OPEN)
-        times = [other.upload_time for other in _same_release(file, remote) if other.upload_time]
-        if any(time.astimezone(UTC) < closing_time for time in times):
-            yield f"{file.file}: PyPI takes no new file on a release that is over {_DAYS_OPEN} days old"
-
-
 def _listings(repository: Repository, files: Sequence[Distribution]) -> Listings:
     return {name: repository.files(name) for name in sorted({file.name for file in files})}
 
@@ -267,6 +242,46 @@ def _check_sources(
     return list(warnings.values())
 
 
+def _same_release(file: Distribution, remote: Mapping[str, RemoteFile]) -> list[RemoteFile]:
+    version = Version(file.version)
+    return [other for other in remote.values() if _version_of(other.filename) == version]
+
+
+def _version_of(filename: str) -> Version | None:
+    """The version of a wheel or an sdist; None for any other file."""
+    try:
+        if filename.endswith(".whl"):
+            return parse_wheel_filename(filename)[1]
+        return parse_sdist_filename(filename)[1]
+    except ValueError:
+        return None
+
+
+def _source_on_receipt(sha256: str) -> Provenance | None:
+    """The source of the file with this hash. None if it was not uploaded from here."""
+    # The hash comes from the repository, and becomes a file name.
+    if not re.fullmatch("[0-9a-f]{64}", sha256):
+        return None
+    try:
+        source, _, checkout = _receipt_path(sha256).read_text().partition(" ")
+    except OSError:
+        return None
+    return Provenance(source=source, checkout=checkout)
+
+
+def _receipt_path(sha256: str) -> Path:
+    return store.cache_dir() / "downloads" / "upload-receipts" / sha256
+
+
+def _write_receipts(files: Iterable[Distribution]) -> None:
+    """Write a receipt for each file whose source is known."""
+    # An upload needs no cache, so it goes on where there is none to write to.
+    with contextlib.suppress(OSError):
+        for file in files:
+            if file.source:
+                store.write(_receipt_path(file.sha256), f"{file.source.source} {file.source.checkout}")
+
+
 def _upload(repository: Repository, files: Sequence[Distribution], progress: Progress) -> None:
     remaining = list(files)
 
@@ -293,47 +308,22 @@ def _digest(file: Distribution, algorithm: str) -> str:
         return hashlib.file_digest(content, algorithm).hexdigest()
 
 
-def _same_release(file: Distribution, remote: Mapping[str, RemoteFile]) -> list[RemoteFile]:
-    version = Version(file.version)
-    return [other for other in remote.values() if _version_of(other.filename) == version]
+def _source_of(wheels: Sequence[WheelRecord]) -> Provenance | None:
+    """The source that the gate found these wheels to share. None if all were built elsewhere."""
+    return next((wheel.provenance for wheel in wheels if wheel.provenance and wheel.provenance.source), None)
 
 
-def _version_of(filename: str) -> Version | None:
-    """The version of a wheel or an sdist; None for any other file."""
-    try:
-        if filename.endswith(".whl"):
-            return parse_wheel_filename(filename)[1]
-        return parse_sdist_filename(filename)[1]
-    except ValueError:
-        return None
+def _name_version_and_system(wheel: WheelRecord) -> tuple[str, str, str]:
+    platform_tag = min(tag.platform for tag in names.parse(wheel.file).tags)
+    is_for_linux = "linux" in platform_tag or platform_tag == "any"
+    return wheel.name, wheel.version, "linux" if is_for_linux else platform_tag
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Remembering from which source each uploaded file was built, since a repository keeps no manifest.
-#
-# A receipt is named by its file's hash, so it holds for any repository. Only this machine has it.
-
-
-def _keep_receipt(files: Iterable[Distribution]) -> None:
-    """Write a receipt for each file whose source is known."""
-    # An upload needs no cache, so it goes on where there is none to write to.
-    with contextlib.suppress(OSError):
-        for file in files:
-            if file.source:
-                store.write(_path(file.sha256), f"{file.source.source} {file.source.checkout}")
-
-
-def _source_on_receipt(sha256: str) -> Provenance | None:
-    """The source of the file with this hash. None if it was not uploaded from here."""
-    # The hash comes from the repository, and becomes a file name.
-    if not re.fullmatch("[0-9a-f]{64}", sha256):
-        return None
-    try:
-        source, _, checkout = _path(sha256).read_text().partition(" ")
-    except OSError:
-        return None
-    return Provenance(source=source, checkout=checkout)
-
-
-def _path(sha256: str) -> Path:
-    return store.cache_dir() / "downloads" / "upload-receipts" / sha256
+def _files_at(root: str) -> dict[str, File]:
+    """The wheels of the static index that is served at ``root``, by name."""
+    response = net.get(root + catalog.KEY, attempts=2)
+    if response.status == 404:
+        return {}
+    if response.status != 200:
+        raise UnavailableError(f"{root}{catalog.KEY} answers {response.status}")
+    return catalog.decode(response.body, root).files_by_name()
