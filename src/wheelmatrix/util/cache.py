@@ -1,4 +1,9 @@
-"""Managing the cache: what it holds, who is using it, and keeping it within its budget."""
+"""Managing the cache: measuring it, pruning it on request, and keeping it within its budget.
+
+Over its budget, it drops what was used longest ago. Each running command registers as a user, so that nothing
+is deleted under it. Walking the whole cache takes seconds, so its size is measured once a day and estimated
+in between.
+"""
 
 import contextlib
 import fcntl
@@ -16,10 +21,6 @@ from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import InputError, UnavailableError
 from wheelmatrix.util.text import parse_size
 
-# ----------------------------------------------------------------------------------------------------------
-# What the cache holds, and pruning it on request.
-
-
 PARTS = {
     "toolchains": "compilers, Pythons, torch and build requirements",
     "objects": "compiled objects",
@@ -30,6 +31,25 @@ PARTS = {
 _CCACHE_OWN_FILES = ("ccache.conf", "stats", "CACHEDIR.TAG")
 _SECONDS_IN_A_DAY = 24 * 3600
 
+VARIABLE = "WHEELMATRIX_CACHE_SIZE"
+_DEFAULT_BUDGET = "50GiB"
+# Which conda packages were chosen. It takes no room, and losing it would change the toolchains.
+_ALWAYS_KEPT = "solves"
+
+# New entries show in these parts. Downloads and objects grow with them, in folders that show nothing.
+_WATCHED_PARTS = ("toolchains", "sources", "jobs")
+# So a new entry counts for this many times its size: for itself, and for what it was made from.
+_GROWTH_FACTOR = 4
+
+
+def entries(part: str) -> list[Path]:
+    """The things in a part that can be deleted one by one."""
+    folder = store.cache_dir() / part
+    if part == "objects":
+        paths = map(Path, _files(folder))
+        return [path for path in paths if path.name not in _CCACHE_OWN_FILES]
+    return sorted(folder.glob("*"))
+
 
 class Usage(msgspec.Struct, frozen=True):
     """The size of one part of the cache."""
@@ -38,6 +58,28 @@ class Usage(msgspec.Struct, frozen=True):
     entries: int
     size: int
     """Files that are hard links of each other count once, in the first part that has one."""
+
+
+class User(NamedTuple):
+    """A running command. Whatever it uses was asked for after ``since``."""
+
+    name: str
+    since: float
+
+
+class _Entry(NamedTuple):
+    path: Path
+    is_download: bool
+    last_used: float
+    file_sizes: dict[int, int]
+
+
+class _Tally(msgspec.Struct, frozen=True):
+    measured_at: float
+    size: int
+    """The size as measured, plus the estimated growth since."""
+    entries: frozenset[str]
+    """The entries that ``size`` accounts for."""
 
 
 def usage(parts: Sequence[str] = tuple(PARTS)) -> list[Usage]:
@@ -61,21 +103,51 @@ def prune(parts: Sequence[str], days: float | None) -> None:
                     store.remove(entry)
 
 
-def entries(part: str) -> list[Path]:
-    """The things in a part that can be deleted one by one."""
-    folder = store.cache_dir() / part
-    if part == "objects":
-        paths = map(Path, _files(folder))
-        return [path for path in paths if path.name not in _CCACHE_OWN_FILES]
-    return sorted(folder.glob("*"))
+@contextlib.contextmanager
+def in_use() -> Iterator[User]:
+    """Be a user of the cache for the length of the block."""
+    path = _users_folder() / uuid.uuid4().hex
+    with _whole_cache_locked(fcntl.LOCK_SH), contextlib.ExitStack() as stack:
+        # A user is a file that its process holds locked. The kernel ends the lock when the process is killed.
+        with _registry_locked():
+            _users_folder().mkdir(exist_ok=True)
+            file = stack.enter_context(path.open("w"))
+            stack.callback(path.unlink, missing_ok=True)
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield User(path.name, os.fstat(file.fileno()).st_mtime)
 
 
-def _last_used(entry: Path) -> float:
-    """When an entry was last used, or as near to that as can be known."""
-    if store.is_complete(entry) or not entry.is_dir():
-        return store.last_used(entry)
-    # The caches of uv and conda do not say when they were read. They show when they last grew.
-    return max(path.lstat().st_mtime for path in (entry, *entry.glob("*")))
+def limit() -> int:
+    """The budget in bytes."""
+    try:
+        return parse_size(os.environ.get(VARIABLE) or _DEFAULT_BUDGET)
+    except InputError as error:
+        raise InputError(f"{VARIABLE}: {error.cause}", error.fix) from None
+
+
+def trim(budget: int, own: User, note: Callable[[str], object]) -> None:
+    """Drop entries until the cache fits. What a running command has used stays, also this one's."""
+    parts = _own_parts()
+    if _estimate_size(parts) <= budget:
+        return
+    size = _measure_size(parts)
+    if size <= budget:
+        return
+    entries = _droppable_entries(parts)
+    with _registry_locked():
+        freed = _drop(entries, size - budget, own)
+    if freed:
+        _forget_size()
+        note(f"dropped {text.size(freed)} from the cache, to keep to its budget of {text.size(budget)}")
+    if size - freed > budget:
+        note(f"the cache keeps {text.size(size - freed)} that is in use, over its budget; raise {VARIABLE}")
+
+
+def _files(folder: Path) -> Iterator[str]:
+    """Yield the path of each file as a string. Making a ``Path`` of several hundred thousand is slow."""
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            yield f"{parent}/{name}"
 
 
 def _file_sizes(entry: Path) -> dict[int, int]:
@@ -88,59 +160,8 @@ def _file_sizes(entry: Path) -> dict[int, int]:
     return sizes
 
 
-def _files(folder: Path) -> Iterator[str]:
-    """As text, since a cache has several hundred thousand, and making a ``Path`` of each is slow."""
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            yield f"{parent}/{name}"
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Which commands are using the cache, so that nothing is deleted under them.
-
-
-class User(NamedTuple):
-    """A running command. Whatever it uses was asked for after ``since``."""
-
-    name: str
-    since: float
-
-
-@contextlib.contextmanager
-def in_use() -> Iterator[User]:
-    """Be a user of the cache for the length of the block."""
-    path = _folder() / uuid.uuid4().hex
-    with _whole_cache_locked(fcntl.LOCK_SH), contextlib.ExitStack() as stack:
-        # A user is a file that its process holds locked. The kernel ends the lock when the process is killed.
-        with _registry_locked():
-            _folder().mkdir(exist_ok=True)
-            file = stack.enter_context(path.open("w"))
-            stack.callback(path.unlink, missing_ok=True)
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield User(path.name, os.fstat(file.fileno()).st_mtime)
-
-
-def _registry_locked() -> contextlib.AbstractContextManager[None]:
-    """Keep new users waiting for the length of the block."""
-    return store.locked(store.cache_dir() / "locks" / "users.lock")
-
-
-def _active_users() -> list[User]:
-    """Every user that still runs. The registry must be locked."""
-    found = []
-    for path in _folder().glob("*"):
-        with contextlib.suppress(FileNotFoundError), path.open("r+") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                found.append(User(path.name, os.fstat(file.fileno()).st_mtime))
-            else:
-                path.unlink()
-    return found
-
-
 def _users_excluded() -> contextlib.AbstractContextManager[None]:
-    """Have the cache with no user at all, or raise."""
+    """Lock out all users for the length of a block. Raise if there is one."""
     return _whole_cache_locked(fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
@@ -156,55 +177,90 @@ def _whole_cache_locked(mode: int) -> Iterator[None]:
         yield
 
 
-def _folder() -> Path:
+def _last_used(entry: Path) -> float:
+    """When an entry was last used, or as near to that as can be known."""
+    if store.is_complete(entry) or not entry.is_dir():
+        return store.last_used(entry)
+    # The caches of uv and conda do not say when they were read. They show when they last grew.
+    return max(path.lstat().st_mtime for path in (entry, *entry.glob("*")))
+
+
+def _users_folder() -> Path:
     return store.cache_dir() / "locks" / "users"
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Keeping the cache within its budget, by dropping what was used longest ago.
+def _registry_locked() -> contextlib.AbstractContextManager[None]:
+    """Keep new users waiting for the length of the block."""
+    return store.locked(store.cache_dir() / "locks" / "users.lock")
 
 
-VARIABLE = "WHEELMATRIX_CACHE_SIZE"
-_DEFAULT = "50GiB"
-# Which conda packages were chosen. It takes no room, and losing it would change the toolchains.
-_ALWAYS_KEPT = "solves"
+def _own_parts() -> list[str]:
+    """The parts that are no links. A linked one may be shared with caches whose users are not known here."""
+    folders = [store.cache_dir() / part for part in PARTS]
+    return [folder.name for folder in folders if folder.is_dir() and not folder.is_symlink()]
 
 
-class _Entry(NamedTuple):
-    path: Path
-    is_download: bool
-    last_used: float
-    file_sizes: dict[int, int]
+def _estimate_size(parts: Sequence[str]) -> int:
+    """The size of these parts, erring on the high side. Only entries that are new get walked."""
+    tally = _read_tally()
+    if tally is None or time.time() - tally.measured_at > _SECONDS_IN_A_DAY:
+        return _measure_size(parts)
+    watched = _watched_entries(parts)
+    new = watched.keys() - tally.entries
+    if not new:
+        return tally.size
+    growth = sum(sum(_file_sizes(watched[name]).values()) for name in new)
+    size = tally.size + growth * _GROWTH_FACTOR
+    _write_tally(_Tally(tally.measured_at, size, frozenset(watched)))
+    return size
 
 
-def limit() -> int:
-    """The budget in bytes."""
-    try:
-        return parse_size(os.environ.get(VARIABLE) or _DEFAULT)
-    except InputError as error:
-        raise InputError(f"{VARIABLE}: {error.cause}", error.fix) from None
+def _read_tally() -> _Tally | None:
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(_tally_path().read_bytes(), type=_Tally)
+    return None
 
 
-def trim(budget: int, own: User, note: Callable[[str], object]) -> None:
-    """Drop entries until the cache fits. What a running command has used stays, also this one's."""
-    parts = _own_parts()
-    if _estimate_size(parts) <= budget:
-        return
-    size = _measure_size(parts)
-    if size <= budget:
-        return
-    entries = _entries(parts)
-    with _registry_locked():
-        freed = _drop(entries, size - budget, own)
-    if freed:
-        _forget_size()
-        note(f"dropped {text.size(freed)} from the cache, to keep to its budget of {text.size(budget)}")
-    if size - freed > budget:
-        note(f"the cache keeps {text.size(size - freed)} that is in use, over its budget; raise {VARIABLE}")
+def _tally_path() -> Path:
+    return store.cache_dir() / "locks" / "size.json"
+
+
+def _measure_size(parts: Sequence[str]) -> int:
+    """The true size of these parts. It takes seconds to find."""
+    entries = frozenset(_watched_entries(parts))
+    size = sum(part.size for part in usage(parts))
+    _write_tally(_Tally(time.time(), size, entries))
+    return size
+
+
+def _watched_entries(parts: Sequence[str]) -> dict[str, Path]:
+    """The entries, each under a name that changes when the entry is filled or gets another file."""
+    found = {}
+    for part in parts:
+        if part in _WATCHED_PARTS:
+            for entry in entries(part):
+                children = len(list(entry.glob("*")))
+                found[f"{part}/{entry.name}:{children}"] = entry
+    return found
+
+
+def _write_tally(tally: _Tally) -> None:
+    store.write(_tally_path(), msgspec.json.encode(tally))
+
+
+def _droppable_entries(parts: Sequence[str]) -> list[_Entry]:
+    found = []
+    for part in parts:
+        for path in entries(part):
+            if path.name != _ALWAYS_KEPT:
+                with contextlib.suppress(OSError):
+                    used = _last_used(path)
+                    found.append(_Entry(path, part == "downloads", used, _file_sizes(path)))
+    return found
 
 
 def _drop(entries: Sequence[_Entry], excess: int, own: User) -> int:
-    """Returns the bytes that were freed. A file is freed with the last entry that links to it."""
+    """Drop entries, and return the bytes freed. A file is freed with the last entry that links to it."""
     running = _active_users()
     in_use_since = min(user.since for user in (own, *running))
     is_alone = all(user.name == own.name for user in running)
@@ -222,6 +278,20 @@ def _drop(entries: Sequence[_Entry], excess: int, own: User) -> int:
             links.subtract(entry.file_sizes.keys())
             freed += sum(size for inode, size in entry.file_sizes.items() if links[inode] == 0)
     return freed
+
+
+def _active_users() -> list[User]:
+    """Every user that still runs. The registry must be locked."""
+    found = []
+    for path in _users_folder().glob("*"):
+        with contextlib.suppress(FileNotFoundError), path.open("r+") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                found.append(User(path.name, os.fstat(file.fileno()).st_mtime))
+            else:
+                path.unlink()
+    return found
 
 
 def _oldest_first(entries: Sequence[_Entry]) -> list[_Entry]:
@@ -243,6 +313,12 @@ def _oldest_first(entries: Sequence[_Entry]) -> list[_Entry]:
     return sorted(entries, key=age)
 
 
+def _remove(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        store.remove(path)
+    return not path.exists()
+
+
 def _remove_if_unused_since(path: Path, moment: float) -> bool:
     # ccache copes with losing an object at any time, and a lock for each would outnumber them.
     is_object = path.is_relative_to(store.cache_dir() / "objects")
@@ -252,96 +328,6 @@ def _remove_if_unused_since(path: Path, moment: float) -> bool:
     return False
 
 
-def _remove(path: Path) -> bool:
-    with contextlib.suppress(OSError):
-        store.remove(path)
-    return not path.exists()
-
-
-def _entries(parts: Sequence[str]) -> list[_Entry]:
-    found = []
-    for part in parts:
-        for path in entries(part):
-            if path.name != _ALWAYS_KEPT:
-                with contextlib.suppress(OSError):
-                    used = _last_used(path)
-                    found.append(_Entry(path, part == "downloads", used, _file_sizes(path)))
-    return found
-
-
-def _own_parts() -> list[str]:
-    """A part that is a link may be shared with other caches, whose users are not known here."""
-    folders = [store.cache_dir() / part for part in PARTS]
-    return [folder.name for folder in folders if folder.is_dir() and not folder.is_symlink()]
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The size of the cache, without walking all of it after every build.
-
-
-# New entries show in these parts. Downloads and objects grow with them, in folders that show nothing.
-_WATCHED_PARTS = ("toolchains", "sources", "jobs")
-# So a new entry counts for this many times its size: for itself, and for what it was made from.
-_GROWTH_FACTOR = 4
-_SECONDS_BETWEEN_MEASUREMENTS = 24 * 3600
-
-
-class _Tally(msgspec.Struct, frozen=True):
-    measured_at: float
-    size: int
-    """As measured, plus the estimated growth since."""
-    entries: frozenset[str]
-    """Those that ``size`` accounts for."""
-
-
-def _estimate_size(parts: Sequence[str]) -> int:
-    """The size of these parts, erring on the high side. Only entries that are new get walked."""
-    tally = _read()
-    if tally is None or time.time() - tally.measured_at > _SECONDS_BETWEEN_MEASUREMENTS:
-        return _measure_size(parts)
-    entries = _watched_entries(parts)
-    new = entries.keys() - tally.entries
-    if not new:
-        return tally.size
-    growth = sum(sum(_file_sizes(entries[name]).values()) for name in new)
-    size = tally.size + growth * _GROWTH_FACTOR
-    _write(_Tally(tally.measured_at, size, frozenset(entries)))
-    return size
-
-
-def _measure_size(parts: Sequence[str]) -> int:
-    """The true size of these parts. It takes seconds to find."""
-    entries = frozenset(_watched_entries(parts))
-    size = sum(part.size for part in usage(parts))
-    _write(_Tally(time.time(), size, entries))
-    return size
-
-
 def _forget_size() -> None:
     """Have the next estimate measure, as after entries were dropped."""
-    _path().unlink(missing_ok=True)
-
-
-def _watched_entries(parts: Sequence[str]) -> dict[str, Path]:
-    """The entries, each under a name that changes when the entry is filled or gets another file."""
-    found = {}
-    for part in parts:
-        if part in _WATCHED_PARTS:
-            for entry in entries(part):
-                children = len(list(entry.glob("*")))
-                found[f"{part}/{entry.name}:{children}"] = entry
-    return found
-
-
-def _read() -> _Tally | None:
-    with contextlib.suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(_path().read_bytes(), type=_Tally)
-    return None
-
-
-def _write(tally: _Tally) -> None:
-    store.write(_path(), msgspec.json.encode(tally))
-
-
-def _path() -> Path:
-    return store.cache_dir() / "locks" / "size.json"
+    _tally_path().unlink(missing_ok=True)

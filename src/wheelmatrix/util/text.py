@@ -1,4 +1,4 @@
-"""Text on its way out: hiding secrets and control codes, and wording sizes and counts."""
+"""Hiding secrets and control codes in output, wording counts, and reading and writing sizes."""
 
 import functools
 import hashlib
@@ -47,6 +47,9 @@ _QUERY = re.compile(r"(?<=\?)[^#]*[^#'`),:;.\\]")
 # An HTTP client's errors give a URL's path and query without its scheme.
 _BARE_QUERY = re.compile(r"""(?<=\?)[\w.%~-]{1,100}=[^\s"'<>#)]*""")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d{1,9})?) ?(?:([kmgt])(i?b?)|b|bytes)?")
+_EXPONENTS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def printable(text: str) -> str:
@@ -154,7 +157,7 @@ def fingerprint(value: str) -> str:
 
 
 def size(count: float) -> str:
-    """A number of bytes, for people: ``12 B``, ``3.4 MiB``."""
+    """Format a number of bytes, as ``12 B`` or ``3.4 MiB``."""
     if count < 1024:
         return f"{count:.0f} B"
     for unit in ("KiB", "MiB"):
@@ -165,16 +168,8 @@ def size(count: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    """``1 wheel``, ``2 wheels``."""
+    """Format a count with its noun, as ``1 wheel`` or ``2 wheels``."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Sizes as people write them.
-
-
-_SIZE = re.compile(r"(\d{1,15}(?:\.\d{1,9})?) ?(?:([kmgt])(i?b?)|b|bytes)?")
-_EXPONENTS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def parse_size(written: str) -> int:
