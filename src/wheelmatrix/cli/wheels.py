@@ -12,7 +12,7 @@ from wheelmatrix.cli import options, output
 from wheelmatrix.util import text
 from wheelmatrix.vendors import archs
 from wheelmatrix.vendors.code import GpuLibrary, Shape
-from wheelmatrix.wheel.inventory import DESCRIPTIONS
+from wheelmatrix.wheel.inventory import SKIPPED_KINDS
 from wheelmatrix.wheel.model import Inventory
 from wheelmatrix.wheel.variant_json import Properties
 
@@ -145,7 +145,7 @@ def _show_summary(libraries: Sequence[GpuLibrary]) -> None:
 def _show_other_files(inventory: Inventory, every_file: bool) -> None:
     paths_by_kind: dict[str, list[str]] = defaultdict(list)
     for file in inventory.skipped:
-        paths_by_kind[f"not read ({DESCRIPTIONS[file.kind]})"].append(file.path)
+        paths_by_kind[f"not read ({SKIPPED_KINDS[file.kind]})"].append(file.path)
     if inventory.kernel_sources:
         paths_by_kind["kernel sources"] = list(inventory.kernel_sources)
 

@@ -1,1 +1,1 @@
-"""The one rule for a wheel against a machine."""
+"""Whether a wheel runs on a machine, and which wheel of a release suits it best."""

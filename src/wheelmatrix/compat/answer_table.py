@@ -185,7 +185,7 @@ def _accepted_values(name: WheelName, needs: Needs) -> dict[str, tuple[str, ...]
     name = name._replace(version="", variant="")
     values = {"python": _accepted("python", Needs(name=name, requires_python=needs.requires_python))}
     if name.platform != "any":
-        # The rule knows only Linux, so the tags speak for other systems.
+        # The rule knows only Linux, so other systems are taken from the tags.
         on_linux = _accepted("platform", Needs(name=name, platforms=needs.platforms, glibc=needs.glibc))
         values["platform"] = tuple(dict.fromkeys([*systems_of(name), *on_linux]))
     if needs.glibc:
@@ -269,7 +269,7 @@ def _on_gpu(needs: Needs, arch: str) -> GpuAnswer:
 
 
 def _driver_steps(needs: Needs, gpu: Gpu, best_floor: str) -> tuple[DriverStep, ...]:
-    """Below the best floor, a part of the kernels may still run, or another of the wheel's libraries."""
+    """The verdict at each driver. Below the best floor, some kernels or another library may still run."""
     older = [
         floor
         for floor in _driver_floors()

@@ -1,4 +1,4 @@
-"""Whether a wheel, a library or an installed distribution runs on a machine, and why not."""
+"""The ``check`` command: whether a wheel, a library or an installed distribution runs on a machine."""
 
 import functools
 import os
@@ -29,10 +29,17 @@ from wheelmatrix.wheel.model import Inventory
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
-
 StrPath = str | os.PathLike[str]
 
 _MOST_THREADS = 4
+
+_DISTRIBUTION_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
+# Python code that loads libraries by their paths, or imports a package that does.
+_LOADS_LIBRARIES = re.compile(
+    r"CDLL|cdll|dlopen|[Ll]oad_?[Ll]ibrary|pathfinder|preload"
+    r"|^\s*(?:import|from) (?:torch|cupy|jax|nvidia)\b",
+    re.MULTILINE,
+)
 
 
 class GpuResult(msgspec.Struct, frozen=True):
@@ -66,7 +73,7 @@ class CheckResult(msgspec.Struct, frozen=True):
 
 class EnvironmentResult(msgspec.Struct, frozen=True):
     verdict: Verdict
-    """The worst of the packages'; ``unknown`` if there is none."""
+    """The worst verdict of any package; ``unknown`` if there are no packages."""
     environment: str
     machine: Machine
     packages: tuple[CheckResult, ...]
@@ -150,7 +157,7 @@ def _machine_and_environment(
     *,
     is_installed: bool,
 ) -> tuple[Machine, Environment | None]:
-    """Where something is to run. There is no environment if the Python that is meant is not here."""
+    """The machine and the environment to judge against. The latter is None if its Python is not here."""
     names_environment = python is not None and (os.sep in os.fspath(python) or Path(python).is_dir())
     version = None if python is None or names_environment else os.fspath(python)
     machine = machines.describe(gpu, driver, version, glibc, rocm)
@@ -175,17 +182,6 @@ def _machine_and_environment(
     ), environment
 
 
-def _is_gpu_package(contents: Inventory) -> bool:
-    if gpu_rule.holds_kernels(contents.libraries):
-        return True
-    return any(map(is_followed, linkage.external_libraries(contents)))
-
-
-def _unreadable(target: str, error: InputError | OSError, machine: Machine) -> CheckResult:
-    cause = error.cause if isinstance(error, InputError) else str(error)
-    return CheckResult("unknown", f"cannot be read: {cause}", "install it again", target, (), machine)
-
-
 def _judge(contents: Inventory, machine: Machine, findings: Findings) -> CheckResult:
     needs = Needs.of_inventory(contents)
     gpus = []
@@ -201,7 +197,7 @@ def _judge(contents: Inventory, machine: Machine, findings: Findings) -> CheckRe
         if judgement.verdict in ("no", "partial"):
             reasons.append(judgement.reason)
             fixes.append(judgement.fix)
-        judgement = Judgement("no", _joined(reasons), _joined(fixes))
+        judgement = Judgement("no", _join_clauses(reasons), _join_clauses(fixes))
 
     notes = (*findings.notes, *_notes(needs, machine, judgement))
     return CheckResult(
@@ -226,7 +222,12 @@ def _gpu_result(gpu: machine_facts.Gpu, judgement: Judgement) -> GpuResult:
 def _over_all_gpus(gpus: list[GpuResult]) -> Judgement:
     verdict = gpu_rule.overall(gpu.verdict for gpu in gpus)
     reasons = [f"{gpu.name}: {gpu.reason}" if len(gpus) > 1 else gpu.reason for gpu in gpus]
-    return Judgement(verdict, _joined(reasons), _joined(gpu.fix for gpu in gpus))
+    return Judgement(verdict, _join_clauses(reasons), _join_clauses(gpu.fix for gpu in gpus))
+
+
+def _join_clauses(clauses: Iterable[str]) -> str:
+    """Join clauses with semicolons, leaving out repeated and empty ones."""
+    return "; ".join(dict.fromkeys(clause for clause in clauses if clause))
 
 
 def _without_gpu(needs: Needs, machine: Machine) -> Judgement:
@@ -257,51 +258,6 @@ def _notes(needs: Needs, machine: Machine, judgement: Judgement) -> list[str]:
     return notes
 
 
-def _joined(clauses: Iterable[str]) -> str:
-    """Without repeats or empty ones."""
-    return "; ".join(dict.fromkeys(clause for clause in clauses if clause))
-
-
-# ----------------------------------------------------------------------------------------------------------
-# What ``check`` was asked about: a file or an installed distribution, and its place in an environment.
-
-
-_DISTRIBUTION_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
-# Python code that loads libraries by their paths, or imports a package that does.
-_LOADS_LIBRARIES = re.compile(
-    r"CDLL|cdll|dlopen|[Ll]oad_?[Ll]ibrary|pathfinder|preload"
-    r"|^\s*(?:import|from) (?:torch|cupy|jax|nvidia)\b",
-    re.MULTILINE,
-)
-
-
-def _find_distribution(name: str, environment: Environment) -> "Distribution":
-    """The installed distribution of this name, or else the one that provides this package."""
-    found = None
-    if _DISTRIBUTION_NAME.fullmatch(name):
-        found = environment.distribution(name) or environment.provider_of(name)
-    if found is None:
-        raise InputError(
-            f"{name} is neither a file nor an installed distribution",
-            "give a wheel or a library, or activate the environment in which it is installed",
-        )
-    return found
-
-
-def _package_of_distribution(distribution: "Distribution") -> Package:
-    """An installed distribution, read."""
-    contents = inventory.read_installed(distribution)
-    folder = inventory.site_folder(distribution)
-
-    @functools.cache
-    def loads_libraries_itself() -> bool:
-        modules = [name for name in inventory.recorded_names(distribution) if name.endswith(".py")]
-        sources = [machine_facts.read_text(folder / name) for name in modules]
-        return _may_load_libraries(sources, contents)
-
-    return Package(contents, folder, loads_libraries_itself, is_installed=True)
-
-
 def _package_of_file(path: Path, contents: Inventory, loader: DynamicLoader) -> Package:
     """A wheel as it would lie in the loader's environment, or a lone library where it lies."""
     environment = loader.environment
@@ -324,7 +280,10 @@ def _package_of_file(path: Path, contents: Inventory, loader: DynamicLoader) -> 
 
 
 def _may_load_libraries(python_sources: list[str], contents: Inventory) -> bool:
-    """A package of plain libraries counts as well: whoever uses it loads what it needs."""
+    """Whether a package's Python code may load libraries by their paths.
+
+    A package of plain libraries counts too, since whoever uses it loads what it needs.
+    """
     has_extension_module = any(not Path(file.path).name.startswith("lib") for file in contents.native)
     has_code = any(source.strip() for source in python_sources)
     if not has_extension_module and not has_code:
@@ -337,3 +296,41 @@ def _lacks_a_requirement(contents: Inventory, environment: Environment) -> bool:
         if not metadata.is_for_an_extra(requirement) and environment.distribution(requirement.name) is None:
             return True
     return False
+
+
+def _package_of_distribution(distribution: "Distribution") -> Package:
+    """Read an installed distribution."""
+    contents = inventory.read_installed(distribution)
+    folder = inventory.site_folder(distribution)
+
+    @functools.cache
+    def loads_libraries_itself() -> bool:
+        modules = [name for name in inventory.recorded_names(distribution) if name.endswith(".py")]
+        sources = [machine_facts.read_text(folder / name) for name in modules]
+        return _may_load_libraries(sources, contents)
+
+    return Package(contents, folder, loads_libraries_itself, is_installed=True)
+
+
+def _find_distribution(name: str, environment: Environment) -> "Distribution":
+    """The installed distribution of this name, or else the one that provides this package."""
+    found = None
+    if _DISTRIBUTION_NAME.fullmatch(name):
+        found = environment.distribution(name) or environment.provider_of(name)
+    if found is None:
+        raise InputError(
+            f"{name} is neither a file nor an installed distribution",
+            "give a wheel or a library, or activate the environment in which it is installed",
+        )
+    return found
+
+
+def _unreadable(target: str, error: InputError | OSError, machine: Machine) -> CheckResult:
+    cause = error.cause if isinstance(error, InputError) else str(error)
+    return CheckResult("unknown", f"cannot be read: {cause}", "install it again", target, (), machine)
+
+
+def _is_gpu_package(contents: Inventory) -> bool:
+    if gpu_rule.holds_kernels(contents.libraries):
+        return True
+    return any(map(is_followed, linkage.external_libraries(contents)))

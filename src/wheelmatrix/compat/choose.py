@@ -82,7 +82,7 @@ def evaluate(wheel: WheelRecord, machine: Machine, criteria: Criteria) -> Choice
     needs = Needs.of_record(wheel)
     mismatch = next(rule.mismatches(needs, machine), None)
     if mismatch:
-        return _said_of_variant(mismatch, needs, machine)
+        return _reword_for_variant(mismatch, needs, machine)
 
     if not is_for_gpu(wheel) or _is_wanted_for_its_cpu_part(wheel, machine, criteria):
         return Choice(wheel, "native", f"a CPU wheel of level {wheel.cpu_level}, for Python {machine.python}")
@@ -103,7 +103,7 @@ def preference(wheel: WheelRecord) -> Rank:
 
 
 def _is_wanted_for_its_cpu_part(wheel: WheelRecord, machine: Machine, criteria: Criteria) -> bool:
-    """A combined wheel may hold a CPU build beside those for GPUs."""
+    """Whether this is a combined wheel with a CPU build, and that build is the one that would be used."""
     return "cpu" in wheel.parts and (criteria.cpu or not machine.gpus)
 
 
@@ -121,8 +121,8 @@ def _why_unwanted(wheel: WheelRecord, machine: Machine, criteria: Criteria) -> s
     return ""
 
 
-def _said_of_variant(mismatch: Mismatch, needs: Needs, machine: Machine) -> Mismatch:
-    """A variant has a wheel for each Python and platform, so one wheel's tags would explain nothing."""
+def _reword_for_variant(mismatch: Mismatch, needs: Needs, machine: Machine) -> Mismatch:
+    """Word a mismatch for a whole variant, which has a wheel for each Python and platform."""
     if mismatch.aspect == Aspect.PLATFORM:
         return mismatch._replace(reason=f"has no wheel for {machine.platform}")
     if mismatch.aspect == Aspect.PYTHON:
@@ -133,7 +133,7 @@ def _said_of_variant(mismatch: Mismatch, needs: Needs, machine: Machine) -> Mism
 
 
 def _on_gpus(wheel: WheelRecord, needs: Needs, machine: Machine) -> Choice | Mismatch:
-    """A wheel is a choice if it runs on any of the GPUs. Its verdict is the worst among those."""
+    """Judge a wheel on each GPU. It is a choice if it runs on any, with the worst verdict of those."""
     served: list[Choice] = []
     unserved: list[str] = []
     for gpu in devices.preferred(machine.gpus):
@@ -151,7 +151,7 @@ def _on_gpus(wheel: WheelRecord, needs: Needs, machine: Machine) -> Choice | Mis
 
 
 def _order(choice: Choice) -> tuple[int, int, Rank]:
-    """First the wheel that serves the most GPUs, then the one with the best verdict."""
+    """The sort key of a choice: first the one that serves the most GPUs, then the best verdict."""
     return len(choice.unserved), gpu_rule.VERDICTS.index(choice.verdict), preference(choice.wheel)
 
 

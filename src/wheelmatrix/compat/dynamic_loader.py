@@ -52,7 +52,7 @@ class DynamicLoader:
         self._files: dict[Path, NativeFile | None] = {}
 
     def plan(self, files: Mapping[Path, NativeFile]) -> None:
-        """Take these files for installed at these paths, in place of what lies there."""
+        """Treat these files as installed at these paths, in place of what is there."""
         self._files.update({normalized(path): file for path, file in files.items()})
 
     def read(self, path: Path) -> NativeFile | None:
@@ -124,9 +124,9 @@ class DynamicLoader:
                 files.setdefault(path.name, path)
         return files
 
-    def _search(self, name: str, asker: NativeFile, own: list[Path], rpath: list[Path]) -> Path | None:
+    def _search(self, name: str, dependent: NativeFile, own: list[Path], rpath: list[Path]) -> Path | None:
         """Look in the RPATH, in ``LD_LIBRARY_PATH`` and in the RUNPATH."""
-        has_runpath = bool(own) and not asker.legacy_rpath
+        has_runpath = bool(own) and not dependent.legacy_rpath
         if not is_followed(name):
             # It may be another library of the package's, which only an RPATH or RUNPATH leads to.
             folders = [*own, *rpath]
@@ -134,13 +134,13 @@ class DynamicLoader:
             folders = [*_library_path(), *own]
         else:
             folders = [*rpath, *_library_path()]
-        return self._first_for(asker, (folder / name for folder in folders))
+        return self._first_for(dependent, (folder / name for folder in folders))
 
-    def _first_for(self, asker: NativeFile, candidates: Iterable[Path]) -> Path | None:
+    def _first_for(self, dependent: NativeFile, candidates: Iterable[Path]) -> Path | None:
         """The loader passes over files for another kind of machine."""
         for candidate in candidates:
             file = self.read(candidate)
-            if file and file.machine == asker.machine:
+            if file and file.machine == dependent.machine:
                 return normalized(candidate)
         return None
 
@@ -174,7 +174,7 @@ def is_followed(name: str) -> bool:
 
 
 def normalized(path: Path) -> Path:
-    """Absolute, and without ``..``. It need not exist."""
+    """Make a path absolute and remove its ``..``. It need not exist."""
     return Path(os.path.normpath(path.absolute()))
 
 

@@ -1,4 +1,7 @@
-"""What would stop a package's libraries from loading in an environment, found without loading them."""
+"""What would stop a package's libraries from loading in an environment, found without loading them.
+
+The causes are a missing library, one that another copy shadows, and a missing symbol of torch or CUDA.
+"""
 
 import re
 from collections import defaultdict
@@ -18,13 +21,30 @@ _FIRST_UNSUFFIXED_CUDA = 13
 # The libraries whose soname ends in the major version of CUDA.
 _NUMBERED_LIKE_CUDA = ("cudart", "cublas", "cublasLt", "nvrtc", "nvJitLink", "cupti")
 
+_OTHER_TORCH_FIX = "use a build for the installed torch, or install the torch that it was built for"
+"""The fix for a package that does not suit the installed torch."""
+
+# A mangled name in one of torch's namespaces, with the prefixes for a vtable, type information and
+# the like. Then pybind11's converter for a tensor, and the C functions.
+_TORCH_SYMBOL = re.compile(
+    rb"_Z(?:T[VISHW]|GVZ?)?NK?[RO]?(?:2at|3c10|4c10d|5torch|6caffe2)\d"
+    rb"|_ZN8pybind116detail11type_casterIN(?:2at|3c10)"
+    rb"|_Z\d+THP|THP[A-Z]|aoti_torch_|torch_(?:call|library|get|parallel|new|delete|list|from|set)_"
+)
+# libstdc++ has two std::string types. One is in the namespace __cxx11, and the old one is mangled as Ss.
+_NEW_STRING = re.compile(rb"__cxx11|B5cxx11")
+_OLD_STRING = re.compile(rb"(?:[EIKNOPR_]|(?<=Ss))Ss")
+_NESTED_NAME = re.compile(r"_Z(?:T[VISHW]|GVZ?)?NK?[RO]?")
+_LENGTH = re.compile(r"\d{1,4}")
+_LONGEST_SHOWN = 200
+
 
 class Package(NamedTuple):
     """A package as it lies in an environment, or would after an install."""
 
     inventory: Inventory
     folder: Path
-    """The folder from which its paths count."""
+    """The folder to which its paths are relative."""
     loads_libraries_itself: Callable[[], bool]
     """Whether its Python code may find libraries that the loader alone would not."""
     is_installed: bool = False
@@ -48,7 +68,7 @@ def examine(package: Package, loader: DynamicLoader) -> Findings:
             by_role[gpu_rule.role(file.path)].append(library)
 
     # Of libraries that are alternatives, the package needs only one.
-    chosen = [min(group, key=_trouble) for group in by_role.values()]
+    chosen = [min(group, key=_severity) for group in by_role.values()]
     all_fail = all(library.problems for library in chosen)
     findings = Findings([], [])
     for library in chosen:
@@ -66,17 +86,6 @@ def examine(package: Package, loader: DynamicLoader) -> Findings:
     for problem in findings.problems:
         first_by_fix.setdefault(problem.fix, problem)
     return Findings(list(first_by_fix.values()), list(dict.fromkeys(findings.notes)))
-
-
-def _trouble(library: "_Library") -> tuple[int, int]:
-    return len(library.problems), len(library.notes)
-
-
-def _entry_points(inventory: Inventory) -> list[NativeFile]:
-    """The shared libraries that no other one of the package needs."""
-    libraries = [file for file in inventory.native if linkage.is_shared_library(file.path)]
-    needed = {name for file in libraries for name in file.needed}
-    return [file for file in libraries if needed.isdisjoint({file.soname, Path(file.path).name})]
 
 
 class _Library:
@@ -157,22 +166,22 @@ class _Library:
             preloaded |= reachable
 
     def _missing_libraries(self, loaded: Loaded) -> Iterator[Mismatch]:
-        for name, asker in loaded.missing.items():
-            needs = f"{self._name(asker)} needs {name}"
+        for name, dependent in loaded.missing.items():
+            needs = f"{self._name(dependent)} needs {name}"
             copy = self._loader.in_environment(name)
             if sonames.has_torch([name]):
                 reason = f"{needs}, which the installed torch lacks"
-                yield Mismatch(Aspect.IMPORT, reason, OTHER_TORCH)
+                yield Mismatch(Aspect.IMPORT, reason, _OTHER_TORCH_FIX)
             elif copy:
                 reason = f"{needs}, which lies in {copy.parent}, where the loader does not look"
                 yield Mismatch(Aspect.IMPORT, reason, f"add {copy.parent} to LD_LIBRARY_PATH")
-            elif self._package.awaits_requirements or self._is_rocm_yet_to_come(name):
+            elif self._package.awaits_requirements or self._is_rocm_installed_later(name):
                 self.notes.append(f"{needs}, which is not installed yet")
             else:
                 yield Mismatch(Aspect.IMPORT, f"{needs}, which is not installed", _how_to_get(name))
 
-    def _is_rocm_yet_to_come(self, name: str) -> bool:
-        """ROCm comes with the machine, and may be installed after the wheel."""
+    def _is_rocm_installed_later(self, name: str) -> bool:
+        """Whether a missing library is ROCm's, which may be installed on the machine after the wheel."""
         return not self._package.is_installed and bool(sonames.find(name, sonames.ROCM))
 
     def _missing_torch_symbols(self, loaded: Loaded) -> Iterator[Mismatch]:
@@ -190,14 +199,14 @@ class _Library:
                 return
 
     def _missing_cuda_symbols(self, loaded: Loaded) -> Iterator[Mismatch]:
-        """A library of the right name may still be older than the one that a file was linked against."""
+        """Report a CUDA library that has the right name, and is older than the one linked against."""
         for path in loaded.files.values():
             missing = self._undefined(path, sonames.cuda_library_of, loaded.files.values())
             for symbol in missing:
                 name = next((each for each in loaded.files if _belongs_to(symbol, each)), None)
                 is_explained = any(_belongs_to(symbol, each) for each in loaded.missing)
                 if name and not is_explained:
-                    reason = self._lack(path, symbol, loaded.files[name])
+                    reason = self._describe_missing_symbol(path, symbol, loaded.files[name])
                     yield Mismatch(Aspect.IMPORT, reason, f"install a newer {name}")
                     return
 
@@ -209,7 +218,9 @@ class _Library:
                 # A C++ symbol may also come from libstdc++, which is not followed.
                 missing = [symbol for symbol in missing if not symbol.startswith(b"_Z")]
                 if missing and taken.name in self._needed_by(path):
-                    reason = f"{self._lack(path, missing[0], taken)}; that file shadows {copy}"
+                    reason = (
+                        f"{self._describe_missing_symbol(path, missing[0], taken)}; that file shadows {copy}"
+                    )
                     fix = f"take {taken.parent} out of LD_LIBRARY_PATH, or put {copy.parent} first in it"
                     yield Mismatch(Aspect.IMPORT, reason, fix)
                     break
@@ -224,8 +235,8 @@ class _Library:
                 shadows[taken] = copy
         return shadows
 
-    def _lack(self, asker: Path, symbol: bytes, library: Path) -> str:
-        return f"{self._name(asker)} needs the symbol {_demangle(symbol)}, which {library} lacks"
+    def _describe_missing_symbol(self, dependent: Path, symbol: bytes, library: Path) -> str:
+        return f"{self._name(dependent)} needs the symbol {_demangle(symbol)}, which {library} lacks"
 
     def _needed_by(self, path: Path) -> tuple[str, ...]:
         file = self._loader.read(path)
@@ -255,6 +266,10 @@ class _Library:
         return self._own[path].path if path in self._own else path.name
 
 
+def _is_torch_symbol(symbol: bytes) -> bool:
+    return _TORCH_SYMBOL.match(symbol) is not None
+
+
 def _how_to_get(name: str) -> str:
     library = sonames.find(name, sonames.CUDA)
     if not library:
@@ -266,37 +281,6 @@ def _how_to_get(name: str) -> str:
     major = int(version[1])
     requirement = f"'{wheel}=={major}.*'" if major >= _FIRST_UNSUFFIXED_CUDA else f"{wheel}-cu{major}"
     return f"install {requirement}, or use a build for the CUDA that is installed"
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The symbols of torch and of CUDA's libraries, and what it means when one is missing.
-
-
-OTHER_TORCH = "use a build for the installed torch, or install the torch that it was built for"
-"""The fix for a package that does not suit the installed torch."""
-
-# A mangled name in one of torch's namespaces, with the prefixes for a vtable, type information and
-# the like. Then pybind11's converter for a tensor, and the C functions.
-_OF_TORCH = re.compile(
-    rb"_Z(?:T[VISHW]|GVZ?)?NK?[RO]?(?:2at|3c10|4c10d|5torch|6caffe2)\d"
-    rb"|_ZN8pybind116detail11type_casterIN(?:2at|3c10)"
-    rb"|_Z\d+THP|THP[A-Z]|aoti_torch_|torch_(?:call|library|get|parallel|new|delete|list|from|set)_"
-)
-# libstdc++ has two std::string types. One is in the namespace __cxx11, and the old one is mangled as Ss.
-_NEW_STRING = re.compile(rb"__cxx11|B5cxx11")
-_OLD_STRING = re.compile(rb"(?:[EIKNOPR_]|(?<=Ss))Ss")
-_NESTED_NAME = re.compile(r"_Z(?:T[VISHW]|GVZ?)?NK?[RO]?")
-_LENGTH = re.compile(r"\d{1,4}")
-_LONGEST_SHOWN = 200
-
-
-def _is_torch_symbol(symbol: bytes) -> bool:
-    return _OF_TORCH.match(symbol) is not None
-
-
-def _belongs_to(symbol: bytes, soname: str) -> bool:
-    """Whether a CUDA symbol is one that a library of this name would define."""
-    return soname.startswith(sonames.cuda_library_of(symbol))
 
 
 def _explain_torch(missing: Sequence[bytes], defined_by_torch: Iterable[bytes]) -> tuple[str, str]:
@@ -322,7 +306,7 @@ def _explain_torch(missing: Sequence[bytes], defined_by_torch: Iterable[bytes]) 
     if len(missing) > 1:
         reason += f" and {text.plural(len(missing) - 1, 'other')}"
     reason += ", which the installed torch lacks: it was built for another torch"
-    return reason, OTHER_TORCH
+    return reason, _OTHER_TORCH_FIX
 
 
 def _demangle(symbol: bytes) -> str:
@@ -338,3 +322,19 @@ def _demangle(symbol: bytes) -> str:
         position = length.end() + int(length[0])
         parts.append(mangled[length.end() : position])
     return f"{'::'.join(parts)} ({mangled})" if parts else mangled
+
+
+def _belongs_to(symbol: bytes, soname: str) -> bool:
+    """Whether a CUDA symbol is one that a library of this name would define."""
+    return soname.startswith(sonames.cuda_library_of(symbol))
+
+
+def _entry_points(inventory: Inventory) -> list[NativeFile]:
+    """The shared libraries that no other one of the package needs."""
+    libraries = [file for file in inventory.native if linkage.is_shared_library(file.path)]
+    needed = {name for file in libraries for name in file.needed}
+    return [file for file in libraries if needed.isdisjoint({file.soname, Path(file.path).name})]
+
+
+def _severity(library: "_Library") -> tuple[int, int]:
+    return len(library.problems), len(library.notes)

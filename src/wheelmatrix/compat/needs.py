@@ -17,7 +17,7 @@ from wheelmatrix.wheel import linkage, metadata, variant_json
 from wheelmatrix.wheel.model import Inventory, SkippedFile
 from wheelmatrix.wheel.names import WheelName
 
-# A name or version is a stranger's text, and no file name is longer than this.
+# A name or version is untrusted text, and no file name is longer than this.
 _LONGEST_NAME = 255
 # The CPU level in a label, as in 1.0+cu128.v3.turing or demo-cu128-v4.
 _CPU_LEVEL_IN_LABEL = re.compile(r"[+_-](?:cpu|cu\d+|rocm\d)[\w.-]*?[._-](v[234])(?![a-z0-9])")
@@ -42,7 +42,7 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
     """Everything that decides where a wheel or a library runs. An empty field asks for nothing."""
 
     name: WheelName | None = None
-    """Its tags. A lone library and an installed distribution have none."""
+    """The file name, for its tags. A lone library and an installed distribution have none."""
     platforms: frozenset[str] = frozenset()
     requires_python: str = ""
     glibc: str = ""
@@ -51,7 +51,7 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
     """The major version of ROCm."""
     bundles_rocm: bool = False
     needs_arm_server: bool = False
-    """Whether it uses CUDA for Arm servers, which before CUDA 13 is another than Jetson's."""
+    """Whether it uses CUDA for Arm servers, which before CUDA 13 differs from Jetson's."""
     torch: TorchNeed | None = None
     executable_stack: tuple[str, ...] = ()
     """The libraries that ask for one."""
@@ -103,7 +103,7 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
             cpu_level=wheel.cpu_level,
             rocm=wheel.needs_rocm,
             bundles_rocm=wheel.bundles_rocm,
-            needs_arm_server=name.platform == "aarch64" and _is_of_cuda_for_servers(wheel),
+            needs_arm_server=name.platform == "aarch64" and _uses_cuda_for_arm_servers(wheel),
             torch=_torch_of_record(wheel),
             libraries=wheel.libraries,
             tested_verdicts=tested_verdicts,
@@ -120,8 +120,11 @@ def is_for_gpu(wheel: WheelRecord) -> bool:
     )
 
 
-def _is_of_cuda_for_servers(wheel: WheelRecord) -> bool:
-    """A machine's or a user's image's toolkit may be Jetson's. The ones that wheelmatrix brings never are."""
+def _uses_cuda_for_arm_servers(wheel: WheelRecord) -> bool:
+    """Whether a wheel is known to use CUDA for Arm servers, and not Jetson's.
+
+    The toolkit of a machine or of a user's image may be Jetson's. Those that wheelmatrix installs never are.
+    """
     passes = [result for result in wheel.evidence if result.level == "gpu" and result.status == "passed"]
     if any(devices.is_jetson(result.gpu_arch) for result in passes):
         return False
@@ -174,7 +177,7 @@ def _torch_of_record(wheel: WheelRecord) -> TorchNeed | None:
 
 
 def _torch_of_inventory(inventory: Inventory) -> TorchNeed | None:
-    """Only an extension that links torch's libraries, and does not bring them, is tied to one torch."""
+    """The torch that a wheel is tied to. It is tied only if it links torch's libraries and has no copy."""
     external = linkage.external_libraries(inventory)
     if not sonames.has_torch(external):
         return None

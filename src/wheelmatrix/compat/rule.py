@@ -75,11 +75,11 @@ def on_gpu(needs: Needs, gpu: Gpu, driver: str = "", rocm: str = "") -> Judgemen
     """Whether a wheel's kernels run on one GPU. With no ``driver`` or ``rocm``, a new one is assumed."""
     processor = gpu.arch.partition(":")[0]
     for test in needs.failed_tests:
-        # A test that failed on no GPU in particular speaks against them all.
+        # A test that failed on no GPU in particular counts for all of them.
         if test.gpu_arch.partition(":")[0] in ("", processor):
             return Judgement("no", f"failed its {test.level} test for {gpu}", "use another build")
     if needs.tested_verdicts is not None:
-        tested = _as_tested(dict(needs.tested_verdicts).get(processor, "no"), gpu)
+        tested = _judge_by_tests(dict(needs.tested_verdicts).get(processor, "no"), gpu)
         return gpu_rule.with_imports(tested, needs.libraries, gpu, driver)
     judgement = _with_linked_hip(gpu_rule.judge(needs.libraries, gpu, driver), needs)
 
@@ -102,12 +102,12 @@ def on_gpu(needs: Needs, gpu: Gpu, driver: str = "", rocm: str = "") -> Judgemen
         return judgement
     lacks_code = judgement.verdict == "no"
     has_no_code = not gpu_rule.holds_kernels(needs.libraries)
-    other_means = _other_means(needs, gpu)
-    if has_no_code and (other_means or needs.skipped):
-        reason = f"no compiled GPU code was found, but {other_means or not_read(needs.skipped)}"
+    other_code = _other_code(needs, gpu)
+    if has_no_code and (other_code or needs.skipped):
+        reason = f"no compiled GPU code was found, but {other_code or not_read(needs.skipped)}"
         return gpu_rule.with_imports(Judgement("unknown", reason, _TRY_IT), needs.libraries, gpu, driver)
-    if lacks_code and other_means:
-        return Judgement("unknown", f"{judgement.reason}; but {other_means}", _TRY_IT)
+    if lacks_code and other_code:
+        return Judgement("unknown", f"{judgement.reason}; but {other_code}", _TRY_IT)
     return judgement
 
 
@@ -140,14 +140,14 @@ def advice_on_other_amd_gpus(needs: Needs, machine: Machine) -> str:
 
 def not_read(files: Sequence[SkippedFile]) -> str:
     """A clause that says which files were not read."""
-    first = f"{files[0].path} ({inventory.DESCRIPTIONS[files[0].kind]})"
+    first = f"{files[0].path} ({inventory.SKIPPED_KINDS[files[0].kind]})"
     if len(files) == 1:
         return f"{first} was not read"
     return f"{first} and {text.plural(len(files) - 1, 'more file')} were not read"
 
 
 def _with_linked_hip(judgement: Judgement, needs: Needs) -> Judgement:
-    """A floor below the major version that a wheel links would suggest that an older ROCm will do."""
+    """Drop a ROCm floor below the linked HIP version. It would suggest that an older ROCm will do."""
     major = needs.torch.hip if needs.torch else needs.rocm
     floor = judgement.rocm.release
     if not floor or major <= machine_facts.numbers(floor)[0]:
@@ -157,7 +157,7 @@ def _with_linked_hip(judgement: Judgement, needs: Needs) -> Judgement:
     return replace(judgement, caveats=judgement.caveats._replace(rocm=caveat), rocm=RocmFloor())
 
 
-def _other_means(needs: Needs, gpu: Gpu) -> str:
+def _other_code(needs: Needs, gpu: Gpu) -> str:
     """How a package may serve a GPU without compiled code that we can see; empty if there is no sign."""
     # Projects that compile at run time for AMD's GPUs call their sources .cu too.
     has_nvidia_code = any(library.sass or library.ptx for library in needs.libraries)
@@ -176,7 +176,7 @@ def _other_means(needs: Needs, gpu: Gpu) -> str:
     return not_read(code_files) if code_files else ""
 
 
-def _as_tested(verdict: Verdict, gpu: Gpu) -> Judgement:
+def _judge_by_tests(verdict: Verdict, gpu: Gpu) -> Judgement:
     """The judgement of a wheel that compiles its kernels at run time."""
     if verdict == "no":
         return Judgement("no", f"is for another vendor's GPUs than {gpu}", "use another build")

@@ -1,4 +1,8 @@
-"""The forms of the lists that a matrix multiplies: Pythons, toolkits, torch releases, platforms and archs."""
+"""The forms of a matrix's axes: Pythons, toolkits, torch releases, platforms, CPU levels and archs.
+
+A value may come with the rest of the line that it was pasted from, in a Dockerfile, a script, a Makefile or
+CMake.
+"""
 
 import contextlib
 import functools
@@ -36,25 +40,71 @@ _TORCH = re.compile(
     r"(?:\+(?P<build>cpu|cu\d{2,3}|rocm\d[\w.]*)|-(?P<image_cuda>cuda\d+\.\d)[\w.-]*)?"
 )
 _PLATFORM_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
-# A space parts two versions only where one has just ended, so `CUDA 12.8` stays whole.
+# A space separates two versions only where one has just ended, so `CUDA 12.8` stays whole.
 _BETWEEN_VERSIONS = r"[,;]|(?<=[\dt])\s+"
+_PLATFORM_NAMES = [platform.value for platform in Platform]
+
+_KEYWORD = re.compile(r"(?:ARG|ENV|FROM|export|setenv|set|--build-arg|--env|-e)\s+|\$env:", re.IGNORECASE)
+_NAME = r"[A-Za-z_][\w.]*"
+# `torch==2.9` is a requirement, and no assignment.
+_ASSIGNMENT = re.compile(rf"(?:-D\s*)?{_NAME}(?::[A-Za-z]+)?\s*[?:+]?=(?!=)\s*(?P<value>.*)", re.DOTALL)
+_WITHOUT_EQUALS_SIGN = re.compile(rf"(?:ENV|setenv)\s+{_NAME}\s+(?P<value>[^=]+)")
+_CMAKE_SET = re.compile(rf"(?i:set)\s*\(\s*{_NAME}\s+(?P<value>.*?)(?:\s+CACHE\s.*)?\)", re.DOTALL)
+_SHELL_DEFAULT = re.compile(r"\$\{\w+:?[-=](?P<value>[^}]*)\}")
+_BUILD_STAGE = re.compile(r"\s+(?i:as)\s+[\w.-]+$")
+_MAX_PASTED_LENGTH = 4000
 
 
-def _python(written: str) -> PythonVersion:
-    found = _PYTHON.fullmatch(written.strip().lower())
-    if not found:
-        raise InputError(f"{written!r} is not a CPython version", "write one such as 3.12 or 3.14t")
-    python = PythonVersion(3, int(found["minor"]), free_threaded=bool(found["free_threaded"]))
+def toolkit_versions(kind: Kind) -> Form:
+    """The form of a list of one vendor's releases."""
+    return _versions(functools.partial(_toolkit, kind))
 
-    if python < OLDEST_PYTHON:
-        # A tool that took 3.10 for a number has written it as 3.1.
-        fix = "did you mean 3.10?" if python.minor == 1 else "remove it"
-        cause = f"Python {python.number} is older than {OLDEST_PYTHON}, the oldest that can be built"
-        raise InputError(cause, fix)
-    if python.free_threaded and python < _FIRST_FREE_THREADED:
-        cause = f"Python {python.number} has no free-threaded build"
-        raise InputError(cause, f"the first is {_FIRST_FREE_THREADED}")
-    return python
+
+def _versions(convert: Callable[[str], object], *, least: int = 1) -> Form:
+    """A list of versions, each of which may come with the rest of the line that it was copied from."""
+    plain = many(scalar("version", convert), split=_BETWEEN_VERSIONS, least=least)
+
+    def read(node: Node, key: str, faults: Faults) -> object:
+        if isinstance(node.value, list):
+            return plain.read(Node(node.line, [_pasted_value(item) for item in node.value]), key, faults)
+        return plain.read(_pasted_value(node), key, faults)
+
+    return plain._replace(read=read)
+
+
+def _pasted_value(node: Node) -> Node:
+    if not isinstance(node.value, str):
+        return node
+    return Node(node.line, _assigned_value(node.value))
+
+
+def _assigned_value(line: str) -> str:
+    """What a line assigns, without its quotes. A line that assigns nothing is its own value."""
+    if len(line) > _MAX_PASTED_LENGTH:
+        return line
+    value = _without_keyword(line)
+    assignment = (
+        _CMAKE_SET.fullmatch(line.strip())
+        or _WITHOUT_EQUALS_SIGN.fullmatch(line.strip())
+        or _ASSIGNMENT.fullmatch(value.strip("\"'"))
+    )
+    if assignment:
+        value = assignment["value"]
+    value = value.strip().strip("\"'")
+
+    default = _SHELL_DEFAULT.fullmatch(value)
+    if default:
+        return default["value"].strip("\"'")
+    return value
+
+
+def _without_keyword(line: str) -> str:
+    """Strip a line's keyword: ``ARG A=b`` gives ``A=b``, and ``FROM IMAGE AS build`` gives ``IMAGE``."""
+    line = line.strip().removesuffix("\\").strip()
+    keyword = _KEYWORD.match(line)
+    if keyword is None or len(line) > _MAX_PASTED_LENGTH:
+        return line
+    return _BUILD_STAGE.sub("", line[keyword.end() :])
 
 
 def _toolkit(kind: Kind, written: str) -> Toolkit:
@@ -72,9 +122,21 @@ def _toolkit(kind: Kind, written: str) -> Toolkit:
     raise InputError(f"there is no {toolkit.title}", f"use {before.version} or {after.version}")
 
 
-def toolkit_versions(kind: Kind) -> Form:
-    """The form of a list of one vendor's releases."""
-    return _versions(functools.partial(_toolkit, kind))
+def _python(written: str) -> PythonVersion:
+    found = _PYTHON.fullmatch(written.strip().lower())
+    if not found:
+        raise InputError(f"{written!r} is not a CPython version", "write one such as 3.12 or 3.14t")
+    python = PythonVersion(3, int(found["minor"]), free_threaded=bool(found["free_threaded"]))
+
+    if python < OLDEST_PYTHON:
+        # A tool that took 3.10 for a number has written it as 3.1.
+        fix = "did you mean 3.10?" if python.minor == 1 else "remove it"
+        cause = f"Python {python.number} is older than {OLDEST_PYTHON}, the oldest that can be built"
+        raise InputError(cause, fix)
+    if python.free_threaded and python < _FIRST_FREE_THREADED:
+        cause = f"Python {python.number} has no free-threaded build"
+        raise InputError(cause, f"the first is {_FIRST_FREE_THREADED}")
+    return python
 
 
 def _torch(written: str) -> torch.Pin:
@@ -107,7 +169,7 @@ def _platform(written: str) -> Platform:
 
 
 def _without_x86_64(level: str) -> str:
-    """``v3`` of gcc's ``x86-64-v3``."""
+    """Turn gcc's ``x86-64-v3`` into ``v3``."""
     return re.sub("^x86[-_]64[-_]", "", level)
 
 
@@ -117,7 +179,7 @@ def _arch_text(written: str) -> str:
     for reading in (written, _without_keyword(written)):
         with contextlib.suppress(InputError):
             return _checked_archs(reading)
-    return _checked_archs(_value_of(written))
+    return _checked_archs(_assigned_value(written))
 
 
 def _checked_archs(written: str) -> str:
@@ -125,26 +187,11 @@ def _checked_archs(written: str) -> str:
     return written
 
 
-def _versions(convert: Callable[[str], object], *, least: int = 1) -> Form:
-    """A list of versions, each of which may come with the rest of the line that it was copied from."""
-    plain = many(scalar("version", convert), split=_BETWEEN_VERSIONS, least=least)
-
-    def read(node: Node, key: str, faults: Faults) -> object:
-        if isinstance(node.value, list):
-            return plain.read(Node(node.line, [_pasted_value(item) for item in node.value]), key, faults)
-        return plain.read(_pasted_value(node), key, faults)
-
-    return plain._replace(read=read)
-
-
-def _pasted_value(node: Node) -> Node:
-    if not isinstance(node.value, str):
-        return node
-    return Node(node.line, _value_of(node.value))
-
-
 def _read_archs(node: Node, key: str, faults: Faults) -> object:
-    """In brackets, YAML cuts ``-gencode arch=compute_80,code=sm_86`` at its comma, so join flags again."""
+    """Read a list of archs, and rejoin nvcc's flags.
+
+    In brackets, YAML cuts ``-gencode arch=compute_80,code=sm_86`` at its comma.
+    """
     if isinstance(node.value, list):
         texts = [item.value for item in node.value if isinstance(item.value, str)]
         is_all_text = len(texts) == len(node.value)
@@ -155,7 +202,6 @@ def _read_archs(node: Node, key: str, faults: Faults) -> object:
 
 
 _ARCH_TEXTS = many(located(scalar("arch", _arch_text)), least=1)
-_PLATFORM_NAMES = [platform.value for platform in Platform]
 _PLATFORM = scalar(", ".join(f"`{name}`" for name in _PLATFORM_NAMES), _platform, {"enum": _PLATFORM_NAMES})
 
 ARCHS = _ARCH_TEXTS._replace(read=_read_archs)
@@ -163,47 +209,3 @@ PYTHONS = _versions(_python)
 TORCH_VERSIONS = _versions(_torch, least=0)
 PLATFORMS = many(_PLATFORM, split=WORDS, least=1)
 CPU_LEVELS = many(choice(CpuLevel, _without_x86_64), split=WORDS, least=1)
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Finding the value in a line that was pasted from a Dockerfile, a script, a Makefile or CMake.
-
-
-_KEYWORD = re.compile(r"(?:ARG|ENV|FROM|export|setenv|set|--build-arg|--env|-e)\s+|\$env:", re.IGNORECASE)
-_NAME = r"[A-Za-z_][\w.]*"
-# `torch==2.9` is a requirement, and no assignment.
-_ASSIGNMENT = re.compile(rf"(?:-D\s*)?{_NAME}(?::[A-Za-z]+)?\s*[?:+]?=(?!=)\s*(?P<value>.*)", re.DOTALL)
-_WITHOUT_EQUALS_SIGN = re.compile(rf"(?:ENV|setenv)\s+{_NAME}\s+(?P<value>[^=]+)")
-_CMAKE_SET = re.compile(rf"(?i:set)\s*\(\s*{_NAME}\s+(?P<value>.*?)(?:\s+CACHE\s.*)?\)", re.DOTALL)
-_SHELL_DEFAULT = re.compile(r"\$\{\w+:?[-=](?P<value>[^}]*)\}")
-_BUILD_STAGE = re.compile(r"\s+(?i:as)\s+[\w.-]+$")
-_MAX_LENGTH = 4000
-
-
-def _without_keyword(line: str) -> str:
-    """``NAME=value`` of ``ARG NAME=value``, or the image of ``FROM IMAGE AS build``."""
-    line = line.strip().removesuffix("\\").strip()
-    keyword = _KEYWORD.match(line)
-    if keyword is None or len(line) > _MAX_LENGTH:
-        return line
-    return _BUILD_STAGE.sub("", line[keyword.end() :])
-
-
-def _value_of(line: str) -> str:
-    """What a line assigns, without its quotes. A line that assigns nothing is its own value."""
-    if len(line) > _MAX_LENGTH:
-        return line
-    value = _without_keyword(line)
-    assignment = (
-        _CMAKE_SET.fullmatch(line.strip())
-        or _WITHOUT_EQUALS_SIGN.fullmatch(line.strip())
-        or _ASSIGNMENT.fullmatch(value.strip("\"'"))
-    )
-    if assignment:
-        value = assignment["value"]
-    value = value.strip().strip("\"'")
-
-    default = _SHELL_DEFAULT.fullmatch(value)
-    if default:
-        return default["value"].strip("\"'")
-    return value

@@ -1,4 +1,7 @@
-"""A YAML file as a tree of text with line numbers. Nothing is typed here, so 3.10 stays 3.10."""
+"""Loading a YAML file as a tree of text with line numbers. Nothing is typed here, so 3.10 stays 3.10.
+
+Where the file is not valid YAML, the error explains why in terms of what its author typed or pasted.
+"""
 
 import re
 import unicodedata
@@ -20,8 +23,8 @@ MAX_DEPTH = 20
 _MAX_EXPANDED_SIZE = 4 << 20
 _SIZE_OF_A_NODE = 16
 
-_PLACEHOLDERS = (
-    *templates.NAMES,
+_KNOWN_PLACEHOLDERS = (
+    *templates.BUILD_PLACEHOLDERS,
     *templates.FOLDER_PLACEHOLDERS,
     "{prefix}",
     "{project}",
@@ -32,6 +35,11 @@ _PLACEHOLDERS = (
 _NULLS = ("", "~", "null", "Null", "NULL")
 _HARMLESS_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|merge)")
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # PyYAML may be built without libyaml.
+
+# What word processors, chat programs and East Asian keyboards put in place of ASCII:
+# special spaces, dashes, curly quotes, and the wide comma and colon.
+_LOOKALIKE = re.compile("[\u00a0\u200b\u2013\u2014\u2018-\u201f\u2212\u3000\ufeff\uff0c\uff1a]")
+_ANY_PLACEHOLDER = re.compile(r"\{[a-z-]+(:[a-z]+)?\}")
 
 
 class Node(NamedTuple):
@@ -48,6 +56,16 @@ class Pair(NamedTuple):
     node: Node
 
 
+class _Anchor(NamedTuple):
+    node: Node
+    expanded_size: int
+
+
+class Explanation(NamedTuple):
+    cause: str
+    fix: str
+
+
 def load(path: Path, faults: Faults) -> Node:
     """The file's one document."""
     source = _decode(_read(path), faults)
@@ -57,6 +75,25 @@ def load(path: Path, faults: Faults) -> Node:
     except yaml.MarkedYAMLError as error:
         line, explanation = _explain_error(error, source)
         raise faults.fatal(line, *explanation) from None
+
+
+def explain_repeated_key(key: str, first_line: int) -> Explanation:
+    return Explanation(
+        f"the key {key} is repeated; it is also on line {first_line}", "keep one, or join their values"
+    )
+
+
+def _decode(data: bytes, faults: Faults) -> str:
+    """Return the text of a file in UTF-8, or in UTF-16 with a byte order mark, as PyYAML reads it."""
+    try:
+        encoding = yaml.reader.Reader(data).encoding
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        cause = f"this is not {error.encoding.upper()} text"
+        if error.encoding == "unicode":  # The bytes were decoded, but YAML forbids one of the characters.
+            cause = f"control character U+{error.character:04X}"
+        raise faults.fatal(line, cause, "save the file as plain text in UTF-8") from None
+    return data.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
 
 
 def _read(path: Path) -> bytes:
@@ -74,24 +111,6 @@ def _read(path: Path) -> bytes:
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {text.size(MAX_BYTES)}", "is it a matrix file?")
     return data
-
-
-def _decode(data: bytes, faults: Faults) -> str:
-    """Return the text of a file in UTF-8, or in UTF-16 with a byte order mark, as PyYAML reads it."""
-    try:
-        encoding = yaml.reader.Reader(data).encoding
-    except yaml.reader.ReaderError as error:
-        line = data.count(b"\n", 0, error.position) + 1
-        cause = f"this is not {error.encoding.upper()} text"
-        if error.encoding == "unicode":  # The bytes were decoded, but YAML forbids one of the characters.
-            cause = f"control character U+{error.character:04X}"
-        raise faults.fatal(line, cause, "save the file as plain text in UTF-8") from None
-    return data.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
-
-
-class _Anchor(NamedTuple):
-    node: Node
-    expanded_size: int
 
 
 class _Composer:
@@ -195,7 +214,7 @@ class _Composer:
         if len(own) == 1:
             ((name, pair),) = own.items()
             as_typed = "{" + name + "}"
-            if pair.node.value is None and as_typed in _PLACEHOLDERS:
+            if pair.node.value is None and as_typed in _KNOWN_PLACEHOLDERS:
                 return Node(line, as_typed)
         return Node(line, inherited | own)
 
@@ -217,44 +236,6 @@ class _Composer:
             raise self._faults.fatal(line, cause, "use fewer aliases, or split the matrix")
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Saying why a file is not valid YAML, in terms of what its author typed or pasted.
-
-
-# What word processors, chat programs and East Asian keyboards put in place of ASCII:
-# special spaces, dashes, curly quotes, and the wide comma and colon.
-_LOOKALIKE = re.compile("[\u00a0\u200b\u2013\u2014\u2018-\u201f\u2212\u3000\ufeff\uff0c\uff1a]")
-_PLACEHOLDER = re.compile(r"\{[a-z-]+(:[a-z]+)?\}")
-
-
-class Explanation(NamedTuple):
-    cause: str
-    fix: str
-
-
-def _explain_error(error: yaml.MarkedYAMLError, source: str) -> tuple[int, Explanation]:
-    """The number of the line that made the parser fail, and what is wrong with it."""
-    lines = re.split(r"\r\n?|\n", source)
-
-    # The parser marks where it gave up, and often also where the unfinished construct began.
-    suspects = []
-    for mark in (error.problem_mark, error.context_mark):
-        if mark is not None:
-            suspects.append(min(mark.line + 1, len(lines)))
-
-    for number in suspects:
-        explanation = _common_mistake(lines[number - 1])
-        if explanation is not None:
-            return number, explanation
-
-    cause = f"this is not valid YAML: {error.problem}"
-    if error.context:
-        cause += f" ({error.context}, from line {suspects[-1]})"
-    fix = "check the indentation and brackets; quote a value that holds ': ' or starts with a symbol"
-    first_suspect = suspects[0] if suspects else 1
-    return first_suspect, Explanation(cause, fix)
-
-
 def _explain_lookalike(text: str) -> Explanation | None:
     """What to say about the first character that only looks like ASCII, if the text has one."""
     found = _LOOKALIKE.search(text)
@@ -270,10 +251,27 @@ def _explain_lookalike(text: str) -> Explanation | None:
     )
 
 
-def explain_repeated_key(key: str, first_line: int) -> Explanation:
-    return Explanation(
-        f"the key {key} is repeated; it is also on line {first_line}", "keep one, or join their values"
-    )
+def _explain_error(error: yaml.MarkedYAMLError, source: str) -> tuple[int, Explanation]:
+    """The number of the line that made the parser fail, and what is wrong with it."""
+    lines = re.split(r"\r\n?|\n", source)
+
+    # The parser marks where it gave up, and often also where the unfinished construct began.
+    marked_lines = []
+    for mark in (error.problem_mark, error.context_mark):
+        if mark is not None:
+            marked_lines.append(min(mark.line + 1, len(lines)))
+
+    for number in marked_lines:
+        explanation = _common_mistake(lines[number - 1])
+        if explanation is not None:
+            return number, explanation
+
+    cause = f"this is not valid YAML: {error.problem}"
+    if error.context:
+        cause += f" ({error.context}, from line {marked_lines[-1]})"
+    fix = "check the indentation and brackets; quote a value that holds ': ' or starts with a symbol"
+    first_line = marked_lines[0] if marked_lines else 1
+    return first_line, Explanation(cause, fix)
 
 
 def _common_mistake(line: str) -> Explanation | None:
@@ -286,7 +284,7 @@ def _common_mistake(line: str) -> Explanation | None:
     if lookalike is not None:
         return lookalike
 
-    has_placeholder = _PLACEHOLDER.search(code) is not None
+    has_placeholder = _ANY_PLACEHOLDER.search(code) is not None
     has_quotes = '"' in code or "'" in code
     if has_placeholder and not has_quotes:
         return Explanation("YAML reads this placeholder's brace as a table", "put the value in quotes")

@@ -33,7 +33,7 @@ class Key(NamedTuple):
     form: Form
     doc: str
     default: str = ""
-    """As the reference words it."""
+    """The default, in the words of the reference."""
     name: str = ""
     """The key, if it is not the field's name with hyphens."""
 

@@ -375,7 +375,7 @@ class _Expander:
             settings = by_package[0]  # They differ in nothing but the package.
             # A wheel for torch's stable ABI is not for one torch, so its names have none.
             named_torch = "" if settings.torch_abi == "stable" else torch_version
-            filling = templates.values(toolkit, named_torch, feature, cpu_level or "", arch_set)
+            filling = templates.label_values(toolkit, named_torch, feature, cpu_level or "", arch_set)
             if settings.label:
                 label = templates.label(settings.label, filling)
             else:

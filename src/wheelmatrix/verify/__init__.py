@@ -1,1 +1,1 @@
-"""Testing wheels at six levels: static, import, run, cpu, load and gpu. Each has a module of its name."""
+"""Testing wheels at six levels: static, import, run, cpu, load and gpu. Each has a module ``NAME_level``."""

@@ -1,4 +1,4 @@
-"""From what a test did to its evidence.
+"""Running one test and recording its outcome as evidence.
 
 A test returns a remark when it passes, raises ``FailedError`` when the wheel is at fault, and raises
 ``UnavailableError`` when this machine cannot tell.
@@ -60,16 +60,16 @@ def raise_worst(problems: Iterable[WheelmatrixError]) -> None:
 
 
 def ending(result: process.Result, timeout: float) -> str:
-    """How a process went wrong, with its last words: ``crashed with SIGILL (Illegal instruction): ...``."""
+    """Describe how a process failed, with the end of its output: ``crashed with SIGILL (...): ...``."""
     how = describe_exit(result.code)
     if result.timed_out:
         how = f"timed out after {timeout:g} s (smoke.timeout)"
-    words = last_words(result.output)
-    return f"{how}: {words}" if words else how
+    tail = last_words(result.output)
+    return f"{how}: {tail}" if tail else how
 
 
 def describe_exit(code: int) -> str:
-    """``exited with 1``, or ``crashed with`` a signal."""
+    """Describe an exit code, as ``exited with 1`` or ``crashed with`` a signal."""
     # Python reports a signal as its negative, and a shell or a container as 128 more than its number.
     number = -code if code < 0 else code - _SHELL_SIGNAL_BASE
     if number in set(signal.Signals) and number < signal.SIGRTMIN:
@@ -78,7 +78,7 @@ def describe_exit(code: int) -> str:
 
 
 def last_words(output: str) -> str:
-    """The end of some output on one line. Secrets go first, so that no cut leaves half of one."""
+    """The end of some output, on one line. Secrets are hidden first, so that no cut leaves half of one."""
     lines = []
     for line in text.redact(output).splitlines():
         underlines_a_traceback = not line.strip(" \t^~")

@@ -53,23 +53,23 @@ class Watch:
         edited = {
             name for name in written & self._before.keys() if name in read or name.endswith(_SCRIPT_SUFFIXES)
         }
-        outputs = {_like(name) for name in written - edited if name.isprintable()}
+        outputs = {_glob_for_output(name) for name in written - edited if name.isprintable()}
 
         # A path that is listed by itself counts, though it looks like an output.
         named = {path for path in self._named if not _matches(path, outputs)}
-        spared = {name for name in read & self._before.keys() if _matches(name, outputs)}
-        paths = named | spared | self._sources_among(read - after.keys())
+        read_despite_glob = {name for name in read & self._before.keys() if _matches(name, outputs)}
+        paths = named | read_despite_glob | self._sources_among(read - after.keys())
         states = _states(self._project, paths, outputs)
         states |= {name: self._before[name] for name in states.keys() & self._before.keys()}
         return Inputs(
-            settings=_settings(self._level, self._options),
+            settings=_settings_digest(self._level, self._options),
             paths=tuple(sorted(paths)),
             outputs=tuple(sorted(outputs)),
-            files=_joined(states),
+            files=_digest_states(states),
         )
 
     def _sources_among(self, names: set[str]) -> set[str]:
-        """Those that are source, such as a helper that a script imports. A folder's name gains a slash."""
+        """The names that are source, such as a helper that a script imports. A folder's gets a slash."""
         # Without a matrix the folder is only the current one, which may be anything.
         if not self._options.declared:
             return set()
@@ -85,7 +85,10 @@ class Watch:
 
 
 def current(record: WheelRecord, options: Options, commands: Mapping[Level, str]) -> WheelRecord:
-    """The record without the passes whose test has changed. ``commands`` are what levels must have run."""
+    """Return the record with the passes of changed tests voided.
+
+    ``commands`` gives the command that each level must have run.
+    """
     if len(options.declared) > 1:
         commands = {}  # Each part has its own, which the digest of the settings covers.
     record = evidence.void(record, lambda result: _change_since(result, options, commands))
@@ -94,56 +97,10 @@ def current(record: WheelRecord, options: Options, commands: Mapping[Level, str]
     return evidence.with_run_due(record, options.recorded(max(smoke.run for smoke in options.declared)))
 
 
-def _change_since(result: Evidence, options: Options, commands: Mapping[Level, str]) -> str:
-    """What has changed since a test passed; empty if nothing has, as far as can be seen from here."""
-    if result.command != commands.get(result.level, result.command):
-        return "its command has changed since it passed"
-    inputs = result.inputs
-    if inputs is None:
-        # An earlier wheelmatrix noted no files, so a command that names any may have been another test.
-        command = options.command(result.level)
-        if result.command == options.recorded(command) and shell_command.named_paths(command, options):
-            return "it is not known whether its files have changed since it passed"
-        return ""
-
-    both_had_a_matrix = bool(inputs.settings and options.declared)
-    if both_had_a_matrix and inputs.settings != _settings(result.level, options):
-        return "`smoke` in the matrix has changed since it passed"
-    # Another command, which a flag gave on another machine, may name files that were never here.
-    if both_had_a_matrix or result.command == options.recorded(options.command(result.level)):
-        states = _states(options.project or Path.cwd(), inputs.paths, inputs.outputs)
-        if _joined(states) != inputs.files:
-            return f"its files have changed since it passed ({', '.join(inputs.paths[:_MOST_NAMED])})"
-    return ""
-
-
-def _settings(level: Level, options: Options) -> str:
-    """The digest of what the matrix says about a level; empty if there is no matrix."""
-    if not options.declared:
-        return ""
-    of_parts = []
-    for smoke in options.declared:
-        keys: dict[Level, object] = {
-            "import": (smoke.imports, smoke.optional),
-            "run": (smoke.run, smoke.requires),
-            "cpu": (smoke.imports, smoke.run, smoke.requires),
-            "gpu": (smoke.gpu, smoke.requires),
-        }
-        of_parts.append(keys.get(level))
-    # The digest is published, and a command or a requirement may hold a secret.
-    return text.fingerprint(store.digest(of_parts))
-
-
-def _like(output: str) -> str:
-    """A glob of the files beside an output that have its suffix. Other wheels' tests write those."""
-    folder, name = posixpath.split(glob.escape(output))
-    suffix = posixpath.splitext(name)[1]
-    is_telling = suffix and suffix not in _SCRIPT_SUFFIXES
-    return posixpath.join(folder, f"*{suffix}" if is_telling else name)
-
-
-def _matches(name: str, globs: Iterable[str]) -> bool:
-    return any(name.count("/") == each.count("/") and fnmatch.fnmatchcase(name, each) for each in globs)
+def current_for_cell(record: WheelRecord, plan: Plan, cell: Cell) -> WheelRecord:
+    """Return the record with the passes voided whose test has changed, in the matrix or in its files."""
+    options = Options.for_cell(plan, cell)
+    return current(record, options, options.recorded_commands())
 
 
 def _states(project: Path, paths: Collection[str], outputs: Collection[str] = ()) -> dict[str, _State]:
@@ -179,6 +136,10 @@ def _source(folder: Path, above: tuple[Path, ...] = ()) -> list[str]:
     return names
 
 
+def _matches(name: str, globs: Iterable[str]) -> bool:
+    return any(name.count("/") == each.count("/") and fnmatch.fnmatchcase(name, each) for each in globs)
+
+
 def _state(file: Path) -> _State | None:
     if not (os.path.isfile(file) and os.access(file, os.R_OK)):  # noqa: PTH113
         return None
@@ -188,18 +149,60 @@ def _state(file: Path) -> _State | None:
 
 @functools.cache
 def _read(file: Path, changed: int, _size: int) -> _State | None:
-    """Every wheel of a release has the same tests, and their data may be large."""
+    """The state of a file. It is cached, since many wheels have the same tests, with large data."""
     with file.open("rb") as content:
         is_our_report = listing.is_junit_report(content.read(_START_BYTES))
     return None if is_our_report else _State(store.file_digest(file), changed)
 
 
-def _joined(states: Mapping[str, _State]) -> str:
+def _glob_for_output(output: str) -> str:
+    """A glob of the files beside an output that have its suffix. Other wheels' tests write those."""
+    folder, name = posixpath.split(glob.escape(output))
+    suffix = posixpath.splitext(name)[1]
+    has_data_suffix = suffix and suffix not in _SCRIPT_SUFFIXES
+    return posixpath.join(folder, f"*{suffix}" if has_data_suffix else name)
+
+
+def _settings_digest(level: Level, options: Options) -> str:
+    """The digest of what the matrix says about a level; empty if there is no matrix."""
+    if not options.declared:
+        return ""
+    of_parts = []
+    for smoke in options.declared:
+        keys: dict[Level, object] = {
+            "import": (smoke.imports, smoke.optional),
+            "run": (smoke.run, smoke.requires),
+            "cpu": (smoke.imports, smoke.run, smoke.requires),
+            "gpu": (smoke.gpu, smoke.requires),
+        }
+        of_parts.append(keys.get(level))
+    # The digest is published, and a command or a requirement may hold a secret.
+    return text.fingerprint(store.digest(of_parts))
+
+
+def _digest_states(states: Mapping[str, _State]) -> str:
     lines = [f"{states[name].sha256} {name}\0" for name in sorted(states)]
     return hashlib.sha256(os.fsencode("".join(lines))).hexdigest() if lines else ""
 
 
-def current_for_cell(record: WheelRecord, plan: Plan, cell: Cell) -> WheelRecord:
-    """The record without the passes whose test has changed in the matrix or in its files."""
-    options = Options.for_cell(plan, cell)
-    return current(record, options, options.recorded_commands())
+def _change_since(result: Evidence, options: Options, commands: Mapping[Level, str]) -> str:
+    """What has changed since a test passed; empty if nothing has, as far as can be seen from here."""
+    if result.command != commands.get(result.level, result.command):
+        return "its command has changed since it passed"
+    inputs = result.inputs
+    if inputs is None:
+        # An earlier wheelmatrix noted no files, so a command that names any may have been another test.
+        command = options.command(result.level)
+        if result.command == options.recorded(command) and shell_command.named_paths(command, options):
+            return "it is not known whether its files have changed since it passed"
+        return ""
+
+    both_had_a_matrix = bool(inputs.settings and options.declared)
+    if both_had_a_matrix and inputs.settings != _settings_digest(result.level, options):
+        return "`smoke` in the matrix has changed since it passed"
+    # Another command, which a flag gave on another machine, may name files that were never here.
+    if both_had_a_matrix or result.command == options.recorded(options.command(result.level)):
+        states = _states(options.project or Path.cwd(), inputs.paths, inputs.outputs)
+        if _digest_states(states) != inputs.files:
+            return f"its files have changed since it passed ({', '.join(inputs.paths[:_MOST_NAMED])})"
+    return ""

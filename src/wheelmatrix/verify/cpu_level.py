@@ -124,8 +124,8 @@ def _test_model(installed: Installed, qemu: str, model: str) -> None:
     users_command = installed.sandbox.options.smoke.run
     if users_command:
         command = _Command(users_command, f"`{users_command.strip()}`", is_users=True)
-        imported = _pass_emulated(command, installed, qemu, model)
-        if imported.issuperset(installed.modules):
+        modules = _pass_emulated(command, installed, qemu, model)
+        if modules.issuperset(installed.modules):
             return
     _pass_emulated(_import_command(installed.modules), installed, qemu, model)
 
@@ -140,7 +140,7 @@ def _pass_emulated(command: _Command, installed: Installed, qemu: str, model: st
                 f"{command.title} started neither `python` nor a program of the wheel, "
                 "so nothing ran emulated"
             )
-        return emulated.imported
+        return emulated.modules
 
     # It failed. That may be the command's fault, a dependency's or the wheel's.
     options = installed.sandbox.options
@@ -156,12 +156,14 @@ def _pass_emulated(command: _Command, installed: Installed, qemu: str, model: st
         also = "it fails on the newest CPU too" if options.emulated else "it fails without emulation too"
         raise FailedError(f"{command.title} {native_ending}", also)
 
-    dependencies = _dependencies(installed, native.imported)
+    dependencies = _dependencies(installed, native.modules)
     with _emulation(installed, qemu, model):
         dependencies_run = _import_command(dependencies).run(installed).result.ok
     if not dependencies_run:
-        culprit = f"one of its dependencies ({', '.join(dependencies)})" if dependencies else "Python itself"
-        raise _CpuTooOld(f"{culprit} does not run on an emulated {model}")
+        failing_part = (
+            f"one of its dependencies ({', '.join(dependencies)})" if dependencies else "Python itself"
+        )
+        raise _CpuTooOld(f"{failing_part} does not run on an emulated {model}")
 
     if options.emulated:
         raise FailedError(
@@ -174,9 +176,9 @@ def _pass_emulated(command: _Command, installed: Installed, qemu: str, model: st
     )
 
 
-def _dependencies(installed: Installed, imported: Iterable[str]) -> list[str]:
+def _dependencies(installed: Installed, modules: Iterable[str]) -> list[str]:
     """The other distributions' public packages among these modules."""
-    top_level = {name.partition(".")[0] for name in imported}
+    top_level = {name.partition(".")[0] for name in modules}
     packages = []
     for name in sorted(top_level - set(installed.inventory.modules)):
         if name[:1].isalpha() and (installed.site / name / "__init__.py").exists():

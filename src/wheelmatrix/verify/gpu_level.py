@@ -25,6 +25,26 @@ from wheelmatrix.verify.installation import Installed
 _NO_DEVICE = "-1"
 _USE_THE_WHEEL = "make it launch one of the wheel's kernels and check the result"
 
+# Linked to nothing, the library takes whichever glibc it is loaded with, also in a container.
+_LAUNCH_WATCH_FLAGS = (
+    "-O2",
+    "-shared",
+    "-fPIC",
+    "-nostdlib",
+    "-fno-stack-protector",
+    "-U_FORTIFY_SOURCE",
+    "-Wl,-z,lazy",
+)
+
+
+class LaunchWatch(NamedTuple):
+    """Shows whether a wheel's own code launches a kernel, through probes/launches.c."""
+
+    variables: dict[str, str]
+    """A command that runs with these is watched."""
+    marker: Path
+    """The file that appears once the wheel's code has launched a kernel."""
+
 
 def test(installed: Installed, device: Device, present: Sequence[Device]) -> str:
     """Run ``smoke.gpu`` on one model of GPU, among those that are present."""
@@ -33,13 +53,13 @@ def test(installed: Installed, device: Device, present: Sequence[Device]) -> str
     env = _show_only(device, present, in_container=bool(installed.sandbox.image))
 
     # The control goes first, so that a command that works only once cannot pass for one that needs the GPU.
-    members = _kernel_holders(installed, device.vendor)
+    members = _members_with_kernels(installed, device.vendor)
     watch = None
     if members:
-        handicap = "with the wheel's kernels disabled"
+        control_condition = "with the wheel's kernels disabled"
         control = _run_without_kernels(installed, members, title, env)
     else:
-        handicap = "with the GPU hidden"
+        control_condition = "with the GPU hidden"
         watch = _prepare_launch_watch(installed)
         env |= watch.variables
         hidden = {device.vendor.visible_devices_variable: _NO_DEVICE}
@@ -49,15 +69,19 @@ def test(installed: Installed, device: Device, present: Sequence[Device]) -> str
     if not real.result.ok:
         raise FailedError(f"{title} {attempt.ending(real.result, smoke.timeout)}")
     if control.result.ok:
-        raise UnavailableError(f"{title} also passes {handicap}, so it proves nothing", _USE_THE_WHEEL)
+        raise UnavailableError(
+            f"{title} also passes {control_condition}, so it proves nothing", _USE_THE_WHEEL
+        )
     if control.result.timed_out:
         raise UnavailableError(
-            f"{title} timed out {handicap}, so it is not known whether it uses them",
+            f"{title} timed out {control_condition}, so it is not known whether it uses them",
             "make it fail when a launch does, or raise `smoke.timeout`",
         )
     if watch and not watch.marker.exists():
         raise UnavailableError(f"{title} passed, but the wheel's own code launched no kernel", _USE_THE_WHEEL)
-    remark = "the wheel's own code launched a kernel" if watch else f"it fails {handicap}, as it should"
+    remark = (
+        "the wheel's own code launched a kernel" if watch else f"it fails {control_condition}, as it should"
+    )
     variable = device.vendor.visible_devices_variable
     if device.vendor.fails_beside_unserved_gpus and variable in env:  # Users may have to hide them too.
         remark += f"; the other GPUs were hidden with {variable}={env[variable]}"
@@ -66,8 +90,8 @@ def test(installed: Installed, device: Device, present: Sequence[Device]) -> str
 
 def _show_only(device: Device, present: Sequence[Device], *, in_container: bool) -> dict[str, str]:
     """The variable that hides the other models of GPU, so that the result credits the right one."""
-    alike = [other for other in present if other.model == device.model]
-    if len(alike) == len(present):
+    same_model = [other for other in present if other.model == device.model]
+    if len(same_model) == len(present):
         return {}
 
     variable = device.vendor.visible_devices_variable
@@ -75,11 +99,11 @@ def _show_only(device: Device, present: Sequence[Device], *, in_container: bool)
     if users_choice:
         # The driver numbered the devices within the user's own list.
         identifiers = users_choice.split(",")
-        return {variable: ",".join(identifiers[other.index] for other in alike)}
-    return {variable: ",".join(str(other.index) for other in alike)}
+        return {variable: ",".join(identifiers[other.index] for other in same_model)}
+    return {variable: ",".join(str(other.index) for other in same_model)}
 
 
-def _kernel_holders(installed: Installed, vendor: Vendor) -> list[str]:
+def _members_with_kernels(installed: Installed, vendor: Vendor) -> list[str]:
     """The members with compiled kernels for this vendor: the wheel's own or, failing those, the vendored."""
     if installed.sandbox.options.runtime_kernels:
         return []  # A sound test may well use none of those that it also holds.
@@ -105,21 +129,6 @@ def _run_without_kernels(
         return shell_command.run(installed, command, title=title, env={**env, **lazy})
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Seeing whether a wheel's own code launches a kernel, through probes/launches.c.
-
-
-# Linked to nothing, the library takes whichever glibc it is loaded with, also in a container.
-_FLAGS = ("-O2", "-shared", "-fPIC", "-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE", "-Wl,-z,lazy")
-
-
-class LaunchWatch(NamedTuple):
-    variables: dict[str, str]
-    """A command that runs with these is watched."""
-    marker: Path
-    """The file that appears once the wheel's code has launched a kernel."""
-
-
 def _prepare_launch_watch(installed: Installed) -> LaunchWatch:
     """Compile the watching library, for one run of a command."""
     compiler = next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)
@@ -130,7 +139,9 @@ def _prepare_launch_watch(installed: Installed) -> LaunchWatch:
     sandbox = installed.sandbox
     folder = sandbox.empty_folder()
     library = folder / "libwheelmatrix-launches.so"
-    result = process.run([compiler, *_FLAGS, sandbox.probe("launches.c"), "-lgcc", "-o", library])
+    result = process.run(
+        [compiler, *_LAUNCH_WATCH_FLAGS, sandbox.probe("launches.c"), "-lgcc", "-o", library]
+    )
     if not result.ok:
         raise UnavailableError(f"{compiler} cannot compile a C library: {attempt.last_words(result.output)}")
 
@@ -144,7 +155,7 @@ def _prepare_launch_watch(installed: Installed) -> LaunchWatch:
 
 
 def _own_code(installed: Installed) -> list[str]:
-    """The ends of the paths of the wheel's packages and native files. Python escapes the rest in a stack."""
+    """The path suffixes of the wheel's packages and native files. A Python stack may escape the rest."""
     paths = []
     for package in installed.packages:
         folder = installed.site.joinpath(*package.split("."))

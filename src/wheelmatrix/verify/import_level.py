@@ -24,15 +24,21 @@ from wheelmatrix.verify.smoke_options import Options
 from wheelmatrix.wheel import archive, names
 from wheelmatrix.wheel.model import NativeFile
 
-# ----------------------------------------------------------------------------------------------------------
-# Which of a wheel's native files the import level loads by itself.
-
-
 _EXTENSION = re.compile(r"(?P<name>\w+)(?:\.(?P<tag>(?:cpython|pypy|abi3)[\w-]*))?\.so")
 _VERSIONED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 # A linker script, or a symbolic link that zipping has turned into a file with its target's name.
 _FOR_THE_LINKER = re.compile(rb"\b(INPUT|GROUP)\s*\(|\A\S+\.so[.\d]*\s*\Z")
 _HEAD_SIZE = 1024
+
+_IMPORT_TORCH = "import torch"
+_IF_OPTIONAL = "if the package can do without it, list it in `smoke.optional`"
+_RESOLVED = re.compile(r"=> (/.*) \(0x")
+_UNRESOLVED = re.compile(r"(?P<library>\S+) => not found|undefined symbol: \S+|version `.*' not found")
+# Errors that no answer of a driver can cause.
+_WITH_ANY_DRIVER = re.compile(
+    r"undefined symbol|cannot open shared object|version `.*' not found|^(ModuleNotFound|Syntax|Name)Error"
+)
+_NEEDS_NEWER_HIP = re.compile(r"(undefined symbol: \w*|version `)(hip|hsa)", re.IGNORECASE)
 
 
 class Library(NamedTuple):
@@ -46,59 +52,102 @@ class Library(NamedTuple):
     """Its name if it turns out to be an extension module; empty if it cannot be one."""
 
 
+class _Event(msgspec.Struct):
+    """A line of the report of probes/load_everything.py."""
+
+    kind: str
+    words: str
+
+
+@dataclass
+class _Step:
+    """An import, or the loading of a library, and how it went."""
+
+    name: str
+    error: str = ""
+    """The exception that it raised."""
+    crash: str = ""
+    """How it ended its process."""
+    loaded_files: list[Path] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not (self.error or self.crash)
+
+
+def test(installed: Installed) -> str:
+    """Import the modules and load every library. The result says which HIP runtime served, if one did."""
+    options = installed.sandbox.options
+    steps = _run_steps(installed)
+    stub_folders = options.library_dirs if options.stub_runtime else ()
+    origin = ""
+
+    # Stubs have the exact release's symbols, so they judge the links. Only a real runtime can judge the rest.
+    runtime = _hip_runtime(steps)
+    has_real_runtime = runtime is not None and not _is_in(runtime, stub_folders)
+    links_resolve = not any(_WITH_ANY_DRIVER.search(step.error) for step in steps)
+    if stub_folders and links_resolve and not has_real_runtime and options.real_runtime:
+        real_steps = _run_steps_with_runtime(options.real_runtime(), installed)
+        if real_steps:
+            steps, origin = real_steps, "conda-forge"
+
+    problems: list[WheelmatrixError] = []
+    for step in steps:
+        if options.stub_driver and not step.ok and not _WITH_ANY_DRIVER.search(step.error):
+            # Every function of a stub fails, and a package may rightly refuse to go on then.
+            cause = f"with only a stub of the driver, {step.name} gave: {step.error or step.crash}"
+            problems.append(library_owners.MissingSystemLibrary(cause, "run `smoke` on a machine with one"))
+        else:
+            problems += _problems(step, installed)
+    attempt.raise_worst(problems)
+    return _describe_rocm(steps, stub_folders, origin, installed)
+
+
+def _run_steps(installed: Installed) -> list[_Step]:
+    """Import the modules, and then load every library, whether or not the modules did."""
+    libraries = _libraries_to_load(installed)
+    steps = _probe(installed, installed.modules, libraries)
+
+    # A library may be an alternative to one that the package chose, such as a build for other CPUs,
+    # and clash with it. So one that failed gets a second try, in a Python that has not imported the package.
+    failed = {step.name for step in steps if not step.ok}
+    retried = [library._replace(package="") for library in libraries if _step_name(library) in failed]
+    if retried:
+        alone = _probe(installed, ("torch",) if installed.needs_torch else (), retried)
+        retried_names = {_step_name(library) for library in retried}
+        loaded_alone = {step.name: step for step in alone if step.ok and step.name in retried_names}
+        # A step that took the whole probe down has kept the later ones from being tried, so it stands.
+        *survived, last = steps
+        steps = [*(loaded_alone.get(step.name, step) for step in survived), last]
+
+    if not installed.sandbox.options.emulated:
+        steps += [_link(program, installed) for program in _programs_in(installed)]
+    return steps
+
+
 def _libraries_to_load(installed: Installed) -> list[Library]:
     """Every library for this machine and Python, but those that are optional or that another one loads."""
     options = installed.sandbox.options
     files = []
     for file in installed.inventory.native:
-        is_for_here = file.machine == options.machine and _suits(file.path, options)
+        is_for_here = file.machine == options.machine and _is_for_this_python(file.path, options)
         if is_for_here and _is_loadable(file, installed.path(file.path)):
             files.append(file)
 
     members = [file.path for file in _roots(files, installed.inventory.native)]
-    members += _false_libraries(installed)
+    members += _misnamed_libraries(installed)
     libraries = [_describe(member, installed) for member in members]
     return [library for library in libraries if not _is_optional(library, options.smoke.optional)]
 
 
-def _programs_in(installed: Installed) -> list[str]:
-    """The dynamically linked programs that the wheel puts on PATH, but those that are optional."""
-    options = installed.sandbox.options
-    found = []
-    for file in installed.inventory.native:
-        path = installed.path(file.path)
-        is_on_path = path.parent == installed.sandbox.prefix / "bin" and os.access(path, os.X_OK)
-        is_optional = _is_optional(_describe(file.path, installed), options.smoke.optional)
-        if is_on_path and file.needed and not is_optional and not _is_loadable(file, path):
-            found.append(file.path)
-    return found
-
-
-def _suits(member: str, options: Options) -> bool:
-    """A wheel may hold one extension module for each of several Pythons or systems."""
+def _is_for_this_python(member: str, options: Options) -> bool:
+    """Whether a member is for the Python under test. A wheel may hold a module for each of several."""
     extension = _EXTENSION.fullmatch(posixpath.basename(member))
     tag = extension["tag"] if extension else None
     if tag is None or tag.startswith("abi3"):
         return True
     python = f"cpython-{options.python.abi_tag.removeprefix('cp')}"
     return tag in (python, f"{python}-{options.machine}-linux-gnu")
-
-
-def _false_libraries(installed: Installed) -> list[str]:
-    """Members that are named as libraries and are none, such as an empty file or a Git LFS pointer."""
-    inventory = installed.inventory
-    recognised = {file.path for file in inventory.native}
-    recognised.update(library.path for library in inventory.libraries)
-    recognised.update(file.path for file in inventory.skipped if file.kind != "packed")
-    found = []
-    with archive.opened(installed.wheel) as wheel:
-        for name, member in wheel.members.items():
-            if name in recognised or member.is_dir() or not _VERSIONED_LIBRARY.search(name):
-                continue
-            is_for_the_linker = _FOR_THE_LINKER.search(wheel.head(member, _HEAD_SIZE)) is not None
-            if _suits(name, installed.sandbox.options) and not is_for_the_linker:
-                found.append(name)
-    return found
 
 
 def _is_loadable(file: NativeFile, path: Path) -> bool:
@@ -146,6 +195,23 @@ def _roots(libraries: Sequence[NativeFile], everything: Sequence[NativeFile]) ->
     ]
 
 
+def _misnamed_libraries(installed: Installed) -> list[str]:
+    """Members that are named as libraries and are none, such as an empty file or a Git LFS pointer."""
+    inventory = installed.inventory
+    recognised = {file.path for file in inventory.native}
+    recognised.update(library.path for library in inventory.libraries)
+    recognised.update(file.path for file in inventory.skipped if file.kind != "packed")
+    found = []
+    with archive.opened(installed.wheel) as wheel:
+        for name, member in wheel.members.items():
+            if name in recognised or member.is_dir() or not _VERSIONED_LIBRARY.search(name):
+                continue
+            is_for_the_linker = _FOR_THE_LINKER.search(wheel.head(member, _HEAD_SIZE)) is not None
+            if _is_for_this_python(name, installed.sandbox.options) and not is_for_the_linker:
+                found.append(name)
+    return found
+
+
 def _describe(member: str, installed: Installed) -> Library:
     path = installed.path(member)
     if not path.is_relative_to(installed.site):
@@ -168,162 +234,8 @@ def _is_optional(library: Library, patterns: Iterable[str]) -> bool:
     return any(fnmatch.filter(filter(None, spellings), pattern) for pattern in patterns)
 
 
-# ----------------------------------------------------------------------------------------------------------
-# The import level: with only its declared runtime, the wheel imports and each of its libraries loads.
-
-
-_IMPORT_TORCH = "import torch"
-_IF_OPTIONAL = "if the package can do without it, list it in `smoke.optional`"
-_RESOLVED = re.compile(r"=> (/.*) \(0x")
-_UNRESOLVED = re.compile(r"(?P<library>\S+) => not found|undefined symbol: \S+|version `.*' not found")
-# Errors that no answer of a driver can cause.
-_WITH_ANY_DRIVER = re.compile(
-    r"undefined symbol|cannot open shared object|version `.*' not found|^(ModuleNotFound|Syntax|Name)Error"
-)
-_NEEDS_NEWER_HIP = re.compile(r"(undefined symbol: \w*|version `)(hip|hsa)", re.IGNORECASE)
-
-
-class _Event(msgspec.Struct):
-    """A line of the report of probes/load_everything.py."""
-
-    kind: str
-    words: str
-
-
-@dataclass
-class _Step:
-    """An import, or the loading of a library, and how it went."""
-
-    name: str
-    error: str = ""
-    """The exception that it raised."""
-    crash: str = ""
-    """How it ended its process."""
-    loaded_files: list[Path] = field(default_factory=list)
-
-    @property
-    def ok(self) -> bool:
-        return not (self.error or self.crash)
-
-
-def test(installed: Installed) -> str:
-    """Import the modules and load every library. The result says which HIP runtime served, if one did."""
-    options = installed.sandbox.options
-    steps = _take_steps(installed)
-    stub_folders = options.library_dirs if options.stub_runtime else ()
-    origin = ""
-
-    # Stubs have the exact release's symbols, so they judge the links. Only a real runtime can judge the rest.
-    runtime = _hip_runtime(steps)
-    has_real_runtime = runtime is not None and not _is_in(runtime, stub_folders)
-    links_resolve = not any(_WITH_ANY_DRIVER.search(step.error) for step in steps)
-    if stub_folders and links_resolve and not has_real_runtime and options.real_runtime:
-        real_steps = _take_steps_with(options.real_runtime(), installed)
-        if real_steps:
-            steps, origin = real_steps, "conda-forge"
-
-    problems: list[WheelmatrixError] = []
-    for step in steps:
-        if options.stub_driver and not step.ok and not _WITH_ANY_DRIVER.search(step.error):
-            # Every function of a stub fails, and a package may rightly refuse to go on then.
-            cause = f"with only a stub of the driver, {step.name} gave: {step.error or step.crash}"
-            problems.append(library_owners.MissingSystemLibrary(cause, "run `smoke` on a machine with one"))
-        else:
-            problems += _problems(step, installed)
-    attempt.raise_worst(problems)
-    return _describe_rocm(steps, stub_folders, origin, installed)
-
-
-def _take_steps(installed: Installed) -> list[_Step]:
-    """Import the modules, and then load every library, whether or not the modules did."""
-    libraries = _libraries_to_load(installed)
-    steps = _probe(installed, installed.modules, libraries)
-
-    # A library may be an alternative to one that the package chose, such as a build for other CPUs,
-    # and clash with it. So one that failed gets a second try, in a Python that has not imported the package.
-    failed = {step.name for step in steps if not step.ok}
-    retried = [library._replace(package="") for library in libraries if _step_name(library) in failed]
-    if retried:
-        alone = _probe(installed, ("torch",) if installed.needs_torch else (), retried)
-        retried_names = {_step_name(library) for library in retried}
-        loaded_alone = {step.name: step for step in alone if step.ok and step.name in retried_names}
-        # A step that took the whole probe down has kept the later ones from being tried, so it stands.
-        *survived, last = steps
-        steps = [*(loaded_alone.get(step.name, step) for step in survived), last]
-
-    if not installed.sandbox.options.emulated:
-        steps += [_link(program, installed) for program in _programs_in(installed)]
-    return steps
-
-
-def _take_steps_with(runtime_folder: Path | None, installed: Installed) -> list[_Step]:
-    """The steps with the HIP runtime of a folder. Empty if there is no folder or its runtime is too old."""
-    if runtime_folder is None:
-        return []
-    options = installed.sandbox.options
-    options = msgspec.structs.replace(options, library_dirs=(runtime_folder, *options.library_dirs))
-    steps = _take_steps(replace(installed, sandbox=replace(installed.sandbox, options=options)))
-    return [] if any(_NEEDS_NEWER_HIP.search(step.error) for step in steps) else steps
-
-
-def _rocm_files(steps: Sequence[_Step]) -> list[Path]:
-    return [path for step in steps for path in step.loaded_files if sonames.find(path.name, sonames.ROCM)]
-
-
-def _hip_runtime(steps: Sequence[_Step]) -> Path | None:
-    return next((path for path in _rocm_files(steps) if sonames.find(path.name, ["amdhip64"])), None)
-
-
-def _is_in(path: Path, folders: Sequence[Path]) -> bool:
-    return any(path.is_relative_to(folder.resolve()) for folder in folders)
-
-
-def _describe_rocm(
-    steps: Sequence[_Step], stub_folders: Sequence[Path], origin: str, installed: Installed
-) -> str:
-    """Which of ROCm's libraries were real and which were stubs, going by the files that were loaded."""
-    remarks = []
-    runtime = _hip_runtime(steps)
-    if runtime and not _is_in(runtime, stub_folders):
-        remarks.append(f"with {runtime.name} from {origin or _origin(runtime, installed)}")
-    stubs = {path.name.partition(".so")[0] for path in _rocm_files(steps) if _is_in(path, stub_folders)}
-    if stubs:
-        remarks.append(f"against stubs of {', '.join(sorted(stubs))}")
-    return " and ".join(remarks)
-
-
-def _origin(library: Path, installed: Installed) -> str:
-    if library.parent.match("torch/lib"):
-        return "torch"
-    if amd_index.folder_of(amd_index.CORE) in library.parts:
-        return "AMD's wheels"
-    if _is_in(library, [installed.sandbox.folder]):
-        return "the wheel or a dependency"
-    return "the image" if installed.sandbox.image else "this machine"
-
-
-def _link(program: str, installed: Installed) -> _Step:
-    """Resolve a program's libraries and symbols without starting it, as `ldd -r` does."""
-    tracing = ["env", "LD_TRACE_LOADED_OBJECTS=1", "LD_WARN=1", "LD_BIND_NOW=1"]
-    output = installed.sandbox.run(
-        [*tracing, installed.path(program)], cwd=installed.sandbox.empty_folder()
-    ).output
-    step = _Step(
-        f"loading {program}", loaded_files=[Path(file).resolve() for file in _RESOLVED.findall(output)]
-    )
-    if missing := _UNRESOLVED.search(output):
-        step.error = (
-            f"{missing['library']}: cannot open shared object file" if missing["library"] else missing[0]
-        )
-    return step
-
-
-def _step_name(library: Library) -> str:
-    return f"dlopen {library.member}"
-
-
 def _probe(installed: Installed, modules: Sequence[str], libraries: Sequence[Library]) -> list[_Step]:
-    """Have one Python take these steps."""
+    """Import modules and load libraries in one Python, and return how each step went."""
     sandbox = installed.sandbox
     folder = sandbox.empty_folder()
     request, report = folder / "request.json", folder / "report"
@@ -362,10 +274,65 @@ def _probe(installed: Installed, modules: Sequence[str], libraries: Sequence[Lib
     return steps
 
 
+def _step_name(library: Library) -> str:
+    return f"dlopen {library.member}"
+
+
 def _require_glibc(present: str, installed: Installed) -> None:
     needed = names.parse(installed.wheel.name).glibc
     if numbers(present) < numbers(needed):
         raise UnavailableError(f"the wheel needs glibc {needed}, and {present} is here")
+
+
+def _link(program: str, installed: Installed) -> _Step:
+    """Resolve a program's libraries and symbols without starting it, as `ldd -r` does."""
+    tracing = ["env", "LD_TRACE_LOADED_OBJECTS=1", "LD_WARN=1", "LD_BIND_NOW=1"]
+    output = installed.sandbox.run(
+        [*tracing, installed.path(program)], cwd=installed.sandbox.empty_folder()
+    ).output
+    step = _Step(
+        f"loading {program}", loaded_files=[Path(file).resolve() for file in _RESOLVED.findall(output)]
+    )
+    if missing := _UNRESOLVED.search(output):
+        step.error = (
+            f"{missing['library']}: cannot open shared object file" if missing["library"] else missing[0]
+        )
+    return step
+
+
+def _programs_in(installed: Installed) -> list[str]:
+    """The dynamically linked programs that the wheel puts on PATH, but those that are optional."""
+    options = installed.sandbox.options
+    found = []
+    for file in installed.inventory.native:
+        path = installed.path(file.path)
+        is_on_path = path.parent == installed.sandbox.prefix / "bin" and os.access(path, os.X_OK)
+        is_optional = _is_optional(_describe(file.path, installed), options.smoke.optional)
+        if is_on_path and file.needed and not is_optional and not _is_loadable(file, path):
+            found.append(file.path)
+    return found
+
+
+def _hip_runtime(steps: Sequence[_Step]) -> Path | None:
+    return next((path for path in _rocm_files(steps) if sonames.find(path.name, ["amdhip64"])), None)
+
+
+def _rocm_files(steps: Sequence[_Step]) -> list[Path]:
+    return [path for step in steps for path in step.loaded_files if sonames.find(path.name, sonames.ROCM)]
+
+
+def _is_in(path: Path, folders: Sequence[Path]) -> bool:
+    return any(path.is_relative_to(folder.resolve()) for folder in folders)
+
+
+def _run_steps_with_runtime(runtime_folder: Path | None, installed: Installed) -> list[_Step]:
+    """The steps with the HIP runtime of a folder. Empty if there is no folder or its runtime is too old."""
+    if runtime_folder is None:
+        return []
+    options = installed.sandbox.options
+    options = msgspec.structs.replace(options, library_dirs=(runtime_folder, *options.library_dirs))
+    steps = _run_steps(replace(installed, sandbox=replace(installed.sandbox, options=options)))
+    return [] if any(_NEEDS_NEWER_HIP.search(step.error) for step in steps) else steps
 
 
 def _problems(step: _Step, installed: Installed) -> Iterator[WheelmatrixError]:
@@ -388,10 +355,6 @@ def _problems(step: _Step, installed: Installed) -> Iterator[WheelmatrixError]:
         yield FailedError(f"{step.name} {step.crash}", _IF_OPTIONAL if _is_library(step) else "")
 
 
-def _is_library(step: _Step) -> bool:
-    return step.name.startswith(("dlopen ", "loading "))
-
-
 def _explain(step: _Step, installed: Installed) -> WheelmatrixError:
     if missing := library_owners.missing_system_library(step.name, step.error, installed.sandbox.options):
         return missing
@@ -404,6 +367,10 @@ def _explain(step: _Step, installed: Installed) -> WheelmatrixError:
     if _is_library(step):
         fixes.append(_IF_OPTIONAL)
     return FailedError(f"{step.name} failed: {step.error}", "; ".join(fixes))
+
+
+def _is_library(step: _Step) -> bool:
+    return step.name.startswith(("dlopen ", "loading "))
 
 
 def _undeclared(path: Path, step_name: str, installed: Installed) -> Iterator[FailedError]:
@@ -428,3 +395,27 @@ def _undeclared(path: Path, step_name: str, installed: Installed) -> Iterator[Fa
             f"{step_name} loaded {path} from this machine, not from the wheel or its dependencies",
             "depend on its package (`requires`), or set `runtime: system`",
         )
+
+
+def _describe_rocm(
+    steps: Sequence[_Step], stub_folders: Sequence[Path], origin: str, installed: Installed
+) -> str:
+    """Which of ROCm's libraries were real and which were stubs, going by the files that were loaded."""
+    remarks = []
+    runtime = _hip_runtime(steps)
+    if runtime and not _is_in(runtime, stub_folders):
+        remarks.append(f"with {runtime.name} from {origin or _origin(runtime, installed)}")
+    stubs = {path.name.partition(".so")[0] for path in _rocm_files(steps) if _is_in(path, stub_folders)}
+    if stubs:
+        remarks.append(f"against stubs of {', '.join(sorted(stubs))}")
+    return " and ".join(remarks)
+
+
+def _origin(library: Path, installed: Installed) -> str:
+    if library.parent.match("torch/lib"):
+        return "torch"
+    if amd_index.folder_of(amd_index.CORE) in library.parts:
+        return "AMD's wheels"
+    if _is_in(library, [installed.sandbox.folder]):
+        return "the wheel or a dependency"
+    return "the image" if installed.sandbox.image else "this machine"

@@ -1,4 +1,8 @@
-"""A clean environment that holds one wheel and what it declares."""
+"""Installing one wheel, and what it declares, into a clean environment.
+
+Packages from other site folders, such as a shared torch, are linked in. They are not put on the path, since a
+wheel finds NVIDIA's libraries relative to itself.
+"""
 
 import csv
 import os
@@ -30,7 +34,7 @@ _GET_ROCM_TORCH = "name its index in UV_INDEX, or install it and pass --system-s
 _DISK_FULL = "os error 28"
 _DATA_MEMBER = re.compile(r"[^/]+\.data/(?P<scheme>\w+)/(?P<path>.*)")
 # What comes from an index of its own. That also has old copies of common packages, which must not win.
-_OF_THE_VENDORS_INDEX = re.compile(r"cuda-toolkit|nvidia-.*|rocm|rocm-sdk-.*")
+_VENDOR_INDEX_PACKAGE = re.compile(r"cuda-toolkit|nvidia-.*|rocm|rocm-sdk-.*")
 
 
 @dataclass(frozen=True)
@@ -76,18 +80,6 @@ class Installed:
         return folders.get(in_data_folder["scheme"], self.site) / in_data_folder["path"]
 
 
-def require_installable(wheel: Path, options: Options) -> None:
-    """Raise ``UnavailableError`` if the wheel is for another system or another Python."""
-    name = names.parse(wheel.name)
-    if name.is_for_musl or name.platform not in ("any", options.machine):
-        platform_tag = min(tag.platform for tag in name.tags)
-        can_emulate = name.platform == Platform.AARCH64 and not name.is_for_musl
-        fix = "install qemu-user to test it under emulation" if can_emulate else ""
-        raise UnavailableError(f"the wheel is for {platform_tag}, not this machine", fix)
-    if not name.supports(options.python):
-        raise UnavailableError(f"the wheel is not for Python {options.python}")
-
-
 def install(wheel: Path, inventory: Inventory, sandbox: Sandbox, tools: tuple[str, ...] = ()) -> Installed:
     """Make the sandbox's environment, with ``tools`` as further requirements. uv runs on this machine."""
     options = sandbox.options
@@ -96,9 +88,11 @@ def install(wheel: Path, inventory: Inventory, sandbox: Sandbox, tools: tuple[st
         raise UnavailableError(f"cannot make an environment: {attempt.last_words(made.errors)}")
     site = next(sandbox.prefix.glob("lib/*/site-packages"))
 
-    result = _pip_install(sandbox, "--no-deps", "--no-cache", "--offline", str(_linked(wheel, sandbox)))
+    result = _pip_install(
+        sandbox, "--no-deps", "--no-cache", "--offline", str(_link_under_local_name(wheel, sandbox))
+    )
     if not result.ok:
-        cause = f"the wheel does not install: {_complaint(result, sandbox)}"
+        cause = f"the wheel does not install: {_uv_error(result, sandbox)}"
         if result.timed_out or _DISK_FULL in result.errors:
             raise UnavailableError(cause)
         raise FailedError(cause)
@@ -111,7 +105,7 @@ def install(wheel: Path, inventory: Inventory, sandbox: Sandbox, tools: tuple[st
     links_hip = any(map(sonames.rocm_major, linkage.external_libraries(inventory)))
     needs_rocm_torch = requires_torch and links_torch and links_hip
     if needs_rocm_torch:
-        _check_rocm_torch_is_at_hand(options)
+        _check_rocm_torch_is_available(options)
     _install_requirements(requirements, sandbox, names.parse(wheel.name))
     _link_site_packages(options.sites, site, inventory.name)
     if needs_rocm_torch:
@@ -122,23 +116,35 @@ def install(wheel: Path, inventory: Inventory, sandbox: Sandbox, tools: tuple[st
     )
 
 
-def _check_rocm_torch_is_at_hand(options: Options) -> None:
-    """Refuse before gigabytes of CUDA's torch are downloaded."""
-    has_own_index = any(os.environ.get(name) for name in ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_FIND_LINKS"))
-    if not (options.torch_index or has_own_index or "torch" in _installed_versions(options.sites)):
-        raise UnavailableError("the wheel needs a torch for ROCm, which PyPI lacks", _GET_ROCM_TORCH)
+def require_installable(wheel: Path, options: Options) -> None:
+    """Raise ``UnavailableError`` if the wheel is for another system or another Python."""
+    name = names.parse(wheel.name)
+    if name.is_for_musl or name.platform not in ("any", options.machine):
+        platform_tag = min(tag.platform for tag in name.tags)
+        can_emulate = name.platform == Platform.AARCH64 and not name.is_for_musl
+        fix = "install qemu-user to test it under emulation" if can_emulate else ""
+        raise UnavailableError(f"the wheel is for {platform_tag}, not this machine", fix)
+    if not name.supports(options.python):
+        raise UnavailableError(f"the wheel is not for Python {options.python}")
 
 
-def _check_torch_is_for_rocm(sites: list[Path]) -> None:
-    """With another torch the import would fail, through no fault of the wheel's."""
-    version, toolkit = machine_facts.installed_torch(list(map(str, sites)))
-    if version and Toolkit.from_name(toolkit).vendor.has_torch_on_pypi:
-        raise UnavailableError(
-            f"the wheel needs a torch for ROCm, and this is for {toolkit}", _GET_ROCM_TORCH
-        )
+def _uv(sandbox: Sandbox, *arguments: str, index: str = "") -> process.Result:
+    return uv.run(
+        arguments,
+        offline=sandbox.options.offline,
+        index=index,
+        variables={"UV_HTTP_RETRIES": os.environ.get("UV_HTTP_RETRIES", "1")},
+        cwd=sandbox.folder,
+        timeout=_INSTALL_SECONDS,
+    )
 
 
-def _linked(wheel: Path, sandbox: Sandbox) -> Path:
+def _pip_install(sandbox: Sandbox, *arguments: str, index: str = "") -> process.Result:
+    python = str(sandbox.prefix / "bin" / "python")
+    return _uv(sandbox, "pip", "install", "--python", python, *arguments, index=index)
+
+
+def _link_under_local_name(wheel: Path, sandbox: Sandbox) -> Path:
     """A link to the wheel, under a name that uv takes on this machine.
 
     uv refuses a variant's label, and would hold the tag against this machine's glibc. The import level
@@ -150,8 +156,12 @@ def _linked(wheel: Path, sandbox: Sandbox) -> Path:
     return link
 
 
+def _uv_error(result: process.Result, sandbox: Sandbox) -> str:
+    return uv.one_line(sandbox.options.hide(result.errors))
+
+
 def _outermost_packages(site: Path, top_level: Iterable[str]) -> tuple[str, ...]:
-    """Importing a namespace package runs no code, so the packages inside one stand for it."""
+    """The packages to import, in order. A namespace package runs no code, so those inside it are taken."""
     found = []
     for name in top_level:
         folder = site / name
@@ -159,12 +169,12 @@ def _outermost_packages(site: Path, top_level: Iterable[str]) -> tuple[str, ...]
         found += inside or [name]
 
     # Users import the public package. Its extension, imported first, may meet a cycle that they never do.
-    def lateness(name: str) -> tuple[bool, bool]:
+    def import_order(name: str) -> tuple[bool, bool]:
         is_package = site.joinpath(*name.split(".")).is_dir()
         is_extension = not is_package and not (site / f"{name}.py").exists()
         return is_extension, name.rpartition(".")[2].startswith("_")
 
-    return tuple(sorted(found, key=lateness))
+    return tuple(sorted(found, key=import_order))
 
 
 def _regular_packages(folder: Path, name: str) -> Iterator[str]:
@@ -195,31 +205,55 @@ def _applicable(lines: Iterable[str], options: Options) -> list[Requirement]:
     return applicable
 
 
+def _check_rocm_torch_is_available(options: Options) -> None:
+    """Refuse to go on without a source of ROCm's torch, before gigabytes of CUDA's are downloaded."""
+    has_own_index = any(os.environ.get(name) for name in ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_FIND_LINKS"))
+    if not (options.torch_index or has_own_index or "torch" in _installed_versions(options.sites)):
+        raise UnavailableError("the wheel needs a torch for ROCm, which PyPI lacks", _GET_ROCM_TORCH)
+
+
+def _installed_versions(sites: Sequence[Path]) -> dict[str, str]:
+    """The version of each distribution, by its normalised name. The first site wins."""
+    versions: dict[str, str] = {}
+    for site in sites:
+        for dist_info in site.glob("*.dist-info"):
+            version = dist_info.stem.rpartition("-")[2]
+            versions.setdefault(_distribution(dist_info), version)
+    return versions
+
+
+def _distribution(dist_info: Path) -> str:
+    return canonicalize_name(dist_info.stem.rpartition("-")[0])
+
+
 def _install_requirements(requirements: list[Requirement], sandbox: Sandbox, wheel: names.WheelName) -> None:
-    """Install those that no lent package meets."""
+    """Install the requirements that no package of the linked site folders meets."""
     options = sandbox.options
-    lent = _installed_versions(options.sites)
+    linked = _installed_versions(options.sites)
     for sibling in options.siblings:
-        lent.pop(names.parse(sibling.name).name, None)
+        linked.pop(names.parse(sibling.name).name, None)
 
     missing: list[Requirement] = []
     for requirement in requirements:
         name = canonicalize_name(requirement.name)
-        if name in lent and requirement.specifier.contains(lent[name], prereleases=True):
+        if name in linked and requirement.specifier.contains(linked[name], prereleases=True):
             continue
-        if name == "torch" and name in lent:
-            raise UnavailableError(f"the wheel needs {requirement}, and torch {lent[name]} is here")
-        lent.pop(name, None)
+        if name == "torch" and name in linked:
+            raise UnavailableError(f"the wheel needs {requirement}, and torch {linked[name]} is here")
+        linked.pop(name, None)
         missing.append(requirement)
 
     # Users are told to install them in this order. The last step keeps what the others have put there.
-    steps = [(linkage.OF_TORCHS_INDEX, options.torch_index), (_OF_THE_VENDORS_INDEX, options.runtime_index)]
+    steps = [
+        (linkage.TORCH_INDEX_PACKAGE, options.torch_index),
+        (_VENDOR_INDEX_PACKAGE, options.runtime_index),
+    ]
     for pattern, index in steps:
-        its_own = [each for each in missing if pattern.fullmatch(canonicalize_name(each.name))]
-        if index and its_own:
-            _resolve(list(map(str, its_own)), [*lent, wheel.name], sandbox, wheel, index)
+        from_index = [each for each in missing if pattern.fullmatch(canonicalize_name(each.name))]
+        if index and from_index:
+            _resolve(list(map(str, from_index)), [*linked, wheel.name], sandbox, wheel, index)
     if missing:
-        _resolve(list(map(str, missing)), [*lent, wheel.name], sandbox, wheel)
+        _resolve(list(map(str, missing)), [*linked, wheel.name], sandbox, wheel)
 
 
 def _resolve(
@@ -240,7 +274,7 @@ def _resolve(
     if result.ok:
         return
 
-    cause = f"cannot install {', '.join(missing)}: {_complaint(result, sandbox)}"
+    cause = f"cannot install {', '.join(missing)}: {_uv_error(result, sandbox)}"
     if uv.is_unsatisfiable(result):
         raise FailedError(cause, "correct the wheel's requirements, or name their index in UV_INDEX")
     if uv.failed_build(result) is not None:
@@ -253,10 +287,12 @@ def _resolve(
 
 
 def _resolver_arguments(wanted: list[str], present: list[str], sandbox: Sandbox) -> list[str]:
-    """The lists go in files, as a requirement may hold a login, and anyone can read a command line."""
+    """uv's arguments for these lists. They go in files, as a requirement may hold a login."""
     siblings = []
     for sibling in sandbox.options.siblings:
-        siblings.append(f"{names.parse(sibling.name).name} @ {_linked(sibling, sandbox).as_uri()}")
+        siblings.append(
+            f"{names.parse(sibling.name).name} @ {_link_under_local_name(sibling, sandbox).as_uri()}"
+        )
 
     arguments = []
     for option, lines in {"requirements": wanted, "excludes": present, "constraints": siblings}.items():
@@ -265,42 +301,6 @@ def _resolver_arguments(wanted: list[str], present: list[str], sandbox: Sandbox)
             file.write_text("\n".join(lines), encoding="utf-8")
             arguments += [f"--{option}", str(file)]
     return arguments
-
-
-def _pip_install(sandbox: Sandbox, *arguments: str, index: str = "") -> process.Result:
-    python = str(sandbox.prefix / "bin" / "python")
-    return _uv(sandbox, "pip", "install", "--python", python, *arguments, index=index)
-
-
-def _uv(sandbox: Sandbox, *arguments: str, index: str = "") -> process.Result:
-    return uv.run(
-        arguments,
-        offline=sandbox.options.offline,
-        index=index,
-        variables={"UV_HTTP_RETRIES": os.environ.get("UV_HTTP_RETRIES", "1")},
-        cwd=sandbox.folder,
-        timeout=_INSTALL_SECONDS,
-    )
-
-
-def _complaint(result: process.Result, sandbox: Sandbox) -> str:
-    return uv.one_line(sandbox.options.hide(result.errors))
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Lending the packages of other site folders, such as a shared torch, to a test environment.
-#
-# They are linked in, not put on the path, as a wheel finds NVIDIA's libraries relative to itself.
-
-
-def _installed_versions(sites: Sequence[Path]) -> dict[str, str]:
-    """The version of each distribution, by its normalised name. The first site wins."""
-    versions: dict[str, str] = {}
-    for site in sites:
-        for dist_info in site.glob("*.dist-info"):
-            version = dist_info.stem.rpartition("-")[2]
-            versions.setdefault(_distribution(dist_info), version)
-    return versions
 
 
 def _link_site_packages(sites: Sequence[Path], target: Path, project: str) -> None:
@@ -315,6 +315,16 @@ def _link_site_packages(sites: Sequence[Path], target: Path, project: str) -> No
             if distribution == canonicalize_name(project):
                 skipped.update(_top_level_names(dist_info))
         _link_entries(site.resolve(), target, skipped)
+
+
+def _top_level_names(dist_info: Path) -> set[str]:
+    """The files and folders that a distribution put directly into its site."""
+    try:
+        lines = (dist_info / "RECORD").read_text(errors="replace").splitlines()
+    except OSError:
+        return set()
+    paths = [row[0] for row in csv.reader(lines) if row]
+    return {path.partition("/")[0] for path in paths}
 
 
 def _link_entries(source: Path, target: Path, skipped: Collection[str] = ()) -> None:
@@ -335,15 +345,10 @@ def _is_namespace(folder: Path) -> bool:
     return folder.name == "nvidia" or not (folder / "__init__.py").exists()
 
 
-def _top_level_names(dist_info: Path) -> set[str]:
-    """The files and folders that a distribution put directly into its site."""
-    try:
-        lines = (dist_info / "RECORD").read_text(errors="replace").splitlines()
-    except OSError:
-        return set()
-    paths = [row[0] for row in csv.reader(lines) if row]
-    return {path.partition("/")[0] for path in paths}
-
-
-def _distribution(dist_info: Path) -> str:
-    return canonicalize_name(dist_info.stem.rpartition("-")[0])
+def _check_torch_is_for_rocm(sites: list[Path]) -> None:
+    """Refuse a torch that is not for ROCm. The import would fail, through no fault of the wheel's."""
+    version, toolkit = machine_facts.installed_torch(list(map(str, sites)))
+    if version and Toolkit.from_name(toolkit).vendor.has_torch_on_pypi:
+        raise UnavailableError(
+            f"the wheel needs a torch for ROCm, and this is for {toolkit}", _GET_ROCM_TORCH
+        )

@@ -1,4 +1,4 @@
-"""Whose a shared library is, going by its name: the wheel's, a dependency's or the machine's."""
+"""Who provides a shared library, going by its name: the wheel, a dependency or the machine."""
 
 import fnmatch
 import re

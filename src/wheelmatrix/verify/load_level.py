@@ -65,13 +65,13 @@ def test(wheel: Path, sandbox: Sandbox, device: Device) -> str:
 
     # Libraries with one role, such as libx_cuda118.so and libx_cuda128.so, are alternatives: one must load.
     served_roles = {gpu_rule.role(member) for member in answers_by_member if member not in problems}
-    spare = [member for member in problems if gpu_rule.role(member) in served_roles]
-    attempt.raise_worst(problem for member, problem in problems.items() if member not in spare)
+    unused = [member for member in problems if gpu_rule.role(member) in served_roles]
+    attempt.raise_worst(problem for member, problem in problems.items() if member not in unused)
 
-    count = sum(len(answers) for member, answers in answers_by_member.items() if member not in spare)
+    count = sum(len(answers) for member, answers in answers_by_member.items() if member not in unused)
     remark = text.plural(count, "container")
-    if spare:
-        remark += f"; these alternatives do not load: {', '.join(sorted(spare))}"
+    if unused:
+        remark += f"; these alternatives do not load: {', '.join(sorted(unused))}"
     return remark
 
 
@@ -129,7 +129,7 @@ def _with_relink(
     if may_be_several_links and relinked.code == _LOADED:
         doubt = replace(products[0], code=_IN_DOUBT, error="it is not known if a device link made it")
         return [*others, relinked, doubt]
-    # The relink stands in for one product only.
+    # The relink replaces one product only.
     return [*others, relinked, *products[1:]]
 
 
@@ -169,13 +169,13 @@ def _archs_of(containers: Iterable[_Container]) -> tuple[str, ...]:
 
 
 def _problem(answers: Sequence[_Answer], sandbox: Sandbox, device: Device) -> WheelmatrixError | None:
-    """What one library's answers amount to."""
+    """The error that the driver's answers for one library amount to, if any."""
     refused = [answer for answer in answers if answer.code != _LOADED]
     if not refused:
         return None
 
-    blaming_the_code = [answer for answer in refused if answer.code in _FIXES]
-    example = (blaming_the_code or refused)[0]
+    code_errors = [answer for answer in refused if answer.code in _FIXES]
+    example = (code_errors or refused)[0]
     cause = (
         f"{example.member}: {len(refused)} of {text.plural(len(answers), 'container')} did not load on "
         f"{device.arch}; for one that holds {', '.join(example.archs)}, {example.error}"
@@ -186,6 +186,6 @@ def _problem(answers: Sequence[_Answer], sandbox: Sandbox, device: Device) -> Wh
         return None  # Such as cuBLAS, which keeps the kernels for one arch in containers of their own.
     if loads_in_part and sandbox.options.partial:
         return UnavailableError(cause, "`arch-coverage: some` allows that, so rely on the gpu level")
-    if blaming_the_code:
+    if code_errors:
         return FailedError(cause, _FIXES[example.code])
     return UnavailableError(cause)

@@ -26,7 +26,7 @@ from wheelmatrix.verify import (
     interpreters,
     library_owners,
     load_level,
-    shell_command,
+    run_level,
 )
 from wheelmatrix.verify.gpu_driver import Device
 from wheelmatrix.verify.installation import Installed
@@ -105,7 +105,7 @@ class _WheelTests:
         installed = self._installed_for_commands()
         if self._driver_stubs:
             self.imports()  # If the package refuses the stub, its tests can say nothing either.
-        shell_command.test_run_level(self._with_driver_stubs(installed))
+        run_level.test(self._with_driver_stubs(installed))
         return f"under qemu-{self._options.emulated}" if self._options.emulated else ""
 
     def runs_on_old_cpus(self) -> str:
@@ -199,7 +199,7 @@ class _WheelTests:
         return self._once("devices", find)
 
     def _driver_sandbox(self) -> Sandbox:
-        """Any Python can talk to a driver, so on this machine the wheel's own is not needed."""
+        """The sandbox for asking a driver. Any Python can do that, so the wheel's own is not needed here."""
         python = interpreters.find(self._options) if self._sandbox.image else Path(sys.executable)
         hip_runtime = None
         if self._vendor_of_own_runtime():
@@ -242,7 +242,7 @@ class _WheelTests:
         return self._once(("install", tools), install)
 
     def _installed_for_commands(self) -> Installed:
-        """The commands' tools get a second environment, lest they hide a dependency that is not declared."""
+        """A second environment with the commands' tools, which could hide an undeclared dependency."""
         try:
             self.imports()
         except library_owners.MissingSystemLibrary:

@@ -1,4 +1,4 @@
-"""How to test one wheel."""
+"""The options for testing one wheel."""
 
 import glob
 import os

@@ -1,4 +1,4 @@
-"""The part of the static level that holds a wheel's GPU code against what its cell asked for."""
+"""The static level's checks of a wheel's GPU code against the archs that its cell asked for."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -28,7 +28,7 @@ def faults(spec: WheelSpec, compiled: Sequence[GpuLibrary], copied: Sequence[Gpu
         # Code that cannot be read is not a fault; `require_readable` reports it.
         if not any(library.unread for library in compiled):
             yield (
-                f"the wheel holds no GPU code, though {_listed(spec.archs)} was requested; the project may "
+                f"the wheel holds no GPU code, though {_join(spec.archs)} was requested; the project may "
                 "build for the CPU when it sees no GPU, so set its FORCE_CUDA or like switch under `env`. "
                 "If it uses NVRTC, or ships files of PTX, set `kernels: runtime`"
             )
@@ -45,7 +45,7 @@ def faults_of_cpu_wheel(libraries: Iterable[GpuLibrary]) -> Iterator[str]:
     """A CPU wheel holds no GPU code, whoever compiled it."""
     for library in libraries:
         if _deciding_shapes(library) or library.unread:
-            found = _listed(_held_archs(library)) or ", ".join(library.unread)
+            found = _join(_held_archs(library)) or ", ".join(library.unread)
             yield (
                 f"{library.path} holds GPU code ({found}) in a CPU wheel; turn the project's GPU option "
                 "off for this build, with `env` or `cmake`, and keep prebuilt GPU libraries out of it"
@@ -67,7 +67,7 @@ def _missing_archs(spec: WheelSpec, libraries: Sequence[GpuLibrary]) -> Iterator
     if nowhere:
         shapes = [shape for library in libraries for shape in _deciding_shapes(library)]
         advice = _advice(spec, nowhere, held, _may_replace_flags(spec, shapes))
-        yield f"the wheel lacks {_listed(nowhere)}: it holds {_listed(held)}; {advice}"
+        yield f"the wheel lacks {_join(nowhere)}: it holds {_join(held)}; {advice}"
     if spec.expect.arch_coverage == "every":
         wanted = set(spec.archs) - nowhere
         for library in libraries:
@@ -98,7 +98,7 @@ def _advice(spec: WheelSpec, lacked: set[str], held: set[str], may_replace_flags
         if others:
             substitutes[arch] = others
     if len(substitutes) == len(lacked):
-        swaps = ", and ".join(_swap(arch, others) for arch, others in substitutes.items())
+        swaps = ", and ".join(_describe_substitute(arch, others) for arch, others in substitutes.items())
         if may_replace_flags:
             return f"set `arch-flags: replace`, or request {swaps}"
         return f"request {swaps}"
@@ -107,8 +107,8 @@ def _advice(spec: WheelSpec, lacked: set[str], held: set[str], may_replace_flags
     return "the project picks its own archs, so request only what it builds, or change its flags"
 
 
-def _swap(arch: str, others: Sequence[str]) -> str:
-    """As in ``sm_100a in place of sm_100 (which leaves out sm_103)``."""
+def _describe_substitute(arch: str, others: Sequence[str]) -> str:
+    """Word a substitute, as in ``sm_100a in place of sm_100 (which leaves out sm_103)``."""
     served = {gpu for image in others for gpu in gpu_rule.reach(image)}
     left_out = set(gpu_rule.reach(arch)) - served
     remark = ""
@@ -116,9 +116,9 @@ def _swap(arch: str, others: Sequence[str]) -> str:
         remark = (
             " (which leaves out later GPUs)"
             if archs.is_ptx(arch)
-            else f" (which leaves out {_listed(left_out)})"
+            else f" (which leaves out {_join(left_out)})"
         )
-    return f"{_listed(others)} in place of {arch}{remark}"
+    return f"{_join(others)} in place of {arch}{remark}"
 
 
 def _chip_of(arch: str) -> str:
@@ -133,7 +133,7 @@ def _may_replace_flags(spec: WheelSpec, shapes: Iterable[Shape]) -> bool:
 
 
 def _keeps_its_archs(shape: Shape) -> bool:
-    """The shim never widens a compile for ``a`` or ``f`` archs, or one that writes PTX text."""
+    """Whether the shim leaves a compile's archs alone, as for ``a`` or ``f`` archs and for PTX text."""
     if shape.embedded and all(map(archs.is_ptx, shape.archs)):
         return True
     return all(archs.is_specific(arch) for arch in shape.archs)
@@ -151,8 +151,8 @@ def _gaps_in_embedded_code(library: GpuLibrary, wanted: set[str]) -> Iterator[st
                 held |= outcome.held
     if unserved:
         yield (
-            f"{library.path} embeds kernels that cannot run on {_listed(unserved)}, as they are only for "
-            f"{_listed(held)}; have the project build them for that arch, or set `arch-coverage: some`"
+            f"{library.path} embeds kernels that cannot run on {_join(unserved)}, as they are only for "
+            f"{_join(held)}; have the project build them for that arch, or set `arch-coverage: some`"
         )
 
 
@@ -171,7 +171,7 @@ def _gaps(spec: WheelSpec, library: GpuLibrary, wanted: set[str]) -> Iterator[st
         total = sum(shape.count for shape in shapes)
         replacing = "`arch-flags: replace`, or " if _may_replace_flags(spec, incomplete) else ""
         yield (
-            f"{library.path} lacks {_listed(lacked)} in {count} of its {total} kernel-holding "
+            f"{library.path} lacks {_join(lacked)} in {count} of its {total} kernel-holding "
             f"containers; set {replacing}`arch-coverage: some` if the project builds some kernels for some "
             "archs only"
         )
@@ -184,7 +184,7 @@ def _unrequested_archs(spec: WheelSpec, libraries: Sequence[GpuLibrary]) -> Iter
             surplus |= _surplus(shape, spec.archs)
         if surplus:
             yield (
-                f"{library.path} holds {_listed(surplus)}, which was not requested; add that to the archs, "
+                f"{library.path} holds {_join(surplus)}, which was not requested; add that to the archs, "
                 "or set `arch-flags: keep` to allow the project's own"
             )
 
@@ -205,8 +205,8 @@ def _unserved_gpus(spec: WheelSpec, library: GpuLibrary) -> Iterator[str]:
     unserved = [gpu for gpu in _gpus_named_by(spec.archs) if gpu_rule.serves(held, gpu) == "no"]
     if unserved:
         yield (
-            f"{library.path}, which the build did not compile, cannot run on {_listed(unserved)}: it holds "
-            f"{_listed(held)}; use a build of it that can, or drop that arch"
+            f"{library.path}, which the build did not compile, cannot run on {_join(unserved)}: it holds "
+            f"{_join(held)}; use a build of it that can, or drop that arch"
         )
 
 
@@ -248,5 +248,5 @@ def _gpus_named_by(requested: Iterable[str]) -> set[str]:
     return gpus
 
 
-def _listed(names: Iterable[str]) -> str:
+def _join(names: Iterable[str]) -> str:
     return ", ".join(archs.ordered(names))

@@ -1,4 +1,8 @@
-"""The static level: a finished wheel keeps all that its name, its metadata and its cells claim."""
+"""The static level: a finished wheel is what its name, its metadata and its cells claim.
+
+This module checks its names, libraries, size and RECORD, and that a combined wheel kept what each of its
+parts needs. ``static_archs`` checks its GPU code, and ``static_tags`` its tags.
+"""
 
 import base64
 import csv
@@ -24,8 +28,10 @@ from wheelmatrix.version import __version__
 from wheelmatrix.wheel import archive, inventory, linkage, names
 from wheelmatrix.wheel.model import Inventory
 
-# ----------------------------------------------------------------------------------------------------------
-# The part of the static level that holds a combined wheel against the builds that it was made of.
+_MOST_NAMED = 3
+
+_STRONG_HASHES = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s")
+_LARGEST_RECORD = 64 << 20
 
 
 class AuditedPart(NamedTuple):
@@ -37,49 +43,16 @@ class AuditedPart(NamedTuple):
     """Its files that are in the combined wheel, byte for byte."""
 
 
-def _part_faults(part: AuditedPart, wheel: Path, combined: Inventory) -> Iterator[str]:
-    """Where another part's file has replaced one that held this part's GPU code, or that loaded it."""
-    contents = inventory.read(part.wheel)
-    with_kernels = {each.path for each in contents.libraries if gpu_rule.holds_kernels([each])}
-    needed_now = {file.path: file.needed for file in combined.native}
-
-    losses = _lost_loaders(part, wheel, with_kernels.intersection(part.kept))
-    for file in contents.native:
-        for name in set(file.needed).difference(needed_now.get(file.path, ())):
-            if sonames.is_vendors(name) or sonames.find(name, sonames.NVIDIA_DRIVER):
-                losses[file.path] = f"loads {name}"
-    for library in contents.libraries:
-        if library.path in with_kernels:
-            losses[library.path] = f"holds its GPU code ({', '.join(library.listed_archs)})"
-
-    for path, role in sorted(losses.items()):
-        if path not in part.kept:
-            yield (
-                f"the combined wheel lacks {part.label}'s {path}, which {role}: `combine-prefer` chose "
-                "another part's file; have the project put the toolkit in that file's name"
-            )
+class _RecordMismatches(NamedTuple):
+    unlisted: list[str]
+    missing: list[str]
+    altered: list[str]
 
 
-def _lost_loaders(part: AuditedPart, wheel: Path, libraries: Collection[str]) -> dict[str, str]:
-    """The part's files that name one of its GPU libraries, and were replaced by a file that does not."""
-    losses = {}
-    with archive.opened(part.wheel) as before, archive.opened(wheel) as after:
-        for path in before.members.keys() & after.members.keys() - set(part.kept):
-            if ".dist-info/" in path:
-                continue
-            lost, winner = (b"".join(each.chunks(each.members[path])) for each in (before, after))
-            for name in map(posixpath.basename, libraries):
-                stem = name.partition(".")[0].encode()
-                if stem in lost and stem not in winner:
-                    losses[path] = f"loads {name}"
-    return losses
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The static level: a finished wheel keeps all that its name, its metadata and its cells claim.
-
-
-_MOST_NAMED = 3
+class _RecordRow(NamedTuple):
+    hash: str
+    """As in ``sha256=47DEQpj8``."""
+    size: str
 
 
 def audit(
@@ -146,35 +119,52 @@ def is_of_earlier_version(record: WheelRecord) -> bool:
     return record.provenance is not None and record.provenance.wheelmatrix not in ("", __version__)
 
 
-def _refusals_of_check(inventory: Inventory, spec: WheelSpec | None) -> Iterator[str]:
-    """What ``check`` would refuse on a machine that the wheel claims: the cell's, with a new glibc."""
-    needs = Needs.of_inventory(inventory)
-    for library in needs.executable_stack:
-        yield (
-            f"{library} asks for an executable stack, which glibc 2.41 and later refuse to load; mark each "
-            "assembly file with a .note.GNU-stack section, or link with `-Wl,-z,noexecstack` in LDFLAGS. For "
-            "a prebuilt library, run `patchelf --clear-execstack` on it"
-        )
-    if spec is None:
-        return
-    machine = Machine(python=spec.python, torch=Version(spec.torch))
-    for mismatch in rule.mismatches(needs, machine):
-        yield f"`check` refuses it for its own cell ({mismatch.reason}); correct its metadata or the matrix"
+def _part_faults(part: AuditedPart, wheel: Path, combined: Inventory) -> Iterator[str]:
+    """Where another part's file has replaced one that held this part's GPU code, or that loaded it."""
+    contents = inventory.read(part.wheel)
+    with_kernels = {each.path for each in contents.libraries if gpu_rule.holds_kernels([each])}
+    needed_now = {file.path: file.needed for file in combined.native}
+
+    losses = _lost_loaders(part, wheel, with_kernels.intersection(part.kept))
+    for file in contents.native:
+        for name in set(file.needed).difference(needed_now.get(file.path, ())):
+            if sonames.is_vendors(name) or sonames.find(name, sonames.NVIDIA_DRIVER):
+                losses[file.path] = f"loads {name}"
+    for library in contents.libraries:
+        if library.path in with_kernels:
+            losses[library.path] = f"holds its GPU code ({', '.join(library.listed_archs)})"
+
+    for path, role in sorted(losses.items()):
+        if path not in part.kept:
+            yield (
+                f"the combined wheel lacks {part.label}'s {path}, which {role}: `combine-prefer` chose "
+                "another part's file; have the project put the toolkit in that file's name"
+            )
 
 
-def _require_sign_of_gpu(name: names.WheelName, inventory: Inventory) -> None:
-    """A wheel that is labelled for a GPU, and shows no sign of one, is probably a CPU build."""
-    label = name.version.partition("+")[2] or name.variant
-    toolkit = foreign_labels.toolkit(label)
-    if toolkit is None or not toolkit.is_for_gpu or not inventory.native:
+def _lost_loaders(part: AuditedPart, wheel: Path, libraries: Collection[str]) -> dict[str, str]:
+    """The part's files that name one of its GPU libraries, and were replaced by a file that does not."""
+    losses = {}
+    with archive.opened(part.wheel) as before, archive.opened(wheel) as after:
+        for path in before.members.keys() & after.members.keys() - set(part.kept):
+            if ".dist-info/" in path:
+                continue
+            lost, winner = (b"".join(each.chunks(each.members[path])) for each in (before, after))
+            for name in map(posixpath.basename, libraries):
+                stem = name.partition(".")[0].encode()
+                if stem in lost and stem not in winner:
+                    losses[path] = f"loads {name}"
+    return losses
+
+
+def _label_faults(name: names.WheelName, spec: WheelSpec) -> Iterator[str]:
+    places = {"local": name.version.partition("+")[2], "suffix": name.name}
+    labelled = places.get(spec.packaging.naming)
+    if labelled is None:
         return
-    needed = linkage.external_libraries(inventory)
-    links_gpu_library = any(map(sonames.may_be_for_gpus, needed))
-    if not (inventory.libraries or inventory.skipped or inventory.kernel_sources or links_gpu_library):
-        raise UnavailableError(
-            f"its label {label} names {toolkit.title}, but no GPU code was found in it",
-            "if it makes its kernels at run time, publish it with --allow-untested",
-        )
+    # The project's own local version may come first, as in 1.0+g12ab.cu128.
+    if not f"-{canonicalize_name(labelled)}".endswith(f"-{canonicalize_name(spec.label)}"):
+        yield f"{name.name} {name.version} lacks the label {spec.label}; build this cell again"
 
 
 def _is_labelled_cpu(name: names.WheelName) -> bool:
@@ -211,6 +201,13 @@ def _library_faults(inventory: Inventory) -> Iterator[str]:
         )
 
 
+def _first_few(items: Sequence[str]) -> str:
+    listed = ", ".join(items[:_MOST_NAMED])
+    if len(items) > _MOST_NAMED:
+        return f"{listed} and {len(items) - _MOST_NAMED} more"
+    return listed
+
+
 def _name_faults(name: names.WheelName, inventory: Inventory) -> Iterator[str]:
     folder_project, _, folder_version = inventory.dist_info.removesuffix(".dist-info").rpartition("-")
     claims = {
@@ -236,16 +233,6 @@ def _requirement_faults(inventory: Inventory) -> Iterator[str]:
             )
 
 
-def _label_faults(name: names.WheelName, spec: WheelSpec) -> Iterator[str]:
-    places = {"local": name.version.partition("+")[2], "suffix": name.name}
-    labelled = places.get(spec.packaging.naming)
-    if labelled is None:
-        return
-    # The project's own local version may come first, as in 1.0+g12ab.cu128.
-    if not f"-{canonicalize_name(labelled)}".endswith(f"-{canonicalize_name(spec.label)}"):
-        yield f"{name.name} {name.version} lacks the label {spec.label}; build this cell again"
-
-
 def _record_faults(wheel: Path, inventory: Inventory) -> Iterator[str]:
     fix = "pack the wheel again with `wheel pack`"
     try:
@@ -263,67 +250,28 @@ def _record_faults(wheel: Path, inventory: Inventory) -> Iterator[str]:
             yield f"RECORD {wording} {_first_few(members)}, so the wheel was changed after its build; {fix}"
 
 
-def _size_faults(inventory: Inventory, spec: WheelSpec) -> Iterator[str]:
-    limit = spec.expect.max_size
-    if limit is None or inventory.size <= limit:
-        return
-    cause = f"the wheel is {text.size(inventory.size)}, over the max-size of {text.size(limit)}"
-    if not inventory.arch_bytes:
-        yield f"{cause}; raise `max-size`"
-        return
-    largest_first = sorted(inventory.arch_bytes.items(), key=lambda item: item[1], reverse=True)
-    shares = ", ".join(f"{arch} {text.size(count)}" for arch, count in largest_first)
-    fix = "split the archs into smaller sets, or raise `max-size`"
-    yield f"{cause} (GPU code before zipping: {shares}); {fix}"
-
-
-def _first_few(items: Sequence[str]) -> str:
-    listed = ", ".join(items[:_MOST_NAMED])
-    if len(items) > _MOST_NAMED:
-        return f"{listed} and {len(items) - _MOST_NAMED} more"
-    return listed
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Holding a wheel's members against its RECORD, the list of their hashes and sizes.
-
-
-_STRONG_HASHES = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s")
-_LARGEST_RECORD = 64 << 20
-
-
-class Mismatches(NamedTuple):
-    unlisted: list[str]
-    missing: list[str]
-    altered: list[str]
-
-
-class _Row(NamedTuple):
-    hash: str
-    """As in ``sha256=47DEQpj8``."""
-    size: str
-
-
-def _check_record(wheel: Path, dist_info: str) -> Mismatches:
+def _check_record(wheel: Path, dist_info: str) -> _RecordMismatches:
     """The members that are not as RECORD says. ``InputError`` is raised if RECORD cannot be read."""
     record_name = f"{dist_info}/RECORD"
     with archive.opened(wheel) as zipped:
         members = {name: member for name, member in zipped.members.items() if not member.is_dir()}
         if record_name not in members or members[record_name].file_size > _LARGEST_RECORD:
             raise InputError("it is missing, or too large")
-        rows = _read_rows(b"".join(zipped.chunks(members[record_name])))
+        rows = _read_record_rows(b"".join(zipped.chunks(members[record_name])))
 
         # RECORD cannot hold its own hash, nor that of its signatures.
         hashed = members.keys() - {record_name, f"{record_name}.jws", f"{record_name}.p7s"}
-        altered = [name for name in hashed & rows.keys() if not _matches(zipped, members[name], rows[name])]
-    return Mismatches(
+        altered = [
+            name for name in hashed & rows.keys() if not _matches_record(zipped, members[name], rows[name])
+        ]
+    return _RecordMismatches(
         unlisted=sorted(hashed - rows.keys()),
         missing=sorted(rows.keys() - members.keys()),
         altered=sorted(altered),
     )
 
 
-def _read_rows(record: bytes) -> dict[str, _Row]:
+def _read_record_rows(record: bytes) -> dict[str, _RecordRow]:
     try:
         lines = list(csv.reader(record.decode().splitlines()))
     except (UnicodeError, csv.Error) as error:
@@ -335,11 +283,11 @@ def _read_rows(record: bytes) -> dict[str, _Row]:
         # Some tools on Windows write its separator, and installers accept that.
         path = path.replace("\\", "/")
         if not path.endswith("/"):
-            rows[path] = _Row(stated_hash, size)
+            rows[path] = _RecordRow(stated_hash, size)
     return rows
 
 
-def _matches(zipped: archive.Archive, member: ZipInfo, row: _Row) -> bool:
+def _matches_record(zipped: archive.Archive, member: ZipInfo, row: _RecordRow) -> bool:
     algorithm, _, expected = row.hash.partition("=")
     if algorithm not in _STRONG_HASHES or row.size not in ("", str(member.file_size)):
         return False
@@ -348,3 +296,48 @@ def _matches(zipped: archive.Archive, member: ZipInfo, row: _Row) -> bool:
         digest.update(chunk)
     actual = base64.urlsafe_b64encode(digest.digest()).decode()
     return actual.rstrip("=") == expected.rstrip("=")
+
+
+def _size_faults(inventory: Inventory, spec: WheelSpec) -> Iterator[str]:
+    limit = spec.expect.max_size
+    if limit is None or inventory.size <= limit:
+        return
+    cause = f"the wheel is {text.size(inventory.size)}, over the max-size of {text.size(limit)}"
+    if not inventory.arch_bytes:
+        yield f"{cause}; raise `max-size`"
+        return
+    largest_first = sorted(inventory.arch_bytes.items(), key=lambda item: item[1], reverse=True)
+    sizes = ", ".join(f"{arch} {text.size(count)}" for arch, count in largest_first)
+    fix = "split the archs into smaller sets, or raise `max-size`"
+    yield f"{cause} (GPU code before zipping: {sizes}); {fix}"
+
+
+def _refusals_of_check(inventory: Inventory, spec: WheelSpec | None) -> Iterator[str]:
+    """What ``check`` would refuse on a machine that the wheel claims: the cell's, with a new glibc."""
+    needs = Needs.of_inventory(inventory)
+    for library in needs.executable_stack:
+        yield (
+            f"{library} asks for an executable stack, which glibc 2.41 and later refuse to load; mark each "
+            "assembly file with a .note.GNU-stack section, or link with `-Wl,-z,noexecstack` in LDFLAGS. For "
+            "a prebuilt library, run `patchelf --clear-execstack` on it"
+        )
+    if spec is None:
+        return
+    machine = Machine(python=spec.python, torch=Version(spec.torch))
+    for mismatch in rule.mismatches(needs, machine):
+        yield f"`check` refuses it for its own cell ({mismatch.reason}); correct its metadata or the matrix"
+
+
+def _require_sign_of_gpu(name: names.WheelName, inventory: Inventory) -> None:
+    """Raise ``UnavailableError`` if a wheel is labelled for a GPU, and looks like a CPU build."""
+    label = name.version.partition("+")[2] or name.variant
+    toolkit = foreign_labels.toolkit(label)
+    if toolkit is None or not toolkit.is_for_gpu or not inventory.native:
+        return
+    needed = linkage.external_libraries(inventory)
+    links_gpu_library = any(map(sonames.may_be_for_gpus, needed))
+    if not (inventory.libraries or inventory.skipped or inventory.kernel_sources or links_gpu_library):
+        raise UnavailableError(
+            f"its label {label} names {toolkit.title}, but no GPU code was found in it",
+            "if it makes its kernels at run time, publish it with --allow-untested",
+        )

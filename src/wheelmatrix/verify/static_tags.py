@@ -1,4 +1,4 @@
-"""Checking that a wheel's native files and modules suit every platform and Python that its tags admit."""
+"""The static level checks that a wheel suits its cell, and each platform and Python that its tags admit."""
 
 import contextlib
 import fnmatch
@@ -28,14 +28,21 @@ from wheelmatrix.wheel import archive, linkage
 from wheelmatrix.wheel.model import Inventory
 from wheelmatrix.wheel.names import WheelName
 
-# ----------------------------------------------------------------------------------------------------------
-# The part of the static level that holds a wheel's tags against its cell and its native files.
-
-
 _LIBSTDCXX_FAMILIES = ("GLIBCXX", "CXXABI")
 # A symbol version without a number, and the release that brought it.
 _NUMBERED = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
 _SYMBOL_VERSION = re.compile(r"(?P<family>[A-Z]+)_(?P<number>\d+(?:\.\d+)*)")
+
+# As in _c.so, _c.abi3.so, _c.cpython-313t-x86_64-linux-gnu.so and _c.cp312-win_amd64.pyd.
+_MODULE_FILE = re.compile(
+    r"""
+    (?P<module> (?:.*/)? \w+ )
+    (?: \. (?: (?P<stable>abi3t?) | (?:cpython-|cp)3 (?P<minor>\d\d?t?) m? ) (?: - (?P<system>[\w-]+) )? )?
+    \. (?:so|pyd)
+    """,
+    re.VERBOSE,
+)
+_MOST_NAMED = 3
 
 
 class _Need(NamedTuple):
@@ -44,6 +51,26 @@ class _Need(NamedTuple):
     number: tuple[int, ...]
     version: str
     path: str
+
+
+class _Abi3Result(msgspec.Struct):
+    non_abi3_symbols: list[str]
+    future_abi3_objects: dict[str, str]
+    """The symbols that joined the stable ABI after the oldest Python, each with its version."""
+
+
+class _Abi3Object(msgspec.Struct):
+    result: _Abi3Result
+
+
+class _Abi3Spec(msgspec.Struct):
+    object: _Abi3Object
+
+
+class _Abi3Report(msgspec.Struct):
+    """What ``abi3audit --report`` prints."""
+
+    specs: dict[str, _Abi3Spec]
 
 
 def faults(name: WheelName, inventory: Inventory, spec: WheelSpec | None) -> Iterator[str]:
@@ -59,6 +86,64 @@ def faults(name: WheelName, inventory: Inventory, spec: WheelSpec | None) -> Ite
         yield from _symbol_version_faults(name.glibc, inventory)
     if spec:
         yield from _cell_faults(name, inventory, spec)
+
+
+def module_faults(
+    wheel: Path, name: WheelName, inventory: Inventory, optional: Collection[str]
+) -> Iterator[str]:
+    """Where a Python could install the wheel, and not import one of its modules.
+
+    ``optional`` are globs of the modules that the package can do without.
+    """
+    admitted = []
+    for python in map(PythonVersion.parse, records.pythons_near([name])):
+        if name.supports(python) and records.allows_python(inventory.requires_python, str(python)):
+            admitted.append(python)
+    with archive.opened(wheel) as contents:
+        files = [file for file in map(_MODULE_FILE.fullmatch, contents.members) if file]
+    files = [file for file in files if not _is_optional(file.string, optional)]
+
+    tag = min(f"{tag.interpreter}-{tag.abi}" for tag in name.tags)
+    yield from _suffix_faults(files, admitted, tag, name.platform)
+
+    is_abi3 = any(each.abi.startswith("abi3") for each in name.tags)
+    if not admitted or not (is_abi3 or len({python.minor for python in admitted}) > 1):
+        return
+    # A file with a version in its name is loaded by that Python alone, and may use all of its API.
+    versioned = {file.string for file in files if file["minor"]}
+    calls_by_file = linkage.python_api_calls(wheel) if inventory.native else {}
+    users = {}
+    for path, calls in calls_by_file.items():
+        if path not in versioned and not _is_optional(path, optional):
+            users[path] = calls
+    if is_abi3:
+        yield from _abi3_faults(wheel, users, [], min(admitted), tag)
+        if name.platform.startswith(("win", "macosx")):
+            # Another system's wheel is exempt from what cannot be done here.
+            with contextlib.suppress(UnavailableError):
+                unread = [file.string for file in files if not file["minor"]]
+                yield from _abi3_faults(wheel, {}, unread, min(admitted), tag)
+    elif users:
+        path, calls = min(users.items())
+        yield (
+            f"{path} uses Python's C API ({min(calls)}), but the tag {tag} admits every Python; "
+            "have the build backend tag it for one Python, or build it for the stable ABI and tag it abi3"
+        )
+
+
+def allowed_libstdcxx(glibc: str) -> dict[str, str]:
+    """The newest symbol versions of libstdc++ that a manylinux allows. Empty for one that is too new."""
+    policies = _manylinux_policies()
+    earlier = [version for version in policies if version <= numbers(glibc)]
+    if not earlier or numbers(glibc) > max(policies):
+        return {}
+    # Only x86_64 is in every policy, and libstdc++ numbers its versions alike on all machines.
+    versions = policies[max(earlier)]["symbol_versions"]["x86_64"]
+    allowed = {}
+    for family in _LIBSTDCXX_FAMILIES:
+        numbered = [version for version in versions[family] if version[0].isdigit()]
+        allowed[family] = max(numbered, key=numbers)
+    return allowed
 
 
 def _machine_faults(name: WheelName, inventory: Inventory) -> Iterator[str]:
@@ -106,32 +191,8 @@ def _newest_needs(inventory: Inventory) -> dict[str, _Need]:
     return newest
 
 
-def allowed_libstdcxx(glibc: str) -> dict[str, str]:
-    """The newest symbol versions of libstdc++ that a manylinux allows. Empty for one that is too new."""
-    policies = _manylinux_policies()
-    earlier = [version for version in policies if version <= numbers(glibc)]
-    if not earlier or numbers(glibc) > max(policies):
-        return {}
-    # Only x86_64 is in every policy, and libstdc++ numbers its versions alike on all machines.
-    versions = policies[max(earlier)]["symbol_versions"]["x86_64"]
-    allowed = {}
-    for family in _LIBSTDCXX_FAMILIES:
-        numbered = [version for version in versions[family] if version[0].isdigit()]
-        allowed[family] = max(numbered, key=numbers)
-    return allowed
-
-
-@functools.cache
-def _manylinux_policies() -> dict[tuple[int, ...], Any]:
-    """auditwheel's policies, by their glibc. The file is read directly, as importing auditwheel is slow."""
-    try:
-        file = importlib.metadata.distribution("auditwheel").locate_file(
-            "auditwheel/policy/manylinux-policy.json"
-        )
-    except importlib.metadata.PackageNotFoundError:
-        raise UnavailableError("auditwheel is not installed", "pip install auditwheel") from None
-    policies = json.loads(file.read_text())
-    return {numbers(policy["name"]): policy for policy in policies if policy["name"].startswith("manylinux")}
+def _manylinux(glibc: str) -> str:
+    return f"manylinux_{glibc.replace('.', '_')}"
 
 
 def _cell_faults(name: WheelName, inventory: Inventory, spec: WheelSpec) -> Iterator[str]:
@@ -158,89 +219,6 @@ def _tag(name: WheelName) -> str:
     return min(map(str, name.tags))
 
 
-def _manylinux(glibc: str) -> str:
-    return f"manylinux_{glibc.replace('.', '_')}"
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The part of the static level that holds a wheel's modules against every Python that its tags admit.
-
-
-# As in _c.so, _c.abi3.so, _c.cpython-313t-x86_64-linux-gnu.so and _c.cp312-win_amd64.pyd.
-_MODULE_FILE = re.compile(
-    r"""
-    (?P<module> (?:.*/)? \w+ )
-    (?: \. (?: (?P<stable>abi3t?) | (?:cpython-|cp)3 (?P<minor>\d\d?t?) m? ) (?: - (?P<system>[\w-]+) )? )?
-    \. (?:so|pyd)
-    """,
-    re.VERBOSE,
-)
-_MOST_NAMED = 3
-
-
-class _Abi3Result(msgspec.Struct):
-    non_abi3_symbols: list[str]
-    future_abi3_objects: dict[str, str]
-    """The symbols that joined the stable ABI after the oldest Python, each with its version."""
-
-
-class _Abi3Object(msgspec.Struct):
-    result: _Abi3Result
-
-
-class _Abi3Spec(msgspec.Struct):
-    object: _Abi3Object
-
-
-class _Abi3Report(msgspec.Struct):
-    """What ``abi3audit --report`` prints."""
-
-    specs: dict[str, _Abi3Spec]
-
-
-def module_faults(
-    wheel: Path, name: WheelName, inventory: Inventory, optional: Collection[str]
-) -> Iterator[str]:
-    """Where a Python could install the wheel, and not import one of its modules.
-
-    ``optional`` are globs of the modules that the package can do without.
-    """
-    admitted = []
-    for python in map(PythonVersion.parse, records.pythons_near([name])):
-        if name.supports(python) and records.allows_python(inventory.requires_python, str(python)):
-            admitted.append(python)
-    with archive.opened(wheel) as contents:
-        files = [file for file in map(_MODULE_FILE.fullmatch, contents.members) if file]
-    files = [file for file in files if not _is_optional(file.string, optional)]
-
-    tag = min(f"{tag.interpreter}-{tag.abi}" for tag in name.tags)
-    yield from _suffix_faults(files, admitted, tag, name.platform)
-
-    is_abi3 = any(each.abi.startswith("abi3") for each in name.tags)
-    if not admitted or not (is_abi3 or len({python.minor for python in admitted}) > 1):
-        return
-    # A file with a version in its name is loaded by that Python alone, and may use all of its API.
-    versioned = {file.string for file in files if file["minor"]}
-    calls_by_file = linkage.python_api_calls(wheel) if inventory.native else {}
-    users = {}
-    for path, calls in calls_by_file.items():
-        if path not in versioned and not _is_optional(path, optional):
-            users[path] = calls
-    if is_abi3:
-        yield from _abi3_faults(wheel, users, [], min(admitted), tag)
-        if name.platform.startswith(("win", "macosx")):
-            # Another system's wheel is exempt from what cannot be done here.
-            with contextlib.suppress(UnavailableError):
-                unread = [file.string for file in files if not file["minor"]]
-                yield from _abi3_faults(wheel, {}, unread, min(admitted), tag)
-    elif users:
-        path, calls = min(users.items())
-        yield (
-            f"{path} uses Python's C API ({min(calls)}), but the tag {tag} admits every Python; "
-            "have the build backend tag it for one Python, or build it for the stable ABI and tag it abi3"
-        )
-
-
 def _is_optional(path: str, patterns: Collection[str]) -> bool:
     folder, file = posixpath.split(path)
     module = posixpath.join(folder, file.partition(".")[0]).replace("/", ".")
@@ -250,7 +228,7 @@ def _is_optional(path: str, patterns: Collection[str]) -> bool:
 def _suffix_faults(
     files: Sequence[re.Match[str]], admitted: Sequence[PythonVersion], tag: str, platform: str
 ) -> Iterator[str]:
-    """Python imports a module only from a file with one of its own suffixes."""
+    """Report a module that an admitted Python cannot import, as no file has one of that Python's suffixes."""
     by_module = defaultdict(list)
     for file in files:
         by_module[file["module"]].append(file)
@@ -318,3 +296,16 @@ def _abi3audit(wheel: Path, members: Sequence[str], oldest: PythonVersion) -> di
     except msgspec.DecodeError:
         raise UnavailableError(f"abi3audit gave no report: {attempt.last_words(result.errors)}") from None
     return {copies[copy]: spec.object.result for copy, spec in report.specs.items()}
+
+
+@functools.cache
+def _manylinux_policies() -> dict[tuple[int, ...], Any]:
+    """auditwheel's policies, by their glibc. The file is read directly, as importing auditwheel is slow."""
+    try:
+        file = importlib.metadata.distribution("auditwheel").locate_file(
+            "auditwheel/policy/manylinux-policy.json"
+        )
+    except importlib.metadata.PackageNotFoundError:
+        raise UnavailableError("auditwheel is not installed", "pip install auditwheel") from None
+    policies = json.loads(file.read_text())
+    return {numbers(policy["name"]): policy for policy in policies if policy["name"].startswith("manylinux")}

@@ -1,1 +1,1 @@
-"""The inventory of a wheel, and rewriting one."""
+"""Reading what a wheel holds, and writing labelled, sliced and combined copies of it."""

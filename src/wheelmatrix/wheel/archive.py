@@ -1,6 +1,7 @@
-"""Reading a zip file that may come from a stranger.
+"""Reading a zip file that is not trusted.
 
-zipfile parses the directory. The members are read here: faster, from several threads, and as stored.
+zipfile parses the directory. The members are read here, which is faster, works from several threads, and
+gives access to their compressed bytes.
 """
 
 import contextlib
@@ -122,7 +123,10 @@ def opened(path: Path) -> Iterator[Archive]:
 
 
 class _DirectoryFile(io.FileIO):
-    """zipfile reads the directory in one call, and parses all of it before its entries can be counted."""
+    """A file that limits the size of one read.
+
+    zipfile reads the directory in one call, and parses all of it before its entries can be counted.
+    """
 
     def read(self, size: int | None = -1, /) -> bytes:
         limits.check_size(size or 0, limits.ZIP_DIRECTORY, "its zip directory")

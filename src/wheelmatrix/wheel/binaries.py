@@ -49,9 +49,9 @@ def read(name: str, file: Span, budget: limits.Budget, *, symbols: bool = False)
             limits.check(len(shapes), limits.SHAPES, "different shapes of container")
 
     if _may_have_counterparts(name, shapes):
-        shapes = _shapes_with_stand_ins(file, limits.Budget(budget.size))
+        shapes = _shapes_with_counterparts(file, limits.Budget(budget.size))
     native = native_file(name, file, budget, symbols=symbols)
-    shapes = _with_embedded_marked(name, shapes, is_loaded=native is not None)
+    shapes = _mark_embedded(name, shapes, is_loaded=native is not None)
     library = _library(name, shapes, unread, lto_archs) if shapes or unread else None
     return Binary(native, library, arch_bytes, *_driver_symbols(file, native, budget))
 
@@ -65,7 +65,7 @@ def libraries(found: Sequence[Binary]) -> list[GpuLibrary]:
         if binary.native
     }
     by_path = {binary.library.path: binary.library for binary in found if binary.library}
-    # A file that asks nothing is not listed, so it could not speak for its alternatives later.
+    # A file that asks nothing is not listed, so it could not count as an alternative later.
     undemanding = {gpu_rule.role(path) for path, function in functions.items() if not function}
     for path, function in functions.items():
         if function and (path in by_path or gpu_rule.role(path) not in undemanding):
@@ -123,7 +123,7 @@ def _may_have_counterparts(name: str, shapes: Iterable[Shape]) -> bool:
     return any(one.isdisjoint(other) for one in arch_sets for other in arch_sets)
 
 
-def _shapes_with_stand_ins(file: Span, budget: limits.Budget) -> Counter[Shape]:
+def _shapes_with_counterparts(file: Span, budget: limits.Budget) -> Counter[Shape]:
     containers = []
     for found in finder.scan(file, budget):
         if isinstance(found, str):
@@ -135,7 +135,7 @@ def _shapes_with_stand_ins(file: Span, budget: limits.Budget) -> Counter[Shape]:
     return Counter(counterparts.among_containers(containers))
 
 
-def _with_embedded_marked(name: str, shapes: Counter[Shape], *, is_loaded: bool) -> Counter[Shape]:
+def _mark_embedded(name: str, shapes: Counter[Shape], *, is_loaded: bool) -> Counter[Shape]:
     """A file's shapes, marked where they are the project's own kernels in its data.
 
     The vendors' libraries keep alternatives in their data, and pick among them. Linked statically, they bring

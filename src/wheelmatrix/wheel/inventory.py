@@ -1,4 +1,7 @@
-"""What a wheel, a lone library or an installed distribution holds. Its code is read, and never run."""
+"""Reading what a wheel, a lone library or an installed distribution holds. None of its code is run.
+
+Files in a format that cannot be read, and that may hold GPU code all the same, are listed as skipped.
+"""
 
 import csv
 import os
@@ -26,13 +29,52 @@ from wheelmatrix.wheel.model import Inventory, SkippedFile
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
-
 _MOST_THREADS = 4
 _INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
 # The group that matches is the module's name. A plain libfoo.so is a library that something loads.
 _MODULE_FILE = re.compile(
     r"(\w+)\.py|(\w+)\.(?:cpython|abi3|pypy)[\w-]*\.so|(?!lib)(\w+)\.so|(\w+)(?:\.[\w-]+)?\.pyd"
 )
+
+_EDITABLE = re.compile(r'"editable":\s*true')
+# An environment has tens of thousands of these, and none is worth opening.
+_SOURCE_SUFFIXES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".inl")
+
+SKIPPED_KINDS = {
+    "macos": "a macOS library",
+    "windows": "named like a Windows library",
+    "ptx": "PTX text",
+    "portable": "SPIR-V, Metal or LLVM code",
+    "packed": "named like a library or GPU code, and in an unknown format",
+    "archive": "an archive or a compressed file",
+}
+"""The description of each kind of skipped file."""
+
+_MACH_O_MAGICS = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
+_GIT_LFS_POINTER = b"version https://git-lfs"
+_COMPRESSION = r"(?:\.(?:gz|xz|bz2|zst|zstd|lz4|lzma|br))"
+# Libraries, GPU code, ROCm's and AOTriton's archives of kernels, and TensorRT's engines.
+_CODE_NAME = re.compile(
+    rf"\.(?:so(?:\.\d+)*|a|cubin|fatbin|hsaco|co|kpack|aks2|engine|ltoir|optixir){_COMPRESSION}?$"
+)
+_KIND_BY_NAME = {
+    "macos": re.compile(r"\.dylib$"),
+    "windows": re.compile(r"\.(?:dll|pyd)$"),
+    "ptx": re.compile(rf"\.ptx{_COMPRESSION}?$"),
+    "portable": re.compile(r"\.(?:spv|spirv|metallib|bc)$"),
+    "archive": re.compile(rf"\.(?:zip|tar|tgz|7z|whl|jar)$|{_COMPRESSION}$"),
+}
+_COMPRESSED_DATA = re.compile(
+    rf"\.(?:csv|tsv|txt|json|jsonl|xml|yaml|html|js|css|svg|npy|pkl|pickle|arff|log|\d){_COMPRESSION}$"
+)
+_TESTS_OR_DOCS_FOLDER = re.compile(
+    r"(?:^|/)(?:tests?|testing|examples?|samples?|benchmarks?|docs?|tutorials?)/"
+)
+_TEXT = re.compile(rb"[\t\n\r -~]*")
+
+
+class UnlistedError(InputError):
+    """An installation does not say where its libraries are."""
 
 
 def read(path: Path, *, symbols: bool = False) -> Inventory:
@@ -48,175 +90,6 @@ def read(path: Path, *, symbols: bool = False) -> Inventory:
             span = Span.of_file(file)
             binary = binaries.read(_file_name(path), span, limits.Budget(span.size), symbols=symbols)
             return _with_contents(Inventory(_file_name(path), span.size), [binary], {})
-
-
-def _read_files(packaging: Inventory, files: Mapping[str, Path]) -> Inventory:
-    """An inventory with the contents of these installed files, which are given by their names."""
-    heads = {}
-    for name, path in files.items():
-        with path.open("rb") as file:
-            heads[name] = file.read(finder.HEAD)
-    sizes = {name: files[name].stat().st_size for name in _names_to_read(packaging, heads)}
-    budget = limits.Budget(sum(sizes.values()))
-
-    found = []
-    for name in sizes:
-        with located(name), files[name].open("rb") as file:
-            found.append(binaries.read(name, Span.of_file(file), budget))
-    return _with_contents(msgspec.structs.replace(packaging, size=budget.size), found, heads)
-
-
-def containers(path: Path) -> Iterator[tuple[str, Shape, bytes]]:
-    """Each container that holds an image: its member's name, its shape, and its bytes."""
-    budget = limits.Budget(path.stat().st_size)
-    with located(path.name):
-        for name, span in _binary_files(path):
-            with located(name):
-                for found in finder.scan(span, budget):
-                    if isinstance(found, str):
-                        continue
-                    shape = binaries.shape_of(found)
-                    if shape.images:
-                        yield name, shape, b"".join(found.container.span.chunks())
-
-
-def _is_wheel(path: Path) -> bool:
-    """Whether a file is a wheel, or else a binary. Any other is refused."""
-    if path.exists() and not path.is_file():
-        raise InputError("it is not a file", "name a wheel or a library")
-    with path.open("rb") as file:
-        head = file.read(finder.HEAD)
-        is_dos_file = head.startswith(windows.MAGIC) and not windows.is_pe(Span.of_file(file))
-    if finder.is_binary(head) and not is_dos_file:
-        return False
-    if head.startswith(archive.MAGIC):
-        return True
-    raise InputError(
-        "it is neither a wheel nor a library for Linux or Windows" if head else "it is empty",
-        "name a wheel, an ELF file, a DLL, a static archive or a fatbin; if it is a download, fetch it again",
-    )
-
-
-def _file_name(path: Path) -> str:
-    """The name as text that can be printed, even if it is not UTF-8."""
-    return os.fsencode(path.name).decode(errors="replace")
-
-
-def _binary_files(path: Path) -> Iterator[tuple[str, Span]]:
-    if not _is_wheel(path):
-        with path.open("rb") as file:
-            yield _file_name(path), Span.of_file(file)
-        return
-    with archive.opened(path) as wheel:
-        for member in _binary_members(wheel, _packaging(path, wheel), _heads(wheel)):
-            with wheel.extracted(member) as span:
-                yield member.filename, span
-
-
-def _heads(wheel: Archive) -> dict[str, bytes]:
-    """The first bytes of each member."""
-    heads = {}
-    for name, member in wheel.members.items():
-        with located(name):
-            heads[name] = wheel.head(member, finder.HEAD)
-    return heads
-
-
-def _names_to_read(packaging: Inventory, heads: Mapping[str, bytes]) -> list[str]:
-    """The binary files. Those for Windows count only in a wheel for Windows: pip itself carries some."""
-    names = [name for name, head in heads.items() if finder.is_binary(head)]
-    if packaging.is_for_windows:
-        return names
-    return [name for name in names if not heads[name].startswith(windows.MAGIC)]
-
-
-def _binary_members(wheel: Archive, packaging: Inventory, heads: Mapping[str, bytes]) -> list[ZipInfo]:
-    """The largest first, so that threads end together."""
-    members = [wheel.members[name] for name in _names_to_read(packaging, heads)]
-    return sorted(members, key=lambda member: member.compress_size, reverse=True)
-
-
-def _read_wheel(path: Path, wheel: Archive, symbols: bool) -> Inventory:
-    packaging = _packaging(path, wheel)
-    heads = _heads(wheel)
-    budget = limits.Budget(wheel.size)
-
-    def read_member(member: ZipInfo) -> Binary:
-        with located(member.filename), wheel.extracted(member) as span:
-            return binaries.read(member.filename, span, budget, symbols=symbols)
-
-    # Inflating takes most of the time and frees the interpreter, so threads share the members.
-    with process.ThreadPool(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
-        found = list(pool.map(read_member, _binary_members(wheel, packaging, heads)))
-    return _with_contents(packaging, found, heads)
-
-
-def _packaging(path: Path, wheel: Archive) -> Inventory:
-    folder = metadata.dist_info(wheel)
-    headers = metadata.Headers.of(wheel, f"{folder}/METADATA")
-    variant = variant_json.read_from(wheel)
-    return Inventory(
-        file=_file_name(path),
-        size=wheel.size,
-        name=headers.first("Name"),
-        version=headers.first("Version"),
-        dist_info=folder,
-        tags=metadata.tags(metadata.Headers.of(wheel, f"{folder}/WHEEL")),
-        requires=headers.all("Requires-Dist"),
-        requires_python=headers.first("Requires-Python"),
-        modules=_top_level_modules(wheel.members),
-        variants=variant.variants if variant else {},
-    )
-
-
-def _top_level_modules(members: Iterable[str]) -> tuple[str, ...]:
-    modules = set()
-    for member in members:
-        *folders, file = _INSTALLED_AT_TOP.sub("", member).split("/")
-        module_file = _MODULE_FILE.fullmatch(file)
-        if module_file:
-            module = next(filter(None, module_file.groups()))
-            modules.add(folders[0] if folders else module)
-    return tuple(sorted(module for module in modules if module.isidentifier()))
-
-
-def _with_contents(packaging: Inventory, found: Sequence[Binary], heads: Mapping[str, bytes]) -> Inventory:
-    """``heads`` has the first bytes of all the package's files, binary or not."""
-    native = sorted((binary.native for binary in found if binary.native), key=lambda file: file.path)
-    arch_bytes: Counter[str] = Counter()
-    for binary in found:
-        arch_bytes.update(binary.arch_bytes)
-
-    native_paths = {file.path for file in native}
-    skipped_files = []
-    for name, head in sorted(heads.items()):
-        # What starts like a DLL was read only if it proved to be one.
-        was_read = name in native_paths if head.startswith(windows.MAGIC) else finder.is_binary(head)
-        kind = "" if was_read else _skipped_kind(name, head)
-        if kind:
-            skipped_files.append(SkippedFile(name, kind))
-
-    return msgspec.structs.replace(
-        packaging,
-        native=tuple(native),
-        libraries=tuple(counterparts.among_files(binaries.libraries(found))),
-        arch_bytes={arch: arch_bytes[arch] for arch in archs.ordered(arch_bytes)},
-        skipped=tuple(skipped_files),
-        kernel_sources=tuple(sorted(filter(_is_kernel_source, heads))),
-    )
-
-
-# ----------------------------------------------------------------------------------------------------------
-# The inventory of a distribution that is installed.
-
-
-_EDITABLE = re.compile(r'"editable":\s*true')
-# An environment has tens of thousands of these, and none is worth opening.
-_SOURCE_SUFFIXES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".inl")
-
-
-class UnlistedError(InputError):
-    """An installation does not say where its libraries are."""
 
 
 def read_installed(distribution: "Distribution") -> Inventory:
@@ -244,8 +117,22 @@ def read_installed(distribution: "Distribution") -> Inventory:
     return result
 
 
+def containers(path: Path) -> Iterator[tuple[str, Shape, bytes]]:
+    """Each container that holds an image: its member's name, its shape, and its bytes."""
+    budget = limits.Budget(path.stat().st_size)
+    with located(path.name):
+        for name, span in _binary_files(path):
+            with located(name):
+                for found in finder.scan(span, budget):
+                    if isinstance(found, str):
+                        continue
+                    shape = binaries.shape_of(found)
+                    if shape.images:
+                        yield name, shape, b"".join(found.container.span.chunks())
+
+
 def recorded_names(distribution: "Distribution") -> list[str]:
-    """The paths of its files, counted from its site folder."""
+    """The paths of a distribution's files, relative to its site folder."""
     # Distribution.files would do, but from Python 3.12 on it asks the disk about every file.
     record = distribution.read_text("RECORD") or ""
     names = [row[0] for row in csv.reader(record.splitlines()) if row]
@@ -253,43 +140,123 @@ def recorded_names(distribution: "Distribution") -> list[str]:
 
 
 def site_folder(distribution: "Distribution") -> Path:
-    """The folder from which the names in the record count."""
+    """The folder to which the paths in a distribution's RECORD are relative."""
     return Path(str(distribution.locate_file("")))
 
 
-# ----------------------------------------------------------------------------------------------------------
-# The files of a package that are not read, and may yet hold GPU code or become it.
+def _is_wheel(path: Path) -> bool:
+    """Return True for a wheel and False for a binary. Any other file is refused."""
+    if path.exists() and not path.is_file():
+        raise InputError("it is not a file", "name a wheel or a library")
+    with path.open("rb") as file:
+        head = file.read(finder.HEAD)
+        is_dos_file = head.startswith(windows.MAGIC) and not windows.is_pe(Span.of_file(file))
+    if finder.is_binary(head) and not is_dos_file:
+        return False
+    if head.startswith(archive.MAGIC):
+        return True
+    raise InputError(
+        "it is neither a wheel nor a library for Linux or Windows" if head else "it is empty",
+        "name a wheel, an ELF file, a DLL, a static archive or a fatbin; if it is a download, fetch it again",
+    )
 
 
-DESCRIPTIONS = {
-    "macos": "a macOS library",
-    "windows": "named like a Windows library",
-    "ptx": "PTX text",
-    "portable": "SPIR-V, Metal or LLVM code",
-    "packed": "named like a library or GPU code, and in an unknown format",
-    "archive": "an archive or a compressed file",
-}
-"""Each kind of file that is skipped."""
+def _read_wheel(path: Path, wheel: Archive, symbols: bool) -> Inventory:
+    packaging = _read_packaging(path, wheel)
+    heads = _read_heads(wheel)
+    budget = limits.Budget(wheel.size)
 
-_MACH_O_MAGICS = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
-_GIT_LFS_POINTER = b"version https://git-lfs"
-_COMPRESSION = r"(?:\.(?:gz|xz|bz2|zst|zstd|lz4|lzma|br))"
-# Libraries, GPU code, ROCm's and AOTriton's archives of kernels, and TensorRT's engines.
-_CODE_NAME = re.compile(
-    rf"\.(?:so(?:\.\d+)*|a|cubin|fatbin|hsaco|co|kpack|aks2|engine|ltoir|optixir){_COMPRESSION}?$"
-)
-_KIND_BY_NAME = {
-    "macos": re.compile(r"\.dylib$"),
-    "windows": re.compile(r"\.(?:dll|pyd)$"),
-    "ptx": re.compile(rf"\.ptx{_COMPRESSION}?$"),
-    "portable": re.compile(r"\.(?:spv|spirv|metallib|bc)$"),
-    "archive": re.compile(rf"\.(?:zip|tar|tgz|7z|whl|jar)$|{_COMPRESSION}$"),
-}
-_COMPRESSED_DATA = re.compile(
-    rf"\.(?:csv|tsv|txt|json|jsonl|xml|yaml|html|js|css|svg|npy|pkl|pickle|arff|log|\d){_COMPRESSION}$"
-)
-_NOT_FOR_USE = re.compile(r"(?:^|/)(?:tests?|testing|examples?|samples?|benchmarks?|docs?|tutorials?)/")
-_TEXT = re.compile(rb"[\t\n\r -~]*")
+    def read_member(member: ZipInfo) -> Binary:
+        with located(member.filename), wheel.extracted(member) as span:
+            return binaries.read(member.filename, span, budget, symbols=symbols)
+
+    # Inflating takes most of the time and frees the interpreter, so threads share the members.
+    with process.ThreadPool(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+        found = list(pool.map(read_member, _binary_members(wheel, packaging, heads)))
+    return _with_contents(packaging, found, heads)
+
+
+def _read_packaging(path: Path, wheel: Archive) -> Inventory:
+    folder = metadata.dist_info(wheel)
+    headers = metadata.Headers.of(wheel, f"{folder}/METADATA")
+    variant = variant_json.read_from(wheel)
+    return Inventory(
+        file=_file_name(path),
+        size=wheel.size,
+        name=headers.first("Name"),
+        version=headers.first("Version"),
+        dist_info=folder,
+        tags=metadata.tags(metadata.Headers.of(wheel, f"{folder}/WHEEL")),
+        requires=headers.all("Requires-Dist"),
+        requires_python=headers.first("Requires-Python"),
+        modules=_top_level_modules(wheel.members),
+        variants=variant.variants if variant else {},
+    )
+
+
+def _file_name(path: Path) -> str:
+    """The name as text that can be printed, even if it is not UTF-8."""
+    return os.fsencode(path.name).decode(errors="replace")
+
+
+def _top_level_modules(members: Iterable[str]) -> tuple[str, ...]:
+    modules = set()
+    for member in members:
+        *folders, file = _INSTALLED_AT_TOP.sub("", member).split("/")
+        module_file = _MODULE_FILE.fullmatch(file)
+        if module_file:
+            module = next(filter(None, module_file.groups()))
+            modules.add(folders[0] if folders else module)
+    return tuple(sorted(module for module in modules if module.isidentifier()))
+
+
+def _read_heads(wheel: Archive) -> dict[str, bytes]:
+    """The first bytes of each member."""
+    heads = {}
+    for name, member in wheel.members.items():
+        with located(name):
+            heads[name] = wheel.head(member, finder.HEAD)
+    return heads
+
+
+def _binary_members(wheel: Archive, packaging: Inventory, heads: Mapping[str, bytes]) -> list[ZipInfo]:
+    """The members that are binaries, the largest first, so that the threads finish together."""
+    members = [wheel.members[name] for name in _names_to_read(packaging, heads)]
+    return sorted(members, key=lambda member: member.compress_size, reverse=True)
+
+
+def _names_to_read(packaging: Inventory, heads: Mapping[str, bytes]) -> list[str]:
+    """The binary files. Those for Windows count only in a wheel for Windows: pip itself carries some."""
+    names = [name for name, head in heads.items() if finder.is_binary(head)]
+    if packaging.is_for_windows:
+        return names
+    return [name for name in names if not heads[name].startswith(windows.MAGIC)]
+
+
+def _with_contents(packaging: Inventory, found: Sequence[Binary], heads: Mapping[str, bytes]) -> Inventory:
+    """Complete an inventory with its binaries. ``heads`` has the first bytes of every file, binary or not."""
+    native = sorted((binary.native for binary in found if binary.native), key=lambda file: file.path)
+    arch_bytes: Counter[str] = Counter()
+    for binary in found:
+        arch_bytes.update(binary.arch_bytes)
+
+    native_paths = {file.path for file in native}
+    skipped_files = []
+    for name, head in sorted(heads.items()):
+        # What starts like a DLL was read only if it proved to be one.
+        was_read = name in native_paths if head.startswith(windows.MAGIC) else finder.is_binary(head)
+        kind = "" if was_read else _skipped_kind(name, head)
+        if kind:
+            skipped_files.append(SkippedFile(name, kind))
+
+    return msgspec.structs.replace(
+        packaging,
+        native=tuple(native),
+        libraries=tuple(counterparts.among_files(binaries.libraries(found))),
+        arch_bytes={arch: arch_bytes[arch] for arch in archs.ordered(arch_bytes)},
+        skipped=tuple(skipped_files),
+        kernel_sources=tuple(sorted(filter(_is_kernel_source, heads))),
+    )
 
 
 def _skipped_kind(path: str, head: bytes) -> str:
@@ -303,7 +270,7 @@ def _skipped_kind(path: str, head: bytes) -> str:
         # A linker script, or a symbolic link that was packed as a file, is a short text.
         is_text = _TEXT.fullmatch(head) and not head.startswith(_GIT_LFS_POINTER)
         return "" if is_text and ".so" in name else "packed"
-    if _COMPRESSED_DATA.search(name) or _NOT_FOR_USE.search(path):
+    if _COMPRESSED_DATA.search(name) or _TESTS_OR_DOCS_FOLDER.search(path):
         return ""
     for kind, pattern in _KIND_BY_NAME.items():
         if pattern.search(name):
@@ -316,4 +283,31 @@ def _is_kernel_source(path: str) -> bool:
 
     Headers do not count: torch ships hundreds, only for others to build against.
     """
-    return path.endswith((".cu", ".hip")) and not _NOT_FOR_USE.search(path)
+    return path.endswith((".cu", ".hip")) and not _TESTS_OR_DOCS_FOLDER.search(path)
+
+
+def _read_files(packaging: Inventory, files: Mapping[str, Path]) -> Inventory:
+    """An inventory with the contents of these installed files, which are given by their names."""
+    heads = {}
+    for name, path in files.items():
+        with path.open("rb") as file:
+            heads[name] = file.read(finder.HEAD)
+    sizes = {name: files[name].stat().st_size for name in _names_to_read(packaging, heads)}
+    budget = limits.Budget(sum(sizes.values()))
+
+    found = []
+    for name in sizes:
+        with located(name), files[name].open("rb") as file:
+            found.append(binaries.read(name, Span.of_file(file), budget))
+    return _with_contents(msgspec.structs.replace(packaging, size=budget.size), found, heads)
+
+
+def _binary_files(path: Path) -> Iterator[tuple[str, Span]]:
+    if not _is_wheel(path):
+        with path.open("rb") as file:
+            yield _file_name(path), Span.of_file(file)
+        return
+    with archive.opened(path) as wheel:
+        for member in _binary_members(wheel, _read_packaging(path, wheel), _read_heads(wheel)):
+            with wheel.extracted(member) as span:
+                yield member.filename, span

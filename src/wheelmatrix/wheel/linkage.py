@@ -1,4 +1,7 @@
-"""What the libraries of a wheel expect to find outside it."""
+"""What a wheel's libraries need from outside it: other libraries, ROCm, Python's C API and torch's ABI.
+
+Using Python's C API or torch's C++ ABI ties a wheel to one version of each.
+"""
 
 import re
 from collections.abc import Iterable
@@ -11,8 +14,20 @@ from wheelmatrix.vendors import gpu_rule, sonames
 from wheelmatrix.wheel import inventory
 from wheelmatrix.wheel.model import Inventory
 
-OF_TORCHS_INDEX = re.compile(r"torch(?:audio|vision)?")
+TORCH_INDEX_PACKAGE = re.compile(r"torch(?:audio|vision)?")
 """The packages that are built for one toolkit and one torch, and so must come from one index."""
+
+_PYTHON_API = re.compile(rb"_?Py[A-Z_]")
+_MODULE_ENTRY_POINT = re.compile(rb"Py(Init|ModExport)U?_")
+# Mangled names in torch's namespaces, and its Python bindings. The stable ABI is plain C: aoti_torch_*.
+_TORCH_CXX_ABI = re.compile(rb"_Z[A-Z]*(2at|3c10|4c10d|5torch|6caffe2)|_Z\d+THP|THP[A-Z]")
+
+
+class Use(NamedTuple):
+    """A library of the wheel, and one symbol that shows its use of an API."""
+
+    path: str
+    symbol: str
 
 
 def is_shared_library(path: str) -> bool:
@@ -41,15 +56,7 @@ def rocm_packages(requires: Iterable[str]) -> tuple[str, ...]:
 
 def torch_packages(requires: Iterable[str]) -> tuple[str, ...]:
     """The lines of ``Requires-Dist`` that always ask for a package of torch's index."""
-    return _unconditional(OF_TORCHS_INDEX.pattern, requires)
-
-
-def _unconditional(name_pattern: str, requires: Iterable[str]) -> tuple[str, ...]:
-    """The lines that hold such a name, perhaps with extras and versions, and no marker or URL."""
-    line = re.compile(
-        rf"{name_pattern}(?: *\[[\w, .-]*\])? *(?:\(?[<>=!~][<>=!~\w.*+, ]*\)?)?", re.IGNORECASE
-    )
-    return tuple(filter(line.fullmatch, requires))
+    return _unconditional(TORCH_INDEX_PACKAGE.pattern, requires)
 
 
 def needs_rocm(inventory: Inventory) -> int:
@@ -69,31 +76,14 @@ def linked_hip(inventory: Inventory) -> int:
     return max(map(sonames.rocm_major, external_libraries(inventory)), default=0)
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Whether a wheel's libraries use Python's C API or torch's C++ ABI, which tie it to one version of each.
-
-
-_PYTHON_API = re.compile(rb"_?Py[A-Z_]")
-_MODULE_ENTRY_POINT = re.compile(rb"Py(Init|ModExport)U?_")
-# Mangled names in torch's namespaces, and its Python bindings. The stable ABI is plain C: aoti_torch_*.
-_TORCH_CXX_ABI = re.compile(rb"_Z[A-Z]*(2at|3c10|4c10d|5torch|6caffe2)|_Z\d+THP|THP[A-Z]")
-
-
-class Use(NamedTuple):
-    """A library of the wheel, and one of the symbols that give it away."""
-
-    path: str
-    symbol: str
-
-
 def python_api_use(wheel: Path) -> Use | None:
     """A library that is an extension module, or that calls Python's C API."""
     for path, symbols in _symbols_by_member(wheel).items():
         entry_points = sorted(filter(_MODULE_ENTRY_POINT.match, symbols.defined))
         calls = sorted(filter(_PYTHON_API.match, symbols.undefined))
-        telling = entry_points + calls
-        if telling:
-            return Use(path, telling[0].decode(errors="replace"))
+        used = entry_points + calls
+        if used:
+            return Use(path, used[0].decode(errors="replace"))
     return None
 
 
@@ -113,13 +103,21 @@ def python_api_calls(wheel: Path) -> dict[str, set[str]]:
 def torch_cxx_abi_use(wheel: Path) -> Use | None:
     """A library that takes a C++ symbol from torch."""
     by_member = _symbols_by_member(wheel)
-    # torch's header-only code has the same namespaces, and one library of the wheel may lend it to another.
+    # torch's header-only code has the same namespaces, and one library of the wheel may export it to another.
     own = {name for symbols in by_member.values() for name in symbols.defined}
     for path, symbols in by_member.items():
         from_torch = sorted(filter(_TORCH_CXX_ABI.match, symbols.undefined - own))
         if from_torch:
             return Use(path, from_torch[0].decode(errors="replace"))
     return None
+
+
+def _unconditional(name_pattern: str, requires: Iterable[str]) -> tuple[str, ...]:
+    """The lines that hold such a name, perhaps with extras and versions, and no marker or URL."""
+    line = re.compile(
+        rf"{name_pattern}(?: *\[[\w, .-]*\])? *(?:\(?[<>=!~][<>=!~\w.*+, ]*\)?)?", re.IGNORECASE
+    )
+    return tuple(filter(line.fullmatch, requires))
 
 
 def _symbols_by_member(wheel: Path) -> dict[str, Symbols]:

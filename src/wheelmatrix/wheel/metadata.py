@@ -143,7 +143,7 @@ def tags(wheel_file: Headers) -> tuple[str, ...]:
 
 
 def _expanded_tags(wheel_file: Headers) -> Iterator[str]:
-    """``py2.py3-none-any`` stands for ``py2-none-any`` and ``py3-none-any``."""
+    """Yield each combination of a WHEEL file's tags: ``py2.py3-none-any`` gives two."""
     for line in wheel_file.all("Tag"):
         parts = line.split("-")
         if len(parts) != 3:

@@ -36,7 +36,7 @@ class SkippedFile(msgspec.Struct, frozen=True):
 
     path: str
     kind: str
-    """A key of ``skipped.DESCRIPTIONS``."""
+    """A key of ``inventory.SKIPPED_KINDS``."""
 
 
 class Inventory(msgspec.Struct, frozen=True):

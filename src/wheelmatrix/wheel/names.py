@@ -1,7 +1,8 @@
-"""Wheel file names, and what their tags promise.
+"""Wheel file names, what their tags promise, and where a variant's label goes in them.
 
-A name is ``NAME-VERSION[-BUILD]-PYTHON-ABI-PLATFORM[-VARIANT].whl``. The last part is the label of
-a wheel variant (PEP 825). pip ignores a file that has one, and ``packaging`` refuses to parse it.
+A name is ``NAME-VERSION[-BUILD]-PYTHON-ABI-PLATFORM[-VARIANT].whl``. The last part is the label of a wheel
+variant (PEP 825). pip ignores a file that has one, and ``packaging`` refuses to parse it. Any other wheel has
+its label in its version, in its name, or nowhere.
 """
 
 import re
@@ -31,6 +32,15 @@ _WITH_VARIANT = re.compile(
 _LINUX_TAG = re.compile(r"(?:manylinux(?:_\d+_\d+|\d+)|musllinux_\d+_\d+|linux)_(?P<machine>.+)")
 _MANYLINUX_TAG = re.compile(r"manylinux_(?P<major>\d+)_(?P<minor>\d+)_.+")
 _GLIBC_OF_LEGACY_TAGS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+
+Naming = Literal["local", "suffix", "none", "variant"]
+
+NULL_LABEL = "null"
+"""The label of the variant that has no properties, and so suits every machine."""
+
+_LABEL = re.compile(r"[a-z0-9]+(?:[._-][a-z0-9]+)*", re.ASCII | re.IGNORECASE)
+_SEPARATOR = re.compile("[._-]")
+_LONGEST_LABEL = 100
 
 
 class WheelName(NamedTuple):
@@ -137,28 +147,6 @@ def stem(name: str, version: str) -> str:
     return f"{escaped_name}-{parsed}"
 
 
-def _glibc_of(platform_tag: str) -> tuple[int, int] | None:
-    manylinux = _MANYLINUX_TAG.fullmatch(platform_tag)
-    if manylinux:
-        return int(manylinux["major"]), int(manylinux["minor"])
-    policy = platform_tag.partition("_")[0]
-    return _GLIBC_OF_LEGACY_TAGS.get(policy)
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Putting a variant's label into a wheel's version, its name or the end of its file name.
-
-
-Naming = Literal["local", "suffix", "none", "variant"]
-
-NULL_LABEL = "null"
-"""The label of the variant that has no properties, and so suits every machine."""
-
-_LABEL = re.compile(r"[a-z0-9]+(?:[._-][a-z0-9]+)*", re.ASCII | re.IGNORECASE)
-_SEPARATOR = re.compile("[._-]")
-_LONGEST_LABEL = 100
-
-
 def check_label(label: str) -> None:
     """Refuse a label that could not be part of a version, a name and a file name alike."""
     if len(label) > _LONGEST_LABEL or not _LABEL.fullmatch(label):
@@ -185,9 +173,17 @@ def labelled(name: str, version: str, label: str, naming: Naming) -> tuple[str, 
 
 
 def as_variant_label(label: str) -> str:
-    """The label as it may end a file name: in lower case, and without the ``-`` that parts a name."""
+    """The label in the form that ends a file name: in lower case, and with ``.`` for ``-``."""
     check_label(label)
     return label.lower().replace("-", ".")
+
+
+def _glibc_of(platform_tag: str) -> tuple[int, int] | None:
+    manylinux = _MANYLINUX_TAG.fullmatch(platform_tag)
+    if manylinux:
+        return int(manylinux["major"]), int(manylinux["minor"])
+    policy = platform_tag.partition("_")[0]
+    return _GLIBC_OF_LEGACY_TAGS.get(policy)
 
 
 def _words(label: str) -> list[str]:
@@ -196,9 +192,9 @@ def _words(label: str) -> list[str]:
 
 
 def _with_local_label(version: str, label: str) -> str:
-    """The version with the label appended to its local part.
+    """Append a label to a version's local part.
 
-    Words in which the two meet are not said twice: ``1.0+cu128`` and ``cu128.hopper`` give
+    Words that end the one and start the other are not repeated: ``1.0+cu128`` and ``cu128.hopper`` give
     ``1.0+cu128.hopper``.
     """
     check_label(label)

@@ -1,4 +1,4 @@
-"""Makes several labelled and sliced wheels from one, in a single pass over it."""
+"""Writing copies of a wheel with other labels, archs or tags, several of them in one pass over it."""
 
 import contextlib
 import functools
@@ -27,6 +27,8 @@ _RECORD_AND_SIGNATURES = ("RECORD", "RECORD.jws", "RECORD.p7s")
 # Installers take any top folder that ends in .data for the wheel's own, however the rest is spelt.
 _IN_OWN_FOLDER = re.compile(r"[^/]+(?P<rest>\.(?:dist-info|data)/.*)", re.DOTALL)
 _IN_DATA_FOLDER = re.compile(r"[^/]+\.data/")
+
+ANY_PYTHON = "py3-none"
 
 
 class Output(NamedTuple):
@@ -95,6 +97,38 @@ def rewrite(
     return paths
 
 
+def for_any_python(wheel: Path, folder: Path) -> Path:
+    """Write a copy of a wheel into ``folder``, tagged for every Python 3 on the same platforms.
+
+    The tags are in two places, which must agree: the file name and the WHEEL file.
+    """
+    start, _python, _abi, platforms = wheel.stem.rsplit("-", 3)
+    tags = f"{ANY_PYTHON}-{platforms}"
+    with archive.opened(wheel) as members:
+        wheel_file = with_tags(metadata.Headers.of(members, f"{metadata.dist_info(members)}/WHEEL"), tags)
+    (copy,) = rewrite(wheel, [Output(dist_info_files={"WHEEL": wheel_file})], folder)
+    return copy.rename(copy.with_name(f"{start}-{tags}.whl"))
+
+
+def with_tags(wheel_file: metadata.Headers, tags: str) -> bytes:
+    """A WHEEL file with these tags, written as in a file name: ``py3-none-linux_a.linux_b``."""
+    choices = [part.split(".") for part in tags.split("-")]
+    wheel_file.remove("Tag")
+    wheel_file.add("Tag", ["-".join(tag) for tag in itertools.product(*choices)])
+    return bytes(wheel_file)
+
+
+def _checked_dist_info(source: Archive) -> str:
+    """The dist-info folder of a wheel that can be renamed."""
+    folder = metadata.dist_info(source)
+    if f"{folder}/METADATA" not in source.members:
+        raise DamagedError("it has no METADATA in a dist-info folder", "name a wheel that pip can install")
+    data_folders = {name.partition("/")[0] for name in source.members if _IN_DATA_FOLDER.match(name)}
+    if len(data_folders) > 1:
+        raise DamagedError("it has several .data folders", "build it again, in a clean folder")
+    return folder
+
+
 class _Copy:
     """The names and the metadata that an output gives to its copy of the wheel."""
 
@@ -134,17 +168,6 @@ class _Copy:
         return member
 
 
-def _checked_dist_info(source: Archive) -> str:
-    """The dist-info folder of a wheel that can be renamed."""
-    folder = metadata.dist_info(source)
-    if f"{folder}/METADATA" not in source.members:
-        raise DamagedError("it has no METADATA in a dist-info folder", "name a wheel that pip can install")
-    data_folders = {name.partition("/")[0] for name in source.members if _IN_DATA_FOLDER.match(name)}
-    if len(data_folders) > 1:
-        raise DamagedError("it has several .data folders", "build it again, in a clean folder")
-    return folder
-
-
 def _check_paths(wheel: Path, paths: Sequence[Path]) -> None:
     for index, path in enumerate(paths):
         if path.exists() and path.samefile(wheel):
@@ -171,7 +194,7 @@ def _contents(
         wants_slicing and finder.is_binary(source.head(member, finder.HEAD))
     )
     if not may_change:
-        unchanged = writer.measured(stored, member.compress_type, source.chunks(member))
+        unchanged = writer.measure(stored, member.compress_type, source.chunks(member))
         for _ in copies:
             yield unchanged
         return
@@ -188,7 +211,7 @@ def _contents(
         def unsliced() -> Content:
             if replacement:
                 return deflater.deflate(whole)
-            return writer.measured(stored, member.compress_type, whole.chunks())
+            return writer.measure(stored, member.compress_type, whole.chunks())
 
         for copy in copies:
             if not may_slice or copy.archs is None:
@@ -197,28 +220,3 @@ def _contents(
             with tempfile.TemporaryFile() as sliced:
                 lost_code = slicing.cut(whole, copy.archs, sliced, copy.budget)
                 yield deflater.deflate(Span.of_file(sliced)) if lost_code else unsliced()
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Giving a wheel other tags. They stand in two places, which must agree: its name and its WHEEL file.
-
-
-ANY_PYTHON = "py3-none"
-
-
-def for_any_python(wheel: Path, folder: Path) -> Path:
-    """Write a copy of a wheel into ``folder``, tagged for every Python 3 on the same platforms."""
-    start, _python, _abi, platforms = wheel.stem.rsplit("-", 3)
-    tags = f"{ANY_PYTHON}-{platforms}"
-    with archive.opened(wheel) as members:
-        wheel_file = with_tags(metadata.Headers.of(members, f"{metadata.dist_info(members)}/WHEEL"), tags)
-    (copy,) = rewrite(wheel, [Output(dist_info_files={"WHEEL": wheel_file})], folder)
-    return copy.rename(copy.with_name(f"{start}-{tags}.whl"))
-
-
-def with_tags(wheel_file: metadata.Headers, tags: str) -> bytes:
-    """A WHEEL file with these tags, written as in a file name: ``py3-none-linux_a.linux_b``."""
-    choices = [part.split(".") for part in tags.split("-")]
-    wheel_file.remove("Tag")
-    wheel_file.add("Tag", ["-".join(tag) for tag in itertools.product(*choices)])
-    return bytes(wheel_file)

@@ -41,14 +41,14 @@ def join(parts: Sequence[Part], folder: Path) -> Union:
         archives = {part: stack.enter_context(archive.opened(part.wheel)) for part in parts}
         first = archives[parts[0]]
         dist_info = metadata.dist_info(first)
-        made_anew = {
+        regenerated = {
             f"{dist_info}/METADATA": _joined_metadata(archives, f"{dist_info}/METADATA"),
             f"{dist_info}/WHEEL": rewrite.with_tags(
                 metadata.Headers.of(first, f"{dist_info}/WHEEL"), _tags(strictest)
             ),
         }
         record = f"{dist_info}/RECORD"
-        versions = _versions_by_name(archives, without={record, *made_anew})
+        versions = _versions_by_name(archives, without={record, *regenerated})
         winners = _winners(versions, dist_info)
 
         target = stack.enter_context(writer.created(path))
@@ -57,7 +57,7 @@ def join(parts: Sequence[Part], folder: Path) -> Union:
             part = winners[name]
             target.add(name, archives[part].members[name], versions[name][part])
         template = first.members[f"{dist_info}/METADATA"]
-        for name, data in made_anew.items():
+        for name, data in regenerated.items():
             target.add(name, template, writer.deflated(data))
         target.add_record(record, template)
 
@@ -70,7 +70,7 @@ def join(parts: Sequence[Part], folder: Path) -> Union:
 
 
 def _check_same_release(parts: Sequence[Part]) -> None:
-    """All but the platform tag must agree: the name, the version, the Python and the ABI."""
+    """Refuse parts that differ in name, version, Python tag or ABI tag."""
     first = parts[0].wheel
     for part in parts:
         if part.wheel.stem.rpartition("-")[0] != first.stem.rpartition("-")[0]:
@@ -81,7 +81,7 @@ def _check_same_release(parts: Sequence[Part]) -> None:
 
 
 def _glibc_needed(wheel: Path) -> tuple[bool, tuple[int, ...]]:
-    """A plain ``linux`` tag promises nothing, and so is stricter than any manylinux."""
+    """A sort key for the glibc that a wheel needs. A plain ``linux`` tag promises nothing, and is last."""
     glibc = names.parse(wheel.name).glibc
     return not glibc, tuple(machine_facts.numbers(glibc))
 
@@ -112,7 +112,7 @@ def _versions_by_name(archives: Mapping[Part, Archive], without: set[str]) -> di
     for part, members in archives.items():
         for name, member in members.members.items():
             if name not in without:
-                content = writer.measured(
+                content = writer.measure(
                     [members.stored(member)], member.compress_type, members.chunks(member)
                 )
                 versions.setdefault(name, {})[part] = content
@@ -122,33 +122,33 @@ def _versions_by_name(archives: Mapping[Part, Archive], without: set[str]) -> di
 def _winners(versions: Mapping[str, Mapping[Part, Content]], dist_info: str) -> dict[str, Part]:
     """For each name, the part whose file the wheel gets."""
     winners = {}
-    disputed = []
+    conflicting = []
     for name, by_part in versions.items():
         all_agree = len({content.sha256 for content in by_part.values()}) == 1
         # auditwheel's bill of materials differs for every build, and nothing that runs reads it.
         is_a_report = name.startswith(f"{dist_info}/sboms/")
         winner = next(iter(by_part)) if all_agree or is_a_report else _winner(list(by_part))
         if winner is None:
-            disputed.append(name)
+            conflicting.append(name)
         else:
             winners[name] = winner
-    if disputed:
-        raise _conflict(disputed, list(versions[disputed[0]]))
+    if conflicting:
+        raise _conflict(conflicting, list(versions[conflicting[0]]))
     return winners
 
 
-def _winner(rivals: Sequence[Part]) -> Part | None:
+def _winner(candidates: Sequence[Part]) -> Part | None:
     """The one part with the lowest rank."""
-    ranks = [part.rank for part in rivals if part.rank is not None]
-    best = [part for part in rivals if ranks and part.rank == min(ranks)]
+    ranks = [part.rank for part in candidates if part.rank is not None]
+    best = [part for part in candidates if ranks and part.rank == min(ranks)]
     return best[0] if len(best) == 1 else None
 
 
-def _conflict(files: Sequence[str], rivals: Sequence[Part]) -> FailedError:
+def _conflict(files: Sequence[str], candidates: Sequence[Part]) -> FailedError:
     named = ", ".join(files[:_MOST_NAMED])
     if len(files) > _MOST_NAMED:
         named += f" and {len(files) - _MOST_NAMED} more"
     return FailedError(
-        f"{' and '.join(part.name for part in rivals)} have different files under one name: {named}",
+        f"{' and '.join(part.name for part in candidates)} have different files under one name: {named}",
         "have the project put the toolkit in the file's name, or say whose file wins with `combine-prefer`",
     )

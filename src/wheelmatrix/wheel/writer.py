@@ -33,7 +33,7 @@ class Content(NamedTuple):
     sha256: bytes
 
 
-def measured(stored: Sequence[Span], method: int, chunks: Iterable[bytes]) -> Content:
+def measure(stored: Sequence[Span], method: int, chunks: Iterable[bytes]) -> Content:
     """The content of a member that lies in the zip file as ``stored``, and inflates to ``chunks``."""
     size = 0
     crc = 0
@@ -48,7 +48,7 @@ def measured(stored: Sequence[Span], method: int, chunks: Iterable[bytes]) -> Co
 def deflated(data: bytes) -> Content:
     """The content of a small member."""
     block = Span.of_bytes(_deflate(data))
-    return measured([block, _LAST_BLOCK], zipfile.ZIP_DEFLATED, [data])
+    return measure([block, _LAST_BLOCK], zipfile.ZIP_DEFLATED, [data])
 
 
 class Deflater:
@@ -74,7 +74,7 @@ class Deflater:
             digests += self._deflate_batch(batch)
         scratch = Span.of_file(self._scratch)
         blocks = [scratch.part(*self._places[digest], "a block") for digest in digests]
-        return measured([*blocks, _LAST_BLOCK], zipfile.ZIP_DEFLATED, data.chunks())
+        return measure([*blocks, _LAST_BLOCK], zipfile.ZIP_DEFLATED, data.chunks())
 
     def _deflate_batch(self, blocks: Sequence[bytes]) -> list[bytes]:
         """Deflate the blocks that were not seen before, and return the digests of them all."""
