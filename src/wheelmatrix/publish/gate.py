@@ -106,7 +106,7 @@ def locate(folder: Path, file: str) -> Path:
     return encoded if encoded.exists() and not plain.exists() else plain
 
 
-def rivals(wheels: Iterable[WheelRecord]) -> list[str]:
+def variant_conflicts(wheels: Iterable[WheelRecord]) -> list[str]:
     """Why pip could pick the wrong one of these wheels of a release, if one index listed them all.
 
     pip tells wheels apart by Python and platform alone. So they must all be of one variant, and two

@@ -1,4 +1,11 @@
-"""The one place that starts processes and threads, and that stops them."""
+"""The one place that starts processes and threads, and that stops them.
+
+Every child carries a tag in its environment, which its own children inherit. Build tools start new process
+groups, so the tag is what finds the whole tree again: at a timeout, at an interrupt, and in the next run when
+this one was killed.
+
+A ``CancellationToken`` stops one piece of work, in all of its threads, and no other work of the process.
+"""
 
 import codecs
 import contextlib
@@ -21,10 +28,6 @@ from wheelmatrix.util import log as debug_log
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import UnavailableError
 
-# ----------------------------------------------------------------------------------------------------------
-# Running a command, with a time limit, a log, and nothing left behind.
-
-
 Argv = Sequence[str | os.PathLike[str]]
 
 _KEPT_CHARACTERS = 16 << 20
@@ -32,6 +35,17 @@ _LONGEST_LINE = 1 << 20
 _READ_BYTES = 1 << 16
 _OUTPUT_WAIT_SECONDS = 0.1
 _EXIT_WAIT_SECONDS = 0.002
+
+TAG_VARIABLE = "WHEELMATRIX_OWNER"
+_GRACE_SECONDS = 3.0
+_POLL_SECONDS = 0.02
+# Positions in /proc/PID/stat, counted from the field after the program's name.
+_STATE_FIELD = 0
+_START_TIME_FIELD = 19
+_serial = itertools.count()
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,10 @@ class Result:
     @property
     def ok(self) -> bool:
         return self.code == 0 and not self.timed_out
+
+
+class Stopped(KeyboardInterrupt):
+    """Raised in each thread of a piece of work once its token is cancelled."""
 
 
 def run(
@@ -124,6 +142,118 @@ def interact(argv: Argv, *, cwd: Path | None = None, env: Mapping[str, str] | No
         raise _cannot_start(argv, error) from None
     finally:
         signal.signal(signal.SIGINT, previous)
+
+
+class CancellationToken:
+    """Stops one piece of work, in all of its threads. Each build has its own."""
+
+    def __init__(self) -> None:
+        self._cancelled = threading.Event()
+
+    def cancel(self) -> None:
+        """End the work's processes, and raise ``Stopped`` wherever it next waits."""
+        self._cancelled.set()
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self._cancelled.is_set()
+
+    @contextlib.contextmanager
+    def activated(self) -> Iterator[None]:
+        """Make this the token of the block, and of every task that the block gives to a ``ThreadPool``."""
+        previous = _active_token.set(self)
+        try:
+            yield
+        finally:
+            _active_token.reset(previous)
+
+
+def check_stopped() -> None:
+    """Raise ``Stopped`` if the token of the calling code was cancelled."""
+    token = _active_token.get()
+    if token is not None and token.is_cancelled:
+        raise Stopped
+
+
+def cleaning_up() -> contextlib.AbstractContextManager[None]:
+    """A block that may run processes although its work was stopped."""
+    return CancellationToken().activated()
+
+
+class ThreadPool(ThreadPoolExecutor):
+    """A pool whose tasks obey the cancellation token of the code that submitted them."""
+
+    def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
+        context = contextvars.copy_context()
+        return super().submit(lambda: context.run(fn, *args, **kwargs))
+
+
+class Once:
+    """Does each key's work once, however many threads ask for it, and remembers its result or its error."""
+
+    def __init__(self) -> None:
+        self._results: dict[Hashable, Future[Any]] = {}
+        self._guard = threading.Lock()
+
+    def __call__(self, key: Hashable, work: Callable[[], _T]) -> _T:
+        with self._guard:
+            is_first = key not in self._results
+            result: Future[_T] = self._results.setdefault(key, Future())
+        if is_first:
+            try:
+                result.set_result(work())
+            except BaseException as error:  # Even an interrupt must reach the threads that wait.
+                result.set_exception(error)
+        return result.result()
+
+
+def owner() -> str:
+    """A name for this process that no later process has, nor one on another machine."""
+    pid = os.getpid()
+    return f"{_namespace()}.{pid}.{start_time(pid)}"
+
+
+def is_dead(name: str) -> bool:
+    """Whether the process that ``owner`` named is known to be gone."""
+    return _is_running(name) is False
+
+
+def is_alive(name: str) -> bool:
+    """Whether the process that ``owner`` named is known to run."""
+    return _is_running(name) is True
+
+
+def reap_orphans() -> None:
+    """End the processes that a killed wheelmatrix of this user left behind."""
+
+    def is_orphan(pid: int) -> bool:
+        its_owner = _tag_of(pid).partition("/")[0]
+        return is_dead(its_owner)
+
+    _terminate(is_orphan)
+
+
+def start_time(pid: int) -> str:
+    """When a living process started, in clock ticks. Empty if it is gone, or a zombie."""
+    try:
+        status = Path(f"/proc/{pid}/stat").read_bytes()
+    except OSError:
+        return ""
+    # The program's name stands in brackets, and may itself hold spaces and brackets.
+    fields = status.rpartition(b")")[2].split()
+    if fields[_STATE_FIELD] == b"Z":
+        return ""
+    return fields[_START_TIME_FIELD].decode()
+
+
+def _new_tag() -> str:
+    """A tag for one child of this process."""
+    return f"{owner()}/{next(_serial)}"
+
+
+def _cannot_start(argv: Argv, error: OSError) -> UnavailableError:
+    program = os.fspath(argv[0])
+    return UnavailableError(f"cannot run {program}: {error.strerror}", "install it, or put it on PATH")
 
 
 def _redacting(log: Callable[[str], object], env: Mapping[str, str]) -> Callable[[str], object]:
@@ -214,78 +344,12 @@ def _read_until_exit(
                     selector.unregister(key.fileobj)
 
 
-def _cannot_start(argv: Argv, error: OSError) -> UnavailableError:
-    program = os.fspath(argv[0])
-    return UnavailableError(f"cannot run {program}: {error.strerror}", "install it, or put it on PATH")
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Which process owns what, and ending all that one of them started.
-#
-# Every child carries a tag in its environment, which its own children inherit. Build tools start
-# new process groups, so the tag is what finds the whole tree again: at a timeout, at an interrupt,
-# and in the next run when this one was killed.
-
-
-TAG_VARIABLE = "WHEELMATRIX_OWNER"
-_GRACE_SECONDS = 3.0
-_POLL_SECONDS = 0.02
-# Positions in /proc/PID/stat, counted from the field after the program's name.
-_STATE_FIELD = 0
-_START_TIME_FIELD = 19
-_serial = itertools.count()
-
-
-def owner() -> str:
-    """A name for this process that no later process has, nor one on another machine."""
-    pid = os.getpid()
-    return f"{_namespace()}.{pid}.{start_time(pid)}"
-
-
-def _new_tag() -> str:
-    """A tag for one child of this process."""
-    return f"{owner()}/{next(_serial)}"
-
-
-def is_dead(name: str) -> bool:
-    """Whether the process that ``owner`` named is known to be gone."""
-    return _is_running(name) is False
-
-
-def is_alive(name: str) -> bool:
-    """Whether the process that ``owner`` named is known to run."""
-    return _is_running(name) is True
-
-
 def _end_tree(tag: str, session: int) -> None:
     """End the processes that carry a tag, and those of the session that cleared their environment."""
-    _end(lambda pid: _tag_of(pid) == tag or _lives_in(session, pid))
+    _terminate(lambda pid: _tag_of(pid) == tag or _is_in_session(session, pid))
 
 
-def reap_orphans() -> None:
-    """End the processes that a killed wheelmatrix of this user left behind."""
-
-    def is_orphan(pid: int) -> bool:
-        its_owner = _tag_of(pid).partition("/")[0]
-        return is_dead(its_owner)
-
-    _end(is_orphan)
-
-
-def start_time(pid: int) -> str:
-    """When a living process started, in clock ticks. Empty if it is gone, or a zombie."""
-    try:
-        status = Path(f"/proc/{pid}/stat").read_bytes()
-    except OSError:
-        return ""
-    # The program's name stands in brackets, and may itself hold spaces and brackets.
-    fields = status.rpartition(b")")[2].split()
-    if fields[_STATE_FIELD] == b"Z":
-        return ""
-    return fields[_START_TIME_FIELD].decode()
-
-
-def _end(is_wanted: Callable[[int], bool]) -> None:
+def _terminate(is_wanted: Callable[[int], bool]) -> None:
     """Ask some processes to end, and kill those that do not."""
     if not _signal_until_gone(is_wanted, signal.SIGTERM):
         _signal_until_gone(is_wanted, signal.SIGKILL)
@@ -296,7 +360,7 @@ def _signal_until_gone(is_wanted: Callable[[int], bool], number: signal.Signals)
     deadline = time.monotonic() + _GRACE_SECONDS
     signalled: set[int] = set()
     while time.monotonic() < deadline:
-        remaining = _find(is_wanted)
+        remaining = _find_processes(is_wanted)
         if not remaining:
             return True
         for pid in remaining - signalled:
@@ -307,8 +371,8 @@ def _signal_until_gone(is_wanted: Callable[[int], bool], number: signal.Signals)
     return False
 
 
-def _find(is_wanted: Callable[[int], bool]) -> set[int]:
-    """The wanted ones among this user's other processes."""
+def _find_processes(is_wanted: Callable[[int], bool]) -> set[int]:
+    """The ids of this user's other processes for which ``is_wanted`` holds."""
     found = set()
     for name in filter(str.isdecimal, os.listdir("/proc")):
         pid = int(name)
@@ -329,17 +393,14 @@ def _tag_of(pid: int) -> str:
     return ""
 
 
-def _lives_in(session: int, pid: int) -> bool:
+def _is_in_session(session: int, pid: int) -> bool:
     return os.getsid(pid) == session and bool(start_time(pid))
 
 
-def _is_running(name: str) -> bool | None:
-    """None for a process of another machine or namespace, which cannot be seen from here."""
-    namespace, _, rest = name.partition(".")
-    pid, _, started = rest.partition(".")
-    if namespace != _namespace() or not pid.isdigit():
-        return None
-    return start_time(int(pid)) == started
+# Work waits in many deep places: for a child, a lock or a download. Each finds its token here.
+_active_token: contextvars.ContextVar[CancellationToken | None] = contextvars.ContextVar(
+    "token", default=None
+)
 
 
 @functools.cache
@@ -353,86 +414,10 @@ def _namespace() -> str:
     return f"{boot}-{pid_namespace}"
 
 
-# ----------------------------------------------------------------------------------------------------------
-# Stopping one piece of work, in all of its threads, and no other work of the same process.
-
-
-class Stopped(KeyboardInterrupt):
-    """Raised in each thread of a piece of work once its token is cancelled."""
-
-
-class CancellationToken:
-    """Stops one piece of work, in all of its threads. Each build has its own."""
-
-    def __init__(self) -> None:
-        self._cancelled = threading.Event()
-
-    def cancel(self) -> None:
-        """End the work's processes, and raise ``Stopped`` wherever it next waits."""
-        self._cancelled.set()
-
-    @property
-    def is_cancelled(self) -> bool:
-        return self._cancelled.is_set()
-
-    @contextlib.contextmanager
-    def activated(self) -> Iterator[None]:
-        """Make this the token of the block, and of every task that the block gives to a ``ThreadPool``."""
-        previous = _active_token.set(self)
-        try:
-            yield
-        finally:
-            _active_token.reset(previous)
-
-
-# Work waits in many deep places: for a child, a lock or a download. Each finds its token here.
-_active_token: contextvars.ContextVar[CancellationToken | None] = contextvars.ContextVar(
-    "token", default=None
-)
-
-
-def check_stopped() -> None:
-    """Raise ``Stopped`` if the token of the calling code was cancelled."""
-    token = _active_token.get()
-    if token is not None and token.is_cancelled:
-        raise Stopped
-
-
-def cleaning_up() -> contextlib.AbstractContextManager[None]:
-    """A block that may run processes although its work was stopped."""
-    return CancellationToken().activated()
-
-
-# ----------------------------------------------------------------------------------------------------------
-# Work in threads.
-
-
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
-
-
-class ThreadPool(ThreadPoolExecutor):
-    """A pool whose tasks obey the cancellation token of the code that submitted them."""
-
-    def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
-        context = contextvars.copy_context()
-        return super().submit(lambda: context.run(fn, *args, **kwargs))
-
-
-class Once:
-    """Does each key's work once, however many threads ask for it, and remembers its result or its error."""
-
-    def __init__(self) -> None:
-        self._results: dict[Hashable, Future[Any]] = {}
-        self._guard = threading.Lock()
-
-    def __call__(self, key: Hashable, work: Callable[[], _T]) -> _T:
-        with self._guard:
-            is_first = key not in self._results
-            result: Future[_T] = self._results.setdefault(key, Future())
-        if is_first:
-            try:
-                result.set_result(work())
-            except BaseException as error:  # Even an interrupt must reach the threads that wait.
-                result.set_exception(error)
-        return result.result()
+def _is_running(name: str) -> bool | None:
+    """None for a process of another machine or namespace, which cannot be seen from here."""
+    namespace, _, rest = name.partition(".")
+    pid, _, started = rest.partition(".")
+    if namespace != _namespace() or not pid.isdigit():
+        return None
+    return start_time(int(pid)) == started

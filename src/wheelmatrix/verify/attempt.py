@@ -59,12 +59,12 @@ def raise_worst(problems: Iterable[WheelmatrixError]) -> None:
         raise found[0]
 
 
-def ending(result: process.Result, timeout: float) -> str:
+def describe_failure(result: process.Result, timeout: float) -> str:
     """Describe how a process failed, with the end of its output: ``crashed with SIGILL (...): ...``."""
     how = describe_exit(result.code)
     if result.timed_out:
         how = f"timed out after {timeout:g} s (smoke.timeout)"
-    tail = last_words(result.output)
+    tail = output_tail(result.output)
     return f"{how}: {tail}" if tail else how
 
 
@@ -77,7 +77,7 @@ def describe_exit(code: int) -> str:
     return f"exited with {code}"
 
 
-def last_words(output: str) -> str:
+def output_tail(output: str) -> str:
     """The end of some output, on one line. Secrets are hidden first, so that no cut leaves half of one."""
     lines = []
     for line in text.redact(output).splitlines():

@@ -144,15 +144,14 @@ def _pass_emulated(command: _Command, installed: Installed, qemu: str, model: st
 
     # It failed. That may be the command's fault, a dependency's or the wheel's.
     options = installed.sandbox.options
-    cause = (
-        f"on an emulated {model}, {command.title} {attempt.ending(emulated.result, options.smoke.timeout)}"
-    )
+    failure = attempt.describe_failure(emulated.result, options.smoke.timeout)
+    cause = f"on an emulated {model}, {command.title} {failure}"
     if emulated.result.timed_out:
         raise FailedError(cause)
 
     native = command.run(installed)
     if not native.result.ok:
-        native_ending = attempt.ending(native.result, options.smoke.timeout)
+        native_ending = attempt.describe_failure(native.result, options.smoke.timeout)
         also = "it fails on the newest CPU too" if options.emulated else "it fails without emulation too"
         raise FailedError(f"{command.title} {native_ending}", also)
 

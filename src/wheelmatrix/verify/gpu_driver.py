@@ -90,7 +90,7 @@ def ask(sandbox: Sandbox, vendor: Vendor, *arguments: str) -> tuple[process.Resu
 
 
 def _why_none(result: process.Result) -> str:
-    if words := attempt.last_words(result.output):
+    if words := attempt.output_tail(result.output):
         return words
     if result.ok:
         return "none is listed"

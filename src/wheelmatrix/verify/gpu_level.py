@@ -67,7 +67,7 @@ def test(installed: Installed, device: Device, present: Sequence[Device]) -> str
 
     real = shell_command.run(installed, smoke.gpu, title=title, env=env)
     if not real.result.ok:
-        raise FailedError(f"{title} {attempt.ending(real.result, smoke.timeout)}")
+        raise FailedError(f"{title} {attempt.describe_failure(real.result, smoke.timeout)}")
     if control.result.ok:
         raise UnavailableError(
             f"{title} also passes {control_condition}, so it proves nothing", _USE_THE_WHEEL
@@ -143,7 +143,7 @@ def _prepare_launch_watch(installed: Installed) -> LaunchWatch:
         [compiler, *_LAUNCH_WATCH_FLAGS, sandbox.probe("launches.c"), "-lgcc", "-o", library]
     )
     if not result.ok:
-        raise UnavailableError(f"{compiler} cannot compile a C library: {attempt.last_words(result.output)}")
+        raise UnavailableError(f"{compiler} cannot compile a C library: {attempt.output_tail(result.output)}")
 
     marker = folder / "launched"
     variables = {

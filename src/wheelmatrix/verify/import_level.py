@@ -248,7 +248,7 @@ def _probe(installed: Installed, modules: Sequence[str], libraries: Sequence[Lib
     argv: process.Argv = [installed.python, "-I", sandbox.probe("load_everything.py"), request, report]
     # The package may open a library lazily, and a second dlopen would then resolve no further symbols.
     result = sandbox.run(argv, cwd=sandbox.empty_folder(), env={"LD_BIND_NOW": "1"})
-    ending = attempt.ending(result, sandbox.options.smoke.timeout)
+    ending = attempt.describe_failure(result, sandbox.options.smoke.timeout)
     if not report.exists():
         raise UnavailableError(f"Python did not start: it {ending}")
 

@@ -85,7 +85,7 @@ def install(wheel: Path, inventory: Inventory, sandbox: Sandbox, tools: tuple[st
     options = sandbox.options
     made = _uv(sandbox, "venv", "--no-project", "--python", str(sandbox.interpreter), str(sandbox.prefix))
     if not made.ok:
-        raise UnavailableError(f"cannot make an environment: {attempt.last_words(made.errors)}")
+        raise UnavailableError(f"cannot make an environment: {attempt.output_tail(made.errors)}")
     site = next(sandbox.prefix.glob("lib/*/site-packages"))
 
     result = _pip_install(

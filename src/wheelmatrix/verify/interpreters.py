@@ -85,7 +85,7 @@ def _look_up(version: PythonVersion, *, portable: bool) -> Path | str:
     try:
         return pythons.provide(version)
     except UnavailableError as error:
-        return attempt.last_words(error.cause)
+        return attempt.output_tail(error.cause)
     except ImportError as error:
         return f"cannot fetch it: {error}"
 

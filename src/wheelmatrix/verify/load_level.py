@@ -148,7 +148,7 @@ def _ask(
 
     result, lines = gpu_driver.ask(sandbox, device.vendor, str(device.index), str(path))
     if len(lines) < len(asked):
-        ending = attempt.ending(result, sandbox.options.smoke.timeout)
+        ending = attempt.describe_failure(result, sandbox.options.smoke.timeout)
         if result.code == _PROBE_GAVE_UP and not result.timed_out:
             raise UnavailableError(f"the GPU cannot be used: the loader {ending}")
         member, _archs = asked[len(lines)]

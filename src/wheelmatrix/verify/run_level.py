@@ -19,7 +19,7 @@ def test(installed: Installed) -> None:
     result = shell_command.run(installed, options.smoke.run, title=title).result
     if result.ok:
         return
-    cause = f"{title} {attempt.ending(result, options.smoke.timeout)}"
+    cause = f"{title} {attempt.describe_failure(result, options.smoke.timeout)}"
     # A build's image holds little but Python, and that is no fault of the wheel's.
     if result.code == _COMMAND_NOT_FOUND and installed.sandbox.image:
         raise UnavailableError(

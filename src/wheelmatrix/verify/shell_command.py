@@ -78,7 +78,7 @@ def run(
     result = sandbox.run(argv, cwd=cwd, env=variables, inherit_all=is_users, readable=readable)
 
     if not result.ok:
-        last_words = attempt.last_words(result.output)
+        last_words = attempt.output_tail(result.output)
         if missing := library_owners.missing_system_library(title, last_words, sandbox.options):
             raise missing
 

@@ -294,7 +294,7 @@ def _abi3audit(wheel: Path, members: Sequence[str], oldest: PythonVersion) -> di
     try:
         report = msgspec.json.decode(result.output, type=_Abi3Report)
     except msgspec.DecodeError:
-        raise UnavailableError(f"abi3audit gave no report: {attempt.last_words(result.errors)}") from None
+        raise UnavailableError(f"abi3audit gave no report: {attempt.output_tail(result.errors)}") from None
     return {copies[copy]: spec.object.result for copy, spec in report.specs.items()}
 
 

@@ -61,7 +61,7 @@ def publish(
     the index is served, each release also gets a selector.
     """
     if selector_root:
-        selector_sdist.check_has_work(manifest.wheels)
+        selector_sdist.check_can_deliver_any(manifest.wheels)
     additions = [_describe(release, folder, base_url) for release in releases.split(manifest)]
 
     # Everything is tried on a copy of the catalog first, so that a refusal leaves nothing behind.
@@ -129,7 +129,7 @@ def _apply(storage: Storage, catalog: Catalog, additions: list[_Addition], selec
         predecessor = old or project.previous_release(version)
         inherited_root = predecessor.selector.root if predecessor and predecessor.selector else ""
         first_wheel = next(iter(addition.wheels.values())).path
-        release, selector_files = selectors.renewed(
+        release, selector_files = selectors.update(
             storage, project_name, release, manifest, selector_root or inherited_root, first_wheel
         )
         new_files |= selector_files
@@ -156,7 +156,7 @@ def _extend_manifest(published: Manifest, new: Manifest) -> Manifest:
 
 def _check_no_rivals(manifest: Manifest) -> None:
     by_index = releases.group_by(manifest.wheels, lambda wheel: wheel.index_folder or wheel.label)
-    faults = [fault for wheels in by_index.values() for fault in gate.rivals(wheels)]
+    faults = [fault for wheels in by_index.values() for fault in gate.variant_conflicts(wheels)]
     gate.refuse(faults, "give each variant its own label, and its own index-folder")
 
 

@@ -120,7 +120,7 @@ def _sole_plain_variants(release: Manifest) -> list[WheelRecord]:
     found = []
     for wheels in group_by(release.wheels, lambda wheel: (wheel.name, _platform(wheel))).values():
         is_plain = not any(names.variant_label(w.file) or Version(w.version).local for w in wheels)
-        if is_plain and not gate.rivals(wheels):
+        if is_plain and not gate.variant_conflicts(wheels):
             found += wheels
     # pip takes a wheel for any platform before it looks at the selector.
     if len(found) < len(release.wheels):

@@ -17,7 +17,7 @@ from wheelmatrix.vendors.toolkit import Toolkit
 from wheelmatrix.wheel import metadata
 
 
-def renewed(
+def update(
     storage: Storage, project: str, release: Release, manifest: Manifest, root: str, wheel: Path | None = None
 ) -> tuple[Release, dict[str, bytes]]:
     """The release with a selector that downloads from ``root``, and its selectors' bytes by key.

@@ -34,7 +34,7 @@ def yank(storage: Storage, name: str, version: str, variant: str, mark: bool | s
         release = replace(release, files=files)
         if release.selector:
             manifest = release_pages.read_manifest(storage, release)
-            release, new_files = selectors.renewed(storage, project, release, manifest, release.selector.root)
+            release, new_files = selectors.update(storage, project, release, manifest, release.selector.root)
             for key, data in new_files.items():
                 add_bytes(storage, key, data)
         return catalog.with_release(project, release)

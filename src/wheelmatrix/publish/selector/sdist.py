@@ -55,7 +55,7 @@ def can_deliver(wheel: WheelRecord) -> bool:
     return has_own_name and not Version(name.version).local and is_for_linux
 
 
-def check_has_work(wheels: Iterable[WheelRecord]) -> None:
+def check_can_deliver_any(wheels: Iterable[WheelRecord]) -> None:
     """Refuse ``--selector`` for a wheelhouse that it could do nothing with."""
     if not any(can_deliver(wheel) for wheel in wheels):
         raise InputError(

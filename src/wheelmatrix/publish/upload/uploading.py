@@ -67,7 +67,7 @@ def publish(
     their place.
     """
     if selector_root:
-        selector_sdist.check_has_work(manifest.wheels)
+        selector_sdist.check_can_deliver_any(manifest.wheels)
     limits = pypi_rules.Limits(size_limit_mib, repository.public)
     with tempfile.TemporaryDirectory(prefix="wheelmatrix-selector-") as scratch:
         batch = Batch(folder, limits, selector_root, Path(scratch))
@@ -152,7 +152,7 @@ class Batch:
             )
         # pip tells wheels for two systems apart, whatever their labels.
         for same_name in releases.group_by(wheels, _name_version_and_system).values():
-            self.faults += gate.rivals(same_name)
+            self.faults += gate.variant_conflicts(same_name)
 
     def _add_sdist(self, release: ProjectRelease, path: Path, version: str) -> None:
         self.faults += pypi_rules.sdist_faults(path, version, self._limits)
