@@ -13,7 +13,7 @@ from wheelmatrix.config import settings, templates
 from wheelmatrix.config.settings import BuildOptions
 from wheelmatrix.planning import shards
 from wheelmatrix.planning.model import Plan, Target
-from wheelmatrix.source import digests, fetch, git, patches, reader, release_digests, snapshot
+from wheelmatrix.source import fetch, git, patches, reader, release_digests, snapshot
 from wheelmatrix.source.reader import Project
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import lockfile, pythons, sites
@@ -169,7 +169,7 @@ def _require_same_files(first: Snapshot, later: Snapshot) -> None:
     for name, entry in first.files.items():
         later_entry = later.files.get(prefix + name, entry)
         # A link that leaves the source was followed, and may be a link again within the checkout.
-        if later_entry != entry and not later_entry.startswith(digests.LINK):
+        if later_entry != entry and later_entry.kind != "link":
             raise FailedError(f"{first.root / name} changed during the build", "run the build again")
 
 

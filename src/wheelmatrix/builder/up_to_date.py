@@ -224,7 +224,7 @@ def _listing_path(digest: str) -> Path:
 
 def _listing(source: Snapshot) -> dict[bytes, bytes]:
     """As bytes, since the names of files, and the targets of links, need not be UTF-8."""
-    return {os.fsencode(name): os.fsencode(digest) for name, digest in source.files.items()}
+    return {os.fsencode(name): entry.encode() for name, entry in source.files.items()}
 
 
 def _summarize(phrases: list[str]) -> str:

@@ -14,6 +14,7 @@ import struct
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -21,25 +22,38 @@ from wheelmatrix.source import listing
 from wheelmatrix.util import store
 from wheelmatrix.util.errors import InputError
 
-LINK = "->"
-"""Starts the entry of a symbolic link, before its target."""
-EXECUTABLE = "x"
-"""Ends the entry of an executable file, after its SHA-256."""
-EMPTY_FOLDER = "folder"
-
 # The coarsest clock of a common file system ticks every two seconds.
 _SETTLING_NANOSECONDS = 2_000_000_000
 _STAMP = struct.Struct("QQIqq")
 _BLOCK_BYTES = 1 << 16
-# What reading a file showed is remembered as one letter before its entry.
-_PLAIN, _OUR_REPORT = "p", "r"
+
+
+class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What one name of a source stands for."""
+
+    kind: Literal["file", "link", "empty-folder"]
+    sha256: str = ""
+    is_executable: bool = False
+    link_target: str = ""
+
+    def encode(self) -> bytes:
+        """The form in which it is digested. Releases are known by those digests, so it must stay as it is."""
+        if self.kind == "file":
+            return self.sha256.encode() + (b"x" if self.is_executable else b"")
+        if self.kind == "link":
+            return b"->" + os.fsencode(self.link_target)
+        return b"folder"
+
+
+_Memory = dict[bytes, Entry | None]
+"""The entry of each file, by its stamp. It is None for a report that wheelmatrix wrote."""
 
 
 class Digests(msgspec.Struct):
     """What reading the files of a source showed."""
 
-    entries: dict[str, str] = {}
-    """By name, in order."""
+    entries: dict[str, Entry] = {}
+    """Each name's entry, in the order of the names."""
     times: dict[str, int] = {}
     """When each file was modified, in nanoseconds."""
 
@@ -59,10 +73,10 @@ def of_files(root: Path, names: Iterable[str]) -> Digests:
     return reader.digests
 
 
-def of_tree(entries: Mapping[str, str], package: str, commits: Sequence[object] = ()) -> str:
+def of_tree(entries: Mapping[str, Entry], package: str, commits: Sequence[object] = ()) -> str:
     """One digest for all files. Releases are known by it, so it must stay as it is."""
-    lines = "".join(f"{name}\0{entry}\0" for name, entry in entries.items())
-    return store.digest(hashlib.sha256(os.fsencode(lines)).hexdigest(), os.fsencode(package), commits)
+    lines = b"".join(b"%s\0%s\0" % (os.fsencode(name), entry.encode()) for name, entry in entries.items())
+    return store.digest(hashlib.sha256(lines).hexdigest(), os.fsencode(package), commits)
 
 
 class _Reader:
@@ -73,7 +87,7 @@ class _Reader:
         self._settled_before = time.time_ns() - _SETTLING_NANOSECONDS
         self._memory_file = _memory_file(root)
         self._remembered = _load(self._memory_file)
-        self._to_remember: dict[bytes, str] = {}
+        self._to_remember: _Memory = {}
         self._followed: list[Path] = []
 
     def add(self, name: str) -> None:
@@ -83,7 +97,7 @@ class _Reader:
         elif stat.S_ISLNK(status.st_mode):
             self._add_link(name)
         elif stat.S_ISDIR(status.st_mode):
-            self.digests.entries[name] = EMPTY_FOLDER
+            self.digests.entries[name] = Entry("empty-folder")
 
     def remember(self) -> None:
         if self._to_remember == self._remembered:
@@ -97,32 +111,31 @@ class _Reader:
             status.st_ino, status.st_size, status.st_mode, status.st_mtime_ns, status.st_ctime_ns
         )
         stamp = numbers + name.encode("utf-8", "surrogateescape")
-        memo = self._remembered.get(stamp) or self._read(name, status)
+        entry = self._remembered[stamp] if stamp in self._remembered else self._read(name, status)
         if status.st_ctime_ns < self._settled_before:
-            self._to_remember[stamp] = memo
-
-        kind, entry = memo[0], memo[1:]
-        if kind != _OUR_REPORT:
+            self._to_remember[stamp] = entry
+        if entry is not None:
             self.digests.entries[name] = entry
             self.digests.times[name] = status.st_mtime_ns
 
-    def _read(self, name: str, status: os.stat_result) -> str:
+    def _read(self, name: str, status: os.stat_result) -> Entry | None:
         with open(self._prefix + name, "rb") as file:  # noqa: PTH123 (a Path costs more than a small file)
             start = file.read(min(status.st_size, _BLOCK_BYTES))
             sha256 = hashlib.sha256(start)
             while block := file.read(_BLOCK_BYTES):
                 sha256.update(block)
 
-        kind = _OUR_REPORT if listing.is_junit_report(start) else _PLAIN
-        suffix = EXECUTABLE if status.st_mode & stat.S_IXUSR else ""
-        return kind + sha256.hexdigest() + suffix
+        if listing.is_junit_report(start):
+            return None
+        return Entry("file", sha256.hexdigest(), is_executable=bool(status.st_mode & stat.S_IXUSR))
 
     def _add_link(self, name: str) -> None:
         """A link within the source stays a link. One that leaves it is followed, so what it names counts."""
         path = self._root / name
         target = Path(os.path.realpath(path))  # Path.resolve raises for a loop.
         if target.is_relative_to(self._root):
-            self.digests.entries[name] = LINK + os.path.relpath(target, path.parent.resolve())
+            relative_target = os.path.relpath(target, path.parent.resolve())
+            self.digests.entries[name] = Entry("link", link_target=relative_target)
         elif target.is_file():
             self._add_file(name, target.stat())
         elif target.is_dir() and not self._would_loop(target):
@@ -142,8 +155,8 @@ def _memory_file(root: Path) -> Path:
     return store.cache_dir() / "sources" / f"digests-{key[:24]}.msgpack"
 
 
-def _load(path: Path) -> dict[bytes, str]:
+def _load(path: Path) -> _Memory:
     """A file that is missing or damaged only costs time."""
     with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
-        return msgspec.msgpack.decode(path.read_bytes(), type=dict[bytes, str])
+        return msgspec.msgpack.decode(path.read_bytes(), type=_Memory)
     return {}

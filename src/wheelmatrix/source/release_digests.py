@@ -47,8 +47,8 @@ def _with_edits(digest: str, edits: Collection[str]) -> str:
 def _scheme_1(source: Snapshot) -> set[str]:
     files = []
     for name in sorted(source.files, key=lambda name: name.split("/")):
-        if source.files[name] != digests.EMPTY_FOLDER:
-            files.append((os.fsencode(name), os.fsencode(source.files[name])))
+        if source.files[name].kind != "empty-folder":
+            files.append((os.fsencode(name), source.files[name].encode()))
 
     versions = [""]
     if source.repositories:

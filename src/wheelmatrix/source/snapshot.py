@@ -43,8 +43,8 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     project_folder: str = "."
     """The folder that is ``{project}`` to the build, relative to ``root``."""
     project: Project
-    files: dict[str, str]
-    """Each file's SHA-256, by its name under ``root``. ``digests`` says how links and modes are written."""
+    files: dict[str, digests.Entry]
+    """Each file, link and empty folder, by its name under ``root``."""
     time_offsets: dict[str, int]
     """How much newer than the oldest file each file is in a copy, in nanoseconds."""
     files_from: Path
@@ -170,9 +170,9 @@ def copy_files(snapshot: Snapshot, target: Path) -> None:
         (target / folder).mkdir(parents=True, exist_ok=True)
     for name, entry in snapshot.files.items():
         path = target / name
-        if entry.startswith(digests.LINK):
-            path.symlink_to(entry.removeprefix(digests.LINK))
-        elif entry == digests.EMPTY_FOLDER:
+        if entry.kind == "link":
+            path.symlink_to(entry.link_target)
+        elif entry.kind == "empty-folder":
             path.mkdir(exist_ok=True)
         else:
             _copy_file(snapshot.files_from / name, path, entry)
@@ -260,7 +260,7 @@ def _set_times(
         os.utime(folder / name, ns=(modified, modified), follow_symlinks=False)
 
 
-def _copy_file(original: Path, path: Path, entry: str) -> None:
+def _copy_file(original: Path, path: Path, entry: digests.Entry) -> None:
     """Copy a file, and check on the way that it is still the one that was digested."""
     sha256 = hashlib.sha256()
     is_there = original.is_file()
@@ -269,6 +269,6 @@ def _copy_file(original: Path, path: Path, entry: str) -> None:
             while block := source.read(_BLOCK_BYTES):
                 sha256.update(block)
                 target.write(block)
-            os.fchmod(target.fileno(), 0o755 if entry.endswith(digests.EXECUTABLE) else 0o644)
-    if not is_there or sha256.hexdigest() != entry.removesuffix(digests.EXECUTABLE):
+            os.fchmod(target.fileno(), 0o755 if entry.is_executable else 0o644)
+    if not is_there or sha256.hexdigest() != entry.sha256:
         raise FailedError(f"{original} changed during the build", "run the build again")
