@@ -7,9 +7,8 @@ from pathlib import Path
 
 from wheelmatrix.config import matrix_file, settings
 from wheelmatrix.config.forms import keys_of
-from wheelmatrix.planning import torch
 from wheelmatrix.release import files
-from wheelmatrix.vendors import archs, toolkit_facts
+from wheelmatrix.vendors import archs, toolkit_facts, torch
 
 ROOT = Path(__file__).resolve().parents[1]
 REGION = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -29,7 +29,7 @@ def main() -> None:
     toolkits_file.write_text(tomlkit.dumps(toolkits))
     driver_functions.update(PACKAGE / "vendors" / "driver_functions.toml", arguments.index)
 
-    torch_file = PACKAGE / "planning" / "torch.toml"
+    torch_file = PACKAGE / "vendors" / "torch.toml"
     releases = tomlkit.parse(torch_file.read_text())
     torch.update(releases, arguments.index, arguments.pytorch_index)
     torch_file.write_text(tomlkit.dumps(releases))

@@ -14,11 +14,11 @@ from wheelmatrix.advice import missing_packages, rules, survey
 from wheelmatrix.advice.diagnosis import Finding
 from wheelmatrix.advice.rules import MISSING_LIBRARY, MISSING_PROGRAM, SOURCE_ERROR, UNKNOWN
 from wheelmatrix.config.settings import CpuLevel
-from wheelmatrix.planning import torch
 from wheelmatrix.planning.model import Target
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.util import store, text
 from wheelmatrix.util.versions import Platform
+from wheelmatrix.vendors import torch
 
 OUT_OF_MEMORY = "out-of-memory"
 _DISK_FULL = "disk-full"

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from wheelmatrix.advice import survey
 from wheelmatrix.advice.survey import ReleaseSetup, Survey, move_toolkit
 from wheelmatrix.config.axes import DEFAULT_PYTHON, KNOWN_PYTHONS
-from wheelmatrix.planning import planner, torch
+from wheelmatrix.planning import planner
 from wheelmatrix.source import listing, reader
 from wheelmatrix.util import process, store
 from wheelmatrix.util.errors import InputError, WheelmatrixError
 from wheelmatrix.util.versions import Platform, PythonVersion
-from wheelmatrix.vendors import toolkit_facts
+from wheelmatrix.vendors import toolkit_facts, torch
 from wheelmatrix.vendors.spellings import parse_toolkit
 from wheelmatrix.vendors.toolkit import Toolkit
 

@@ -6,8 +6,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelmatrix.builder.context import BuildContext
-from wheelmatrix.planning import torch
 from wheelmatrix.planning.model import Compile, Target
+from wheelmatrix.vendors import torch
 
 
 def package_order(jobs: Sequence[Compile], build: BuildContext) -> list[str]:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from wheelmatrix.builder.setups import Setup
 from wheelmatrix.compat import package_indexes
 from wheelmatrix.engine.protocol import ContainerImage, Log
-from wheelmatrix.planning import torch
 from wheelmatrix.planning.model import Cell
 from wheelmatrix.release.model import GPU_LEVELS, Evidence, Level, WheelRecord
 from wheelmatrix.toolchain import gcc, requirements, runtime, tools
@@ -60,7 +59,7 @@ def run_tests(
 def _torch_index(cell: Cell, record: WheelRecord) -> str:
     """A ROCm wheel may require a torch that it was not built against, and PyPI's is for CUDA."""
     if cell.torch or not package_indexes.torch_of(record):
-        return torch.index_of(cell)
+        return cell.torch_index
     return cell.options.torch_index or package_indexes.torch_index(record)
 
 

@@ -9,7 +9,7 @@ import yaml
 
 from wheelmatrix.ci import pipelines
 from wheelmatrix.cli import options, output
-from wheelmatrix.planning import planner, shards, toolchain_rules, torch
+from wheelmatrix.planning import planner, shards, toolchain_rules
 from wheelmatrix.planning.model import Cell, Compile, Plan
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.text import hide_logins, plural
@@ -102,7 +102,7 @@ def _cell(cell: Cell) -> dict[str, object]:
         "runtime": cell.options.runtime,
         "package": hide_logins(cell.options.package),
         "torch": cell.torch,
-        "torch_build": torch.build_of(cell).name if cell.torch else "",
+        "torch_build": cell.chosen_torch_build.name if cell.torch else "",
         "feature": cell.feature,
         "cpu_level": cell.cpu_level,
         "arch_set": cell.arch_set,

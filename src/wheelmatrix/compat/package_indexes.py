@@ -7,10 +7,9 @@ from urllib.parse import urlsplit
 import msgspec
 
 from wheelmatrix.compat.needs import required_torch
-from wheelmatrix.planning import torch
 from wheelmatrix.release import records, releases
 from wheelmatrix.release.model import WheelRecord
-from wheelmatrix.vendors import amd_index
+from wheelmatrix.vendors import amd_index, torch
 from wheelmatrix.vendors.toolkit import Toolkit, vendor_of
 from wheelmatrix.wheel import linkage
 

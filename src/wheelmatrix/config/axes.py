@@ -13,10 +13,9 @@ from wheelmatrix.config.document import Node
 from wheelmatrix.config.faults import Faults, choose_from
 from wheelmatrix.config.forms import Form, choice, located, many, scalar
 from wheelmatrix.config.settings import WORDS, CpuLevel
-from wheelmatrix.planning import torch
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.versions import Platform, PythonVersion
-from wheelmatrix.vendors import toolkit_facts
+from wheelmatrix.vendors import toolkit_facts, torch
 from wheelmatrix.vendors.spellings import check_archs, parse_toolkit
 from wheelmatrix.vendors.toolkit import Kind, Toolkit
 

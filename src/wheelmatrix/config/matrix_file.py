@@ -9,9 +9,9 @@ from wheelmatrix.config.document import Node
 from wheelmatrix.config.faults import Faults
 from wheelmatrix.config.forms import Key, Located, Location, located, many, record, table, table_or
 from wheelmatrix.config.settings import WORDS, CpuLevel, Settings
-from wheelmatrix.planning.torch import Pin
 from wheelmatrix.util.versions import Platform, PythonVersion
 from wheelmatrix.vendors.toolkit import Toolkit, gpu_vendors, vendors
+from wheelmatrix.vendors.torch import Pin
 
 Layer = dict[str, Any]
 """The settings that the top level, an entry or a feature gives, by their field in ``Settings``."""

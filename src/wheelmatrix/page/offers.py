@@ -11,11 +11,10 @@ from wheelmatrix.compat.answer_table import AnswerTable, Terms
 from wheelmatrix.compat.package_indexes import InstalledTorch
 from wheelmatrix.page import model
 from wheelmatrix.page.model import Section
-from wheelmatrix.planning import torch
 from wheelmatrix.release import records, releases
 from wheelmatrix.release.model import WheelRecord
 from wheelmatrix.util import text
-from wheelmatrix.vendors import code, devices, drivers, toolkit_facts
+from wheelmatrix.vendors import code, devices, drivers, toolkit_facts, torch
 from wheelmatrix.vendors.toolkit import Toolkit, gpu_vendors, vendors
 from wheelmatrix.wheel import names
 

@@ -11,13 +11,13 @@ from wheelmatrix.config.axes import NEWEST_PYTHON, OLDEST_PYTHON
 from wheelmatrix.config.faults import Faults
 from wheelmatrix.config.matrix_file import Matrix
 from wheelmatrix.config.settings import Kernels
-from wheelmatrix.planning import toolchain_rules, torch
+from wheelmatrix.planning import toolchain_rules
 from wheelmatrix.planning.expansion import Origin
 from wheelmatrix.planning.model import Cell
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.versions import Platform
-from wheelmatrix.vendors import devices, gpu_rule, toolkit_facts
+from wheelmatrix.vendors import devices, gpu_rule, toolkit_facts, torch
 from wheelmatrix.vendors.toolkit import Kind, vendor_of
 
 _ARCHIVE_SUFFIX = re.compile(r"\.(tar\.\w+|tgz|zip)$")
@@ -163,7 +163,7 @@ def check_torch(origins: Sequence[Origin], faults: Faults) -> None:
 def _check_that_it_exists(cell: Cell, line: int, faults: Faults) -> bool:
     """Returns whether the table knows of nothing against the build."""
     pin = torch.Pin(cell.torch, cell.variant.torch_build)
-    build = torch.build_of(cell)
+    build = cell.chosen_torch_build
     toolkit = cell.toolkit
     # Host code alone can be compiled against any build.
     if toolkit.is_for_gpu and not torch.are_compatible(toolkit, build.toolkit):
@@ -186,7 +186,7 @@ def _check_that_it_exists(cell: Cell, line: int, faults: Faults) -> bool:
 
 def _warn_of_surprises(cell: Cell, line: int, faults: Faults) -> None:
     pin = torch.Pin(cell.torch, cell.variant.torch_build)
-    build = torch.build_of(cell)
+    build = cell.chosen_torch_build
     toolkit = cell.toolkit
 
     if torch.is_newer(cell.torch):
@@ -211,7 +211,7 @@ def _warn_of_surprises(cell: Cell, line: int, faults: Faults) -> None:
 
 def _check_that_it_loads_the_code(cell: Cell, line: int, faults: Faults) -> None:
     """A torch brings its own runtime, which may be older than the one that compiles the cell."""
-    build = torch.build_of(cell)
+    build = cell.chosen_torch_build
     if cell.options.torch_index and not cell.variant.torch_build:
         return
     for arch in cell.archs:

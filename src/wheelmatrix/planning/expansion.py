@@ -16,15 +16,15 @@ from wheelmatrix.config.faults import Faults, choose_from
 from wheelmatrix.config.forms import Located
 from wheelmatrix.config.matrix_file import ArchList, Entry, Exclusion, Layer, Matrix
 from wheelmatrix.config.settings import CpuLevel, Repair, Settings, Smoke
-from wheelmatrix.planning import torch
 from wheelmatrix.planning.model import Cell, RunOptions, Variant
-from wheelmatrix.planning.torch import Pin
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.versions import Platform, PythonVersion
+from wheelmatrix.vendors import torch
 from wheelmatrix.vendors.archs import ordered
 from wheelmatrix.vendors.spellings import parse_archs
 from wheelmatrix.vendors.toolkit import CPU, Toolkit, gpu_vendors, vendors
+from wheelmatrix.vendors.torch import Pin
 
 T = TypeVar("T")
 

@@ -22,8 +22,10 @@ from wheelmatrix.config.settings import (
 )
 from wheelmatrix.planning import shown_gpus
 from wheelmatrix.util.versions import Platform, PythonVersion
+from wheelmatrix.vendors import torch
 from wheelmatrix.vendors.archs import ordered
 from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.torch import Build
 from wheelmatrix.vendors.vendor import ToolkitUse, Vendor
 
 
@@ -86,6 +88,37 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def torch(self) -> str:
         return self.variant.torch
+
+    @property
+    def chosen_torch_build(self) -> Build:
+        """The build of torch that it compiles against."""
+        if self.variant.torch_build:
+            return Build.named(self.variant.torch_build)
+        return torch.build_for(self.torch, self.toolkit, self.platform)
+
+    @property
+    def torch_index(self) -> str:
+        """The index of its torch: the matrix's, or the table's. Empty for PyPI or no torch."""
+        if not self.torch:
+            return ""
+        return self.options.torch_index or torch.public_index(
+            self.torch, self.chosen_torch_build, self.platform
+        )
+
+    @property
+    def torch_requirement(self) -> str:
+        """What to install from ``torch_index`` for its build."""
+        version = torch.newest(self.torch)
+        if not version:
+            return f"torch=={self.torch}.*"
+        if not self.torch_index:
+            # Three signs rule out a local build, such as +cpu, that a mirror may hold beside PyPI's.
+            return f"torch==={version}"
+        # A vendor's index may hold several builds of one version. PyPI's has no name in its version.
+        is_pypis = self.chosen_torch_build.toolkit == torch.on_pypi(version, self.platform)
+        if self.variant.torch_build and not is_pypis:
+            return f"torch=={version}+{self.variant.torch_build}"
+        return f"torch=={version}"
 
     @property
     def feature(self) -> str:

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from wheelmatrix.config.faults import Faults
-from wheelmatrix.planning import shared_indexes, torch, wheels
+from wheelmatrix.planning import shared_indexes, wheels
 from wheelmatrix.planning.expansion import Origin
 from wheelmatrix.planning.model import Variant
 from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors import torch
 from wheelmatrix.wheel import names
 
 

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from wheelmatrix.config import document, matrix_file
 from wheelmatrix.config.faults import Faults
-from wheelmatrix.planning import checks, expansion, hook_checks, naming, redaction, torch, wheels
+from wheelmatrix.planning import checks, expansion, hook_checks, naming, redaction, wheels
 from wheelmatrix.planning.expansion import Origin
 from wheelmatrix.planning.jobs import group_into_jobs
 from wheelmatrix.planning.model import Plan
 from wheelmatrix.util import log, store
+from wheelmatrix.vendors import torch
 
 DEFAULT_FILE = "matrix.yaml"
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from wheelmatrix.config.faults import Faults
-from wheelmatrix.planning import torch
 from wheelmatrix.planning.expansion import Origin
 from wheelmatrix.planning.model import Cell, Expectations, Packaging, Part, WheelSpec
+from wheelmatrix.vendors import torch
 from wheelmatrix.vendors.archs import ordered
 
 # These describe a combined wheel as a whole, so its parts cannot differ in them.

@@ -80,15 +80,12 @@ def _runs_on(gpu_libraries: tuple[GpuLibrary, ...]) -> dict[str, Support]:
 
 
 def _with_spec(record: WheelRecord, spec: "WheelSpec") -> WheelRecord:
-    # Only a build has a spec, and the other commands start sooner without the matrix's modules.
-    from wheelmatrix.planning import torch
-
     project = record.name
     if spec.packaging.naming == "suffix":
         project = _without_suffix(record.name, spec.label)
     torch_minor = ".".join(spec.torch.split(".")[:2])
     requires_rocm = bool(linkage.rocm_packages(record.requires or ()))
-    torch_index = torch.index_of(spec)
+    torch_index = spec.torch_index
     if not spec.vendor.has_torch_on_pypi and linkage.torch_packages(record.requires or ()):
         torch_index = torch_index or spec.options.torch_index  # It may have been built without torch.
     if spec.expect.kernels == "runtime" and spec.toolkit.is_for_gpu:

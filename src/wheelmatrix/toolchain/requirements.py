@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelmatrix import machine_facts
-from wheelmatrix.planning import torch
 from wheelmatrix.planning.model import Target
 from wheelmatrix.source import listing
 from wheelmatrix.source.reader import Project
@@ -88,8 +87,8 @@ def for_torch(cell: Target, pins: Pins) -> tuple[Pin, ...]:
     """The exact torch and its dependencies, with their hashes. Empty if the cell has no torch."""
     if not cell.torch:
         return ()
-    index = torch.index_of(cell)
-    wanted = torch.requirement_of(cell)
+    index = cell.torch_index
+    wanted = cell.torch_requirement
 
     def resolve() -> tuple[Pin, ...]:
         python = _own_python(cell, pins)
@@ -100,7 +99,7 @@ def for_torch(cell: Target, pins: Pins) -> tuple[Pin, ...]:
 
 def install_torch(cell: Target, exact: Sequence[Pin], pins: Pins) -> Path:
     """The cached folder of torch, which must have been built for the cell's major version of its toolkit."""
-    site = _install(f"torch-{cell.torch}", cell, exact, pins, index=torch.index_of(cell))
+    site = _install(f"torch-{cell.torch}", cell, exact, pins, index=cell.torch_index)
     _, built_for = machine_facts.installed_torch([str(site)])
     wanted = f"{cell.toolkit.kind}-{cell.toolkit.major}."
     if cell.toolkit.is_for_gpu and not built_for.startswith(wanted):

@@ -11,7 +11,7 @@ import msgspec
 from wheelmatrix.config import templates
 from wheelmatrix.config.settings import Runtime, Smoke, resolve
 from wheelmatrix.engine.protocol import ContainerImage
-from wheelmatrix.planning import redaction, torch
+from wheelmatrix.planning import redaction
 from wheelmatrix.planning.model import Cell, Plan
 from wheelmatrix.release.model import LEVELS, Level, WheelRecord
 from wheelmatrix.toolchain import runtime as vendor_runtime
@@ -100,7 +100,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             "partial": part.expect.arch_coverage == "some",
             "runtime_kernels": part.expect.kernels == "runtime",
             "runtime": cell.options.runtime,
-            "torch_index": torch.index_of(cell),
+            "torch_index": cell.torch_index,
             "runtime_index": vendor_runtime.index_of(cell),
             "excluded": cell.options.repair.exclude,
             "secrets": tuple(redaction.secrets_of_cells(plan, [cell])),

@@ -11,11 +11,10 @@ from support.browser import ask, changes, large_release
 from wheelmatrix import wheelhouse
 from wheelmatrix.compat import choose
 from wheelmatrix.machine_facts import Machine
-from wheelmatrix.planning import torch
 from wheelmatrix.release import files
 from wheelmatrix.release.model import Support
 from wheelmatrix.util.errors import InputError
-from wheelmatrix.vendors import devices, drivers
+from wheelmatrix.vendors import devices, drivers, torch
 
 # Fills in the form, and reads the wheel out of the command.
 FILL_IN = """cases => cases.map((fields) => {

@@ -7,7 +7,7 @@ from support.checkouts import write
 from support.matrices import faults, planned
 
 from wheelmatrix.builder.dependencies import torch_warning
-from wheelmatrix.planning import torch
+from wheelmatrix.vendors import torch
 
 PYTORCH = "https://download.pytorch.org/whl/"
 
@@ -75,8 +75,8 @@ def test_a_pasted_rocm(tmp_path, pasted):
 def test_where_a_pinned_torch_comes_from(tmp_path, toolkit, pin, index, requirement, dependency):
     cell = only_cell(tmp_path, cuda=toolkit, archs="80", torch=pin)
     assert cell.label.startswith(f"cu{toolkit.replace('.', '')}.torch{torch.minor(pin.partition('+')[0])}")
-    assert torch.index_of(cell) == (index and PYTORCH + index)
-    assert torch.requirement_of(cell) == f"torch{requirement}"
+    assert cell.torch_index == (index and PYTORCH + index)
+    assert cell.torch_requirement == f"torch{requirement}"
     assert torch.dependency_on(cell.torch) == f"torch{dependency}"
 
 

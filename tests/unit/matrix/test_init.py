@@ -8,8 +8,8 @@ from support.tools import wheelmatrix
 
 from wheelmatrix.advice import starter
 from wheelmatrix.advice.survey import survey
-from wheelmatrix.planning import torch
 from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors import torch
 from wheelmatrix.vendors.toolkit import Toolkit
 
 TORCH_SETUP = """

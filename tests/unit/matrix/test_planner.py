@@ -6,8 +6,8 @@ from support.tools import wheelmatrix, wheelmatrix_json
 
 from wheelmatrix.config import templates
 from wheelmatrix.config.settings import Repair, Settings, Smoke
-from wheelmatrix.planning import torch
 from wheelmatrix.planning.planner import plan
+from wheelmatrix.vendors import torch
 from wheelmatrix.vendors.toolkit import Toolkit
 
 SOUND = """

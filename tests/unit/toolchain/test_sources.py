@@ -7,7 +7,7 @@ import threading
 import pytest
 from support.tools import wheelmatrix, wheelmatrix_json
 
-from wheelmatrix.planning import planner, toolchain_rules, torch
+from wheelmatrix.planning import planner, toolchain_rules
 from wheelmatrix.toolchain import debian, indexes, prefix, probe, rocm, runtime
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.preinstalled import PreinstalledToolchain
@@ -15,7 +15,7 @@ from wheelmatrix.toolchain.protocol import Compilers
 from wheelmatrix.toolchain.toolchains import Toolchains
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import InputError, UnavailableError
-from wheelmatrix.vendors import libraries
+from wheelmatrix.vendors import libraries, torch
 from wheelmatrix.vendors.rocm import FROM_DEBIAN
 from wheelmatrix.vendors.toolkit import Toolkit
 

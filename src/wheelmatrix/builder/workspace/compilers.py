@@ -9,10 +9,10 @@ from pathlib import Path
 from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.workspace import search_paths, shim_config
 from wheelmatrix.builder.workspace.layout import Layout
-from wheelmatrix.planning import torch
 from wheelmatrix.planning.model import Compile, Target
 from wheelmatrix.toolchain import kits
 from wheelmatrix.toolchain.protocol import Toolchain
+from wheelmatrix.vendors import torch
 
 
 def install(layout: Layout, job: Compile, setup: Setup, torch_site: Path | None) -> None:
@@ -61,7 +61,7 @@ def _flags(layout: Layout, cell: Target, setup: Setup, torch_site: Path | None) 
         # torch's headers include cuBLAS's and others, which come with the wheels that torch depends on.
         for folder in sorted(torch_site.glob("nvidia/*/include")):
             host.append(f"-idirafter{layout.home}/torch/{folder.relative_to(torch_site)}")
-        if not torch.cxx11_abi(cell.torch, torch.build_of(cell).toolkit, cell.platform):
+        if not torch.cxx11_abi(cell.torch, cell.chosen_torch_build.toolkit, cell.platform):
             common.append("-D_GLIBCXX_USE_CXX11_ABI=0")
     host += search.last_headers
 

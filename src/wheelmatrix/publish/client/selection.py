@@ -15,12 +15,12 @@ from wheelmatrix.compat import choose, package_indexes
 from wheelmatrix.compat.package_indexes import InstalledTorch, Prerequisite
 from wheelmatrix.compat.rule import Aspect, Mismatch
 from wheelmatrix.machine_facts import Machine
-from wheelmatrix.planning import torch
 from wheelmatrix.publish.index import catalog, storage
 from wheelmatrix.release import files, releases
 from wheelmatrix.release.model import Manifest, WheelRecord
 from wheelmatrix.util import net
 from wheelmatrix.util.errors import FailedError, InputError
+from wheelmatrix.vendors import torch
 from wheelmatrix.vendors.code import Verdict
 from wheelmatrix.vendors.toolkit import Toolkit
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from wheelmatrix.planning.model import Target
 from wheelmatrix.util.versions import Platform
 from wheelmatrix.vendors.spellings import parse_toolkit
 from wheelmatrix.vendors.toolkit import CPU, Toolkit
@@ -138,13 +137,6 @@ def build_for(version: str, toolkit: Toolkit, platform: str) -> Build:
     return Build(toolkit.label, toolkit)
 
 
-def build_of(cell: Target) -> Build:
-    """The build of torch that a cell compiles against."""
-    if cell.variant.torch_build:
-        return Build.named(cell.variant.torch_build)
-    return build_for(cell.torch, cell.toolkit, cell.platform)
-
-
 def is_listed(version: str, build: Build, platform: str) -> bool:
     return build.toolkit in toolkits(version, platform)
 
@@ -178,29 +170,7 @@ def why_not_for_python(version: str, python: str) -> str:
 
 def index_for(version: str, toolkit: Toolkit, platform: str = Platform.X86_64) -> str:
     """The URL of the index that has the build for this toolkit; empty if PyPI has it."""
-    return _index(version, build_for(version, toolkit, platform), platform)
-
-
-def index_of(cell: Target) -> str:
-    """The index of a cell's torch: the matrix's, or the table's. Empty for PyPI or no torch."""
-    if not cell.torch:
-        return ""
-    return cell.options.torch_index or _index(cell.torch, build_of(cell), cell.platform)
-
-
-def requirement_of(cell: Target) -> str:
-    """What to install from ``index_of`` for a cell's build."""
-    version = newest(cell.torch)
-    if not version:
-        return f"torch=={cell.torch}.*"
-    if not index_of(cell):
-        # Three signs rule out a local build, such as +cpu, that a mirror may hold beside PyPI's.
-        return f"torch==={version}"
-    # A vendor's index may hold several builds of one version. PyPI's has no name in its version.
-    is_pypis = build_of(cell).toolkit == on_pypi(version, cell.platform)
-    if cell.variant.torch_build and not is_pypis:
-        return f"torch=={version}+{cell.variant.torch_build}"
-    return f"torch=={version}"
+    return public_index(version, build_for(version, toolkit, platform), platform)
 
 
 def dependency_on(version: str) -> str:
@@ -228,14 +198,15 @@ def mismatch_with_pypi(version: str, toolkit: Toolkit, platform: str) -> str:
     first_step = f"a torch for {toolkit.title} first"
     build = build_for(version, toolkit, platform)
     if is_listed(version, build, platform):
-        first_step = f"torch from {_index(version, build, platform)} first"
+        first_step = f"torch from {public_index(version, build, platform)} first"
     return (
         f"a wheel for {toolkit.title} brings torch {version} from PyPI, which is built for {pypis.title}; "
         f"its users must install {first_step}"
     )
 
 
-def _index(version: str, build: Build, platform: str) -> str:
+def public_index(version: str, build: Build, platform: str) -> str:
+    """The index of PyTorch's that has a build. Empty if PyPI has it."""
     if ".dev" in version:
         return f"{_INDEXES}nightly/{build.name}"
     if is_prerelease(version):
