@@ -23,7 +23,8 @@ from wheelmatrix.builder.setups import Resolved
 from wheelmatrix.builder.workspace.workspace import Workspace
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.release.model import Evidence
-from wheelmatrix.shim import objects, recording
+from wheelmatrix.shim import files as shim_files
+from wheelmatrix.shim import recording
 from wheelmatrix.toolchain.pin import Pin
 from wheelmatrix.toolchain.protocol import Compilers
 from wheelmatrix.util import process, store
@@ -108,7 +109,7 @@ class FakeEngine:
         )
         tag = f"{python}-manylinux_2_28_x86_64"
         wheels.wheel(work / "out", files, name=source.project.name or "demo", tag=tag)
-        return objects.fingerprint(str(library))
+        return shim_files.gpu_fingerprint(str(library))
 
 
 class FakeResolver:

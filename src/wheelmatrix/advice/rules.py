@@ -141,7 +141,7 @@ def signs() -> Signs:
 
 
 def details(text: str) -> Details:
-    """Return what a short text names, such as ``{"missing_program": ["swig"]}``."""
+    """Return what a text names, such as ``{"missing_program": ["swig"]}``."""
     data = text.encode(errors="replace")
     found: Details = {}
     for pattern in _detail_patterns():

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from wheelmatrix.shim import recording, stand_ins
+from wheelmatrix.shim import placeholders, recording
 
 # The lines of ccache's statistics that give no reason why an object was left out of the cache.
 _USUAL_STATISTICS = re.compile(
@@ -71,7 +71,7 @@ def notes(records: Iterable[Record]) -> tuple[str, ...]:
 
 def needed_placeholders(folder: Path) -> list[NeededPlaceholder]:
     needed = []
-    for line in _lines(folder / stand_ins.NEEDED_LOG_NAME):
+    for line in _lines(folder / placeholders.NEEDED_LOG_NAME):
         kind, _, marks = line.partition(" ")
         needed.append(NeededPlaceholder(kind == "program", marks.split()))
     return needed

@@ -23,7 +23,7 @@ from wheelmatrix.builder.workspace import gpu_queries, object_stores, observer, 
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.planning import redaction, shards
 from wheelmatrix.planning.model import Compile, Plan
-from wheelmatrix.shim import stand_ins
+from wheelmatrix.shim import placeholders
 from wheelmatrix.util import process, store
 from wheelmatrix.util.errors import WheelmatrixError
 from wheelmatrix.util.text import plural
@@ -214,7 +214,7 @@ def _tools_among(
     A build may also load its own extension at the end, to write stubs or to test it. By then it has shown
     all of its compiles, and compiling those everywhere would leave nothing to divide.
     """
-    by_mark = {stand_ins.mark_of(unit.name): unit for unit in left_out}
+    by_mark = {placeholders.mark_of(unit.name): unit for unit in left_out}
     tools: set[str] = set()
     for placeholder in needed:
         if not all(mark in by_mark for mark in placeholder.marks):

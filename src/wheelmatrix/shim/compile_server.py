@@ -12,7 +12,7 @@ import signal
 import socket
 from typing import NamedTuple
 
-from wheelmatrix.shim import header_search, object_cache, preprocessor
+from wheelmatrix.shim import headers, object_cache
 from wheelmatrix.shim.command import Command
 from wheelmatrix.shim.config import load
 
@@ -24,12 +24,12 @@ class _Request(NamedTuple):
     scratch: str
     folder: str
     umask: int
-    situation: list[object]
+    inherited_state: list[object]
 
 
 class _Reply(NamedTuple):
     compiled: object_cache.Compiled
-    looks: header_search.Looks
+    lookups: headers.Lookups
 
 
 def compile_object(command: Command, scratch: str) -> object_cache.Compiled | None:
@@ -37,10 +37,10 @@ def compile_object(command: Command, scratch: str) -> object_cache.Compiled | No
     reply = _ask(command, scratch) if object_cache.is_self_contained(command) else None
     if reply is None:
         return object_cache.compile_object(command, scratch)
-    reply.looks.repeat()
+    reply.lookups.repeat()
     if reply.compiled.output.code != 0:
         # A failure lists no headers. But a project may try one and do without it, so it has inputs too.
-        preprocessor.read_headers(command, command.sources[0])
+        headers.read_headers(command, command.sources[0])
     return reply.compiled
 
 
@@ -68,7 +68,7 @@ def _ask(command: Command, scratch: str) -> _Reply | None:
         with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rwb") as stream:
             records = os.open(command.config.records, os.O_PATH)
             connection.connect(f"/proc/self/fd/{records}/{_SOCKET}")
-            pickle.dump(_Request(command, scratch, os.getcwd(), umask, _situation()), stream)
+            pickle.dump(_Request(command, scratch, os.getcwd(), umask, _inherited_state()), stream)
             stream.flush()
             reply: _Reply | None = pickle.load(stream)
     except (OSError, EOFError):
@@ -77,18 +77,18 @@ def _ask(command: Command, scratch: str) -> _Reply | None:
 
 
 def _serve(request: _Request) -> _Reply | None:
-    if request.situation != _situation():
+    if request.inherited_state != _inherited_state():
         return None
     os.chdir(request.folder)
     os.umask(request.umask)
-    compiled = object_cache.compile_object(request.command, request.scratch, with_findings=True)
-    if compiled is None or any(findings.assembler_reads for findings in compiled.findings):
+    compiled = object_cache.compile_object(request.command, request.scratch, with_scans=True)
+    if compiled is None or any(scan.assembler_reads for scan in compiled.scans):
         return None
-    looks = header_search.outside_looks(request.command.config, compiled.findings)
-    return _Reply(compiled._replace(findings=[]), looks)
+    lookups = headers.outside_lookups(request.command.config, compiled.scans)
+    return _Reply(compiled._replace(scans=[]), lookups)
 
 
-def _situation() -> list[object]:
+def _inherited_state() -> list[object]:
     """What else a compiler inherits. A build may have changed it, as with ``ulimit`` or ``unshare``."""
     with open("/proc/self/limits", "rb") as limits:
         return [limits.read(), os.readlink("/proc/self/ns/mnt"), os.geteuid()]

@@ -1,13 +1,21 @@
 """The shim's settings for one job, which ``builder.workspace.shim_config`` writes."""
 
+import functools
 import json
+import os
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from wheelmatrix.shim import patched_tools
+from wheelmatrix.shim import files
 
 Role = Literal["cc", "c++", "nvcc", "hipcc", "clang"]
 """The compiler that the shim was called as. ``clang`` is ROCm's, which CMake calls in place of hipcc."""
+
+# Many files lie in few folders, and resolving a path takes a system call for each of its parts.
+_real_folder = functools.cache(os.path.realpath)
+
+TOOLS_LISTING = "shim/tools.json"
+"""In the job's home: the path of each program behind a compiler, with its mtime as installed."""
 
 
 class Config(NamedTuple):
@@ -68,8 +76,53 @@ class Config(NamedTuple):
         """The text with its paths as a container sees them, and so the same wherever the job runs."""
         return text.replace(f"{self.root}/", "/")
 
+    def is_shared(self, path: str) -> bool:
+        """Whether a file belongs to a toolchain or a package that jobs share."""
+        folder = _real_folder(os.path.dirname(path))
+        return _is_within(folder, self.shared_folders)
+
+    def is_installed(self, path: str) -> bool:
+        """Whether a file belongs to a toolchain or a package: a shared one, or the copy that hooks get."""
+        plain = os.path.normpath(path)
+        is_copy = _is_within(plain, [self.home]) and not _is_within(plain, [f"{self.home}/prefix"])
+        return is_copy or self.is_shared(path)
+
+    def is_own(self, path: str) -> bool:
+        """Whether an absolute path lies in the job's folder, whatever it links to."""
+        if self.root:
+            return _is_within(path, [self.root])
+        return _is_within(path, ["/project", "/checkout", "/tmp", self.home])
+
+    def is_outside(self, path: str) -> bool:
+        """Whether an absolute path, with its links followed, is neither the job's own nor shared."""
+        folder, name = os.path.split(path)
+        real = os.path.normpath(os.path.join(_real_folder(folder), name))
+        if os.path.islink(real):
+            real = os.path.realpath(real)
+        # A container's /tmp may hold folders of the machine.
+        own = [self.root] if self.root else ["/project", "/checkout", self.home]
+        return not _is_within(real, [*own, *self.shared_folders])
+
 
 def load(path: str) -> Config:
     with open(path, "rb") as file:
         config = Config(**json.load(file))
-    return config._replace(cache_salt=config.cache_salt + patched_tools.digest(config.home))
+    return config._replace(cache_salt=config.cache_salt + _tool_patches(config.home))
+
+
+def _is_within(path: str, folders: list[str]) -> bool:
+    return any(f"{path}/".startswith(f"{folder}/") for folder in folders)
+
+
+def _tool_patches(home: str) -> str:
+    """Describe the changes that hooks made to the programs behind a compiler, such as ptxas.
+
+    The object cache looks at the compiler's own bytes and at headers, and the toolchain's name stands for the
+    rest. An object from a patched toolchain must not be given to a job whose toolchain is as installed.
+    """
+    installed = files.read_json(f"{home}/{TOOLS_LISTING}") or {}
+    changes = []
+    for path, time in installed.items():
+        if not os.path.exists(path) or os.stat(path).st_mtime_ns != time:
+            changes.append(f"{path.removeprefix(home)} {files.digest(files.read(path))}")
+    return "\n".join(changes)

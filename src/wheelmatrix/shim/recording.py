@@ -1,15 +1,19 @@
-"""Writing down each command, for ``builder.records`` to read when the build has ended."""
+"""Writing down each command, for ``builder.command_log`` to read when the build has ended."""
 
 import os
+import re
 
-from wheelmatrix.shim import file_io, units
+from wheelmatrix.shim import files
 from wheelmatrix.shim.command import PREPROCESS_FLAGS, Command
 
 LOG_NAME = "commands"
 
+# What differs between runs or Pythons in the names of build folders: tmpk3_x9a0z, cpython-312 and cp314t.
+_CHANGING_PARTS = re.compile(r"(?<=tmp)[a-z0-9_]{8}|(?:cpython-|cp|python|py)3\.?\d+t?")
+
 
 class Recording:
-    """One line of the log, in the making. Its fields are those of ``builder.records.Record``."""
+    """One line of the log, in the making. Its fields are those of ``builder.command_log.Record``."""
 
     def __init__(self, command: Command) -> None:
         self._command = command
@@ -22,7 +26,20 @@ class Recording:
             "notes": [] if is_probe else command.notes,
         }
         if command.is_cacheable:
-            self.fields["unit"] = units.name_of(command)
+            self.fields["unit"] = unit_name(command)
 
     def finish(self, code: int) -> None:
-        file_io.append_json(f"{self._command.config.records}/{LOG_NAME}", {**self.fields, "code": code})
+        files.append_json(f"{self._command.config.records}/{LOG_NAME}", {**self.fields, "code": code})
+
+
+def unit_name(command: Command) -> str:
+    """Name a compile, in the same way on every machine and for every Python.
+
+    The name has the source and the object, since a project may compile one source several times.
+    """
+    return f"{_steady_path(command, command.sources[0])} -> {_steady_path(command, command.output)}"
+
+
+def _steady_path(command: Command, path: str) -> str:
+    seen_from_root = command.config.without_root(os.path.abspath(path))
+    return _CHANGING_PARTS.sub("*", seen_from_root.removeprefix("/project/"))

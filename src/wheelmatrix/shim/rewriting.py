@@ -1,15 +1,34 @@
-"""Turning the command that a project gave into the one that runs."""
+"""Turning the command that a project gave into the one that runs, with the job's archs and CPU level."""
 
 import itertools
 import os
 import re
+from typing import NamedTuple
 
-from wheelmatrix.shim import arguments, file_io, gpu_targets
-from wheelmatrix.shim.command import OBJECT_FLAGS, Command
+from wheelmatrix.shim import arguments, files
+from wheelmatrix.shim.command import DRY_RUN_FLAGS, OBJECT_FLAGS, ONE_ARCH_FLAGS, PREPROCESS_FLAGS, Command
 
 _NATIVE_FLAGS = ("-march=native", "-mcpu=native", "-mtune=native")
 # conda's Python passes on the flags of its own build, and these hold its exact version.
 _CONDA_BUILD_FOLDER = "=/usr/local/src/conda"
+
+_GENCODE_OPTIONS = ("-gencode", "--generate-code")
+_ARCH_OPTIONS = ("-arch", "--gpu-architecture")
+_CODE_OPTIONS = ("-code", "--gpu-code")
+_HIP_OPTIONS = ("--offload-arch", "--amdgpu-target", "--cuda-gpu-arch")
+_LTO_FLAGS = {"-dlto", "--dlink-time-opt"}
+_ANY_GPU = ("native", "all", "all-major")
+ASKED_PREFIX = "asked-"
+"""In the records, a file of this name and a question's says that the build has asked that about the GPU."""
+
+
+class DeviceTarget(NamedTuple):
+    """One kind of GPU code that a command makes."""
+
+    arch: str
+    """Such as ``sm_80``, ``compute_80`` for PTX, or ``gfx90a``."""
+    virtual: str = ""
+    """For nvcc, the ``compute_`` arch that the source is compiled for on the way."""
 
 
 def rewrite(command: Command) -> None:
@@ -25,7 +44,7 @@ def rewrite(command: Command) -> None:
     if command.is_query:
         return
 
-    targets = gpu_targets.choose(command) if command.is_device else []
+    targets = _choose_targets(command) if command.is_device else []
     if command.role == "nvcc":
         _set_host_compiler(command)
         _set_random_seed(command)
@@ -38,7 +57,7 @@ def rewrite(command: Command) -> None:
         added = [flag for flag in added if not flag.startswith("-Wl,")]
     command.args = [*added, *command.args]
     if targets:
-        command.args = gpu_targets.with_targets(command, targets)
+        command.args = with_targets(command, targets)
     if command.is_hip and command.config.sets_code_object_version:
         _set_code_object_version(command)
     if command.role in ("hipcc", "clang") and command.is_link and command.has(["-fgpu-rdc"]):
@@ -150,7 +169,7 @@ def _set_code_object_version(command: Command) -> None:
     if any("code-object-version" in arg for arg in command.args):
         return
     # The job's archs count too, since objects that are linked on the GPU must have one version.
-    archs = [*command.config.archs, *(target.arch for target in gpu_targets.asked_for(command))]
+    archs = [*command.config.archs, *(target.arch for target in targets_asked_for(command))]
     version = 6 if any("-generic" in arch for arch in archs) else 5
     command.args.insert(0, f"-mcode-object-version={version}")
 
@@ -162,5 +181,111 @@ def _set_random_seed(command: Command) -> None:
         return
     defines = [arg for arg in command.args if arg.startswith("-D")]
     identity = " ".join([os.path.abspath(command.sources[0]), *defines])
-    seed = int(file_io.digest(command.config.without_root(identity))[:8], 16)
+    seed = int(files.digest(command.config.without_root(identity))[:8], 16)
     command.args.insert(0, f"--frandom-seed={seed}")
+
+
+def virtual_arch(arch: str) -> str:
+    return arch.replace("sm_", "compute_")
+
+
+def targets_asked_for(command: Command) -> list[DeviceTarget]:
+    """The targets that the command's arguments name."""
+    targets = []
+    if command.role != "nvcc":
+        for value in arguments.values_of(command.args, _HIP_OPTIONS):
+            targets += [DeviceTarget(arch) for arch in arguments.split(value, ",;")]
+        return targets
+
+    for gencode in arguments.values_of(command.args, _GENCODE_OPTIONS):
+        targets += _gencode_targets(gencode)
+    if archs := arguments.values_of(command.args, _ARCH_OPTIONS):
+        arch = archs[-1]
+        codes = _arch_names(",".join(arguments.values_of(command.args, _CODE_OPTIONS)))
+        # Without -code, `-arch=sm_80` means both machine code and PTX.
+        for code in codes or [arch, virtual_arch(arch)]:
+            targets.append(DeviceTarget(code, virtual_arch(arch)))
+    return list(dict.fromkeys(targets))
+
+
+def makes_lto_ir(command: Command) -> bool:
+    """Whether an nvcc command leaves code for link-time optimisation."""
+    return command.has(_LTO_FLAGS) or any(
+        target.arch.startswith("lto_") for target in targets_asked_for(command)
+    )
+
+
+def with_targets(command: Command, targets: list[DeviceTarget]) -> list[str]:
+    """The command's arguments, with these targets in place of its own."""
+    if command.role == "nvcc":
+        flags = [f"-gencode=arch={target.virtual},code={target.arch}" for target in targets]
+        rest = arguments.without_options(command.args, _GENCODE_OPTIONS + _ARCH_OPTIONS + _CODE_OPTIONS)
+    else:
+        flags = [f"--offload-arch={target.arch}" for target in targets]
+        rest = arguments.without_options(command.args, _HIP_OPTIONS)
+    return [*flags, *rest]
+
+
+def _choose_targets(command: Command) -> list[DeviceTarget]:
+    """The targets that a device command should have. An empty list leaves the command as it is."""
+    config = command.config
+    asked = targets_asked_for(command)
+    if config.arch_flags == "keep" or not config.archs or makes_lto_ir(command):
+        return []
+
+    of_the_job = [DeviceTarget(arch, virtual_arch(arch)) for arch in config.archs]
+    asks_for_any_gpu = any(target.arch in _ANY_GPU for target in asked)
+    if _takes_one_arch_only(command):
+        return of_the_job[:1] if asks_for_any_gpu else []
+    if asks_for_any_gpu:
+        command.notes.append("replaced the GPU arch `native` or `all` by the job's archs")
+        return of_the_job
+    if _names_the_gpus_shown(command, asked):
+        return of_the_job
+
+    if not asked or (config.arch_flags == "replace" and not _is_pinned(asked)):
+        chosen = of_the_job
+    else:
+        chosen = [target for target in asked if target.arch in config.archs]
+    removed = [target.arch for target in asked if target.arch not in config.archs]
+    if chosen and removed:
+        command.notes.append(f"removed GPU archs that the job does not build: {' '.join(removed)}")
+    return chosen
+
+
+def _names_the_gpus_shown(command: Command, asked: list[DeviceTarget]) -> bool:
+    """Whether the build has asked which GPUs there are, and compiles for just those, as ``native`` does."""
+    config = command.config
+    if os.path.exists(f"{config.records}/{ASKED_PREFIX}all"):
+        shown = config.gpus
+    elif os.path.exists(f"{config.records}/{ASKED_PREFIX}first"):
+        shown = config.gpus[:1]
+    else:
+        return False
+    # A tool may leave out an AMD GPU's features, as in gfx90a:xnack+.
+    named = {target.arch.replace("compute_", "sm_").partition(":")[0] for target in asked}
+    return named == {gpu.partition(":")[0] for gpu in shown}
+
+
+def _takes_one_arch_only(command: Command) -> bool:
+    """Whether several archs would make the command fail."""
+    is_compiler_id = any("CompilerId" in source for source in command.sources)
+    return is_compiler_id or command.has(ONE_ARCH_FLAGS | PREPROCESS_FLAGS | DRY_RUN_FLAGS)
+
+
+def _is_pinned(targets: list[DeviceTarget]) -> bool:
+    """Whether all targets are like ``sm_90a`` or ``sm_100f``, whose instructions other archs lack."""
+    return all(target.virtual and target.arch.endswith(("a", "f")) for target in targets)
+
+
+def _gencode_targets(gencode: str) -> list[DeviceTarget]:
+    """The targets of a value such as ``arch=compute_80,code=[sm_80,sm_86]``. Its parts come in any order."""
+    before_arch, _, from_arch = gencode.partition("arch=")
+    virtual, _, after_arch = from_arch.partition(",")
+    codes = _arch_names(f"{before_arch},{after_arch}")
+    return [DeviceTarget(code, name) for name in _arch_names(virtual) for code in codes]
+
+
+def _arch_names(text: str) -> list[str]:
+    words = arguments.split(text, ",=[]\"'\\")
+    return [word for word in words if word.startswith(("sm_", "compute_", "lto_"))]

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 
-from wheelmatrix.shim import arguments, file_io, programs, recording
+from wheelmatrix.shim import arguments, files, programs, recording
 from wheelmatrix.shim.config import Config, load
 
 CPU_OPTION = re.compile(r"(?P<start>-C|--codegen=|)target[-_](?P<kind>cpu|feature)=(?P<value>.*)")
@@ -27,7 +27,7 @@ def main(config_file: str) -> int:
 
     code = programs.run(argv, dict(os.environ))
     record = {"argv": argv, "cwd": os.getcwd(), "code": code, "notes": notes}
-    file_io.append_json(f"{config.records}/{recording.LOG_NAME}", record)
+    files.append_json(f"{config.records}/{recording.LOG_NAME}", record)
     return code
 
 

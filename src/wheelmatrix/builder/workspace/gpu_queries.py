@@ -16,7 +16,7 @@ from wheelmatrix.builder.workspace.programs import answer_for_gpu
 from wheelmatrix.engine.protocol import HOME, Recipe
 from wheelmatrix.planning import shown_gpus
 from wheelmatrix.planning.model import Compile
-from wheelmatrix.shim import gpu_targets, recording
+from wheelmatrix.shim import recording, rewriting
 from wheelmatrix.util import process
 from wheelmatrix.vendors import archs, devices
 from wheelmatrix.wheel import archive
@@ -75,7 +75,7 @@ def install(layout: Layout, job: Compile, setup: Setup) -> None:
     layout.write(f"{site}/wheelmatrix-gpu.pth", start)
 
     if _COMPUTE_CAP in variables(job) and _may_read_compute_cap(layout, job, setup):
-        layout.write(f"records/{gpu_targets.ASKED_PREFIX}first", "")
+        layout.write(f"records/{rewriting.ASKED_PREFIX}first", "")
 
 
 def variables(job: Compile) -> dict[str, str]:
@@ -119,7 +119,7 @@ def answers_given(work: Path, job: Compile) -> dict[str, str]:
     """What a job has been told so far. Raises ``ArchSetsDiffer`` if that is not true of all its cells."""
     given = {}
     for question, answer in shown_gpus.answers(job.gpus).items():
-        if (work / HOME / "records" / f"{gpu_targets.ASKED_PREFIX}{question}").exists():
+        if (work / HOME / "records" / f"{rewriting.ASKED_PREFIX}{question}").exists():
             given[question] = answer
     if not job.disputed_questions.isdisjoint(given):
         raise ArchSetsDiffer

@@ -14,7 +14,7 @@ from wheelmatrix.builder.results import Output
 from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.workspace import workspace
 from wheelmatrix.planning.model import Target
-from wheelmatrix.shim import objects
+from wheelmatrix.shim import files
 from wheelmatrix.toolchain import runtime
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import FailedError
@@ -46,7 +46,7 @@ def finish(
             with copy.open("wb") as output:
                 output.writelines(members.chunks(members.members[file.path]))
             # The fingerprint survives the repair, so a library from {prefix} is known under its new name.
-            if file.path in embedding or objects.fingerprint(str(copy)) in linked_by_the_job:
+            if file.path in embedding or files.gpu_fingerprint(str(copy)) in linked_by_the_job:
                 own.append(file.path)
             if rpaths != file.rpaths:
                 _set_rpaths(copy, rpaths, setup)

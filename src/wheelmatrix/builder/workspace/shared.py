@@ -15,7 +15,7 @@ from wheelmatrix.builder.workspace import hooks
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.engine.protocol import SharedAccess
 from wheelmatrix.planning.model import Compile
-from wheelmatrix.shim import patched_tools
+from wheelmatrix.shim import config
 from wheelmatrix.toolchain import requirements, tools, uv
 from wheelmatrix.toolchain.protocol import Toolchain
 
@@ -82,7 +82,7 @@ def list_tools(layout: Layout, toolchain: Toolchain) -> None:
         for pattern in patterns:
             for path in root.glob(pattern):
                 times[toolchain.seen(str(path), layout.home)] = path.stat().st_mtime_ns
-    layout.write(patched_tools.LISTING, json.dumps(times, sort_keys=True))
+    layout.write(config.TOOLS_LISTING, json.dumps(times, sort_keys=True))
 
 
 def private_copy(source: Path, target: Path, *, link_binaries: bool) -> None:

@@ -100,7 +100,7 @@ def write(folder: Path, config: Config, roles: dict[str, str]) -> None:
 
     for name, role in roles.items():
         _write_launcher(folder / name, config.home, "entry_point", role)
-    _write_launcher(folder / "shim/cache-miss", config.home, "cache_miss")
+    _write_launcher(folder / "shim/cache-miss", config.home, "object_cache")
     _write_launcher(folder / "shim/compile-server", config.home, "compile_server")
     _write_launcher(folder / RUSTC_WRAPPER, config.home, "rustc_wrapper")
 

@@ -9,7 +9,7 @@ from wheelmatrix.builder.workspace import gpu_queries, search_paths, shim_config
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.config import templates
 from wheelmatrix.planning.model import Compile
-from wheelmatrix.shim.cache_miss import THREADS_VARIABLE
+from wheelmatrix.shim.object_cache import THREADS_VARIABLE
 from wheelmatrix.vendors import spellings
 
 _EARLIEST_ZIP_TIME = "315532800"

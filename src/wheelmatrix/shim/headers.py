@@ -5,7 +5,7 @@ a place hides a header, or changes the answer of ``__has_include``. So this modu
 the files could have asked for, and looks for it in every folder that the compiler searches. It ignores
 ``#if`` and the order of the folders. That finds too much, which at worst costs a compile.
 
-For an object from the cache, these looks also show the job's observer what the compiler would have read.
+For an object from the cache, these lookups also show the job's observer what the compiler would have read.
 """
 
 import os
@@ -13,7 +13,16 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from wheelmatrix.shim import file_io, places
+from wheelmatrix.shim import arguments, files, programs, rewriting
+from wheelmatrix.shim.command import (
+    DEPFILE_FLAGS,
+    DEPFILE_OPTIONS,
+    LANGUAGE_OPTIONS,
+    NO_LINK_FLAGS,
+    OUTPUT_OPTIONS,
+    THREADS_OPTIONS,
+    Command,
+)
 from wheelmatrix.shim.config import Config
 
 # These begin with plain text, which `re` finds quickly in the 30 MB of headers that a torch extension reads.
@@ -29,6 +38,12 @@ _ASSEMBLER_READS = re.compile(
 _DIRECTIVE = re.compile(rb"^[ \t]*#(?:.*\\\r?\n)*.*", re.MULTILINE)
 _LIKE_A_FILE_NAME = re.compile(rb'(?<=[<"])[\w./+-]+(?=\\?[>"])|[\w./+-]+\.[A-Za-z]\w*')
 
+FORCED_INCLUDE_OPTIONS = ("-include", "--pre-include", "-imacros", "-include-pch")
+_DEPFILE_TARGET_OPTIONS = ("-MT", "-MQ", "--dependency-target-name")
+# Besides the flags for outputs, those that would leave the line markers out or write more files.
+_DISTURBING_FLAGS = {"-MP", "-MG", "-P", "-dM", "-lib", "--lib", "-run", "--run", "-save-temps", "--keep"}
+_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "INCLUDES", "SYSTEM_INCLUDES")
+
 
 class Search(NamedTuple):
     """Where a command looks for headers."""
@@ -40,7 +55,7 @@ class Search(NamedTuple):
     """The command's ``-D`` arguments, which may name headers."""
 
 
-class Looks(NamedTuple):
+class Lookups(NamedTuple):
     """What was asked of the file system."""
 
     read: list[str]
@@ -51,15 +66,15 @@ class Looks(NamedTuple):
     def repeat(self) -> None:
         """Ask the same again, for the job's observer to see."""
         for path in self.read:
-            file_io.read(path)
+            files.read(path)
         for folder in self.listed:
             _names_in(folder)
         for path in self.asked:
             os.path.exists(path)
 
 
-class Findings(NamedTuple):
-    looks: Looks
+class Scan(NamedTuple):
+    lookups: Lookups
     unread: set[str]
     """Other files that exist under a name that may have been asked for."""
     unlisted: set[str]
@@ -70,8 +85,8 @@ class Findings(NamedTuple):
     def digest(self, config: Config) -> str:
         """Changes whenever a compile that reads the same files could give another object."""
         names = sorted({_portable_name(config, path) for path in self.unread})
-        contents = sorted(file_io.digest(file_io.read(path)) for path in self.unlisted)
-        return file_io.digest(repr([names, contents]))
+        contents = sorted(files.digest(files.read(path)) for path in self.unlisted)
+        return files.digest(repr([names, contents]))
 
     def is_unsure(self, config: Config, started: int) -> bool:
         """Whether the digest may not stand for what a compile saw that started then, in nanoseconds."""
@@ -80,44 +95,57 @@ class Findings(NamedTuple):
         # A file that appeared during the compile may or may not have been seen.
         for path in self.unread | self.unlisted:
             try:
-                if not places.is_shared(config, path) and os.stat(path).st_ctime_ns >= started:
+                if not config.is_shared(path) and os.stat(path).st_ctime_ns >= started:
                     return True
             except OSError:
                 return True
         return False
 
 
-def examine(config: Config, search: Search, files_read: Iterable[str]) -> Findings:
+class Preprocessed(NamedTuple):
+    succeeded: bool
+    text: bytes
+
+    @property
+    def files_read(self) -> list[str]:
+        """The files that the text's line markers name."""
+        names = dict.fromkeys(re.findall(rb'\n# \d+ "([^<].*)"', b"\n" + self.text))
+        # The name is written as a string of C, and the working directory ends in two slashes.
+        unescaped = [name.decode("unicode_escape").encode("latin-1") for name in names]
+        return [os.fsdecode(name) for name in unescaped if not name.endswith(b"//")]
+
+
+def examine(config: Config, search: Search, files_read: Iterable[str]) -> Scan:
     """Look in every place where a compile that read these files may have looked."""
     cwd = os.getcwd()
     read = {os.path.join(cwd, path) for path in files_read}
     folders = {os.path.join(cwd, folder) for folder in search.folders}
-    questions = _Questions(config, folders)
-    questions.add_command_line(search, cwd)
+    candidates = _IncludeCandidates(config, folders)
+    candidates.add_command_line(search, cwd)
     for path in read:
-        questions.add_file(path)
-    questions.add_computed_names(search.defines, read)
+        candidates.add_file(path)
+    candidates.add_computed_names(search.defines, read)
 
     disk = _Disk(config)
-    for folder, name in questions.places():
+    for folder, name in candidates.places():
         disk.look_for_header(folder, name)
 
     plain_read = {os.path.normpath(path) for path in read}
     unread = {path for path in disk.found - read if os.path.normpath(path) not in plain_read}
-    looks = Looks([*read, *disk.unlisted], disk.listed, [*disk.asked, *unread])
-    return Findings(looks, unread, disk.unlisted, questions.assembler_reads)
+    lookups = Lookups([*read, *disk.unlisted], disk.listed, [*disk.asked, *unread])
+    return Scan(lookups, unread, disk.unlisted, candidates.assembler_reads)
 
 
-def outside_looks(config: Config, all_findings: Iterable[Findings]) -> Looks:
-    """The looks that went beyond the job's folder and what jobs share."""
-    outside = Looks([], [], [])
-    for findings in all_findings:
-        for kept, paths in zip(outside, findings.looks, strict=True):
-            kept.extend(path for path in paths if places.is_outside(config, path))
+def outside_lookups(config: Config, scans: Iterable[Scan]) -> Lookups:
+    """The lookups that went beyond the job's folder and what jobs share."""
+    outside = Lookups([], [], [])
+    for scan in scans:
+        for kept, paths in zip(outside, scan.lookups, strict=True):
+            kept.extend(path for path in paths if config.is_outside(path))
     return outside
 
 
-class _Questions:
+class _IncludeCandidates:
     """The names that a compile may have asked for."""
 
     def __init__(self, config: Config, folders: set[str]) -> None:
@@ -137,7 +165,7 @@ class _Questions:
             self._beside.add((cwd, name))
 
     def add_file(self, path: str) -> None:
-        text = file_io.read(path)
+        text = files.read(path)
         folder = os.path.dirname(path)
         for opening, spelled in _INCLUDE.findall(text) + _INCLUDE_IN_CAPITALS.findall(text):
             name = os.fsdecode(spelled)
@@ -146,7 +174,7 @@ class _Questions:
                 self._beside.add((folder, name))
         self.assembler_reads |= _ASSEMBLER_READS.search(text) is not None
 
-        if places.is_installed(self._config, path):
+        if self._config.is_installed(path):
             return
         self._own_texts.append(text)
         asks_through_macro = _HAS_INCLUDE_OF_MACRO.search(text) is not None
@@ -179,7 +207,7 @@ class _Questions:
 
 
 class _Disk:
-    """Looks for files, and remembers the outcome.
+    """Lookups for files, and remembers the outcome.
 
     It lists each of the job's folders once, to save system calls. In any other it asks for each name, since
     to the job's observer a listing would make every new file there a reason to build again.
@@ -221,8 +249,8 @@ class _Disk:
 
     def _listing(self, folder: str) -> set[str] | None:
         config = self._config
-        is_own = places.is_own(config, os.path.normpath(folder))
-        if not (is_own or places.is_shared(config, f"{folder}/.")) and os.path.isdir(folder):
+        is_own = config.is_own(os.path.normpath(folder))
+        if not (is_own or config.is_shared(f"{folder}/.")) and os.path.isdir(folder):
             return None
         self.listed.append(folder)
         return _names_in(folder)
@@ -245,3 +273,87 @@ def _portable_name(config: Config, path: str) -> str:
     if path.startswith(f"{config.root}/tmp/"):
         return os.path.relpath(path)
     return config.without_root(path)
+
+
+def preprocess(command: Command, source: str) -> Preprocessed:
+    """Preprocess one input of a gcc or clang command. For HIP, the text holds every pass."""
+    argv = [*command.compiler, *_options_only(command.args), "-E", source]
+    output = programs.ask(argv, command.env)
+    return Preprocessed(output.code == 0, output.stdout)
+
+
+def read_headers(command: Command, source: str) -> None:
+    """Have the compiler read the headers of one of the command's inputs, and compile nothing."""
+    if command.role != "nvcc":
+        preprocess(command, source)
+        return
+    # nvcc's -E runs only one of its passes, and its -M runs them all.
+    options = _options_only(command.args)
+    if command.has({"-dc", "--device-c"}):
+        options.append("-rdc=true")
+    programs.ask([*command.compiler, *options, "-M", source], command.env)
+
+
+def prerequisites(rule: bytes) -> list[str]:
+    """The files in a rule for make, as ``-M`` and ``-MD`` write it."""
+    text = os.fsdecode(rule).replace("\\\n", " ")
+    first_line, _, _ = text.partition("\n")
+    _, _, listed = first_line.partition(": ")
+    escaped_names = re.findall(r"(?:\\ |\S)+", listed)
+    return [name.replace("\\ ", " ").replace("\\#", "#").replace("$$", "$") for name in escaped_names]
+
+
+def search_folders(command: Command, source: str) -> list[str] | None:
+    """The folders in which headers are looked for, existing or not. None if the compiler does not say.
+
+    The answer is kept for the job's other commands with the same options.
+    """
+    argv = _search_query(command, source)
+    variables = [command.env.get(name) for name in _SEARCH_VARIABLES]
+    kept_answer = f"{command.config.records}/search-{files.digest(repr([argv, variables]))}.json"
+    folders: list[str] | None = files.read_json(kept_answer)
+    if folders is None:
+        folders = _parse_search_list(os.fsdecode(programs.ask(argv, command.env).stderr))
+        files.write_json(kept_answer, folders)
+    return folders
+
+
+def _search_query(command: Command, source: str) -> list[str]:
+    """A command that preprocesses an empty file verbosely, without the options that differ by file."""
+    args = rewriting.with_targets(command, []) if command.role == "nvcc" else command.args
+    options = arguments.without_options(
+        _options_only(args), ("-D", "--frandom-seed", *FORCED_INCLUDE_OPTIONS)
+    )
+    options = [arg for arg, is_value in arguments.scan(options) if is_value or not arg.startswith("-D")]
+    if command.role == "nvcc":
+        # As C++ it searches the same folders, and does not read CUDA's headers first.
+        options = [*arguments.without_options(options, LANGUAGE_OPTIONS), "-x", "c++", "-Xcompiler"]
+    # The suffix tells the compiler the language. One that is plain assembly is never preprocessed.
+    _, suffix = os.path.splitext(source)
+    empty_file = f"{command.config.records}/empty{'.S' if suffix == '.s' else suffix}"
+    if not os.path.exists(empty_file):
+        files.write(empty_file, b"")
+    return [*command.compiler, *options, "-v", "-E", empty_file]
+
+
+def _parse_search_list(report: str) -> list[str] | None:
+    lists = re.findall(r"search starts here:\n(.*?)End of search list", report, re.DOTALL)
+    if not lists:
+        return None
+    folders = re.findall(r'ignoring (?:nonexistent|duplicate) directory "(.*)"', report)
+    for text in lists:
+        folders += [line.removeprefix(" ") for line in text.splitlines() if line.startswith(" ")]
+    return list(dict.fromkeys(folders))
+
+
+def _options_only(args: list[str]) -> list[str]:
+    """The arguments without the inputs, and without all that says what to write."""
+    args = arguments.without_options(args, OUTPUT_OPTIONS + DEPFILE_OPTIONS + _DEPFILE_TARGET_OPTIONS)
+    args = arguments.without_options(args, THREADS_OPTIONS)
+    args = arguments.without_flags(args, NO_LINK_FLAGS | DEPFILE_FLAGS | _DISTURBING_FLAGS)
+    options = []
+    for arg, is_value in arguments.scan(args):
+        names_depfile = not is_value and arg.startswith(("-Wp,-M", "-MF"))
+        if not arguments.is_input(arg, is_value) and not names_depfile:
+            options.append(arg)
+    return options

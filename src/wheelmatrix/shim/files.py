@@ -1,11 +1,13 @@
-"""Looking into, and mending, the ELF files that a compiler made."""
+"""Reading, writing and digesting files, and the ELF files that a compiler made."""
 
 import contextlib
+import hashlib
+import json
 import mmap
+import os
 import re
 import struct
-
-from wheelmatrix.shim import file_io
+from typing import Any
 
 _ELF64_MAGIC = b"\x7fELF\x02"
 # e_shoff, e_shentsize, e_shnum and e_shstrndx of the file's header.
@@ -16,7 +18,46 @@ _GPU_SECTIONS = (b".nv_fatbin", b".hip_fatbin")
 _NVCC_FILE_SYMBOL = rb"\0tmpxft_([0-9a-f]{8})[^\0]*\.cudafe1\.(?:cpp|stub\.c)(?=\0)"
 
 
-def fingerprint(path: str) -> str:
+def read(path: str) -> bytes:
+    """A file's contents, or none if it cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def write(path: str, contents: bytes) -> None:
+    """Write a file, so that another process sees all of it or none."""
+    partial = f"{path}.{os.getpid()}.partial"
+    with open(partial, "wb") as file:
+        file.write(contents)
+    os.replace(partial, path)
+
+
+def read_json(path: str) -> Any:
+    """A file's value, or None if there is no such file."""
+    contents = read(path)
+    return json.loads(contents) if contents else None
+
+
+def write_json(path: str, value: object) -> None:
+    write(path, json.dumps(value).encode())
+
+
+def append_json(path: str, value: object) -> None:
+    """Add a line to a log. It takes one write, so that the lines of several processes do not mix."""
+    with open(path, "ab", buffering=0) as file:
+        file.write(json.dumps(value).encode() + b"\n")
+
+
+def digest(data: str | bytes | memoryview) -> str:
+    if isinstance(data, str):
+        data = os.fsencode(data)
+    return hashlib.blake2b(data, digest_size=16).hexdigest()
+
+
+def gpu_fingerprint(path: str) -> str:
     """The digest of a library's GPU code, which survives renaming, stripping and patchelf.
 
     It is empty for a file without GPU code.
@@ -49,5 +90,5 @@ def _digest_gpu_section(data: mmap.mmap) -> str:
         start = names + name_offset
         if data[start : data.find(b"\0", start)] in _GPU_SECTIONS:
             with memoryview(data) as view:
-                return file_io.digest(view[offset : offset + size])
+                return digest(view[offset : offset + size])
     return ""

@@ -1,4 +1,4 @@
-"""Precompiling: the placeholders that stand in for the objects of other machines' shares.
+"""Precompiling: the placeholders that take the place of the objects of other machines' shares.
 
 A placeholder is a small, valid ELF file, so that ``ar``, ``strip`` and CMake can handle it. It holds a mark
 for each compile that it stands for. A link of placeholders gives a placeholder with all of their marks. If
@@ -11,10 +11,9 @@ import mmap
 import os
 import re
 
-from wheelmatrix.shim import file_io, object_cache, places, programs, units
+from wheelmatrix.shim import arguments, files, object_cache, programs, recording
 from wheelmatrix.shim.command import Command
 from wheelmatrix.shim.config import Config
-from wheelmatrix.shim.linking import Link
 
 NEEDED_LOG_NAME = "needed"
 """Has a line for each placeholder that was run or loaded: ``program`` or ``library``, and then its marks."""
@@ -45,7 +44,7 @@ int main(void) {{ return 1; }}
 
 
 def mark_of(unit: str) -> str:
-    return _MARK_PREFIX + file_io.digest(unit)
+    return _MARK_PREFIX + files.digest(unit)
 
 
 def is_left_to_others(command: Command) -> bool:
@@ -53,7 +52,7 @@ def is_left_to_others(command: Command) -> bool:
     config = command.config
     if config.share is None or not _writes_inside_the_job(command) or _is_trial(command):
         return False
-    return units.name_of(command) not in config.share
+    return recording.unit_name(command) not in config.share
 
 
 def write_object(command: Command, scratch: str) -> int:
@@ -64,10 +63,10 @@ def write_object(command: Command, scratch: str) -> int:
         if code := _compile(command.config, _OBJECT.format(marks=_BLANK_MARK), ["-c"], compiled, scratch):
             return code
         os.replace(compiled, template)
-    mark = mark_of(units.name_of(command))
-    file_io.write(command.output, file_io.read(template).replace(_BLANK_MARK.encode(), mark.encode()))
+    mark = mark_of(recording.unit_name(command))
+    files.write(command.output, files.read(template).replace(_BLANK_MARK.encode(), mark.encode()))
     if depfile := object_cache.project_depfile(command):
-        file_io.write(depfile, os.fsencode(f"{command.output}: {command.sources[0]}\n"))
+        files.write(depfile, os.fsencode(f"{command.output}: {command.sources[0]}\n"))
     return 0
 
 
@@ -77,8 +76,8 @@ def marks_in_link(command: Command) -> list[str]:
     if config.share is None or not _writes_inside_the_job(command):
         return []
     marks = set()
-    for path in Link(command).possible_inputs():
-        if os.path.isfile(path) and not places.is_installed(config, os.path.abspath(path)):
+    for path in _Link(command).possible_inputs():
+        if os.path.isfile(path) and not config.is_installed(os.path.abspath(path)):
             marks |= _marks_in_file(path)
     # Nothing is kept of a GPU library that one command compiles and links, so no share spends time on it.
     if command.is_device and command.sources and _is_library(command) and not command.is_probe:
@@ -104,7 +103,7 @@ def _is_library(command: Command) -> bool:
 
 def _writes_inside_the_job(command: Command) -> bool:
     """A file anywhere else would outlast the job, and a later build might take it for real."""
-    return places.is_own(command.config, os.path.realpath(command.output or "a.out"))
+    return command.config.is_own(os.path.realpath(command.output or "a.out"))
 
 
 def _is_trial(command: Command) -> bool:
@@ -128,6 +127,63 @@ def _marks_in_file(path: str) -> set[str]:
 
 def _compile(config: Config, source: str, flags: list[str], output: str, scratch: str) -> int:
     path = f"{scratch}/placeholder.c"
-    file_io.write(path, source.encode())
+    files.write(path, source.encode())
     argv = [config.compilers["cc"], *config.flags["cc"], "-fPIC", *flags, path, "-o", output]
     return programs.run(argv, dict(os.environ))
+
+
+class _Link:
+    """A link, with the linker's own command line, in which the compiler has spelled out every option."""
+
+    def __init__(self, command: Command) -> None:
+        self._command = command
+        report = programs.dry_run(command.argv, command.env, is_nvcc=command.role == "nvcc")
+        words = []
+        for line in report.splitlines():
+            # Commands begin with a space, or from nvcc with "#$". Other lines describe the compiler.
+            if line.startswith((" ", "#$ ")):
+                words += _unwrapped(arguments.words(line))
+        self._words = arguments.expand_response_files(words)
+
+    def possible_inputs(self) -> set[str]:
+        """The files that the command names, and every place where one of its libraries could lie."""
+        paths: set[str] = set()
+        for word in self._words:
+            _, _, value = word.rpartition("=")
+            paths.update(name for name in (word, value) if os.path.isfile(name))
+        folders = self._values("-L", "--library-path")
+        for name in self._library_file_names():
+            paths.update(os.path.join(folder, name) for folder in folders)
+        return paths - {self._command.output}
+
+    def _library_file_names(self) -> set[str]:
+        names = set()
+        for library in self._values("-l", "--library"):
+            if library.startswith(":"):
+                names.add(library.removeprefix(":"))
+            else:
+                names.update([f"lib{library}.so", f"lib{library}.a"])
+        return names
+
+    def _values(self, short: str, long: str) -> list[str]:
+        """The values of a linker's option, in any of its spellings: -Lx, -L x, --long=x and --long x."""
+        values = []
+        for word, following in zip(self._words, [*self._words[1:], ""], strict=False):
+            if word and word in (short, long):
+                values.append(following)
+            elif word.startswith(f"{long}="):
+                values.append(word.removeprefix(f"{long}="))
+            elif short and word.startswith(short):
+                values.append(word.removeprefix(short))
+        return values
+
+
+def _unwrapped(words: list[str]) -> list[str]:
+    """nvcc's dry run ends at the host compiler, so the linker's options are still wrapped in it."""
+    unwrapped = []
+    for word in words:
+        if word.startswith("-Wl,"):
+            unwrapped += word.split(",")[1:]
+        elif word != "-Xlinker":
+            unwrapped.append(word)
+    return unwrapped
