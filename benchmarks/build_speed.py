@@ -22,9 +22,9 @@ def against_fat(bench):
         fat = bench.cibuildwheel(job, job.archs, [job.python])
         ratios.append(ours / fat)
         print(f"wheelmatrix {ours:.1f} s, one fat wheel {fat:.1f} s: {ours / fat:.2f}x", flush=True)
-    print(f"ours takes {statistics.median(ratios):.2f}x in the median (target: 1.15x)")
+    print(f"ours takes {statistics.median(ratios):.2f}x in the median")
     rerun = statistics.median(bench.build() for _ in range(5))
-    print(f"unchanged rerun {rerun:.2f} s (target: under 2 s)", flush=True)
+    print(f"unchanged rerun {rerun:.2f} s", flush=True)
 
 
 def against_loops(bench):
@@ -32,9 +32,9 @@ def against_loops(bench):
     versions = [each.python for each in bench.plan.jobs]
     ours = bench.cold_build()
     print(f"wheelmatrix {ours:.1f} s", flush=True)
-    for title, ccache, target in (("loop with ccache", True, 2), ("plain loop", False, 4)):
+    for title, ccache in (("loop with ccache", True), ("plain loop", False)):
         loop = sum(bench.cibuildwheel(job, cell.archs, versions, ccache=ccache) for cell in job.cells)
-        print(f"{title} {loop:.1f} s: ours is {loop / ours:.2f}x faster (target: {target}x)", flush=True)
+        print(f"{title} {loop:.1f} s: ours is {loop / ours:.2f}x faster", flush=True)
 
 
 def main():

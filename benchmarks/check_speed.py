@@ -11,7 +11,6 @@ from support.measure import measured
 from support.published import torch_environment
 
 RUNS = 3
-TARGET_SECONDS = 15
 
 
 def cpu_seconds():
@@ -30,7 +29,6 @@ def main():
             before = cpu_seconds()
             usage = measured("check", "--python", environment, "--gpu", "H100")
             print(f"{usage.seconds:.1f} s, {cpu_seconds() - before:.1f} s of CPU, {usage.megabytes:.0f} MB")
-    print(f"the target is {TARGET_SECONDS} s")
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ def main():
         print(
             f"an unchanged rerun: {wall:.1f} s ({cpu:.1f} s of CPU, {cpu / git_cpu:.1f} times `git status`)"
         )
-    print(f"{FOLDERS * FILES_IN_A_FOLDER:,} files, medians of {RUNS} runs; the target is under 5 s")
+    print(f"{FOLDERS * FILES_IN_A_FOLDER:,} files, medians of {RUNS} runs")
 
 
 if __name__ == "__main__":

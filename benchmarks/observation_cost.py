@@ -32,14 +32,14 @@ def cold_builds(engine):
             plain = bench.cold_build(["-c", WITHOUT_TRACER])
             ratios.append(observed / plain)
             print(f"observed {observed:.1f} s, not observed {plain:.1f} s: {ratios[-1]:.3f}x", flush=True)
-    print(f"observing takes {statistics.median(ratios):.3f}x in the median (target: under 1.05x)")
+    print(f"observing takes {statistics.median(ratios):.3f}x in the median")
 
 
 def unchanged_rerun(engine):
     with peer.bench_for(HERE.parent, engine) as bench:
         bench.cold_build()
         rerun = statistics.median(bench.build() for _ in range(5))
-    print(f"an unchanged rerun of the example takes {rerun:.2f} s (target: under 3 s)")
+    print(f"an unchanged rerun of the example takes {rerun:.2f} s")
 
 
 if __name__ == "__main__":

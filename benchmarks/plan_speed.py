@@ -53,7 +53,7 @@ def main():
             plan = json.loads(runs[0][1])
             median = statistics.median(taken for taken, _ in runs)
             print(f"{len(plan['cells']):,} cells in {len(plan['jobs']):,} jobs: {median:.3f} s")
-    print(f"medians of {RUNS} runs; the target is 1,000 cells under 0.5 s")
+    print(f"medians of {RUNS} runs")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def main():
         last, from_shares = timed(machines.build, "--precompiled", *(share for _, (share, _) in shares))
     ratio = (max(seconds for seconds, _ in shares) + last) / alone
     print(f"the last step: {last:.1f} s; the same wheel: {wheels == from_shares}")
-    print(f"the slowest share and the last step: {ratio:.0%} of one machine (target: under 40%)")
+    print(f"the slowest share and the last step: {ratio:.0%} of one machine")
 
 
 if __name__ == "__main__":

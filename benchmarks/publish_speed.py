@@ -23,7 +23,6 @@ VARIANTS = {
 VARIANTS["cpu"] = ""
 TAGS = [f"cp3{minor}-cp3{minor}-manylinux_2_28_x86_64" for minor in range(10, 15)]
 RELEASES = 200
-TARGET_SECONDS = 5
 # The command line, which says which files it opens.
 WATCHED = """
 import sys
@@ -72,11 +71,9 @@ def main():
     opened = {Path(line[5:]).name for line in done.stdout.splitlines() if line.startswith("open ")}
     names = {wheel.file for wheel in new}
     assert opened >= names, "the watch on files does not work"
-    print(
-        f"adding {len(new)} wheels to an index of {held}: {seconds:.2f} s (target: under {TARGET_SECONDS} s)"
-    )
+    print(f"adding {len(new)} wheels to an index of {held}: {seconds:.2f} s")
     print(f"of which on the CPU: {usage.ru_utime + usage.ru_stime:.2f} s")
-    print(f"old wheels read: {len(opened - names)} (target: 0)")
+    print(f"old wheels read: {len(opened - names)}")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,6 @@ VARIANTS["rocm6.4"] = "gfx90a"
 MINORS = range(sys.version_info.minor - 1, sys.version_info.minor + 4)
 CHOSEN = "rocm6.4"
 ROUNDS = 5
-TARGET_SECONDS = 3
 
 
 def release(house):
@@ -71,8 +70,7 @@ def main():
         with_selector = statistics.median(seconds[column] for seconds in selected)
         print(
             f"{clock}: {without:.2f} s directly, {with_selector:.2f} s through the selector: "
-            f"{with_selector / without:.2f} times, adding {with_selector - without:.2f} s "
-            f"(target: under {TARGET_SECONDS} s)"
+            f"{with_selector / without:.2f} times, adding {with_selector - without:.2f} s"
         )
 
 

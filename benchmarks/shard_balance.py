@@ -55,7 +55,7 @@ def main():
         ("costs as estimated", "costs off by up to 25%"), zip(*results, strict=True), strict=True
     ):
         print(f"{title}: {sum(figures) / SEEDS:.1%} above the bound on average, {max(figures):.1%} at worst")
-    print(f"{SEEDS} matrices on {SHARDS} shards; the target is 15% with costs as estimated")
+    print(f"{SEEDS} matrices on {SHARDS} shards")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,6 @@ from support.compilers import nvcc
 from wheelmatrix.binary import limits, slicing
 from wheelmatrix.binary.span import Span
 
-TARGET = 1.05
 SORTER = Path(__file__).with_name("sorter") / "sort.cu"
 # Thrust for AMD is not among the test tools, so 200 instances of a template stand in for it.
 HIP_SOURCE = """
@@ -72,7 +71,7 @@ def compare(compile_library, archs, kept):
         sliced = sliced_size(whole, [kept])
         print(
             f"{' '.join(archs)}: {whole.stat().st_size:,} bytes; sliced to {kept}: {sliced:,}; "
-            f"compiled for it: {alone:,}; ratio {sliced / alone:.3f}, and the target is {TARGET}"
+            f"compiled for it: {alone:,}; ratio {sliced / alone:.3f}"
         )
 
 

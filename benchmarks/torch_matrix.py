@@ -41,7 +41,7 @@ def main():
         for log in sorted(bench.wheelhouse.glob("logs/*.log")):
             print(" ", log.stem, *re.findall("objects: .*", log.read_text()), flush=True)
         usual, tuned = loops(bench)
-    print(f"the loop with ccache: {usual:.0f} s; ours is {usual / ours:.2f}x faster (target: 3x)")
+    print(f"the loop with ccache: {usual:.0f} s; ours is {usual / ours:.2f}x faster")
     print(f"with one path of torch for all Pythons: {tuned:.0f} s; ours is {tuned / ours:.2f}x faster")
 
 
