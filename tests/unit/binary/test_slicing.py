@@ -1,4 +1,5 @@
 import tempfile
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 from support import wheels
 from support.wheels import bundle, entry, fatbin, library
 
-from wheelmatrix.binary import compression, finder, limits, slicing
+from wheelmatrix.binary import compaction, compression, finder, limits, slicing
 from wheelmatrix.binary.fatbin import Fatbin
 from wheelmatrix.binary.span import Span
 from wheelmatrix.util.errors import FailedError
@@ -119,3 +120,16 @@ def test_slice_then_read(containers, wanted):
         assert set(wanted) & set(before) <= set(after)
         for gpu in (gpu for arch in wanted for gpu in gpu_rule.reach(arch)):
             assert gpu_rule.candidates(after, gpu) or not gpu_rule.candidates(before, gpu)
+
+
+def test_compaction_does_not_keep_the_parsed_containers():
+    count = 2000
+    with tempfile.TemporaryFile() as file:
+        file.write(library(*[fatbin("sm_80", "sm_90")] * count))
+        tracemalloc.start()
+        try:
+            compaction.compact(file)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert peak < 500 * count
