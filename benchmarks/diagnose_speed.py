@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 LAST = "ImportError: libk.so: cannot enable executable stack as shared object requires: Invalid argument\n"
-MESSAGES = Path(__file__).resolve().parents[1] / "tests/unit/diagnose/messages.txt"
+MESSAGES = Path(__file__).resolve().parents[1] / "tests/unit/advice/messages.txt"
 
 
 def build_output():
