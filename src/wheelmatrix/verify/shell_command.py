@@ -78,8 +78,8 @@ def run(
     result = sandbox.run(argv, cwd=cwd, env=variables, inherit_all=is_users, readable=readable)
 
     if not result.ok:
-        last_words = attempt.output_tail(result.output)
-        if missing := library_owners.missing_system_library(title, last_words, sandbox.options):
+        tail = attempt.output_tail(result.output)
+        if missing := library_owners.missing_system_library(title, tail, sandbox.options):
             raise missing
 
     modules: set[str] = set()

@@ -127,7 +127,7 @@ def _target_machine(request: Request, python: Interpreter, warn: Log) -> machine
     if target.fault and not request.cpu:
         if not target.gpus:
             cause = f"this machine's GPU cannot be read: {target.fault}"
-            raise UnavailableError(cause, "mend that, or pass --gpu or --cpu")
+            raise UnavailableError(cause, "fix that, or pass --gpu or --cpu")
         warn(target.fault)
 
     if request.torch is not None:

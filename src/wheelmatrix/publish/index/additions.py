@@ -109,7 +109,7 @@ def _apply(storage: Storage, catalog: Catalog, additions: list[_Addition], selec
         old = project.release(version)
         if old:
             manifest = _extend_manifest(release_pages.read_manifest(storage, old), manifest)
-        _check_no_rivals(manifest)
+        _check_no_variant_conflicts(manifest)
 
         manifest_bytes = manifests.encode(manifest)
         variants = _join_variants(addition, old)
@@ -154,7 +154,7 @@ def _extend_manifest(published: Manifest, new: Manifest) -> Manifest:
         raise gate.refusal([error.cause], error.fix) from None
 
 
-def _check_no_rivals(manifest: Manifest) -> None:
+def _check_no_variant_conflicts(manifest: Manifest) -> None:
     by_index = releases.group_by(manifest.wheels, lambda wheel: wheel.index_folder or wheel.label)
     faults = [fault for wheels in by_index.values() for fault in gate.variant_conflicts(wheels)]
     gate.refuse(faults, "give each variant its own label, and its own index-folder")
