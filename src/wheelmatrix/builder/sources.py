@@ -20,8 +20,8 @@ from wheelmatrix.toolchain import lockfile, pythons, sites
 from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.util import process, store, text
 from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
+from wheelmatrix.wheel import metadata
 
-_NAMES_TORCH = re.compile(r"torch(?![\w.-])")
 _SDIST_VERSION = re.compile(r".*-(?P<version>[^-]+)\.(?:tar\.\w+|zip|tgz)#.*")
 
 
@@ -181,7 +181,7 @@ def check(cell: Target, project: Project) -> None:
         cause = f"{package} requires Python {project.requires_python}, and the matrix has {number}"
         raise InputError(cause, "change `python:`")
 
-    asks_for_torch = any(_NAMES_TORCH.match(line) for line in cell.options.build_requires)
+    asks_for_torch = any(each.name == "torch" for each in metadata.requirements(cell.options.build_requires))
     if (project.needs_torch or asks_for_torch) and not cell.torch:
         raise InputError(
             f"{package} builds against torch, and {cell.label} names no version of it",

@@ -39,6 +39,7 @@ _ALWAYS_KEPT = "solves"
 # New entries show in these parts. Downloads and objects grow with them, in folders that show nothing.
 _WATCHED_PARTS = ("toolchains", "sources", "jobs")
 # So a new entry counts for this many times its size: for itself, and for what it was made from.
+# Sizes noted with each entry could not replace this: downloads share their files with toolchains.
 _GROWTH_FACTOR = 4
 
 

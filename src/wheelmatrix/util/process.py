@@ -235,6 +235,7 @@ def reap_orphans() -> None:
 
 def start_time(pid: int) -> str:
     """When a living process started, in clock ticks. Empty if it is gone, or a zombie."""
+    # psutil's start time moves with the wall clock, so after a correction a living owner would look dead.
     try:
         status = Path(f"/proc/{pid}/stat").read_bytes()
     except OSError:

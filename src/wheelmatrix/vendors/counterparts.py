@@ -47,9 +47,9 @@ def without_arch(name: str, own_archs: Iterable[str] = ()) -> str:
 def among_containers(containers: Sequence[tuple[Shape, Sequence[str]]]) -> list[Shape]:
     """The shapes of one library's containers, given with their kernels' names, now with stand-ins.
 
-    A container has stand-ins where each of its kernels has a namesake, but for the arch in its name, in a
-    container for other GPUs. A container that also serves its own GPUs is no stand-in: two files with a
-    static kernel of one name, of which one lacks an arch, are a faulty build.
+    A container has stand-ins if a container for other GPUs holds each of its kernels, under a name that
+    differs only in the arch. A container that also serves the first one's GPUs does not count: two files
+    with a static kernel of one name, of which one lacks an arch, are a faulty build.
     """
     keys_of_container = []
     holders: dict[str, set[frozenset[str]]] = defaultdict(set)

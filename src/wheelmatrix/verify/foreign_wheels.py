@@ -112,11 +112,11 @@ def _labelled(record: WheelRecord, chosen_label: str, built: Sequence[WheelRecor
         project, suffix = name.name, ""
 
     # Built wheels of the same name and version are the same variant, if they are all of one.
-    namesakes = [wheel for wheel in built if records.name_of(wheel.file)[:2] == (name.name, name.version)]
-    if namesakes:
-        project = namesakes[0].project
-    namesake_labels = {wheel.label for wheel in namesakes}
-    shared_label = namesake_labels.pop() if len(namesake_labels) == 1 else ""
+    same_name = [wheel for wheel in built if records.name_of(wheel.file)[:2] == (name.name, name.version)]
+    if same_name:
+        project = same_name[0].project
+    their_labels = {wheel.label for wheel in same_name}
+    shared_label = their_labels.pop() if len(their_labels) == 1 else ""
 
     stated_label = chosen_label or Version(name.version).local or suffix or name.variant
     toolkit = foreign_labels.toolkit(stated_label) or _toolkit_of_code(record, stated_label)

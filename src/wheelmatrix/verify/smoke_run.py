@@ -74,7 +74,7 @@ class Subject(NamedTuple):
     record: WheelRecord
     inventory: Inventory
     cells: Sequence[Cell]
-    """Those of the request's matrix that are of the wheel's project."""
+    """The cells of the request's matrix that are of the wheel's project."""
 
 
 class Listener(NamedTuple):

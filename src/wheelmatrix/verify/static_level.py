@@ -252,6 +252,7 @@ def _record_faults(wheel: Path, inventory: Inventory) -> Iterator[str]:
 
 def _check_record(wheel: Path, dist_info: str) -> _RecordMismatches:
     """The members that are not as RECORD says. ``InputError`` is raised if RECORD cannot be read."""
+    # installer's validate_record passes a wheel whose RECORD lists a file that is missing.
     record_name = f"{dist_info}/RECORD"
     with archive.opened(wheel) as zipped:
         members = {name: member for name, member in zipped.members.items() if not member.is_dir()}
