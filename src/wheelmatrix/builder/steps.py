@@ -67,10 +67,11 @@ def _group(tasks: Sequence[Task], build: BuildContext) -> list[list[Task]]:
         widths[task.job.shard_group] = max(widths[task.job.shard_group], len(task.job.archs))
     rank = {name: index for index, name in enumerate(sorted(widths, key=widths.__getitem__, reverse=True))}
 
+    def priority(task: Task) -> tuple[object, ...]:
+        return rank[task.job.shard_group], task.job.python_version, -len(task.job.archs), task.job.id
+
     groups = defaultdict(list)
-    for task in sorted(
-        tasks, key=lambda task: (rank[task.job.shard_group], task.job.python_version, task.job.id)
-    ):
+    for task in sorted(tasks, key=priority):
         groups[build.plan.wheel_of[task.job.cells[0].id].jobs].append(task)
     return list(groups.values())
 
@@ -82,7 +83,7 @@ class _Batch:
         self._tasks = tasks
         self._build = build
         self._slots = shared_slots
-        self._id = tasks[0].job.id
+        self._id = min(task.job.id for task in tasks)
         self._specs = self._specs_of(cell for task in tasks for cell in task.job.cells)
         self._unserved = self._specs
         """The wheels that no wheel of another Python stands for."""
@@ -96,9 +97,7 @@ class _Batch:
     def connect(self, older: Sequence["_Batch"], prerequisites: Sequence[Step]) -> list[Step]:
         """The batch's steps. ``older`` are the batches of the same wheels for older Pythons, oldest first."""
         self._older = older
-        # Where a build sees its real path, the jobs of a family must take turns in one folder.
-        can_overlap = self._build.setups.get(self._tasks[0].job).engine.isolates_paths
-        leading = older[:1] if can_overlap else older
+        leading = self._leading(older)
 
         reuse = Step(
             f"reuse wheels for {self._id}",
@@ -119,6 +118,15 @@ class _Batch:
         ]
         self._end = Step(f"report {self._id}", self._report, after=verifications)
         return [reuse, *self._compiles, assemble, *verifications, self._end]
+
+    def _leading(self, older: Sequence["_Batch"]) -> Sequence["_Batch"]:
+        """The older batches whose compiles end before this one's start."""
+        if self._is_combined:  # Its compiles are many, and an older wheel may make them all needless.
+            return older
+        job = self._tasks[0].job
+        family = [batch for batch in older if batch._tasks[0].job.family == job.family]
+        # Where a build sees its real path, the jobs of a family must take turns in one folder.
+        return family[:1] if self._build.setups.get(job).engine.isolates_paths else family
 
     def _reuse_wheels(self, older: Sequence["_Batch"]) -> None:
         """Let a wheel that is there already serve the cells of each spec that it can stand for."""

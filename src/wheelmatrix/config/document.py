@@ -16,6 +16,9 @@ from wheelmatrix.config.faults import Faults
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import InputError
 
+_SAVE_AS_UTF8 = "save the file as plain text in UTF-8"
+# YAML takes this for the end of a line and editors do not, so the rest of a comment would become a key.
+_NEXT_LINE = "\x85"
 MAX_BYTES = 2 << 20
 MAX_DEPTH = 20
 # A few lines of aliases can stand for gigabytes, so the size is counted as if they were written out.
@@ -86,14 +89,20 @@ def explain_repeated_key(key: str, first_line: int) -> Explanation:
 def _decode(data: bytes, faults: Faults) -> str:
     """Return the text of a file in UTF-8, or in UTF-16 with a byte order mark, as PyYAML reads it."""
     try:
-        encoding = yaml.reader.Reader(data).encoding
+        source = data.decode(yaml.reader.Reader(data).encoding).removeprefix("\N{BYTE ORDER MARK}")
     except yaml.reader.ReaderError as error:
-        line = data.count(b"\n", 0, error.position) + 1
-        cause = f"this is not {error.encoding.upper()} text"
         if error.encoding == "unicode":  # The bytes were decoded, but YAML forbids one of the characters.
-            cause = f"control character U+{error.character:04X}"
-        raise faults.fatal(line, cause, "save the file as plain text in UTF-8") from None
-    return data.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
+            raise _control_character(chr(error.character), data, faults) from None
+        line = data.count(b"\n", 0, error.position) + 1
+        raise faults.fatal(line, f"this is not {error.encoding.upper()} text", _SAVE_AS_UTF8) from None
+    if _NEXT_LINE in source:
+        raise _control_character(_NEXT_LINE, source.encode(), faults)
+    return source
+
+
+def _control_character(character: str, data: bytes, faults: Faults) -> InputError:
+    line = data.partition(character.encode())[0].count(b"\n") + 1
+    return faults.fatal(line, f"control character U+{ord(character):04X}", _SAVE_AS_UTF8)
 
 
 def _read(path: Path) -> bytes:

@@ -6,7 +6,7 @@ archs, if each wheel that is sliced from that build behaves on every GPU as the 
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,7 +15,6 @@ from wheelmatrix.config.settings import Slicing
 from wheelmatrix.planning import shown_gpus, wheels
 from wheelmatrix.planning.expansion import Origin
 from wheelmatrix.planning.model import Cell, Compile
-from wheelmatrix.util import store
 from wheelmatrix.vendors import gpu_rule, toolkit_facts
 from wheelmatrix.vendors.archs import ordered
 
@@ -34,24 +33,46 @@ class _SharedCompile(NamedTuple):
 def group_into_jobs(origins: Iterable[Origin], settings_digests: Mapping[int, str]) -> tuple[Compile, ...]:
     """The compiles of these cells. Each cell comes back with the id of its compile."""
     siblings: dict[object, list[Origin]] = defaultdict(list)
+    ties: dict[str, Hashable] = {}
     for origin in origins:
         cell = origin.cell
+        digest = settings_digests[id(origin.settings)]
         axes = (cell.toolkit, cell.torch, cell.variant.torch_build, cell.feature, cell.cpu_level)
-        siblings[axes, cell.python_version, cell.platform, settings_digests[id(origin.settings)]].append(
-            origin
+        siblings[axes, cell.python_version, cell.platform, digest].append(origin)
+        is_combined = origin.settings.combine == "toolkits"
+        ties[cell.id] = (
+            wheels.combination_key(origin) if is_combined else (cell.variant, cell.platform, digest)
         )
-    return _with_order([job for group in siblings.values() for job in _jobs_of_siblings(group)])
+    return _with_order([job for group in siblings.values() for job in _jobs_of_siblings(group)], ties)
 
 
-def _with_order(jobs: Sequence[Compile]) -> tuple[Compile, ...]:
-    """Put each compile after those for older Pythons: of its family, or of the same combined wheel."""
+def _with_order(jobs: Sequence[Compile], ties: Mapping[str, Hashable]) -> tuple[Compile, ...]:
+    """Put the compiles that may reuse each other's objects or wheels in one group, the oldest Python first.
+
+    Cells with equal ``ties`` may end in one file: as parts, or because a wheel serves several Pythons.
+    Their compiles are mostly of one family, but an ``exclude`` can give each Python other arch sets.
+    """
+    joined_to: dict[Hashable, Hashable] = {}
+
+    def group_of(key: Hashable) -> Hashable:
+        while key in joined_to:
+            key = joined_to[key]
+        return key
+
+    for job in jobs:
+        for cell in job.cells:
+            family, tie = group_of(job.family), group_of(ties[cell.id])
+            if family != tie:
+                joined_to[tie] = family
+
     groups = defaultdict(list)
-    for job in sorted(jobs, key=lambda job: job.python_version):
-        groups[job.shard_group].append(job)
+    for job in sorted(jobs, key=lambda job: (job.python_version, job.id)):
+        groups[group_of(job.family)].append(job)
     ordered_jobs = []
     for job in jobs:
-        older = (other.id for other in groups[job.shard_group] if other.python_version < job.python_version)
-        ordered_jobs.append(replace(job, after=tuple(older)))
+        group = groups[group_of(job.family)]
+        older = tuple(other.id for other in group if other.python_version < job.python_version)
+        ordered_jobs.append(replace(job, after=older, shard_group=group[0].family))
     return tuple(ordered_jobs)
 
 
@@ -88,7 +109,6 @@ def _job(origins: Sequence[Origin], reason: str) -> Compile:
         options=first.options,
         run=first.run,
         family=family,
-        shard_group=store.digest(wheels.combination_key(origins[0])) if is_combined else family,
         is_sliced=not is_combined,
         needs_gpu_code=settings.kernels == "compiled",
         makes_sdist=settings.sdist,

@@ -11,7 +11,7 @@ import ssl
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 from urllib.parse import urlsplit, urlunsplit
 
 from wheelmatrix.util import log, process, text
@@ -151,6 +151,7 @@ def _fetch(
 
 
 def _session(attempts: int) -> "requests.Session":
+    import certifi
     import requests
     import urllib3
 
@@ -163,12 +164,21 @@ def _session(attempts: int) -> "requests.Session":
         backoff_factor=0.25,
         backoff_jitter=0.1,
     )
+    tls = urllib3.util.create_urllib3_context()
+    # The user's bundle often holds only a company's CA, so it adds to the public ones.
+    tls.load_verify_locations(certifi.where())
+    if bundle := ca_bundle():
+        tls.load_verify_locations(bundle)
+
+    class Adapter(requests.adapters.HTTPAdapter):
+        def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
+            host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
+            return host, {**pool, "ssl_context": tls} if host["scheme"] == "https" else pool
+
     session = requests.Session()
     for scheme in ("http://", "https://"):
-        session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
+        session.mount(scheme, Adapter(max_retries=retry))
     session.headers.update({"Cache-Control": "no-cache", "User-Agent": f"wheelmatrix/{__version__}"})
-    if bundle := ca_bundle():
-        session.verify = str(bundle)  # requests still prefers its own REQUESTS_CA_BUNDLE.
     return session
 
 
@@ -196,7 +206,8 @@ def _errors_explained(shown_url: str, attempts: int) -> Iterator[None]:
     except requests.TooManyRedirects:
         raise FailedError(f"{shown_url} redirects without end", "check the URL") from None
     except ValueError:
-        raise InputError(f"{shown_url} is not a valid URL") from None
+        fix = "correct it; if a proxy is set, that must be an http:// or https:// URL too"
+        raise InputError(f"{shown_url}, or its proxy, is not a valid URL", fix) from None
     except requests.RequestException as error:
         cause = f"no answer from {shown_url}: {type(error).__name__} (tried {attempts} times)"
         raise UnavailableError(cause, _TRY_LATER) from None

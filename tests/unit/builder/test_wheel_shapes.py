@@ -2,12 +2,14 @@
 
 import shutil
 import subprocess
+import threading
 import zipfile
 
 import pytest
 from support import wheels
 from support.tools import need
 
+from wheelmatrix.builder import slots
 from wheelmatrix.compat import choose, rule
 from wheelmatrix.compat.needs import Needs
 from wheelmatrix.machine_facts import Gpu, Machine
@@ -188,3 +190,37 @@ def test_what_a_real_library_takes_from_python_and_torch(tmp_path, source, pytho
     wheel = wheels.wheel(tmp_path, {"demo/k.so": (tmp_path / "k.so").read_bytes()})
     uses = [find(wheel) for find in (linkage.python_api_use, linkage.torch_cxx_abi_use)]
     assert [use and use.symbol for use in uses] == [python, torch]
+
+
+def test_a_wheel_serves_a_later_python_whose_job_has_other_arch_sets_and_ends_first(fake, monkeypatch):
+    monkeypatch.setattr(slots, "capacity", lambda: 4)
+    later_has_compiled = threading.Event()
+
+    def on_compile(job):
+        if job.python == "3.12":
+            later_has_compiled.set()
+        else:
+            assert later_has_compiled.wait(60)
+
+    fake.world.on_compile = on_compile
+    fake.world.tags = {"3.11": "py3-none", "3.12": "py3-none"}
+    entry = {"cuda": "12.8", "arch-sets": {"a": [80], "h": [90]}}
+    manifest = fake.matrix(
+        entry, python=["3.11", "3.12"], exclude=[{"python": "3.11", "arch-set": "h"}]
+    ).build()
+    assert manifest.failed == ()
+    assert manifest.wheels[0].cells == ("cu128.a-cp311-x86_64", "cu128.a-cp312-x86_64")
+
+
+def test_parts_start_widest_first_and_none_is_compiled_for_a_python_that_a_combined_wheel_serves(
+    fake, monkeypatch
+):
+    monkeypatch.setattr(slots, "capacity", lambda: 1)
+    fake.world.engine = "docker"
+    fake.world.tags = {"3.12": "cp312-abi3", "3.13": "cp312-abi3"}
+    entries = ({"cpu": True}, {"cuda": "13.0", "archs": [80, 90]})
+    manifest = fake.matrix(*entries, python=["3.11", "3.12", "3.13"], combine="toolkits").build()
+    assert (len(manifest.wheels), manifest.failed) == (2, ())
+    assert [job for job, _ in fake.compiled] == [
+        f"{label}-{python}-x86_64" for python in ("cp311", "cp312") for label in ("cu130", "cpu")
+    ]

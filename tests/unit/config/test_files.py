@@ -62,6 +62,12 @@ WRONG = {
     "utf-16 without a bom": (CLEAN.encode("utf-16-be"), 1, "plain text in UTF-8"),
     "tab in utf-16": (CLEAN.replace("  hopper", "\thopper").encode("utf-16"), 3, "tab in indentation"),
     "markdown": (f"```yaml\n{CLEAN}```", 1, "code fence"),
+    "escape after chinese": (
+        f"# {chr(0x4E2D) * 40}\n" * 3 + "# \x1b\n" + CLEAN,
+        4,
+        "control character U+001B",
+    ),
+    "next line in a comment": ("#\n# more\x85 jobs: 2\n" + CLEAN, 2, "control character U+0085"),
     "binary": (b"PK\x03\x04\x00\x00", 1, "control character"),
     "cut utf-16": (CLEAN.encode("utf-16")[:-1], 11, "not UTF-16"),
     "nul": (CLEAN.replace("1.10", '"\\0"'), 8, "NUL"),

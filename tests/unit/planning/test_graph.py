@@ -3,6 +3,7 @@
 from support.matrices import planned
 
 from wheelmatrix.config.settings import BuildOptions
+from wheelmatrix.planning import shards
 from wheelmatrix.planning.model import Expectations, Packaging
 
 
@@ -38,7 +39,7 @@ def test_a_combined_wheel_has_a_part_for_each_compile(tmp_path):
     assert older.expect.max_size == 10**6
     assert older.of_part(older.parts[1]).expect == Expectations()
     assert older.can_stand_for(newer)
-    assert {job.after for job in plan.jobs if job.id in newer.jobs} == {tuple(reversed(older.jobs))}
+    assert {job.after for job in plan.jobs if job.id in newer.jobs} == {older.jobs}
 
 
 def test_a_stable_wheel_has_an_environment_for_each_torch(tmp_path):
@@ -61,3 +62,18 @@ def test_a_wheel_stands_only_for_one_that_differs_in_nothing_but_python(tmp_path
 def test_a_compile_has_none_of_the_settings_that_only_shape_its_wheels(tmp_path):
     (job,) = planned(tmp_path, "{naming: suffix, python-tag: py3, builds: [{cpu: true}]}").jobs
     assert job.options == BuildOptions(runtime="system")
+
+
+def test_jobs_that_may_make_the_same_wheel_are_ordered_and_in_one_shard_whatever_their_arch_sets(tmp_path):
+    text = """
+        python: [3.11, 3.12]
+        builds: [{cuda: 12.8, arch-sets: {a: 8.0, h: 9.0}}, {cpu: true}]
+        exclude: [{python: 3.11, arch-set: h}]
+    """
+    plan = planned(tmp_path, text)
+    assert {job.id: job.after for job in plan.jobs}["cu128.a_h-cp312-x86_64"] == ("cu128.a-cp311-x86_64",)
+    assert [{job.toolkit.kind for job in shard} for shard in shards.assign(plan.jobs, 3)] == [
+        {"cuda"},
+        {"cpu"},
+        set(),
+    ]

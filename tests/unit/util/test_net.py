@@ -4,6 +4,7 @@ import base64
 import subprocess
 import sys
 
+import certifi
 import pytest
 from support import servers
 
@@ -84,3 +85,23 @@ def test_planning_does_not_import_requests(tmp_path):
     script = "import sys; from wheelmatrix.cli.main import main; assert main(['plan']) == 0; "
     script += "assert not {'requests', 'urllib3'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("variable", ["PIP_CERT", "GIT_SSL_CAINFO", "SSL_CERT_FILE"])
+def test_a_companys_ca_adds_to_the_public_ones(tmp_path, monkeypatch, variable):
+    for name in net.CA_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "company").mkdir()
+    context, public = servers.self_signed(tmp_path)
+    monkeypatch.setattr(certifi, "where", lambda: str(public))
+    monkeypatch.setenv(variable, str(servers.self_signed(tmp_path / "company")[1]))
+    with servers.file_server(tmp_path, tls=context) as server:
+        assert net.get(server.url).status == 200
+
+
+def test_a_proxy_that_cannot_be_used_is_named(monkeypatch):
+    monkeypatch.setenv("http_proxy", f"socks5://127.0.0.1:{servers.free_port()}")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(InputError, match="or its proxy"):
+        net.get(f"http://127.0.0.1:{servers.free_port()}/")
