@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.planning.model import Compile, Target
 from wheelmatrix.vendors import torch
+from wheelmatrix.wheel import metadata
 
 
 def package_order(jobs: Sequence[Compile], build: BuildContext) -> list[str]:
@@ -28,7 +28,7 @@ def package_order(jobs: Sequence[Compile], build: BuildContext) -> list[str]:
         if package in entered:  # It is placed already, or two packages depend on each other.
             return
         entered.add(package)
-        for requirement in _parsed(
+        for requirement in metadata.requirements(
             (*projects[package].dependencies, *build.plan.part_of(first_jobs[package].cells[0]).requires)
         ):
             sibling = package_by_name.get(canonicalize_name(requirement.name))
@@ -51,7 +51,7 @@ def torch_warning(requires: Iterable[str], cell: Target) -> str:
     }
     candidates = torch.releases()
     depends_on_torch = False
-    for requirement in _parsed(requires):
+    for requirement in metadata.requirements(requires):
         applies = requirement.marker is None or requirement.marker.evaluate(environment)
         if canonicalize_name(requirement.name) == "torch" and applies and not requirement.url:
             depends_on_torch = True
@@ -61,13 +61,3 @@ def torch_warning(requires: Iterable[str], cell: Target) -> str:
     if not depends_on_torch or not installable:
         return ""
     return torch.mismatch_with_pypi(installable[-1], cell.toolkit, cell.platform)
-
-
-def _parsed(lines: Iterable[str]) -> list[Requirement]:
-    requirements = []
-    for line in lines:
-        try:
-            requirements.append(Requirement(line))
-        except InvalidRequirement:  # It may hold a placeholder. A wrong one is the static level's to report.
-            continue
-    return requirements

@@ -220,17 +220,20 @@ def _machines() -> dict[str, dict[str, Machine]]:
     for kind, major in itertools.product(gpu_vendors(), _TOOLKIT_MAJORS):
         torch_toolkits[f"{kind}-{major}"] = some_torch.replace(torch_toolkit=f"{kind}-{major}.0")
 
+    pythons = {python: Machine(python=python) for python in _PYTHONS}
+    glibcs = {glibc: Machine(glibc=Version(glibc)) for glibc in _GLIBCS}
+    cpu_levels = {level: Machine(cpu_level=Version(level)) for level in ("v1", *machine_facts.CPU_LEVELS)}
+    # A late patch release stands for its minor version, so that a floor such as 2.9.1 is met.
+    torches = {torch: Machine(torch=Version(f"{torch}.99")) for torch in _TORCHES}
+    rocms = {str(major): Machine(rocm=(major,)) for major in _TOOLKIT_MAJORS}
     return {
         "platform": platforms,
-        "python": {python: Machine(python=python) for python in _PYTHONS},
-        "glibc": {glibc: Machine(glibc=Version(glibc)) for glibc in _GLIBCS},
-        "cpu_level": {
-            level: Machine(cpu_level=Version(level)) for level in ("v1", *machine_facts.CPU_LEVELS)
-        },
-        # A late patch release stands for its minor version, so that a floor such as 2.9.1 is met.
-        "torch": {torch: Machine(torch=Version(f"{torch}.99")) for torch in _TORCHES},
+        "python": pythons,
+        "glibc": glibcs,
+        "cpu_level": cpu_levels,
+        "torch": torches,
         "torch_toolkit": torch_toolkits,
-        "rocm": {str(major): Machine(rocm=(major,)) for major in _TOOLKIT_MAJORS},
+        "rocm": rocms,
     }
 
 

@@ -33,11 +33,13 @@ def assign(variants: Iterable[Variant]) -> dict[str, list[str]]:
         whole_group = [group_index]
         if group_index == main_group and group_index != MAIN:
             whole_group.insert(0, MAIN)
+        # Variants for GPUs that uv can detect compete with each other, and with those for no GPU.
+        runtimes: dict[bool, set[str]] = defaultdict(set)
         for member in members:
-            # Variants for GPUs that uv can detect compete with each other, and with those for no GPU.
-            is_detected = member.toolkit.vendor.is_detected_by_uv
-            rivals = [other for other in members if other.toolkit.vendor.is_detected_by_uv == is_detected]
-            competing = {_runtime(other) for other in rivals if other.toolkit.is_for_gpu}
+            if member.toolkit.is_for_gpu:
+                runtimes[member.toolkit.vendor.is_detected_by_uv].add(_runtime(member))
+        for member in members:
+            competing = runtimes[member.toolkit.vendor.is_detected_by_uv]
             if len(competing) <= 1:
                 indexes[member.label] = list(whole_group)
             elif not member.toolkit.is_for_gpu:

@@ -151,7 +151,6 @@ def _fetch(
 
 
 def _session(attempts: int) -> "requests.Session":
-    import certifi
     import requests
     import urllib3
 
@@ -164,22 +163,31 @@ def _session(attempts: int) -> "requests.Session":
         backoff_factor=0.25,
         backoff_jitter=0.1,
     )
-    tls = urllib3.util.create_urllib3_context()
-    # The user's bundle often holds only a company's CA, so it adds to the public ones.
-    tls.load_verify_locations(certifi.where())
-    if bundle := ca_bundle():
-        tls.load_verify_locations(bundle)
 
     class Adapter(requests.adapters.HTTPAdapter):
         def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
             host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
-            return host, {**pool, "ssl_context": tls} if host["scheme"] == "https" else pool
+            if host["scheme"] == "https":
+                pool["ssl_context"] = _tls_context()
+            return host, pool
 
     session = requests.Session()
     for scheme in ("http://", "https://"):
         session.mount(scheme, Adapter(max_retries=retry))
     session.headers.update({"Cache-Control": "no-cache", "User-Agent": f"wheelmatrix/{__version__}"})
     return session
+
+
+def _tls_context() -> ssl.SSLContext:
+    """Trust the public CAs and the user's. The user's bundle often holds only a company's."""
+    import certifi
+    import urllib3
+
+    context = urllib3.util.create_urllib3_context()
+    context.load_verify_locations(certifi.where())
+    if bundle := ca_bundle():
+        context.load_verify_locations(bundle)
+    return context
 
 
 def _save(response: "requests.Response", target: BinaryIO, largest: int, shown_url: str) -> None:
