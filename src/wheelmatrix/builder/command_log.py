@@ -38,6 +38,14 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """Whether its object came from the object cache. None if it did not go through the cache."""
     seconds: float = 0
     """The processor time that compiling its object took, here or when it went into the cache."""
+    is_python_free: bool = False
+    """Whether it includes Python's headers, and was compiled without them."""
+    needs_python: str = ""
+    """If it was compiled with Python's headers: why, as in ``it uses PyObject``."""
+    arch_steps: int = 0
+    """For a miss of nvcc: how many of its steps belong to one arch."""
+    reused_arch_steps: int = 0
+    """How many of those came from the cache."""
     fingerprint: str = ""
     """For a link: the digest of the GPU code in its output."""
     fails: dict[str, bool] = {}
