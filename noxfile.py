@@ -22,8 +22,8 @@ nox.options.reuse_venv = "yes"
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 NEWEST_PYTHON = "3.14"
 IN_PARALLEL = ["-n", "auto", "--maxprocesses=4", "--dist=worksteal"]
-# One needs a GPU, and the other only serves other benchmarks.
-NOT_RUN_BY_DEFAULT = {"gpu_agreement", "peer"}
+# One needs a GPU, one only serves other benchmarks, and one takes hours.
+NOT_RUN_BY_DEFAULT = {"gpu_agreement", "peer", "published_extensions"}
 BENCHMARKS = sorted({path.stem for path in Path("benchmarks").glob("*.py")} - NOT_RUN_BY_DEFAULT)
 
 wheelmatrix.add_nox_sessions(build_args=["--skip-unavailable"], install=["-e", "."])
@@ -35,7 +35,7 @@ def install(session: nox.Session, *groups: str) -> None:
 
 def shell_scripts() -> list[str]:
     scripts = [".ci/run", "scripts/nox"]
-    for folder in ("docker", "examples", "scripts", "src", "tests"):
+    for folder in ("benchmarks", "docker", "examples", "scripts", "src", "tests"):
         scripts += sorted(str(path) for path in Path(folder).rglob("*.sh"))
     return scripts
 
