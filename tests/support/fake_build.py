@@ -59,6 +59,8 @@ class World:
     """Its name, if that is not to hold the toolkit's."""
     files: object = lambda job: {}
     """More members for a job's wheel."""
+    commands: object = lambda job: []
+    """More records for the shim's log."""
     on_compile: object = lambda job: None
 
 
@@ -87,7 +89,8 @@ class FakeEngine:
             record["fingerprint"] = self._write_wheel(job, source, work)
         folder = work / HOME / "records"
         folder.mkdir(parents=True)
-        (folder / recording.LOG_NAME).write_text(json.dumps(record) + "\n")
+        lines = [json.dumps(each) + "\n" for each in (*world.commands(job), record)]
+        (folder / recording.LOG_NAME).write_text("".join(lines))
         return process.Result(record["code"], "")
 
     def _write_wheel(self, job, source, work):

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from wheelmatrix.shim import placeholders, recording
+from wheelmatrix.util import text
 
 # The lines of ccache's statistics that give no reason why an object was left out of the cache.
 _USUAL_STATISTICS = re.compile(
@@ -38,6 +39,13 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """Whether its object came from the object cache. None if it did not go through the cache."""
     seconds: float = 0
     """The processor time that compiling its object took, here or when it went into the cache."""
+    started: float = 0
+    ended: float = 0
+    """These two are the seconds of a clock that all commands of the job share."""
+    torch_headers: tuple[str, ...] = ()
+    """For a miss: the headers under ``torch/`` that the project's own files include."""
+    torch_names: tuple[str, ...] = ()
+    """What those files name of torch's namespace and of Python's bindings."""
     is_python_free: bool = False
     """Whether it includes Python's headers, and was compiled without them."""
     needs_python: str = ""
@@ -51,6 +59,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     fails: dict[str, bool] = {}
     """For a failed device command: whether each arch fails alone."""
 
+    @property
+    def made_object(self) -> bool:
+        """Whether it gave the build one source's object, through the object cache."""
+        return self.cache is not None and self.code == 0
+
 
 class NeededPlaceholder(NamedTuple):
     """A placeholder that the build tried to run, or to load as a library."""
@@ -59,14 +72,33 @@ class NeededPlaceholder(NamedTuple):
     marks: list[str]
 
 
+class Reader:
+    """Reads a job's log of commands, which may still be growing."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / recording.LOG_NAME
+        self._position = 0
+
+    def read(self) -> list[Record]:
+        """The commands that have ended since the last call, in that order."""
+        if not self._path.exists():
+            return []
+        with self._path.open("rb") as file:
+            file.seek(self._position)
+            whole_lines, newline, _ = file.read().rpartition(b"\n")
+        self._position += len(whole_lines + newline)
+
+        records = []
+        for line in whole_lines.decode(errors="replace").splitlines():
+            # A kill may cut a line short. msgspec's own parser would refuse a name that is not UTF-8.
+            with contextlib.suppress(json.JSONDecodeError):
+                records.append(msgspec.convert(json.loads(line), Record))
+        return records
+
+
 def read(folder: Path) -> list[Record]:
     """The commands of a job, in the order in which they ended."""
-    records = []
-    for line in _lines(folder / recording.LOG_NAME):
-        # A kill may cut the last line short. msgspec's own parser would refuse a name that is not UTF-8.
-        with contextlib.suppress(json.JSONDecodeError):
-            records.append(msgspec.convert(json.loads(line), Record))
-    return records
+    return Reader(folder).read()
 
 
 def notes(records: Iterable[Record]) -> tuple[str, ...]:
@@ -86,7 +118,7 @@ def needed_placeholders(folder: Path) -> list[NeededPlaceholder]:
 
 
 def cache_use(folder: Path) -> str:
-    """How many objects were compiled, how many came from the cache, and why any were not kept."""
+    """How many objects were compiled or reused, why any were not kept, and which needed Python."""
     records = read(folder)
     outcomes = Counter(record.cache for record in records)
     summary = f"{outcomes['miss']} compiled, {outcomes['hit']} from the cache"
@@ -96,7 +128,17 @@ def cache_use(folder: Path) -> str:
     ]
     if reasons:
         summary += f" ({', '.join(reasons)})"
-    return summary
+
+    parts = [summary]
+    if python_free := sum(record.is_python_free for record in records):
+        parts.append(f"{python_free} without Python's headers")
+    with_python = Counter(record.needs_python for record in records if record.needs_python)
+    for reason, count in with_python.most_common():
+        parts.append(f"{count} with Python's headers, since {text.one_line(reason)}")
+    if reused_steps := sum(record.reused_arch_steps for record in records):
+        steps = sum(record.arch_steps for record in records)
+        parts.append(f"{reused_steps} of nvcc's {steps} per-arch steps from the cache")
+    return "; ".join(parts)
 
 
 def _lines(path: Path) -> list[str]:

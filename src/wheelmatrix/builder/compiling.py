@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from wheelmatrix.builder import command_log, failures, other_compilers, results, staleness, up_to_date
+from wheelmatrix.builder import command_log, failures, other_compilers, results, staleness, timing, up_to_date
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.failures import JobError
 from wheelmatrix.builder.progress import JobLog, Progress
@@ -17,7 +17,6 @@ from wheelmatrix.builder.slots import Slots
 from wheelmatrix.builder.workspace import gpu_queries, observer, repair
 from wheelmatrix.builder.workspace.gpu_queries import ArchSetsDiffer
 from wheelmatrix.engine.protocol import HOME
-from wheelmatrix.planning import shards
 from wheelmatrix.planning.model import Compile
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import WheelmatrixError
@@ -108,14 +107,6 @@ def within_memory(
         progress.note(f"{job.id} ran out of memory; trying again alone, with MAX_JOBS={wanted}")
 
 
-def save_times(job: Compile, commands: Sequence[command_log.Record], log: JobLog) -> None:
-    """Write beside a job's log how long each of its compiles took."""
-    seconds = {command.unit: command.seconds for command in commands if command.cache and command.code == 0}
-    if seconds:
-        times = shards.CompileTimes(seconds={shards.timing_key(job): seconds})
-        shards.write_times(times, log.path.with_suffix(shards.SUFFIX))
-
-
 def _attempt(job: Compile, build: BuildContext, log: JobLog, compilers: int, setup: Setup) -> Result:
     with build.collaborators.open_workspace(job, setup, compilers, build.shares) as folder:
         # Another build may have made it while this one waited for the folder.
@@ -126,12 +117,16 @@ def _attempt(job: Compile, build: BuildContext, log: JobLog, compilers: int, set
         log.note(f"{job.id} on {setup.engine.name} with {setup.toolchain.compilers.about}")
         log.note(f"archs: {' '.join(job.archs) or 'none'}; MAX_JOBS={compilers}")
         log_start = log.path.stat().st_size
+        records_folder = folder.path / HOME / "records"
+        recipe = timing.recipe_of(job, setup)
+        build.progress.counting(
+            job.id, timing.FileCounter(records_folder, timing.expected_units(recipe, log))
+        )
         outcome, observation = folder.build(log)
 
-        records_folder = folder.path / HOME / "records"
         commands = command_log.read(records_folder)
         _log_commands(commands, log)
-        save_times(job, commands, log)
+        build.progress.timed(timing.save(job, commands, log, compilers, recipe if outcome.ok else ""))
         log.note(f"objects: {command_log.cache_use(records_folder)}")
         _raise_if_failed(job, setup, outcome, commands, log, log_start)
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from wheelmatrix.builder import command_log, compiling, failures, slots
+from wheelmatrix.builder import command_log, compiling, failures, slots, timing
 from wheelmatrix.builder.progress import JobLog, Progress
 from wheelmatrix.builder.request import Request
 from wheelmatrix.builder.setups import Setup, Setups
@@ -78,7 +78,7 @@ def run(
 
     for family in shards.families(jobs):
         new_split = functools.partial(Split, count, shards.timing_key(family[0]), times.of(family[0]))
-        share = FamilyShare(number, new_split, folders)
+        share = FamilyShare(number, new_split, folders, progress)
         for job in sorted(family, key=lambda job: job.python_version):
             process.check_stopped()
             log = JobLog(
@@ -139,8 +139,11 @@ class Split:
 class FamilyShare:
     """One share of the jobs that differ only in Python. What the first job lists, the others know."""
 
-    def __init__(self, number: int, new_split: Callable[[], Split], folders: object_stores.Shares) -> None:
+    def __init__(
+        self, number: int, new_split: Callable[[], Split], folders: object_stores.Shares, progress: Progress
+    ) -> None:
         self._number = number
+        self._progress = progress
         self._splits: dict[tuple[str, ...], Split] = defaultdict(new_split)
         """By the archs of the compile."""
         self._folders = folders
@@ -171,7 +174,7 @@ class FamilyShare:
 
         share = split.share(self._number)
         done = [command for command in finished.commands if command.unit in share]
-        compiling.save_times(job, finished.commands, log)
+        timing.save(job, finished.commands, log, compilers)
         from_cache = sum(command.cache == "hit" for command in done)
         summary = f"{len(done)} of {plural(len(split), 'object')}"
         return f"{summary}, {from_cache} from the cache" if from_cache else summary
@@ -181,10 +184,11 @@ class FamilyShare:
         log_start = log.path.stat().st_size
         with workspace.prepared(job, setup, compilers) as recipe:
             shim_config.change(recipe.work / HOME, share=sorted(compiled))
+            records_folder = recipe.work / HOME / "records"
+            self._progress.counting(job.id, timing.FileCounter(records_folder, expected=()))
             without_wheel = replace(recipe, repair=_NO_REPAIR, tests=None)
             with object_stores.with_shares(self._folders, without_wheel, setup.engine) as attached:
                 outcome, _ = observer.run(setup.engine.build, attached, job, setup, log)
-            records_folder = recipe.work / HOME / "records"
             commands = command_log.read(records_folder)
             needed = command_log.needed_placeholders(records_folder)
             log.note(f"objects: {command_log.cache_use(records_folder)}")

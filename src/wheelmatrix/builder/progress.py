@@ -1,12 +1,22 @@
 """How a build tells what it does: its progress, and each job's log."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from wheelmatrix.planning.shards import JobTimes
 from wheelmatrix.release import files
 from wheelmatrix.release.model import Failure
 from wheelmatrix.util import log, text
+
+
+class FileCount(NamedTuple):
+    """How far a job has come."""
+
+    done: int
+    left: int | None
+    """None if that is not known."""
 
 
 class Progress:
@@ -17,6 +27,12 @@ class Progress:
 
     def stage(self, job: str, stage: str) -> None:
         """A job moved on. An empty ``job`` is the build as a whole."""
+
+    def counting(self, job: str, count: Callable[[], FileCount]) -> None:
+        """A job starts to compile. Until its next stage, ``count`` may be asked by one thread at a time."""
+
+    def timed(self, times: JobTimes) -> None:
+        """A job's compilers have ended."""
 
     def done(self, job: str, outcome: str, log: Path | None = None) -> None:
         """A job ended."""

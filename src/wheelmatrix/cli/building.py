@@ -8,14 +8,15 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from wheelmatrix import api
-from wheelmatrix.advice import common_traits
-from wheelmatrix.builder import locking
+from wheelmatrix.advice import build_time, common_traits
+from wheelmatrix.builder import assembling, locking
 from wheelmatrix.builder import run as builder
 from wheelmatrix.builder.request import ENGINES, Request
 from wheelmatrix.cli import options, output, releases
 from wheelmatrix.cli.progress import Display
 from wheelmatrix.planning import planner
 from wheelmatrix.planning.model import Plan
+from wheelmatrix.planning.shards import JobTimes
 from wheelmatrix.release import evidence, table
 from wheelmatrix.release.checks import ReleaseChecks
 from wheelmatrix.release.model import LEVELS, Failure, Manifest, WheelRecord
@@ -25,6 +26,10 @@ from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.text import plural
 
 _WHEELHOUSE = "wheelhouse"
+# The closing report explains the time of a build that compiled for at least this many seconds.
+_LONG_BUILD_SECONDS = 60
+_SLOWEST_FILES = 3
+_MOST_HINTS = 2
 
 _TEMPORARY_PATH = re.compile(r"\S*(?:tmp|cpython-|python3)\S*")
 """The paths in a message that differ from job to job."""
@@ -96,6 +101,11 @@ def run_build(args: argparse.Namespace) -> int:
     else:
         _show_wheels(manifest)
     _show_remarks(manifest)
+    _show_times(display.times)
+    if display.times and assembling.would_serve_any_python(manifest, args.output):
+        output.note(
+            "hint: no library needs Python, so `python-tag: py3` would make one wheel for all Pythons"
+        )
     _show_failures(plan, manifest, args.output, display.contexts, _rerun_command(args))
     _report_promises(promises)
     _show_total(manifest, args.output)
@@ -191,6 +201,19 @@ def _show_remarks(manifest: Manifest) -> None:
         remarks_by_heading[heading].append(remark)
     for heading, lines in remarks_by_heading.items():
         output.note("\n  ".join((heading, *lines)))
+
+
+def _show_times(times: Sequence[JobTimes]) -> None:
+    """Print where the time went, if the build took long."""
+    report = build_time.report(times)
+    if report.spent < _LONG_BUILD_SECONDS:
+        return
+    slowest = [file for file in report.files[:_SLOWEST_FILES] if file.compiled]
+    listed = ", ".join(f"{file.file} ({text.duration(file.spent)})" for file in slowest)
+    output.note(report.summary)
+    output.note(f"  slowest: {listed}")
+    for advice in report.advice[:_MOST_HINTS]:
+        output.note(f"  hint: {advice}")
 
 
 def _show_failures(

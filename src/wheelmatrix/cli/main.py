@@ -34,7 +34,7 @@ COMMANDS = {
     "select": ("installing", "choose the best wheel of an index for a machine"),
     "install": ("installing", "install the best wheel of an index"),
     "lock": ("building", "pin toolchains, images and build requirements"),
-    "times": ("planning", "record how long each file took to compile, to divide work evenly"),
+    "times": ("planning", "show where the compile time went, and record it to divide work evenly"),
     "doctor": ("setup", "say what this machine can build and test"),
     "cache": ("setup", "show and prune the cache"),
     "schema": ("setup", "print the JSON Schema of matrix.yaml or manifest.json"),

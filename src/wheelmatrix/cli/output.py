@@ -82,7 +82,7 @@ def data(document: str) -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print aligned columns that are never wrapped or cut, so that they can be copied and searched."""
-    lines = [[text.printable(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
+    lines = [[text.one_line(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     result("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 

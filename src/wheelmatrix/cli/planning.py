@@ -5,14 +5,18 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 import yaml
 
+from wheelmatrix.advice import build_time
 from wheelmatrix.ci import pipelines
 from wheelmatrix.cli import options, output
 from wheelmatrix.planning import planner, shards, toolchain_rules
 from wheelmatrix.planning.model import Cell, Compile, Plan
 from wheelmatrix.util.errors import InputError
-from wheelmatrix.util.text import hide_logins, plural
+from wheelmatrix.util.text import duration, hide_logins, plural
+
+_SLOWEST_FILES = 10
 
 
 def configure_plan(parser: argparse.ArgumentParser) -> None:
@@ -148,10 +152,36 @@ def configure_times(parser: argparse.ArgumentParser) -> None:
         "folders", nargs="+", type=Path, metavar="DIR", help="a wheelhouse, or a share of --precompile"
     )
     options.add_matrix_flag(parser)
+    options.add_json_flag(parser)
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help=f"list every file, and not the {_SLOWEST_FILES} slowest"
+    )
 
 
 def run_times(args: argparse.Namespace) -> int:
     plan = planner.plan(args.file)
-    path, count = shards.record_times(plan, args.folders)
+    recorded = shards.times_in_logs(args.folders)
+    path, count = shards.record_times(plan, recorded, args.folders)
+    # A wheelhouse keeps the logs of jobs that the matrix no longer has.
+    planned = {shards.timing_key(job) for job in plan.jobs}
+    report = build_time.report([times for times in recorded if planned & times.seconds.keys()])
+    if args.json:
+        output.json({"written": path, **msgspec.structs.asdict(report)})
+        return 0
+
+    shown = report.files if args.verbose else report.files[:_SLOWEST_FILES]
+    rows = []
+    for file in shown:
+        rows.append(
+            (file.file, duration(file.longest), str(file.compiled), str(file.reused), duration(file.spent))
+        )
+    output.table(("file", "longest", "compiled", "reused", "spent"), rows)
+    if len(shown) < len(report.files):
+        output.result(f"and {len(report.files) - len(shown)} more, which -v lists")
+    output.result()
+    if report.summary:
+        output.result(report.summary)
+    for advice in report.advice:
+        output.result(f"hint: {advice}")
     output.result(f"wrote the times of {plural(count, 'compile')} to {path}; commit it beside the matrix")
     return 0

@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
@@ -46,6 +46,34 @@ class CompileTimes(msgspec.Struct, frozen=True, kw_only=True):
     def of(self, job: Compile) -> dict[str, float]:
         """The times of a job's compiles. Empty if none are recorded."""
         return self.seconds.get(timing_key(job), {})
+
+
+class FileTime(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a job got one object. ``builder.command_log.Record`` explains the fields that it has too."""
+
+    cache: Literal["hit", "miss"] | None = None
+    duration: _Seconds = 0
+    """By the clock."""
+    alone: _Seconds = 0
+    """The part of ``duration`` in which the job ran no other compiler."""
+    needs_python: str = ""
+    arch_steps: int = 0
+    reused_arch_steps: int = 0
+    torch_headers: tuple[str, ...] = ()
+    torch_names: tuple[str, ...] = ()
+
+
+class JobTimes(CompileTimes, frozen=True, kw_only=True):
+    """The file of times beside a job's log. Earlier releases wrote only ``seconds``."""
+
+    files: dict[str, FileTime] = {}
+    package: str = ""
+    family: str = ""
+    python: str = ""
+    cores: int = 1
+    """How many the job was given."""
+    recipe: str = ""
+    """If the job ran to its end: a digest of what decided which files it compiled."""
 
 
 def cost(family: Sequence[Compile]) -> int:
@@ -198,11 +226,16 @@ def times_path(matrix_file: Path) -> Path:
     return matrix_file.with_suffix(SUFFIX)
 
 
-def record_times(plan: Plan, folders: Sequence[Path]) -> tuple[Path, int]:
-    """Join the times in some builds' logs into the matrix's file. Returns it, and its number of compiles."""
-    recorded: list[CompileTimes] = []
+def times_in_logs(folders: Sequence[Path]) -> list[JobTimes]:
+    """The times of each job in some wheelhouses or shares."""
+    recorded: list[JobTimes] = []
     for folder in folders:
         recorded += map(read_times, sorted(folder.glob(f"logs/*{SUFFIX}")))
+    return recorded
+
+
+def record_times(plan: Plan, recorded: Sequence[JobTimes], folders: Sequence[Path]) -> tuple[Path, int]:
+    """Join the times from some folders into the matrix's file. Returns it, and its number of compiles."""
     newer = join_times(recorded).seconds
     older = times_for_matrix(plan.file).seconds
 
@@ -226,9 +259,9 @@ def times_for_matrix(matrix_file: Path) -> CompileTimes:
     return read_times(path) if path.exists() else CompileTimes()
 
 
-def read_times(path: Path) -> CompileTimes:
+def read_times(path: Path) -> JobTimes:
     try:
-        return msgspec.convert(json.loads(path.read_bytes()), CompileTimes)
+        return msgspec.convert(json.loads(path.read_bytes()), JobTimes)
     except (ValueError, msgspec.ValidationError) as error:
         raise InputError(
             f"{path} is not a file of compile times: {error}",

@@ -10,7 +10,7 @@ import shutil
 import signal
 import sys
 
-from wheelmatrix.shim import arguments, compile_server, files, placeholders, programs, rewriting
+from wheelmatrix.shim import arguments, compile_server, files, object_cache, placeholders, programs, rewriting
 from wheelmatrix.shim.command import DRY_RUN_FLAGS, OUTPUT_OPTIONS, PREPROCESS_FLAGS, Command
 from wheelmatrix.shim.config import Role, load
 from wheelmatrix.shim.recording import Recording
@@ -60,6 +60,8 @@ def _run(command: Command, recording: Recording, scratch: str) -> int:
         compiled.output.show()
         recording.fields["cache"] = "hit" if compiled.is_hit else "miss"
         recording.fields["seconds"] = compiled.seconds
+        if not compiled.is_hit:
+            recording.add_use_of_torch(object_cache.depfile_of(command, scratch))
         return compiled.output.code
 
     code = programs.run(command.argv, command.env)

@@ -96,7 +96,7 @@ def compile_object(command: Command, scratch: str, *, with_scans: bool = False) 
         if with_scans:
             scans.append(headers.examine(command.config, search, preprocessed.files_read))
 
-    depfile = project_depfile(command) or f"{scratch}/compile.d"
+    depfile = depfile_of(command, scratch)
     threads = arguments.values_of(command.args, THREADS_OPTIONS) if command.role == "nvcc" else []
     own_threads = threads[-1] if threads else ""
     request = _Request(command.role, command.is_hip, source, command.output, depfile, search, own_threads)
@@ -157,6 +157,11 @@ def search_of(command: Command, source: str) -> headers.Search | None:
     forced = arguments.values_of(command.args, headers.FORCED_INCLUDE_OPTIONS)
     defines = [arg for arg in command.args if arg.startswith("-D")]
     return headers.Search(folders, forced, defines + arguments.values_of(command.args, ["-D"]))
+
+
+def depfile_of(command: Command, scratch: str) -> str:
+    """The file that lists a compile's headers, once ``compile_object`` has run."""
+    return project_depfile(command) or f"{scratch}/compile.d"
 
 
 def project_depfile(command: Command) -> str | None:

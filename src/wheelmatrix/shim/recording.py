@@ -2,14 +2,25 @@
 
 import os
 import re
+import time
 
-from wheelmatrix.shim import files
+from wheelmatrix.shim import files, headers
 from wheelmatrix.shim.command import PREPROCESS_FLAGS, Command
 
 LOG_NAME = "commands"
 
 # What differs between runs or Pythons in the names of build folders: tmpk3_x9a0z, cpython-312 and cp314t.
 _CHANGING_PARTS = re.compile(r"(?<=tmp)[a-z0-9_]{8}|(?:cpython-|cp|python|py)3\.?\d+t?")
+
+_TORCH_INCLUDE = re.compile(rb'#\s*include\s*[<"](torch/[\w/.]+)')
+_TORCH_NAME = re.compile(
+    rb"""
+    \b(?: (?:torch|py|pybind11) \s*::\s* \w+
+        | torch \s* [;{]                        # `using namespace torch;` and the like
+        | (?:TORCH_LIBRARY|PYBIND11_|THP|Py[A-Z_]) \w* )
+    """,
+    re.VERBOSE,
+)
 
 
 class Recording:
@@ -21,6 +32,7 @@ class Recording:
         self.fields: dict[str, object] = {
             "argv": command.argv,
             "cwd": os.getcwd(),
+            "started": time.monotonic(),
             "is_probe": is_probe,
             "device": command.is_device and bool(command.sources) and not is_probe,
             "notes": [] if is_probe else command.notes,
@@ -28,8 +40,25 @@ class Recording:
         if command.is_cacheable:
             self.fields["unit"] = unit_name(command)
 
+    def add_use_of_torch(self, depfile: str) -> None:
+        """Note what the project's own files, among those that a compile read, ask of torch."""
+        rule = files.read(depfile)
+        if b"/torch/" not in rule:
+            return
+        config = self._command.config
+        cwd = os.getcwd()
+        paths = [os.path.normpath(os.path.join(cwd, path)) for path in headers.prerequisites(rule)]
+        own = [path for path in paths if config.is_own(path) and not config.is_installed(path)]
+        text = b"\n".join(map(files.read, own))
+        # An `#if` may have skipped an include.
+        included = {name for name in _TORCH_INCLUDE.findall(text) if b"/" + name in rule}
+        names = {b"".join(name.split()) for name in _TORCH_NAME.findall(text)}
+        self.fields["torch_headers"] = sorted(map(os.fsdecode, included))
+        self.fields["torch_names"] = sorted(map(os.fsdecode, names))
+
     def finish(self, code: int) -> None:
-        files.append_json(f"{self._command.config.records}/{LOG_NAME}", {**self.fields, "code": code})
+        self.fields |= {"code": code, "ended": time.monotonic()}
+        files.append_json(f"{self._command.config.records}/{LOG_NAME}", self.fields)
 
 
 def unit_name(command: Command) -> str:

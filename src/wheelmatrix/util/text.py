@@ -57,6 +57,11 @@ def printable(text: str) -> str:
     return _CONTROL_CODE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def one_line(text: str) -> str:
+    """The same, with newlines spelt out too, so that a file's name cannot pass for a line of ours."""
+    return printable(text).replace("\n", "\\n")
+
+
 def strip_terminal_codes(data: bytes) -> bytes:
     """Return a program's output without its colours, links and moves of the cursor."""
     if b"\x1b" not in data:
@@ -165,6 +170,15 @@ def size(count: float) -> str:
         if count < 1024:
             return f"{count:.1f} {unit}"
     return f"{count / 1024:.1f} GiB"
+
+
+def duration(seconds: float) -> str:
+    """Format a time, as ``0.4 s``, ``95 s``, ``18 min`` or ``2.5 h``."""
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    if seconds < 600:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def plural(count: int, noun: str) -> str:
