@@ -101,7 +101,8 @@ class Project:
         assert stored == self._stored(piece), "wheelmatrix's code changed during the piece"
         print(f"{self.name}/{piece.name}: {result['seconds']:.0f} s", flush=True)
 
-        store.remove(stored)
+        for of_other_code in stored.parent.glob(f"{piece.name}-{self._conditions[:12]}*"):
+            store.remove(of_other_code)
         (stored / "cache").mkdir(parents=True)
         for part in STATE:
             if (self._folder / part).exists():
@@ -109,8 +110,10 @@ class Project:
         store.write(stored / RESULT, json.dumps(result))  # Last, since it marks the piece as done.
 
     def _stored(self, piece):
-        key = store.digest(self._conditions, code_digest() if piece.is_wheelmatrix else "")
-        return self._folder / self.name / f"{piece.name}-{key[:12]}"
+        name = f"{piece.name}-{self._conditions[:12]}"
+        if piece.is_wheelmatrix:
+            name += f"-{code_digest()[:12]}"
+        return self._folder / self.name / name
 
     def _list_pieces(self):
         oldest, *later = self._jobs

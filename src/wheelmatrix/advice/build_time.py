@@ -18,7 +18,7 @@ _MOST_NAMED = 2
 _UMBRELLA_HEADERS = ("torch/extension.h", "torch/torch.h", "torch/all.h", "torch/script.h")
 # The most that one of those adds to a compile. The rest of a longer one goes to the file's own code.
 _UMBRELLA_SECONDS = 60
-# The common names in torch's namespace that ATen has too. Any other name may need the whole header.
+# The common names in torch's namespace for things of ATen's. Any other name may need the whole header.
 _ALSO_IN_ATEN = re.compile(
     r"""
     torch::(?:
@@ -147,7 +147,7 @@ def _on_headers(misses: Sequence[_Compile]) -> Iterator[_Advice]:
             sum(min(each.seconds / 2, _UMBRELLA_SECONDS) for each in found),
             f"{_subject(found)}: only ATen is used, but {' or '.join(sorted(headers))} is parsed. "
             "Include ATen/core/Tensor.h and ATen/ops/NAME.h, which parse several times faster, "
-            "and write at:: for torch::",
+            "and use ATen's names, such as at::Tensor and at::kFloat",
         )
 
 
