@@ -62,6 +62,8 @@ def _run(command: Command, recording: Recording, scratch: str) -> int:
         recording.fields["seconds"] = compiled.seconds
         if not compiled.is_hit:
             recording.add_use_of_torch(object_cache.depfile_of(command, scratch))
+            recording.fields["arch_steps"] = compiled.steps.total
+            recording.fields["reused_arch_steps"] = compiled.steps.reused
         return compiled.output.code
 
     code = programs.run(command.argv, command.env)

@@ -14,14 +14,17 @@ import sys
 import time
 from typing import NamedTuple
 
-from wheelmatrix.shim import arguments, files, headers, programs, rewriting
+from wheelmatrix.shim import arguments, files, headers, nvcc_steps, programs, rewriting
 from wheelmatrix.shim.command import DEPFILE_FLAGS, DEPFILE_OPTIONS, OUTPUT_OPTIONS, THREADS_OPTIONS, Command
 from wheelmatrix.shim.config import Config, load
 
 _SCRATCH_VARIABLE = "WHEELMATRIX_SHIM_SCRATCH"
 _STAMP_PREFIX = b"wheelmatrix stamp: "
 # The beginnings of the variables that change what a compiler does, and that ccache does not know.
-_COMPILER_VARIABLES = ("HIP", "CCC_", "PTXAS_", "CUDAFE_", "NVVM_", "INCLUDES", "SYSTEM_INCLUDES")
+_COMPILER_VARIABLES = (
+    *("HIP", "CCC_", "PTXAS_", "OCG_", "CUDAFE_", "INCLUDES", "SYSTEM_INCLUDES"),
+    *nvcc_steps.VARIABLES,
+)
 _HIP_DEVICE_PASS = b"__CLANG_OFFLOAD_BUNDLE____START__ hip"
 
 THREADS_VARIABLE = "WHEELMATRIX_NVCC_THREADS"
@@ -49,7 +52,7 @@ class _Stamp(NamedTuple):
     header_digest: str = ""
     """The digest of what ``headers`` found."""
     seconds: float = 0
-    """The processor time that the compile took."""
+    """The processor time that the compile takes with an empty cache."""
 
 
 class Compiled(NamedTuple):
@@ -60,6 +63,7 @@ class Compiled(NamedTuple):
     seconds: float
     scans: list[headers.Scan]
     """If they were asked for: where it may have looked for headers."""
+    steps: nvcc_steps.Summary
 
 
 class _Attempt(NamedTuple):
@@ -112,7 +116,8 @@ def compile_object(command: Command, scratch: str, *, with_scans: bool = False) 
 
     if with_scans and attempt.output.code == 0:
         scans.append(attempt.scan or _examine(command.config, request))
-    return Compiled(attempt.output, not attempt.was_compiled, attempt.stamp.seconds, scans)
+    steps = nvcc_steps.summary(scratch)
+    return Compiled(attempt.output, not attempt.was_compiled, attempt.stamp.seconds, scans, steps)
 
 
 def main(config_file: str) -> int:
@@ -131,11 +136,15 @@ def main(config_file: str) -> int:
     if request.role == "nvcc":
         argv += _flags_for_plain_temporary_names(config, argv, scratch)
     _wait_for_slot(config)
+    if request.role == "nvcc":
+        argv, env = nvcc_steps.intercept(config, argv, env, scratch)
 
     started = time.time_ns()
     code = _compile(config, request, argv, env)
     times = os.times()
-    seconds = round(times.children_user + times.children_system, 2)
+    seconds = round(
+        times.children_user + times.children_system + nvcc_steps.summary(scratch).saved_seconds, 2
+    )
 
     if code == 0:
         if request.role == "nvcc":

@@ -7,7 +7,7 @@ from support import kernels, shims
 
 # This stands in for nvcc. It lasts until $TOGETHER compiles have started, and a little longer.
 NVCC = """#!/bin/bash
-case "$*" in *-E*) printf 'search starts here:\\nEnd of search list.\\n' >&2; exit;; esac
+case "$*" in *-E*) printf 'search starts here:\\nEnd of search list.\\n' >&2; exit;; *--dryrun*) exit;; esac
 while [ $# -gt 0 ]; do
     case "$1" in --threads=*) threads=${1#*=};; -o) out=$2;; -MF) list=$2;; *.cu) source=$1;; esac
     shift

@@ -11,6 +11,7 @@ from wheelmatrix import shim
 from wheelmatrix.builder.setups import Setup
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.planning.model import Compile, Target
+from wheelmatrix.shim import nvcc_steps
 from wheelmatrix.shim.config import Config, load
 from wheelmatrix.util import store
 
@@ -103,6 +104,8 @@ def write(folder: Path, config: Config, roles: dict[str, str]) -> None:
     _write_launcher(folder / "shim/cache-miss", config.home, "object_cache")
     _write_launcher(folder / "shim/compile-server", config.home, "compile_server")
     _write_launcher(folder / RUSTC_WRAPPER, config.home, "rustc_wrapper")
+    for program in nvcc_steps.PROGRAMS:
+        _write_launcher(folder / nvcc_steps.LAUNCHERS / program, config.home, "nvcc_steps", program)
 
 
 def change(folder: Path, **settings: Any) -> None:
