@@ -26,6 +26,8 @@ class Output(msgspec.Struct, frozen=True, kw_only=True):
     """The GPU libraries that the job compiled."""
     requires: tuple[str, ...]
     notes: tuple[str, ...]
+    python_free: tuple[str, ...] = ()
+    """The sources that were compiled without the Python headers that they include."""
     observation: outside.Observation
     checkout: str
     """The digest of git's checkout, if the build got that."""

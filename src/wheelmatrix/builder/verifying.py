@@ -44,7 +44,8 @@ def verify_and_commit(assembled: Assembled, build: BuildContext, log: JobLog) ->
         needs = Needs.of_earlier(max(output.checkout for output in outputs))
         compile_of = {cell.id: built.job for built in assembled.compiles for cell in built.job.cells}
         provenance = staleness.provenance(spec, compile_of, build.setups, observation, needs)
-        record = replace(record, notes=tuple(notes), provenance=provenance)
+        shared = tuple(sorted({source for output in outputs for source in output.python_free}))
+        record = replace(record, notes=tuple(notes), shared_across_pythons=shared, provenance=provenance)
         build.wheelhouse.add(wheel, evidence.add(record, results), observation)
 
 

@@ -122,6 +122,15 @@ class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
             "`auto`",
         ),
     ] = "auto"
+    share_across_pythons: Annotated[
+        bool,
+        Key(
+            values.BOOLEAN,
+            "Whether a file that uses nothing of Python's headers is compiled without them, once for all "
+            "Pythons.",
+            "`true`",
+        ),
+    ] = True
     toolchain: Annotated[
         Toolchain,
         Key(

@@ -165,6 +165,8 @@ class WheelRecord(ReleaseFile, frozen=True, kw_only=True):
     evidence: tuple[Evidence, ...] = ()
     notes: tuple[str, ...] = ()
     """What the compiler shim repaired or noticed."""
+    shared_across_pythons: tuple[str, ...] = ()
+    """The sources that include Python's headers, and were compiled without them."""
     provenance: Provenance | None = None
     added: bool = False
     """Whether it was built elsewhere, and joined the release through ``wheelmatrix add``."""

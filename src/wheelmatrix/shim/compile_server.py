@@ -12,7 +12,7 @@ import signal
 import socket
 from typing import NamedTuple
 
-from wheelmatrix.shim import headers, object_cache
+from wheelmatrix.shim import headers, object_cache, python_free
 from wheelmatrix.shim.command import Command
 from wheelmatrix.shim.config import load
 
@@ -28,20 +28,20 @@ class _Request(NamedTuple):
 
 
 class _Reply(NamedTuple):
-    compiled: object_cache.Compiled
+    outcome: python_free.Outcome
     lookups: headers.Lookups
 
 
-def compile_object(command: Command, scratch: str) -> object_cache.Compiled | None:
-    """``object_cache.compile_object``, by the server if it can be."""
+def compile_object(command: Command, scratch: str) -> python_free.Outcome | None:
+    """``python_free.compile_object``, by the server if it can be."""
     reply = _ask(command, scratch) if object_cache.is_self_contained(command) else None
     if reply is None:
-        return object_cache.compile_object(command, scratch)
+        return python_free.compile_object(command, scratch)
     reply.lookups.repeat()
-    if reply.compiled.output.code != 0:
+    if reply.outcome.compiled.output.code != 0:
         # A failure lists no headers. But a project may try one and do without it, so it has inputs too.
-        headers.read_headers(command, command.sources[0])
-    return reply.compiled
+        headers.every_pass(command, scratch)
+    return reply.outcome
 
 
 def main(config_file: str) -> None:
@@ -81,11 +81,12 @@ def _serve(request: _Request) -> _Reply | None:
         return None
     os.chdir(request.folder)
     os.umask(request.umask)
-    compiled = object_cache.compile_object(request.command, request.scratch, with_scans=True)
-    if compiled is None or any(scan.assembler_reads for scan in compiled.scans):
+    outcome = python_free.compile_object(request.command, request.scratch, with_scans=True)
+    if outcome is None or any(scan.assembler_reads for scan in outcome.compiled.scans):
         return None
-    lookups = headers.outside_lookups(request.command.config, compiled.scans)
-    return _Reply(compiled._replace(scans=[]), lookups)
+    lookups = headers.outside_lookups(request.command.config, outcome.compiled.scans)
+    outcome.compiled.scans.clear()  # They are large, and the shim needs only the lookups.
+    return _Reply(outcome, lookups)
 
 
 def _inherited_state() -> list[object]:

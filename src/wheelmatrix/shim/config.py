@@ -54,6 +54,8 @@ class Config(NamedTuple):
     cache_salt: str
     """Part of every object's key. It stands for the toolchain and for the shim's own code."""
 
+    shares_across_pythons: bool = True
+    """Whether a source that needs nothing of Python's headers is compiled without them."""
     gpus: Sequence[str] = ()
     """The archs of the GPUs that the build is shown if it asks."""
     sets_code_object_version: bool = False
@@ -92,6 +94,10 @@ class Config(NamedTuple):
         if self.root:
             return _is_within(path, [self.root])
         return _is_within(path, ["/project", "/checkout", "/tmp", self.home])
+
+    def is_in_project(self, path: str) -> bool:
+        """Whether an absolute path belongs to the source, or to what its build makes."""
+        return self.is_own(path) and not self.is_installed(path)
 
     def is_outside(self, path: str) -> bool:
         """Whether an absolute path, with its links followed, is neither the job's own nor shared."""

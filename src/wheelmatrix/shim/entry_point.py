@@ -56,8 +56,11 @@ def _run(command: Command, recording: Recording, scratch: str) -> int:
         recording.fields["is_placeholder"] = True
         return placeholders.write_linked(command, marks, scratch)
 
-    if command.is_cacheable and (compiled := compile_server.compile_object(command, scratch)):
+    if command.is_cacheable and (outcome := compile_server.compile_object(command, scratch)):
+        compiled = outcome.compiled
         compiled.output.show()
+        recording.fields["is_python_free"] = outcome.is_python_free
+        recording.fields["needs_python"] = outcome.needs_python
         recording.fields["cache"] = "hit" if compiled.is_hit else "miss"
         recording.fields["seconds"] = compiled.seconds
         if not compiled.is_hit:

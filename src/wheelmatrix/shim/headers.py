@@ -10,6 +10,7 @@ For an object from the cache, these lookups also show the job's observer what th
 
 import os
 import re
+import shutil
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -282,16 +283,25 @@ def preprocess(command: Command, source: str) -> Preprocessed:
     return Preprocessed(output.code == 0, output.stdout)
 
 
-def read_headers(command: Command, source: str) -> None:
-    """Have the compiler read the headers of one of the command's inputs, and compile nothing."""
+def every_pass(command: Command, scratch: str) -> list[bytes]:
+    """The preprocessed text of a command's source, for the host and for each arch. Empty if that fails."""
+    (source,) = command.sources
     if command.role != "nvcc":
-        preprocess(command, source)
-        return
+        succeeded, text = preprocess(command, source)
+        passes = re.split(rb"\n// __CLANG_OFFLOAD_BUNDLE____.*", text) if command.is_hip else [text]
+        return [each for each in passes if succeeded and each.strip()]
+
     # nvcc's -E runs only one of its passes, and its -M runs them all.
-    options = _options_only(command.args)
+    options = arguments.without_options(_options_only(command.args), ("--keep-dir", "-keep-dir"))
     if command.has({"-dc", "--device-c"}):
         options.append("-rdc=true")
-    programs.ask([*command.compiler, *options, "-M", source], command.env)
+    folder = f"{scratch}/passes"
+    os.mkdir(folder)
+    argv = [*command.compiler, *options, "-M", "--keep", "--keep-dir", folder, source]
+    succeeded = programs.ask(argv, command.env).code == 0
+    passes = [files.read(f"{folder}/{name}") for name in sorted(_names_in(folder)) if succeeded]
+    shutil.rmtree(folder)
+    return passes
 
 
 def prerequisites(rule: bytes) -> list[str]:

@@ -39,6 +39,8 @@ def rewrite(command: Command) -> None:
             _with_long_threads_option(arg, is_value) for arg, is_value in arguments.scan(command.args)
         ]
     command.args = [_for_any_cpu(command, _for_any_python(command, arg)) for arg in command.args]
+    if command.role in ("cc", "c++"):
+        _keep_last_optimisation_level(command)
     _find_include_folders(command)
     _spell_out_output(command)
     if command.is_query:
@@ -93,6 +95,13 @@ def _for_any_python(command: Command, arg: str) -> str:
         if alias:
             arg = arg.replace(folder, alias)
     return arg
+
+
+def _keep_last_optimisation_level(command: Command) -> None:
+    """Pythons pass on different levels. Where the project overrides that, their commands become equal."""
+    scanned = enumerate(arguments.scan(command.args))
+    levels = [index for index, (arg, is_value) in scanned if not is_value and re.fullmatch(r"-O[0-3]", arg)]
+    command.args = [arg for index, arg in enumerate(command.args) if index not in levels[:-1]]
 
 
 def _for_any_cpu(command: Command, arg: str) -> str:

@@ -52,12 +52,15 @@ def finish(
                 _set_rpaths(copy, rpaths, setup)
                 patched[file.path] = copy.name
 
+    built = [command for command in commands if command.code == 0]
+    python_free = {command.unit.partition(" -> ")[0] for command in built if command.is_python_free}
     return Output(
         wheel=wheel.name,
         patched=patched,
         own=tuple(own),
         requires=_requirements(contents.native, cell, setup),
         notes=command_log.notes(commands),
+        python_free=tuple(sorted(python_free)),
         observation=observation,
         checkout=setup.source.checkout,
     )

@@ -11,7 +11,7 @@ from wheelmatrix import shim
 from wheelmatrix.builder.setups import Setup
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.planning.model import Compile, Target
-from wheelmatrix.shim import nvcc_steps
+from wheelmatrix.shim import nvcc_steps, python_free
 from wheelmatrix.shim.config import Config, load
 from wheelmatrix.util import store
 
@@ -76,6 +76,7 @@ def install(
         maps_file_prefix=compilers.gcc >= _FIRST_GCC_WITH_FILE_PREFIX_MAP,
         sets_code_object_version=job.toolkit.major >= _FIRST_ROCM_WITH_CODE_OBJECT_5,
         archs=list(job.archs),
+        shares_across_pythons=job.options.share_across_pythons,
         gpus=job.gpus,
         arch_flags=job.options.arch_flags,
         march=march(job, compilers.gcc),
@@ -98,6 +99,10 @@ def write(folder: Path, config: Config, roles: dict[str, str]) -> None:
         (package / name).write_text(code)
     (folder / _CONFIG_FILE).write_text(json.dumps(config._asdict()))
     (folder / "records").mkdir()
+    for name, text in python_free.STUBS.items():
+        stub = folder / python_free.STUB_FOLDER / name
+        stub.parent.mkdir(parents=True, exist_ok=True)
+        stub.write_text(text)
 
     for name, role in roles.items():
         _write_launcher(folder / name, config.home, "entry_point", role)
@@ -192,7 +197,7 @@ def _python_aliases(job: Compile, setup: Setup, home: str, python_home: str) -> 
         aliases[f"{prefix}/include"] = ""
         aliases[f"{prefix}/lib"] = ""
     for prefix in installations:
-        aliases[f"{prefix}/include/python{job.python}"] = f"{home}/python-include"
+        aliases[f"{prefix}/include/python{job.python}"] = f"{home}/{python_free.PYTHON_INCLUDE}"
     return aliases
 
 

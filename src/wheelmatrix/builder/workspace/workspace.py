@@ -27,10 +27,10 @@ from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.builder.workspace.object_stores import Shares
 from wheelmatrix.engine.protocol import HOME, LAUNCHER, Log, Mount, Recipe
 from wheelmatrix.planning.model import Compile
+from wheelmatrix.shim import python_free
 from wheelmatrix.source import cibuildwheel_settings, snapshot
 from wheelmatrix.toolchain import tools as build_tools
 from wheelmatrix.util import process, store
-from wheelmatrix.util.versions import PythonVersion
 
 _PROGRAMS = Path(__file__).with_name("programs")
 
@@ -38,6 +38,12 @@ _PROGRAMS = Path(__file__).with_name("programs")
 _SITES = ("site", "torch")
 # A script names the Python that installed it on one line, or on three if its path is long or has spaces.
 _PYTHON_SHEBANG = re.compile(rb"#!/bin/sh\n'''exec'.*python.*\n' '''\n|#!.*python.*\n")
+# setuptools passes on the flags that Python itself was built with. Those differ between Pythons, and would
+# keep them from sharing objects. These are the ones that all have, in the spelling of 3.12 and later.
+_SAME_FLAGS_FOR_ALL_PYTHONS = """
+_optimisation = [flag for flag in build_time_vars["CFLAGS"].split() if flag.startswith("-O")][-1:]
+build_time_vars["CFLAGS"] = " ".join(["-fno-strict-overflow -DNDEBUG -Wall -fPIC", *_optimisation])
+"""
 
 
 class Workspace(NamedTuple):
@@ -109,7 +115,7 @@ def _fill(work: Path, job: Compile, setup: Setup, installs: dict[str, Path], job
 
     access = engine.shared_access(work, needs_usual_rights=bool(setup.needs.unobserved))
     shared.provide(layout, installs, access, may_patch=shared.may_patch(job, setup))
-    _make_venv(layout, job.python_version, installs["python"])
+    _make_venv(layout, job, installs["python"])
     compilers.install(layout, job, setup, installs.get("torch"))
     if setup.toolchain.mounts:
         shared.list_tools(layout, setup.toolchain)
@@ -148,15 +154,16 @@ def _copy_source(source: snapshot.Snapshot, work: Path, *, whole_seconds: bool) 
         (work / "project").symlink_to(f"checkout/{source.project_folder}")
 
 
-def _make_venv(layout: Layout, python: PythonVersion, python_prefix: Path) -> None:
+def _make_venv(layout: Layout, job: Compile, python_prefix: Path) -> None:
     """Make ``venv`` in the job's home, for the Python that is installed in ``python_prefix``."""
     home = layout.home
+    python = job.python_version
     layout.write("venv/pyvenv.cfg", f"home = {home}/python/bin\ninclude-system-site-packages = false\n")
     for name in ("python", "python3", f"python{python}"):
         layout.link(f"venv/bin/{name}", f"{home}/python/bin/python")
     # The shim gives every Python's headers this one name, so that Pythons share objects.
-    layout.link("python-include", f"python/include/python{python}")
-    _relocate_sysconfig(layout, python, python_prefix)
+    layout.link(python_free.PYTHON_INCLUDE, f"python/include/python{python}")
+    _write_sysconfig(layout, job, python_prefix)
 
     sites = [name for name in _SITES if (layout.folder / name).exists()]
     lines = [f'import sys; sys.path.insert(0, "{home}/sysconfig")\n']
@@ -169,13 +176,16 @@ def _make_venv(layout: Layout, python: PythonVersion, python_prefix: Path) -> No
                 _copy_program(layout, program)
 
 
-def _relocate_sysconfig(layout: Layout, python: PythonVersion, python_prefix: Path) -> None:
-    """Python's build flags name its prefix without quotes, so they must name a path that has no spaces."""
+def _write_sysconfig(layout: Layout, job: Compile, python_prefix: Path) -> None:
+    """Give the job its own copy of the flags that Python was built with."""
     folder = layout.folder / "sysconfig"
     folder.mkdir()
-    for module in python_prefix.glob(f"lib/python{python}/_sysconfigdata_*.py"):
-        relocated = module.read_bytes().replace(bytes(python_prefix), f"{layout.home}/python".encode())
-        (folder / module.name).write_bytes(relocated)
+    for module in python_prefix.glob(f"lib/python{job.python_version}/_sysconfigdata_*.py"):
+        # They name its prefix without quotes, so they must name a path that has no spaces.
+        code = module.read_bytes().replace(bytes(python_prefix), f"{layout.home}/python".encode())
+        if job.options.share_across_pythons:
+            code += _SAME_FLAGS_FOR_ALL_PYTHONS.encode()
+        (folder / module.name).write_bytes(code)
 
 
 def _copy_program(layout: Layout, program: Path) -> None:

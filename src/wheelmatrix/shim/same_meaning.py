@@ -1,0 +1,201 @@
+"""Deciding whether a source means the same when some of its headers are dropped.
+
+That it still compiles proves nothing: ``#ifdef`` chooses another branch, and a call another overload. So
+the preprocessed text of all that remains must be equal, and the dropped text must hold nothing that the
+rest could have used.
+
+The project's own text may rely on whatever some header happens to include. A library's header is taken
+to include what it needs, so that only an overload or a specialisation reaches it from elsewhere.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from wheelmatrix.shim import declarations, files
+from wheelmatrix.shim.config import Config
+from wheelmatrix.shim.declarations import Declaration
+
+_LINE_MARKER = r'\n# \d+ "(.*)"(.*)'
+_TYPEDEF = r"\ntypedef ([\w ]+) (\w+);"
+_HARMLESS_PRAGMA = r"#pragma (?:once|(?:GCC|clang) (?:diagnostic|visibility|system_header)|nv_diag|.*unroll)"
+_ONLY_FORWARD_DECLARATIONS = r"namespace [\w:]+\s*\{(?:[\w\s<>,.]*(?:class|struct) \w+;)*\s*\}"
+_MEMBER = r"(?:(?<!\.)\.|\b->|[)\]]->)\w+\b(?!\s*::)"
+_QUALIFIED_OR_DECLARED = r"(?:(?<=[\w>])::|\b(?:void|bool|int|auto)\s)\s*\w+(?=\s*\()"
+_PUNCTUATION_TO_SPACES = bytes(code if re.match(rb"\w", bytes([code])) else ord(" ") for code in range(256))
+
+
+class Outline(NamedTuple):
+    """What is compared of a text."""
+
+    own: str
+    """The digest of the project's own text."""
+    digests: dict[str, str]
+    """The digest of each other file's text."""
+    positions: dict[str, list[int]]
+    """The places in the project's own text where each of those files has some."""
+    typedefs: dict[str, list[str]]
+    """What each plain typedef of a system header means. C defines a type in whichever header comes first."""
+
+
+class Text:
+    """The output of one pass of the preprocessor, by file, without blank lines and indentation."""
+
+    def __init__(self, config: Config, output: bytes) -> None:
+        self.own = ""
+        self.libraries: dict[str, str] = {}
+        self.positions: dict[str, list[int]] = {}
+        self.typedefs: dict[str, list[str]] = {}
+
+        _, *parts = re.split(_LINE_MARKER, "\n" + output.decode("latin-1"))
+        paths = {name: os.path.abspath(os.fsdecode(name.encode("latin-1"))) for name in set(parts[::3])}
+        self.files_read = {path for name, path in paths.items() if not name.startswith("<")}
+        own_files = set(filter(config.is_in_project, paths.values()))
+        for name, flags, piece in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+            if paths[name] in own_files:
+                self.own += _trimmed(piece)
+            else:
+                self._add(config.without_root(paths[name]), piece, is_system="3" in flags)
+
+    def outline(self) -> Outline:
+        digests = {path: files.digest(text.encode()) for path, text in self.libraries.items()}
+        return Outline(files.digest(self.own.encode()), digests, self.positions, self.typedefs)
+
+    def _add(self, path: str, piece: str, *, is_system: bool) -> None:
+        if is_system and "\ntypedef" in piece:
+            for meaning, name in re.findall(_TYPEDEF, piece):
+                self.typedefs.setdefault(name, []).extend(self.typedefs.get(meaning, [meaning]).copy())
+            piece = re.sub(_TYPEDEF, "", piece)
+        if lines := _trimmed(piece):
+            self.libraries[path] = self.libraries.get(path, "") + lines
+            if len(self.own) not in self.positions.setdefault(path, []):
+                self.positions[path].append(len(self.own))
+
+
+def doubt(whole: Text, reduced: Outline) -> str:
+    """Why the reduced text may not mean what the whole one does. Empty if it does."""
+    outline = whole.outline()
+    if outline.own != reduced.own:
+        return "its text depends on Python's macros"
+    for path, digest in reduced.digests.items():
+        if outline.digests.get(path) != digest:
+            return f"the text of {os.path.basename(path)} depends on Python's macros"
+    for name, meanings in reduced.typedefs.items():
+        if set(outline.typedefs.get(name, ())) != set(meanings):
+            return f"the type {name} depends on Python's macros"
+
+    dropped = [text for path, text in whole.libraries.items() if path not in reduced.digests]
+    remaining = [text for path, text in whole.libraries.items() if path in reduced.digests]
+    namespaces = set(map(_namespaces_with_content, remaining))
+    if reason := _could_use(dropped, _Remainder(whole.own, "".join(remaining), namespaces)):
+        return reason
+
+    # A header that Python's brought in may now come later, and is then as good as dropped until there.
+    moved = [path for path, positions in reduced.positions.items() if positions != whole.positions[path]]
+    if not moved:
+        return ""
+    end = max(max(reduced.positions[path] + whole.positions[path]) for path in moved)
+    moved_text = [text for path, text in whole.libraries.items() if path in moved]
+    return _could_use(moved_text, _Remainder(whole.own[:end], "", namespaces))
+
+
+class _Remainder:
+    """The names in the text that stays."""
+
+    def __init__(self, own: str, libraries: str, namespaces: set[frozenset[str]]) -> None:
+        """``namespaces`` has, for each library's file, the names of those that it opens."""
+        own = re.sub(r"(?m)^#.*", "", declarations.without_literals(own))
+        declared = {declaration.name for declaration in declarations.read(own)}
+        own = re.sub(_MEMBER, " ", own)
+        self._own_words = _words(own)
+        self._own_qualified = set(re.findall(r"\b(?=(\w+)\s*::\s*(\w+))", own))
+        # These are opened, named in a using directive, or given an alias.
+        self._own_namespaces = _words(" ".join(re.findall(r"\bnamespace\b([\w\s:=]+)", own)))
+        # A member function may have the name of a global one, which it then has nothing to do with.
+        self._own_globals = _words(re.sub(_QUALIFIED_OR_DECLARED, " ", own)) | declared
+        self._library_words = _words(libraries)
+        self._namespaces = namespaces
+
+    def can_see(self, scope: Iterable[str]) -> bool:
+        """Whether any lookup could enter a namespace."""
+        unnamed = set(scope) - self._own_words
+        return not unnamed or any(unnamed <= opened for opened in self._namespaces)
+
+    def could_use(self, declaration: Declaration, classes: set[str]) -> bool:
+        """``classes`` are those that only the dropped text defines."""
+        *qualifiers, name = declaration.name.split("::")
+        if declaration.kind == "directive":
+            return self.can_see(declaration.name.strip(":").split("::"))
+        if declaration.kind == "namespace":
+            return any(qualifier == name for qualifier, _ in self._own_qualified)
+        if declaration.kind in ("class", "name"):
+            return self._names(declaration.scope, name)
+        is_deduction_guide = f") -> {name}<" in declaration.text
+        if is_deduction_guide or not classes.isdisjoint(qualifiers):
+            return False
+
+        arguments = _arguments(declaration, name)
+        needs_dropped_class = not classes.isdisjoint(re.findall(r"\b(\w+)\b(?! ?::)", arguments))
+        if declaration.kind == "specialisation":
+            is_named = name in self._own_words or name in self._library_words
+            return is_named and not needs_dropped_class and name not in classes
+        # A value can be converted to a class, but not to one whose template arguments must be deduced.
+        is_deduced = declaration.text.startswith("template") and needs_dropped_class
+        own_names = self._own_words if declaration.scope else self._own_globals
+        if (name in own_names or name == "operator") and not is_deduced:
+            return True
+        return name in self._library_words and not declaration.is_c and not needs_dropped_class
+
+    def _names(self, scope: tuple[str, ...], name: str) -> bool:
+        """Whether the project's text may mean what a namespace declares under this name."""
+        if not scope or not self._own_namespaces.isdisjoint(scope):
+            return name in self._own_words
+        return any((namespace, name) in self._own_qualified for namespace in scope)
+
+
+def _could_use(texts: list[str], remainder: _Remainder) -> str:
+    """Why the remainder may not do without these texts. Empty if it can."""
+    text = declarations.without_literals("".join(texts))
+    pragmas = re.findall(r"(?m)^#.*", text)
+    for pragma in pragmas:
+        if not re.match(_HARMLESS_PRAGMA, pragma):
+            return f"a header that comes with Python's has `{pragma}`"
+    if text.count("visibility push") != text.count("visibility pop"):
+        return "a header that comes with Python's changes the visibility of symbols"
+
+    found = declarations.read(re.sub(r"(?m)^#.*", "", text))
+    visible = [declaration for declaration in found if remainder.can_see(declaration.scope)]
+    classes = {declaration.name for declaration in visible if declaration.kind == "class"}
+    for declaration in found:
+        if declaration.kind == "effect":
+            return f"a header that comes with Python's may run or emit `{declaration.name[:80]}`"
+    # Names come first, since a function is less certain to be the one that was meant.
+    for declaration in sorted(visible, key=lambda each: each.kind in ("function", "specialisation")):
+        if remainder.could_use(declaration, classes):
+            return f"it may use {'::'.join([*declaration.scope, declaration.name])}"
+    return ""
+
+
+def _arguments(declaration: Declaration, name: str) -> str:
+    """The parameters of a function that have no default, or the arguments of a specialisation."""
+    opening = r"(?:[^(]*)\(" if name == "operator" else r" ?[<(]"
+    _, *after = re.split(rf"\b{name}\b{opening}", declaration.text, maxsplit=1)
+    arguments = re.split(r"\) ?(?:const|noexcept|->|\{|$)|> ?(?::(?!:)|\{)", "".join(after))[0]
+    return re.sub(r"[^,]*=.*", "", arguments)
+
+
+def _namespaces_with_content(text: str) -> frozenset[str]:
+    count = 1
+    while count:
+        text, count = re.subn(_ONLY_FORWARD_DECLARATIONS, "", text)
+    return frozenset("::".join(re.findall(r"namespace ([\w:]+)", text)).split("::"))
+
+
+def _words(text: str) -> set[str]:
+    return set(text.encode().translate(_PUNCTUATION_TO_SPACES).decode().split())
+
+
+def _trimmed(piece: str) -> str:
+    lines = "\n".join(filter(None, map(str.strip, piece.split("\n"))))
+    return f"{lines}\n" if lines else ""
