@@ -151,7 +151,7 @@ def _classify(text: str, body: str, c_types: set[str]) -> Iterator[tuple[Kind, s
             yield "effect", text
     elif re.search(r"\btypedef\b", shape):
         yield "class" if re.fullmatch(r"typedef struct \w+ \w+", shape) else "name", _last_name(text, shape)
-    elif found := re.search(_QUALIFIED_NAME + r" ?\(\)", shape.partition("=")[0]):
+    elif found := re.search(_QUALIFIED_NAME + r" ?\(\)(?! ?\()", shape.partition("=")[0]):
         name = found[1].replace("<>", "")
         if not is_template and _is_emitted(text, shape, name):
             yield "effect", text

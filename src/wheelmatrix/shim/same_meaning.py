@@ -10,6 +10,7 @@ to include what it needs, so that only an overload or a specialisation reaches i
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -52,22 +53,33 @@ class Text:
         paths = {name: os.path.abspath(os.fsdecode(name.encode("latin-1"))) for name in set(parts[::3])}
         self.files_read = {path for name, path in paths.items() if not name.startswith("<")}
         own_files = set(filter(config.is_in_project, paths.values()))
+        times_entered: Counter[str] = Counter()
         for name, flags, piece in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+            times_entered[name] += "1" in flags
             if paths[name] in own_files:
                 self.own += _trimmed(piece)
+            elif "3" in flags:
+                self._add_system(paths[name], piece, is_included_again=times_entered[name] > 1)
             else:
-                self._add(config.without_root(paths[name]), piece, is_system="3" in flags)
+                self._add(paths[name], _trimmed(piece))
 
     def outline(self) -> Outline:
         digests = {path: files.digest(text.encode()) for path, text in self.libraries.items()}
         return Outline(files.digest(self.own.encode()), digests, self.positions, self.typedefs)
 
-    def _add(self, path: str, piece: str, *, is_system: bool) -> None:
-        if is_system and "\ntypedef" in piece:
+    def _add_system(self, path: str, piece: str, *, is_included_again: bool) -> None:
+        """Add a piece of a system header, less what depends on the order or the number of includes."""
+        if "\ntypedef" in piece:
             for meaning, name in re.findall(_TYPEDEF, piece):
                 self.typedefs.setdefault(name, []).extend(self.typedefs.get(meaning, [meaning]).copy())
             piece = re.sub(_TYPEDEF, "", piece)
-        if lines := _trimmed(piece):
+        lines = _trimmed(piece)
+        # assert.h repeats its declarations.
+        if not (is_included_again and lines in self.libraries.get(path, "")):
+            self._add(path, lines)
+
+    def _add(self, path: str, lines: str) -> None:
+        if lines:
             self.libraries[path] = self.libraries.get(path, "") + lines
             if len(self.own) not in self.positions.setdefault(path, []):
                 self.positions[path].append(len(self.own))
