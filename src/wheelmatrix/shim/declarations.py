@@ -13,7 +13,7 @@ Kind = Literal["namespace", "class", "name", "function", "specialisation", "dire
 ``effect`` puts something into the object even if nothing uses it, as a static initialiser does."""
 
 _LITERAL = r"""R"([^(\s]*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n])+'"""
-_OPERATOR = r"\boperator\b\s*(?:\(\s*\)|\[\s*\]|[^\w\s(]+)?"
+_OPERATOR = r"\boperator\b\s*(?:\(\s*\)|(?:new|delete)\b(?:\s*\[\s*\])?|\[\s*\]|[^\w\s(]+)?"
 # What may stand before parentheses that hold no parameters.
 _DECORATION = r"\b(?:__attribute__|alignas|decltype|__typeof__|noexcept|throw|__asm__|asm) ?\(\)"
 _EMITTING_ATTRIBUTE = (
@@ -61,6 +61,14 @@ def read(text: str) -> list[Declaration]:
             if is_c and kind == "class" and not re.search(r"\w ?\((?! ?\*)|=|::", body):
                 c_types.add(name)
     return found
+
+
+def after_name(text: str, name: str) -> str:
+    """What follows the bracket after a function's or a template's name."""
+    for found in re.finditer(r"\b(operator)\b[^(]*\(|(\w+) ?[(<]", text):
+        if name in found.groups():
+            return text[found.end() :]
+    return ""
 
 
 def _pieces(text: str) -> Iterator[tuple[str, str, _Block]]:
@@ -168,11 +176,11 @@ def _is_emitted(text: str, shape: str, name: str) -> bool:
     words = set(re.findall(r"\w+", shape))
     is_private = not words.isdisjoint({"static", "inline", "__inline", "constexpr"})
     if shape.endswith("{}"):
-        return not is_private
+        return not is_private and "::" not in name  # A member may be inline by its declaration.
     if "extern" in words or shape.startswith("void ") or name.endswith("operator"):
         return False
-    found = re.search(rf"\b{name.rpartition(':')[2].lstrip('~')} ?\(([^,=)]*)", text)
-    first = found[1].strip() if found else "?"
+    parameters = after_name(text, name.rpartition(":")[2].lstrip("~"))
+    first = re.split(r"[,=)]", parameters)[0].strip() if parameters else "?"
     if re.fullmatch(_PARAMETER, first):
         return False
     # A name alone is a type or a value. A header can define a variable only if that is private.

@@ -295,7 +295,9 @@ def every_pass(command: Command, scratch: str) -> list[bytes]:
     options = arguments.without_options(_options_only(command.args), ("--keep-dir", "-keep-dir"))
     if command.has({"-dc", "--device-c"}):
         options.append("-rdc=true")
-    folder = f"{scratch}/passes"
+    if command.config.nvcc_takes_threads:
+        options.append("--threads=2")
+    folder = f"{scratch}/passes-{os.urandom(4).hex()}"
     os.mkdir(folder)
     argv = [*command.compiler, *options, "-M", "--keep", "--keep-dir", folder, source]
     succeeded = programs.ask(argv, command.env).code == 0

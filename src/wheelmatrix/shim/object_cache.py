@@ -14,7 +14,7 @@ import sys
 import time
 from typing import NamedTuple
 
-from wheelmatrix.shim import arguments, files, headers, nvcc_steps, programs, rewriting
+from wheelmatrix.shim import arguments, files, headers, nvcc_steps, programs, recording, rewriting
 from wheelmatrix.shim.command import DEPFILE_FLAGS, DEPFILE_OPTIONS, OUTPUT_OPTIONS, THREADS_OPTIONS, Command
 from wheelmatrix.shim.config import Config, load
 
@@ -44,6 +44,7 @@ class _Request(NamedTuple):
     search: headers.Search
     threads: str
     """The project's own value for nvcc's ``--threads``, or an empty string."""
+    note: str | None
 
 
 class _Stamp(NamedTuple):
@@ -53,6 +54,7 @@ class _Stamp(NamedTuple):
     """The digest of what ``headers`` found."""
     seconds: float = 0
     """The processor time that the compile takes with an empty cache."""
+    note: str = ""
 
 
 class Compiled(NamedTuple):
@@ -64,6 +66,8 @@ class Compiled(NamedTuple):
     scans: list[headers.Scan]
     """If they were asked for: where it may have looked for headers."""
     steps: nvcc_steps.Summary
+    note: str
+    """What the caller that had it compiled stored with it."""
 
 
 class _Attempt(NamedTuple):
@@ -80,8 +84,13 @@ class _Attempt(NamedTuple):
         return self.stamp.header_digest == self.header_digest
 
 
-def compile_object(command: Command, scratch: str, *, with_scans: bool = False) -> Compiled | None:
-    """Fetch the object, or compile it. Returns None if it is uncacheable."""
+def compile_object(
+    command: Command, scratch: str, *, with_scans: bool = False, note: str | None = ""
+) -> Compiled | None:
+    """Fetch the object, or compile it and store a note with it. Returns None if it is uncacheable.
+
+    With None for the note, it only fetches, and a miss ends like a failed compile.
+    """
     (source,) = command.sources
     search = search_of(command, source)
     if search is None:
@@ -103,7 +112,9 @@ def compile_object(command: Command, scratch: str, *, with_scans: bool = False) 
     depfile = depfile_of(command, scratch)
     threads = arguments.values_of(command.args, THREADS_OPTIONS) if command.role == "nvcc" else []
     own_threads = threads[-1] if threads else ""
-    request = _Request(command.role, command.is_hip, source, command.output, depfile, search, own_threads)
+    request = _Request(
+        command.role, command.is_hip, source, command.output, depfile, search, own_threads, note
+    )
     files.write_json(f"{scratch}/request.json", request)
 
     attempt = _run_ccache(command, request, key, scratch)
@@ -117,7 +128,8 @@ def compile_object(command: Command, scratch: str, *, with_scans: bool = False) 
     if with_scans and attempt.output.code == 0:
         scans.append(attempt.scan or _examine(command.config, request))
     steps = nvcc_steps.summary(scratch)
-    return Compiled(attempt.output, not attempt.was_compiled, attempt.stamp.seconds, scans, steps)
+    stamp = attempt.stamp
+    return Compiled(attempt.output, not attempt.was_compiled, stamp.seconds, scans, steps, stamp.note)
 
 
 def main(config_file: str) -> int:
@@ -130,6 +142,9 @@ def main(config_file: str) -> int:
     env = dict(os.environ)
     scratch = env.pop(_SCRATCH_VARIABLE)
     request = _Request(*files.read_json(f"{scratch}/request.json"))
+    if request.note is None:
+        files.write_json(f"{scratch}/compiled.json", {"code": 1})
+        return 1
     search = headers.Search(*request.search)
     argv = sys.argv[1:]
     argv += _flags_for_any_folder(config, request, argv)
@@ -153,7 +168,8 @@ def main(config_file: str) -> int:
         scan = headers.examine(config, search, files_read)
         # No digest matches "unsure", so such an object is never taken from the cache.
         header_digest = "unsure" if scan.is_unsure(config, started) else scan.digest(config)
-        sys.stdout.buffer.write(_STAMP_PREFIX + json.dumps(_Stamp(header_digest, seconds)).encode() + b"\n")
+        stamp = _Stamp(header_digest, seconds, request.note)
+        sys.stdout.buffer.write(_STAMP_PREFIX + json.dumps(stamp).encode() + b"\n")
     files.write_json(f"{scratch}/compiled.json", {"code": code})
     return 0 if code == 0 else 1
 
@@ -311,10 +327,16 @@ def _flags_for_any_folder(config: Config, request: _Request, argv: list[str]) ->
     """Keep the job's folder out of the object, since jobs in other folders will take it from the cache."""
     flags = []
     source = config.without_root(os.path.abspath(request.source))
-    if config.root and config.maps_file_prefix:
-        # This covers __FILE__ and debug information.
-        prefix_map = f"-ffile-prefix-map={config.root}/=/"
-        flags += ["-Xcompiler", prefix_map] if request.role == "nvcc" else [prefix_map]
+    # This covers __FILE__ and debug information.
+    prefix_maps = [f"-ffile-prefix-map={config.root}/=/"] if config.root else []
+    # The name of the working folder may hold the Python's. nvcc gives its options to a shell.
+    folder = os.getcwd()
+    steady_folder = recording.CHANGING_PARTS.sub("_", config.without_root(folder))
+    if steady_folder != config.without_root(folder) and re.fullmatch(r"[\w./+-]+", folder):
+        prefix_maps.append(f"-fdebug-prefix-map={folder}={steady_folder}")
+    if config.maps_file_prefix:
+        for prefix_map in prefix_maps:
+            flags += ["-Xcompiler", prefix_map] if request.role == "nvcc" else [prefix_map]
     # Both GPU compilers digest the source's path into the names of internal symbols.
     if request.role == "nvcc":
         # nvcc splits this option at commas and gives it to a shell, so it gets a digest of the path.

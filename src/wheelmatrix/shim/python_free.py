@@ -6,9 +6,14 @@ alone, and never on what the cache holds or on the matrix's other Pythons.
 """
 
 import copy
+import functools
+import itertools
+import json
 import os
 import re
 import signal
+import threading
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from wheelmatrix.shim import files, headers, object_cache, same_meaning
@@ -18,6 +23,11 @@ from wheelmatrix.shim.config import Config
 PYTHON_INCLUDE = "python-include"
 """In the job's home: a link to the folder of its Python's headers."""
 STUB_FOLDER = "shim/python-stubs"
+
+
+def _including(names: str) -> str:
+    return "".join(f"#include <{name}>\n" for name in names.split())
+
 
 # Python.h chooses features of the C library, and includes headers on which files rely without saying so.
 # math.h and stdlib.h, for example, give `abs` its overloads.
@@ -39,9 +49,16 @@ _PYTHON_H = """\
 #include <string.h>
 #endif
 """
+# pybind11 includes much of C++'s library, which any file is likely to use.
+_PYBIND11_H = (
+    "Python.h array cstddef cstring functional memory stdexcept string typeindex unordered_map vector"
+)
+_PYBIND11_STL_H = "deque list map set unordered_set"
 STUBS = {
     "Python.h": _PYTHON_H,
-    **dict.fromkeys(("torch/python.h", "pybind11/pybind11.h", "pybind11/stl.h"), "#include <Python.h>\n"),
+    "torch/python.h": _including("Python.h"),
+    "pybind11/pybind11.h": _including(f"Python.h {_PYBIND11_H}") + "namespace pybind11 {}\n",
+    "pybind11/stl.h": _including(f"pybind11/pybind11.h {_PYBIND11_STL_H}"),
 }
 """The headers that are replaced, and what each holds instead."""
 _LEADS_TO_PYTHON = {*STUBS, "torch/extension.h", "torch/torch.h"}
@@ -58,35 +75,90 @@ class Outcome(NamedTuple):
     """If it was compiled with Python's headers: why."""
 
 
-class _Verdict(NamedTuple):
-    needs_python: str
-    other_files: set[str]
-    """The files that only one of the two ways reads. The decision depends on them too."""
-
-
 def compile_object(command: Command, scratch: str, *, with_scans: bool = False) -> Outcome | None:
     """``object_cache.compile_object``, without Python's headers if the source then means the same."""
     search = object_cache.search_of(command, command.sources[0])
     if search is None:
         return None
-    without_python = _without_python(command)
-    verdict = None
-    if command.config.shares_across_pythons and _may_include_python(command, search):
-        verdict = _compare(command, without_python, scratch)
-    needs_python = verdict.needs_python if verdict else ""
-
-    compiled = None
-    if verdict and not needs_python:
-        compiled = object_cache.compile_object(without_python, scratch, with_scans=with_scans)
-        if compiled is None or _is_rejected(compiled):
-            needs_python = "it does not compile without them"
-    if not verdict or needs_python:
-        compiled = object_cache.compile_object(command, scratch, with_scans=with_scans)
+    trial = _Trial(command, scratch, with_scans)
+    is_worth_trying = command.config.shares_across_pythons and _may_include_python(command, search)
+    python_free = trial.run() if is_worth_trying else None
+    compiled = python_free or object_cache.compile_object(command, scratch, with_scans=with_scans)
     if compiled is None:
         return None
-    if verdict and with_scans:
-        compiled.scans.append(headers.examine(command.config, search, verdict.other_files))
-    return Outcome(compiled, bool(verdict) and not needs_python, needs_python)
+    if with_scans and trial.other_files:
+        compiled.scans.append(headers.examine(command.config, search, trial.other_files))
+    return Outcome(compiled, python_free is not None, trial.needs_python)
+
+
+class _Trial:
+    """One try at doing without Python's headers."""
+
+    def __init__(self, command: Command, scratch: str, with_scans: bool) -> None:
+        self.needs_python = ""
+        self.other_files: set[str] = set()
+        """The files that only one of the two ways reads. The decision depends on them too."""
+        self._command = command
+        self._reduced = _without_python(command)
+        self._scratch = scratch
+        self._compile = functools.partial(
+            object_cache.compile_object, self._reduced, scratch, with_scans=with_scans
+        )
+
+    def run(self) -> object_cache.Compiled | None:
+        """Returns None if the source must be compiled as usual."""
+        if re.search(rb"(?m)^PYBIND11_MODULE\b", files.read(self._command.sources[0])):
+            self.needs_python = "it uses PYBIND11_MODULE"
+            return None
+        passes: list[bytes] = []
+        thread = threading.Thread(
+            target=lambda: passes.extend(headers.every_pass(self._command, self._scratch))
+        )
+        thread.start()
+        # An object in the cache comes with the outlines of its text, which saves making them again.
+        cached = self._compile(note=None)
+        is_cached = cached is not None and cached.output.code == 0
+        note = cached.note if cached and is_cached else self._describe_reduced_text()
+        thread.join()
+
+        is_same = self._compare(passes, note)
+        if is_cached and not is_same:
+            # The outlines name files, and may be from a machine where those lie elsewhere.
+            os.unlink(self._command.output)
+            is_cached = False
+            note = self._describe_reduced_text()
+            is_same = self._compare(passes, note)
+        if not is_same:
+            return None
+        compiled = cached if is_cached else self._compile(note=note)
+        if compiled is None or _is_rejected(compiled):
+            self.needs_python = "it does not compile without them"
+            return None
+        return compiled
+
+    def _describe_reduced_text(self) -> str:
+        passes = headers.every_pass(self._reduced, self._scratch)
+        return json.dumps([same_meaning.Text(self._command.config, text).outline() for text in passes])
+
+    def _compare(self, passes: list[bytes], note: str) -> bool:
+        """Whether the source includes Python's headers, and means the same without them."""
+        config = self._command.config
+        outlines = [same_meaning.Outline(*outline) for outline in json.loads(note)]
+        self.needs_python = ""
+        includes_python = False
+        for text, reduced in itertools.zip_longest(passes, outlines[: len(passes)]):
+            whole = same_meaning.Text(config, text)
+            includes_python |= _reads_python(config, whole.files_read)
+            if use := re.search(_PLAIN_USE, whole.own):
+                self.needs_python = f"it uses {use[0]}"
+            elif reduced is None or _reads_python(config, reduced.files_read):
+                self.needs_python = "it includes further headers that need Python"
+            else:
+                self.other_files |= whole.files_read.symmetric_difference(reduced.files_read)
+                self.needs_python = same_meaning.doubt(whole, reduced)
+            if self.needs_python:
+                return False
+        return includes_python
 
 
 def _without_python(command: Command) -> Command:
@@ -121,35 +193,7 @@ def _may_include_python(command: Command, search: headers.Search) -> bool:
     return found
 
 
-def _compare(command: Command, without_python: Command, scratch: str) -> _Verdict | None:
-    """Preprocess both ways. Returns None if the source does not include Python's headers, or is faulty."""
-    config = command.config
-    if re.search(rb"(?m)^PYBIND11_MODULE\b", files.read(command.sources[0])):
-        return _Verdict("it uses PYBIND11_MODULE", set())
-    wholes = _texts(command, scratch)
-    whole_files = {path for text in wholes for path in text.files_read}
-    if not _reads_python(config, whole_files):
-        return None
-    for whole in wholes:
-        if use := re.search(_PLAIN_USE, whole.own):
-            return _Verdict(f"it uses {use[0]}", set())
-
-    reduced = _texts(without_python, scratch)
-    reduced_files = {path for text in reduced for path in text.files_read}
-    other_files = whole_files ^ reduced_files
-    if len(reduced) != len(wholes) or _reads_python(config, reduced_files):
-        return _Verdict("it includes further headers that need Python", other_files)
-    for whole, text in zip(wholes, reduced, strict=True):
-        if doubt := same_meaning.doubt(whole, text.outline()):
-            return _Verdict(doubt, other_files)
-    return _Verdict("", other_files)
-
-
-def _texts(command: Command, scratch: str) -> list[same_meaning.Text]:
-    return [same_meaning.Text(command.config, text) for text in headers.every_pass(command, scratch)]
-
-
-def _reads_python(config: Config, paths: set[str]) -> bool:
+def _reads_python(config: Config, paths: Iterable[str]) -> bool:
     folder = os.path.realpath(f"{config.home}/{PYTHON_INCLUDE}")
     return folder in {os.path.realpath(parent) for parent in set(map(os.path.dirname, paths))}
 

@@ -10,7 +10,7 @@ from wheelmatrix.shim.command import PREPROCESS_FLAGS, Command
 LOG_NAME = "commands"
 
 # What differs between runs or Pythons in the names of build folders: tmpk3_x9a0z, cpython-312 and cp314t.
-_CHANGING_PARTS = re.compile(r"(?<=tmp)[a-z0-9_]{8}|(?:cpython-|cp|python|py)3\.?\d+t?")
+CHANGING_PARTS = re.compile(r"(?<=tmp)[a-z0-9_]{8}|(?:cpython-|cp|python|py)3\.?\d+t?")
 
 _TORCH_INCLUDE = re.compile(rb'#\s*include\s*[<"](torch/[\w/.]+)')
 _TORCH_NAME = re.compile(
@@ -71,4 +71,4 @@ def unit_name(command: Command) -> str:
 
 def _steady_path(command: Command, path: str) -> str:
     seen_from_root = command.config.without_root(os.path.abspath(path))
-    return _CHANGING_PARTS.sub("*", seen_from_root.removeprefix("/project/"))
+    return CHANGING_PARTS.sub("*", seen_from_root.removeprefix("/project/"))

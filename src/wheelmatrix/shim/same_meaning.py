@@ -10,7 +10,7 @@ to include what it needs, so that only an overload or a specialisation reaches i
 
 import os
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -19,7 +19,9 @@ from wheelmatrix.shim.config import Config
 from wheelmatrix.shim.declarations import Declaration
 
 _LINE_MARKER = r'\n# \d+ "(.*)"(.*)'
-_TYPEDEF = r"\ntypedef ([\w ]+) (\w+);"
+# C's headers put some typedefs and prototypes into whichever of them comes first.
+_MOVABLE = r"\n(?:typedef ([\w ]+) (\w+);|extern [\w *]+?\b(\w+) \([^;{}]*;)"
+_EMPTY_NAMESPACE = r"namespace \w+ \{\}\n"
 _HARMLESS_PRAGMA = r"#pragma (?:once|(?:GCC|clang) (?:diagnostic|visibility|system_header)|nv_diag|.*unroll)"
 _ONLY_FORWARD_DECLARATIONS = r"namespace [\w:]+\s*\{(?:[\w\s<>,.]*(?:class|struct) \w+;)*\s*\}"
 _MEMBER = r"(?:(?<!\.)\.|\b->|[)\]]->)\w+\b(?!\s*::)"
@@ -30,14 +32,15 @@ _PUNCTUATION_TO_SPACES = bytes(code if re.match(rb"\w", bytes([code])) else ord(
 class Outline(NamedTuple):
     """What is compared of a text."""
 
+    files_read: list[str]
     own: str
     """The digest of the project's own text."""
     digests: dict[str, str]
-    """The digest of each other file's text."""
+    """The digest of each other file's text, less what is movable."""
     positions: dict[str, list[int]]
     """The places in the project's own text where each of those files has some."""
-    typedefs: dict[str, list[str]]
-    """What each plain typedef of a system header means. C defines a type in whichever header comes first."""
+    movable: dict[str, list[str]]
+    """What system headers say of each name whose declaration may move between them."""
 
 
 class Text:
@@ -45,44 +48,46 @@ class Text:
 
     def __init__(self, config: Config, output: bytes) -> None:
         self.own = ""
-        self.libraries: dict[str, str] = {}
-        self.positions: dict[str, list[int]] = {}
-        self.typedefs: dict[str, list[str]] = {}
+        self.libraries: dict[str, str] = defaultdict(str)
+        self.fixed: dict[str, str] = defaultdict(str)
+        """The same, less what is movable."""
+        self.positions: dict[str, list[int]] = defaultdict(list)
+        self.movable: dict[str, list[str]] = defaultdict(list)
+        self.movable_names: dict[str, set[str]] = defaultdict(set)
+        """By the file that declares them."""
 
         _, *parts = re.split(_LINE_MARKER, "\n" + output.decode("latin-1"))
         paths = {name: os.path.abspath(os.fsdecode(name.encode("latin-1"))) for name in set(parts[::3])}
         self.files_read = {path for name, path in paths.items() if not name.startswith("<")}
         own_files = set(filter(config.is_in_project, paths.values()))
-        times_entered: Counter[str] = Counter()
         for name, flags, piece in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
-            times_entered[name] += "1" in flags
             if paths[name] in own_files:
                 self.own += _trimmed(piece)
-            elif "3" in flags:
-                self._add_system(paths[name], piece, is_included_again=times_entered[name] > 1)
-            else:
-                self._add(paths[name], _trimmed(piece))
+            elif (lines := _trimmed(piece)) and not re.fullmatch(_EMPTY_NAMESPACE, lines):
+                self._add(paths[name], piece, lines, is_system="3" in flags)
 
     def outline(self) -> Outline:
-        digests = {path: files.digest(text.encode()) for path, text in self.libraries.items()}
-        return Outline(files.digest(self.own.encode()), digests, self.positions, self.typedefs)
+        own = files.digest(self.own.encode())
+        digests = {path: files.digest(text.encode()) for path, text in self.fixed.items()}
+        return Outline(sorted(self.files_read), own, digests, self.positions, self.movable)
 
-    def _add_system(self, path: str, piece: str, *, is_included_again: bool) -> None:
-        """Add a piece of a system header, less what depends on the order or the number of includes."""
-        if "\ntypedef" in piece:
-            for meaning, name in re.findall(_TYPEDEF, piece):
-                self.typedefs.setdefault(name, []).extend(self.typedefs.get(meaning, [meaning]).copy())
-            piece = re.sub(_TYPEDEF, "", piece)
-        lines = _trimmed(piece)
-        # assert.h repeats its declarations.
-        if not (is_included_again and lines in self.libraries.get(path, "")):
-            self._add(path, lines)
+    def _add(self, path: str, piece: str, lines: str, *, is_system: bool) -> None:
+        # This one header is meant to be included again and again, and repeats its prototypes.
+        if path.endswith("/assert.h") and lines in self.libraries.get(path, ""):
+            return
+        self.libraries[path] += lines
+        if len(self.own) not in self.positions[path]:
+            self.positions[path].append(len(self.own))
 
-    def _add(self, path: str, lines: str) -> None:
-        if lines:
-            self.libraries[path] = self.libraries.get(path, "") + lines
-            if len(self.own) not in self.positions.setdefault(path, []):
-                self.positions[path].append(len(self.own))
+        movable = list(re.finditer(_MOVABLE, piece)) if is_system else []
+        for found in movable:
+            meaning, type_name, function_name = found.groups()
+            name = type_name or function_name
+            self.movable_names[path].add(name)
+            # A typedef of a typedef means what that one does.
+            self.movable[name] += self.movable.get(meaning, [meaning or _trimmed(found[0])])
+        if fixed := _trimmed(re.sub(_MOVABLE, "", piece)) if movable else lines:
+            self.fixed[path] += fixed
 
 
 def doubt(whole: Text, reduced: Outline) -> str:
@@ -90,21 +95,26 @@ def doubt(whole: Text, reduced: Outline) -> str:
     outline = whole.outline()
     if outline.own != reduced.own:
         return "its text depends on Python's macros"
-    for path, digest in reduced.digests.items():
-        if outline.digests.get(path) != digest:
+    for path in reduced.positions:
+        if outline.digests.get(path) != reduced.digests.get(path):
             return f"the text of {os.path.basename(path)} depends on Python's macros"
-    for name, meanings in reduced.typedefs.items():
-        if set(outline.typedefs.get(name, ())) != set(meanings):
-            return f"the type {name} depends on Python's macros"
 
-    dropped = [text for path, text in whole.libraries.items() if path not in reduced.digests]
-    remaining = [text for path, text in whole.libraries.items() if path in reduced.digests]
+    remaining = [text for path, text in whole.fixed.items() if path in reduced.positions]
     namespaces = set(map(_namespaces_with_content, remaining))
-    if reason := _could_use(dropped, _Remainder(whole.own, "".join(remaining), namespaces)):
+    remainder = _Remainder(whole.own, "".join(remaining), namespaces)
+    movable = set(reduced.movable).union(*(whole.movable_names[path] for path in reduced.positions))
+    for name in sorted(filter(remainder.mentions, movable)):
+        if set(whole.movable.get(name, ())) != set(reduced.movable.get(name, ())):
+            return f"the declaration of {name} depends on Python's macros"
+
+    dropped = [text for path, text in whole.libraries.items() if path not in reduced.positions]
+    if reason := _could_use(dropped, remainder):
         return reason
 
     # A header that Python's brought in may now come later, and is then as good as dropped until there.
-    moved = [path for path, positions in reduced.positions.items() if positions != whole.positions[path]]
+    moved = {
+        path for path, places in reduced.positions.items() if whole.positions.get(path, places) != places
+    }
     if not moved:
         return ""
     end = max(max(reduced.positions[path] + whole.positions[path]) for path in moved)
@@ -118,6 +128,9 @@ class _Remainder:
     def __init__(self, own: str, libraries: str, namespaces: set[frozenset[str]]) -> None:
         """``namespaces`` has, for each library's file, the names of those that it opens."""
         own = re.sub(r"(?m)^#.*", "", declarations.without_literals(own))
+        for alias in re.finditer(r"namespace (\w+) ?= ?[\w:]+;", own):
+            if len(re.findall(rf"\b{alias[1]}\b", own)) == own.count(alias[0]):  # Nothing uses it.
+                own = own.replace(alias[0], "")
         declared = {declaration.name for declaration in declarations.read(own)}
         own = re.sub(_MEMBER, " ", own)
         self._own_words = _words(own)
@@ -128,6 +141,9 @@ class _Remainder:
         self._own_globals = _words(re.sub(_QUALIFIED_OR_DECLARED, " ", own)) | declared
         self._library_words = _words(libraries)
         self._namespaces = namespaces
+
+    def mentions(self, name: str) -> bool:
+        return name in self._own_words or name in self._library_words
 
     def can_see(self, scope: Iterable[str]) -> bool:
         """Whether any lookup could enter a namespace."""
@@ -148,16 +164,21 @@ class _Remainder:
             return False
 
         arguments = _arguments(declaration, name)
-        needs_dropped_class = not classes.isdisjoint(re.findall(r"\b(\w+)\b(?! ?::)", arguments))
+        needs_dropped_class = any(
+            not classes.isdisjoint([word, qualifier + word, qualifier.rstrip(":")])
+            for qualifier, word in re.findall(r"\b(\w+::)?(\w+)\b(?! ?::)", arguments)
+        )
         if declaration.kind == "specialisation":
-            is_named = name in self._own_words or name in self._library_words
-            return is_named and not needs_dropped_class and name not in classes
+            return self.mentions(name) and not needs_dropped_class and name not in classes
+        if name == "operator":
+            return not needs_dropped_class
         # A value can be converted to a class, but not to one whose template arguments must be deduced.
         is_deduced = declaration.text.startswith("template") and needs_dropped_class
         own_names = self._own_words if declaration.scope else self._own_globals
-        if (name in own_names or name == "operator") and not is_deduced:
+        if name in own_names and not is_deduced:
             return True
-        return name in self._library_words and not declaration.is_c and not needs_dropped_class
+        is_standard = declaration.is_c or declaration.scope[:1] == ("std",)
+        return name in self._library_words and not is_standard and not needs_dropped_class
 
     def _names(self, scope: tuple[str, ...], name: str) -> bool:
         """Whether the project's text may mean what a namespace declares under this name."""
@@ -178,7 +199,8 @@ def _could_use(texts: list[str], remainder: _Remainder) -> str:
 
     found = declarations.read(re.sub(r"(?m)^#.*", "", text))
     visible = [declaration for declaration in found if remainder.can_see(declaration.scope)]
-    classes = {declaration.name for declaration in visible if declaration.kind == "class"}
+    classes = {each.name.rpartition(":")[2] for each in visible if each.kind == "class"}
+    classes |= {"::".join([*each.scope[-1:], each.name]) for each in found if each.kind == "class"}
     for declaration in found:
         if declaration.kind == "effect":
             return f"a header that comes with Python's may run or emit `{declaration.name[:80]}`"
@@ -191,9 +213,8 @@ def _could_use(texts: list[str], remainder: _Remainder) -> str:
 
 def _arguments(declaration: Declaration, name: str) -> str:
     """The parameters of a function that have no default, or the arguments of a specialisation."""
-    opening = r"(?:[^(]*)\(" if name == "operator" else r" ?[<(]"
-    _, *after = re.split(rf"\b{name}\b{opening}", declaration.text, maxsplit=1)
-    arguments = re.split(r"\) ?(?:const|noexcept|->|\{|$)|> ?(?::(?!:)|\{)", "".join(after))[0]
+    rest = declarations.after_name(declaration.text, name)
+    arguments = re.split(r"\) ?(?:const|noexcept|->|\{|$)|> ?(?::(?!:)|\{)", rest)[0]
     return re.sub(r"[^,]*=.*", "", arguments)
 
 

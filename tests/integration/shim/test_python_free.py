@@ -252,10 +252,11 @@ def test_an_edit_that_only_the_compile_with_python_sees_is_noticed(tmp_path):
 def test_an_outside_header_that_only_the_compile_with_python_reads_is_an_input(tmp_path):
     outside = tmp_path / "outside.h"
     source = f'{PYTHON}#ifdef Py_PYTHON_H\n#include "{outside}"\n#endif\n'
-    job = job_for(tmp_path, {"a.cpp": source, outside: ""})
-    report = job.observe(f"c++ {include_flags(job)} -c a.cpp -o a.o")
+    job = job_for(tmp_path, {"a.cpp": source, outside: ""}, **shims.cuda())
+    wait_for_the_server = f"until test -e {job.home}/records/server; do sleep 0.05; done"
+    report = job.observe(f"{wait_for_the_server}; c++ {include_flags(job)} -c a.cpp -o a.o")
     assert job.records[0].is_python_free
-    assert str(outside) in report["read"]
+    assert report["paths"][str(outside)] == ["read", True]
 
 
 def test_a_source_that_does_not_compile_without_them_shows_no_error(tmp_path):
