@@ -51,7 +51,7 @@ _PYTHON_H = """\
 """
 # pybind11 includes much of C++'s library, which any file is likely to use.
 _PYBIND11_H = (
-    "Python.h array cstddef cstring functional memory stdexcept string typeindex unordered_map vector"
+    "Python.h array cstddef cstring functional istream memory stdexcept string typeindex unordered_map vector"
 )
 _PYBIND11_STL_H = "deque list map set unordered_set"
 STUBS = {

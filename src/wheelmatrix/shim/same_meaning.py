@@ -154,7 +154,7 @@ class _Remainder:
         """``classes`` are those that only the dropped text defines."""
         *qualifiers, name = declaration.name.split("::")
         if declaration.kind == "directive":
-            return self.can_see(declaration.name.strip(":").split("::"))
+            return True
         if declaration.kind == "namespace":
             return any(qualifier == name for qualifier, _ in self._own_qualified)
         if declaration.kind in ("class", "name"):

@@ -1,6 +1,7 @@
 """Trying to fool the compile without Python's headers. The Pythons are real, and torch is made up."""
 
 import functools
+import shutil
 
 import pytest
 from support import shims
@@ -233,9 +234,11 @@ def test_it_can_be_turned_off(tmp_path):
 def test_the_object_does_not_depend_on_which_python_came_first(tmp_path):
     objects = []
     for python in ("3.11", "3.14"):
-        job = job_for(tmp_path / python, {"a.cpp": EXTENSION + returning("1")}, python)
+        shutil.rmtree(tmp_path / "objects", ignore_errors=True)
+        job = job_for(tmp_path, {"a.cpp": EXTENSION + returning("1")}, python)
         folder = f"build/temp.linux-x86_64-cpython-{python.replace('.', '')}"
         job.run(f"mkdir -p {folder}; cd {folder}; c++ -g {include_flags(job)} -c ../../a.cpp -o ../../a.o")
+        assert job.records[0].cache == "miss"
         objects.append((job.project / "a.o").read_bytes())
     assert objects[0] == objects[1]
 
