@@ -199,8 +199,8 @@ def _variable(text: str, body: str, shape: str, is_template: bool, c_types: set[
 
 def _last_name(text: str, shape: str) -> str:
     """The name that a typedef or a variable declares."""
-    pointer = re.search(r"\( ?\* ?(\w+) ?\)", text)
-    return str(pointer[1] if pointer else re.findall(r"\w+", shape.partition("[")[0])[-1])
+    found = re.search(r"\( ?\* ?(\w+) ?\)", text) or re.search(r"(\w+)\W*$", shape.partition("[")[0])
+    return found[1] if found else ""
 
 
 def _is_constant(definition: str, body: str, c_types: set[str]) -> bool:

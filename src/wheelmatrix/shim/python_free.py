@@ -16,52 +16,14 @@ import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from wheelmatrix.shim import files, headers, object_cache, same_meaning
+from wheelmatrix.shim import files, headers, object_cache, python_stubs, same_meaning
 from wheelmatrix.shim.command import Command
 from wheelmatrix.shim.config import Config
 
 PYTHON_INCLUDE = "python-include"
 """In the job's home: a link to the folder of its Python's headers."""
-STUB_FOLDER = "shim/python-stubs"
 
-
-def _including(names: str) -> str:
-    return "".join(f"#include <{name}>\n" for name in names.split())
-
-
-# Python.h chooses features of the C library, and includes headers on which files rely without saying so.
-# math.h and stdlib.h, for example, give `abs` its overloads.
-_PYTHON_H = """\
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE 1
-#endif
-#ifndef _FILE_OFFSET_BITS
-#define _FILE_OFFSET_BITS 64
-#endif
-#include <assert.h>
-#include <inttypes.h>
-#include <limits.h>
-#include <math.h>
-#if !defined(Py_LIMITED_API) || Py_LIMITED_API + 0 < 0x030b0000
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#endif
-"""
-# pybind11 includes much of C++'s library, which any file is likely to use.
-_PYBIND11_H = (
-    "Python.h array cstddef cstring functional istream memory stdexcept string typeindex unordered_map vector"
-)
-_PYBIND11_STL_H = "deque list map set unordered_set"
-STUBS = {
-    "Python.h": _PYTHON_H,
-    "torch/python.h": _including("Python.h"),
-    "pybind11/pybind11.h": _including(f"Python.h {_PYBIND11_H}") + "namespace pybind11 {}\n",
-    "pybind11/stl.h": _including(f"pybind11/pybind11.h {_PYBIND11_STL_H}"),
-}
-"""The headers that are replaced, and what each holds instead."""
-_LEADS_TO_PYTHON = {*STUBS, "torch/extension.h", "torch/torch.h"}
+_LEADS_TO_PYTHON = {*python_stubs.HEADERS, "torch/extension.h", "torch/torch.h"}
 
 _INCLUDE = rb'#[ \t]*include[ \t]*[<"]([^>"\n]+)'
 _PLAIN_USE = r"\b(?:(?:py|pybind11)::\w+|Py(?:Object|Init_\w+)\b)"
@@ -111,9 +73,8 @@ class _Trial:
             self.needs_python = "it uses PYBIND11_MODULE"
             return None
         passes: list[bytes] = []
-        thread = threading.Thread(
-            target=lambda: passes.extend(headers.every_pass(self._command, self._scratch))
-        )
+        preprocess = functools.partial(headers.every_pass, self._command, self._scratch)
+        thread = threading.Thread(target=lambda: passes.extend(preprocess()))
         thread.start()
         # An object in the cache comes with the outlines of its text, which saves making them again.
         cached = self._compile(note=None)
@@ -165,8 +126,10 @@ def _without_python(command: Command) -> Command:
     home = command.config.home
     changed = copy.copy(command)
     # Not the stubs' own folder: gcc would ignore its -I if the project gave it as -isystem too.
-    args = [arg.replace(f"{home}/{PYTHON_INCLUDE}", f"{home}/{STUB_FOLDER}/none") for arg in command.args]
-    changed.args = [f"-I{home}/{STUB_FOLDER}", *args]
+    args = [
+        arg.replace(f"{home}/{PYTHON_INCLUDE}", f"{home}/{python_stubs.FOLDER}/none") for arg in command.args
+    ]
+    changed.args = [f"-I{home}/{python_stubs.FOLDER}", *args]
     return changed
 
 

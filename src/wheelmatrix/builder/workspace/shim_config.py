@@ -11,7 +11,7 @@ from wheelmatrix import shim
 from wheelmatrix.builder.setups import Setup
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.planning.model import Compile, Target
-from wheelmatrix.shim import nvcc_steps, python_free
+from wheelmatrix.shim import nvcc_steps, python_free, python_stubs
 from wheelmatrix.shim.config import Config, load
 from wheelmatrix.util import store
 
@@ -81,7 +81,7 @@ def install(
         arch_flags=job.options.arch_flags,
         march=march(job, compilers.gcc),
         above_cpu_level=flags_above_cpu_level(job),
-        python_aliases=_python_aliases(job, setup, home, python_home),
+        python_aliases=_python_aliases(job, setup, home, python_home) | _package_aliases(folder, home),
         ccache=f"{home}/tools/bin/ccache",
         ccache_env=ccache_environment(root, objects_dir(), _remote_cache(setup)),
         cache_salt=store.digest(setup.toolchain.compiler_identity, _code_digest()),
@@ -99,8 +99,8 @@ def write(folder: Path, config: Config, roles: dict[str, str]) -> None:
         (package / name).write_text(code)
     (folder / _CONFIG_FILE).write_text(json.dumps(config._asdict()))
     (folder / "records").mkdir()
-    for name, text in python_free.STUBS.items():
-        stub = folder / python_free.STUB_FOLDER / name
+    for name, text in python_stubs.HEADERS.items():
+        stub = folder / python_stubs.FOLDER / name
         stub.parent.mkdir(parents=True, exist_ok=True)
         stub.write_text(text)
 
@@ -199,6 +199,12 @@ def _python_aliases(job: Compile, setup: Setup, home: str, python_home: str) -> 
     for prefix in installations:
         aliases[f"{prefix}/include/python{job.python}"] = f"{home}/{python_free.PYTHON_INCLUDE}"
     return aliases
+
+
+def _package_aliases(folder: Path, home: str) -> dict[str, str]:
+    """Each Python has its own installation of packages, and CMake follows the job's links to it."""
+    links = [folder / name for name in ("site", "torch")]
+    return {f"{link.resolve()}/": f"{home}/{link.name}/" for link in links if link.is_symlink()}
 
 
 def flags_above_cpu_level(cell: Target) -> list[str]:
