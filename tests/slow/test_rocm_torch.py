@@ -64,6 +64,7 @@ def test_a_published_extension_builds_and_imports(tmp_path, build):
     site = unpacked(wheel)
     assert b"getCurrentHIPStream" in (site / "torch_spline_conv/_basis_cuda.so").read_bytes()
     assert not list(site.glob("*.libs/*"))
+    assert any(source.endswith(".hip") for source in record["shared_across_pythons"])
 
 
 def test_torchs_headers_compile_and_only_a_call_of_hipblaslt_needs_its_name(tmp_path, build):

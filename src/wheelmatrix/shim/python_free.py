@@ -16,14 +16,14 @@ import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from wheelmatrix.shim import files, headers, object_cache, python_stubs, same_meaning
+from wheelmatrix.shim import files, headers, object_cache, replacement_headers, same_meaning
 from wheelmatrix.shim.command import Command
 from wheelmatrix.shim.config import Config
 
 PYTHON_INCLUDE = "python-include"
 """In the job's home: a link to the folder of its Python's headers."""
 
-_LEADS_TO_PYTHON = {*python_stubs.HEADERS, "torch/extension.h", "torch/torch.h"}
+_LEADS_TO_PYTHON = {*replacement_headers.HEADERS, "torch/extension.h", "torch/torch.h"}
 
 _INCLUDE = rb'#[ \t]*include[ \t]*[<"]([^>"\n]+)'
 _PLAIN_USE = r"\b(?:(?:py|pybind11)::\w+|Py(?:Object|Init_\w+)\b)"
@@ -125,11 +125,12 @@ class _Trial:
 def _without_python(command: Command) -> Command:
     home = command.config.home
     changed = copy.copy(command)
-    # Not the stubs' own folder: gcc would ignore its -I if the project gave it as -isystem too.
+    # Not the replacements' own folder: gcc would ignore its -I if the project gave it as -isystem too.
     args = [
-        arg.replace(f"{home}/{PYTHON_INCLUDE}", f"{home}/{python_stubs.FOLDER}/none") for arg in command.args
+        arg.replace(f"{home}/{PYTHON_INCLUDE}", f"{home}/{replacement_headers.FOLDER}/none")
+        for arg in command.args
     ]
-    changed.args = [f"-I{home}/{python_stubs.FOLDER}", *args]
+    changed.args = [f"-I{home}/{replacement_headers.FOLDER}", *args]
     return changed
 
 

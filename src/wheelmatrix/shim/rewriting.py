@@ -39,7 +39,7 @@ def rewrite(command: Command) -> None:
             _with_long_threads_option(arg, is_value) for arg, is_value in arguments.scan(command.args)
         ]
     command.args = [_for_any_cpu(command, arg) for arg in command.args]
-    if not command.is_link:  # When it installs a library, CMake insists on the RPATH that it gave.
+    if command.sources:  # A link stays: when CMake installs a library, it insists on the RPATH that it gave.
         command.args = [_for_any_python(command, arg) for arg in command.args]
     if command.role in ("cc", "c++"):
         _keep_last_optimisation_level(command)

@@ -8,7 +8,7 @@ from support import shims
 from support.engines import need_rocm
 from support.tools import need
 
-from wheelmatrix.shim import python_free, python_stubs
+from wheelmatrix.shim import python_free, replacement_headers
 from wheelmatrix.toolchain import pythons
 
 ALL_H = """
@@ -70,8 +70,8 @@ def either(condition):
 def assert_not_fooled(job, source="a.cpp", compiler="c++"):
     """The program says 2 with Python's headers. It compiles without them too, and then says 1."""
     bare = need("gcc" if compiler == "cc" else "g++")
-    stubs = f"-I{job.home}/{python_stubs.FOLDER} -I{job.root.parent}/shared"
-    assert job.run(f"{bare} -w {stubs} {source} -o bare; ./bare") == "1"
+    replaced = f"-I{job.home}/{replacement_headers.FOLDER} -I{job.root.parent}/shared"
+    assert job.run(f"{bare} -w {replaced} {source} -o bare; ./bare") == "1"
     assert value_of(job, compiler, source) == 2
     (record,) = job.records
     assert not record.is_python_free

@@ -11,7 +11,7 @@ from wheelmatrix import shim
 from wheelmatrix.builder.setups import Setup
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.planning.model import Compile, Target
-from wheelmatrix.shim import nvcc_steps, python_free, python_stubs
+from wheelmatrix.shim import nvcc_steps, python_free, replacement_headers
 from wheelmatrix.shim.config import Config, load
 from wheelmatrix.util import store
 
@@ -99,10 +99,10 @@ def write(folder: Path, config: Config, roles: dict[str, str]) -> None:
         (package / name).write_text(code)
     (folder / _CONFIG_FILE).write_text(json.dumps(config._asdict()))
     (folder / "records").mkdir()
-    for name, text in python_stubs.HEADERS.items():
-        stub = folder / python_stubs.FOLDER / name
-        stub.parent.mkdir(parents=True, exist_ok=True)
-        stub.write_text(text)
+    for name, text in replacement_headers.HEADERS.items():
+        header = folder / replacement_headers.FOLDER / name
+        header.parent.mkdir(parents=True, exist_ok=True)
+        header.write_text(text)
 
     for name, role in roles.items():
         _write_launcher(folder / name, config.home, "entry_point", role)

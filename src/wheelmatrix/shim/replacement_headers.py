@@ -1,6 +1,6 @@
 """The headers that ``python_free`` puts in the place of Python's, and of those that need Python."""
 
-FOLDER = "shim/python-stubs"
+FOLDER = "shim/replacement-headers"
 """Where they lie, in the job's home."""
 
 
