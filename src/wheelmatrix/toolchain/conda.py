@@ -5,6 +5,7 @@ import asyncio
 import contextlib
 import contextvars
 import os
+import struct
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
@@ -26,6 +27,8 @@ SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 _T = TypeVar("_T")
 _PROGRAM_SIZES = ".wheelmatrix-sizes.json"
+# The magic number, the flags, and the time and size of the source. With no flags, Python compares those two.
+_PYC_HEADER = struct.Struct("<4sIII")
 # The solver is told of this machine in place of the real one, so that its answer holds everywhere.
 _VIRTUAL_PACKAGES = {"__glibc": GLIBC, "__linux": "4.18", "__unix": "0"}
 
@@ -230,6 +233,26 @@ def install_at(
             alternative_target_prefix=runs_at,
         )
         _wait(installing)
+    for bytecode in prefix.glob("lib/python3*/**/__pycache__/*.pyc"):
+        _correct_source_time(bytecode)
+
+
+def _correct_source_time(bytecode: Path) -> None:
+    """Make a .pyc file valid, if it is outdated only because packaging rounded its source's time.
+
+    Otherwise a Python that is mounted read-only compiles the standard library again at every start.
+    """
+    source = bytecode.parents[1] / f"{bytecode.name.partition('.')[0]}.py"
+    contents = bytecode.read_bytes()
+    if not source.exists() or len(contents) < _PYC_HEADER.size:
+        return
+    magic, flags, time, size = _PYC_HEADER.unpack_from(contents)
+    status = source.stat()
+    actual_time = int(status.st_mtime)
+    if flags == 0 and size == status.st_size and abs(actual_time - time) == 1:
+        header = _PYC_HEADER.pack(magic, flags, actual_time, size)
+        bytecode.unlink()  # It is a hard link into the downloads.
+        bytecode.write_bytes(header + contents[_PYC_HEADER.size :])
 
 
 def _record(package: Package) -> "rattler.RepoDataRecord":
