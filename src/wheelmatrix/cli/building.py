@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wheelmatrix import api
 from wheelmatrix.advice import build_time, common_traits
-from wheelmatrix.builder import assembling, locking
+from wheelmatrix.builder import any_python, locking
 from wheelmatrix.builder import run as builder
 from wheelmatrix.builder.request import ENGINES, Request
 from wheelmatrix.cli import options, output, releases
@@ -102,7 +102,7 @@ def run_build(args: argparse.Namespace) -> int:
         _show_wheels(manifest)
     _show_remarks(manifest)
     _show_times(display.times)
-    if display.times and assembling.would_serve_any_python(manifest, args.output):
+    if display.times and any_python.would_serve_any_python(manifest, args.output):
         output.note(
             "hint: no library needs Python, so `python-tag: py3` would make one wheel for all Pythons"
         )

@@ -48,7 +48,7 @@ class Recording:
         config = self._command.config
         cwd = os.getcwd()
         paths = [os.path.normpath(os.path.join(cwd, path)) for path in headers.prerequisites(rule)]
-        own = [path for path in paths if config.is_own(path) and not config.is_installed(path)]
+        own = [path for path in paths if config.is_in_project(path)]
         text = b"\n".join(map(files.read, own))
         # An `#if` may have skipped an include.
         included = {name for name in _TORCH_INCLUDE.findall(text) if b"/" + name in rule}
