@@ -8,6 +8,7 @@ The project's own text may rely on whatever some header happens to include. A li
 to include what it needs, so that only an overload or a specialisation reaches it from elsewhere.
 """
 
+import functools
 import os
 import re
 from collections import defaultdict
@@ -163,13 +164,16 @@ class _Remainder:
         if is_deduction_guide or not classes.isdisjoint(qualifiers):
             return False
 
+        if name != "operator" and not self.mentions(name):
+            return False
+
         arguments = _arguments(declaration, name)
         needs_dropped_class = any(
             not classes.isdisjoint([word, qualifier + word, qualifier.rstrip(":")])
             for qualifier, word in re.findall(r"\b(\w+::)?(\w+)\b(?! ?::)", arguments)
         )
         if declaration.kind == "specialisation":
-            return self.mentions(name) and not needs_dropped_class and name not in classes
+            return not needs_dropped_class and name not in classes
         if name == "operator":
             return not needs_dropped_class
         # A value can be converted to a class, but not to one whose template arguments must be deduced.
@@ -189,26 +193,31 @@ class _Remainder:
 
 def _could_use(texts: list[str], remainder: _Remainder) -> str:
     """Why the remainder may not do without these texts. Empty if it can."""
-    text = declarations.without_literals("".join(texts))
-    pragmas = re.findall(r"(?m)^#.*", text)
-    for pragma in pragmas:
-        if not re.match(_HARMLESS_PRAGMA, pragma):
-            return f"a header that comes with Python's has `{pragma}`"
-    if text.count("visibility push") != text.count("visibility pop"):
-        return "a header that comes with Python's changes the visibility of symbols"
-
-    found = declarations.read(re.sub(r"(?m)^#.*", "", text))
-    visible = [declaration for declaration in found if remainder.can_see(declaration.scope)]
-    classes = {each.name.rpartition(":")[2] for each in visible if each.kind == "class"}
-    classes |= {"::".join([*each.scope[-1:], each.name]) for each in found if each.kind == "class"}
+    found = _declarations_in("".join(texts))
     for declaration in found:
         if declaration.kind == "effect":
-            return f"a header that comes with Python's may run or emit `{declaration.name[:80]}`"
+            return f"a header that comes with Python's has `{declaration.name[:80]}`"
+
+    visible_scopes = set(filter(remainder.can_see, {each.scope for each in found}))
+    visible = [each for each in found if each.scope in visible_scopes]
+    classes = {each.name.rpartition(":")[2] for each in visible if each.kind == "class"}
+    classes |= {"::".join([*each.scope[-1:], each.name]) for each in found if each.kind == "class"}
     # Names come first, since a function is less certain to be the one that was meant.
     for declaration in sorted(visible, key=lambda each: each.kind in ("function", "specialisation")):
         if remainder.could_use(declaration, classes):
             return f"it may use {'::'.join([*declaration.scope, declaration.name])}"
     return ""
+
+
+@functools.lru_cache(maxsize=4)  # The passes of a GPU compiler mostly drop the same text.
+def _declarations_in(text: str) -> list[Declaration]:
+    """What a text declares. A pragma that may outlast it counts as an effect."""
+    text = declarations.without_literals(text)
+    pragmas = [line for line in re.findall(r"(?m)^#.*", text) if not re.match(_HARMLESS_PRAGMA, line)]
+    if text.count("visibility push") != text.count("visibility pop"):
+        pragmas.append("#pragma GCC visibility")
+    effects = [Declaration("effect", pragma) for pragma in pragmas]
+    return effects + declarations.read(re.sub(r"(?m)^#.*", "", text))
 
 
 def _arguments(declaration: Declaration, name: str) -> str:
