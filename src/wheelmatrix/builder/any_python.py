@@ -41,12 +41,11 @@ def _are_for_any_python(wheels: Sequence[Path]) -> bool:
     if any(map(_OF_ONE_PYTHON.search, linkage.external_libraries(contents))):
         return False
 
-    # A build may write other code or other requirements for each Python. Libraries differ anyway.
+    # A build may write other code or other requirements for each Python.
     may_differ = {f"{contents.dist_info}/WHEEL", f"{contents.dist_info}/RECORD"}
-    may_differ.update(file.path for file in contents.native)
     for other in wheels[1:]:
         differing = {member for member, _ in checksums.items() ^ _checksums(other).items()}
-        if not differing <= may_differ or linkage.python_api_use(other):
+        if not differing <= may_differ:
             return False
 
     name = names.parse(first.name)

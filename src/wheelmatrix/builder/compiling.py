@@ -18,7 +18,7 @@ from wheelmatrix.builder.workspace import gpu_queries, observer, repair
 from wheelmatrix.builder.workspace.gpu_queries import ArchSetsDiffer
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.planning.model import Compile
-from wheelmatrix.util import process
+from wheelmatrix.util import process, text
 from wheelmatrix.util.errors import WheelmatrixError
 
 _T = TypeVar("_T")
@@ -146,6 +146,9 @@ def _log_commands(commands: Sequence[command_log.Record], log: JobLog) -> None:
     for command in commands:
         line = f"ran in {command.cwd}, exit {command.code}: {shlex.join(command.argv)}"
         log.note(line.replace("\n", " "))
+        if command.needs_python:
+            source = command.unit.partition(" -> ")[0]
+            log.note(text.one_line(f"{source} has Python's headers, since {command.needs_python}"))
 
 
 def _raise_if_failed(

@@ -102,7 +102,9 @@ def run_build(args: argparse.Namespace) -> int:
         _show_wheels(manifest)
     _show_remarks(manifest)
     _show_times(display.times)
-    if display.times and any_python.would_serve_any_python(manifest, args.output):
+    # Python's macros and inline functions leave no symbol in a library, so the compiles are asked too.
+    needs_python = any(file.needs_python for job in display.times for file in job.files.values())
+    if display.times and not needs_python and any_python.would_serve_any_python(manifest, args.output):
         output.note(
             "hint: no library needs Python, so `python-tag: py3` would make one wheel for all Pythons"
         )

@@ -18,6 +18,9 @@ _TAKES_VALUE = {
     *("-ccbin", "--compiler-bindir", "-std", "--std", "-rdc", "--relocatable-device-code"),
     *("-maxrregcount", "--maxrregcount", "-cudart", "--cudart", "--threads", "--default-stream"),
     *("-diag-suppress", "--diag-suppress", "-target", "--param"),
+    *("--diag-warn", "-diag-warn", "--diag-error", "-diag-error", "--Werror", "--keep-dir", "-keep-dir"),
+    *("--fmad", "-fmad", "--ftz", "-ftz", "--prec-div", "-prec-div", "--prec-sqrt", "-prec-sqrt"),
+    *("--split-compile", "-split-compile", "--compress-mode", "-compress-mode", "-default-stream"),
 }
 _PATH_OPTIONS = ("-I", "-L", "-isystem=", "-isystem", "-idirafter", "-Wl,-rpath,", "-Wl,-rpath-link,")
 # A larger response file stays where it is, since its contents might not fit on a command line.

@@ -15,7 +15,7 @@ Kind = Literal["namespace", "class", "name", "function", "specialisation", "dire
 _LITERAL = r"""R"([^(\s]*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n])+'"""
 _OPERATOR = r"\boperator\b\s*(?:\(\s*\)|(?:new|delete)\b(?:\s*\[\s*\])?|\[\s*\]|[^\w\s(]+)?"
 # What may stand before parentheses that hold no parameters.
-_DECORATION = r"\b(?:__attribute__|alignas|decltype|__typeof__|noexcept|throw|__asm__|asm) ?\(\)"
+_DECORATION = r"\b(?:__attribute__|alignas|decltype|__typeof__|noexcept|throw|requires|__asm__|asm) ?\(\)"
 _EMITTING_ATTRIBUTE = (
     r"(?:__attribute__ ?\( ?\((?:[^()]|\([^()]*\))*?|gnu::)\b_*(?:constructor|destructor|used|section)_*\b"
 )
@@ -34,6 +34,7 @@ class Declaration(NamedTuple):
     """The named namespaces around it."""
     text: str = ""
     """Its text, less any body. Every operator is called ``operator``."""
+    body: str = ""
     is_c: bool = False
     """Whether it has C's linkage."""
 
@@ -57,7 +58,7 @@ def read(text: str) -> list[Declaration]:
     for head, body, block in _pieces(re.sub(_OPERATOR, "operator ", text)):
         is_c = block.is_c or head.startswith('extern "C"')
         for kind, name in [*_classify(head, body, c_types), *_inside(head, body, c_types)]:
-            found.append(Declaration(kind, name, block.scope, head, is_c))
+            found.append(Declaration(kind, name, block.scope, head, body, is_c))
             if is_c and kind == "class" and not re.search(r"\w ?\((?! ?\*)|=|::", body):
                 c_types.add(name)
     return found
@@ -138,6 +139,7 @@ def _inside(head: str, body: str, c_types: set[str]) -> Iterator[tuple[Kind, str
 
 def _classify(text: str, body: str, c_types: set[str]) -> Iterator[tuple[Kind, str]]:
     shape, is_template = re.subn(r"^(?:extern )?(?:template\b(?:<>)? ?)+", "", _shape(text))
+    shape = re.sub(r"^(?:requires\b|&&|\|\|).*?(?=\b(?:class|struct) )", "", shape)
     if shape.startswith(("static_assert", "_Static_assert")):
         return
     if not shape or re.search(_EMITTING_ATTRIBUTE, text):

@@ -111,9 +111,13 @@ class Preprocessed(NamedTuple):
     def files_read(self) -> list[str]:
         """The files that the text's line markers name."""
         names = dict.fromkeys(re.findall(rb'\n# \d+ "([^<].*)"', b"\n" + self.text))
-        # The name is written as a string of C, and the working directory ends in two slashes.
-        unescaped = [name.decode("unicode_escape").encode("latin-1") for name in names]
-        return [os.fsdecode(name) for name in unescaped if not name.endswith(b"//")]
+        # The working directory ends in two slashes.
+        return [path_in_line_marker(name) for name in names if not name.endswith(b"//")]
+
+
+def path_in_line_marker(name: bytes) -> str:
+    """It is written as a string of C."""
+    return os.fsdecode(name.decode("unicode_escape").encode("latin-1"))
 
 
 def examine(config: Config, search: Search, files_read: Iterable[str]) -> Scan:

@@ -16,7 +16,15 @@ import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from wheelmatrix.shim import files, headers, object_cache, replacement_headers, same_meaning
+from wheelmatrix.shim import (
+    declarations,
+    files,
+    headers,
+    object_cache,
+    preprocessed,
+    replacement_headers,
+    same_meaning,
+)
 from wheelmatrix.shim.command import Command
 from wheelmatrix.shim.config import Config
 
@@ -27,6 +35,7 @@ _LEADS_TO_PYTHON = {*replacement_headers.HEADERS, "torch/extension.h", "torch/to
 
 _INCLUDE = rb'#[ \t]*include[ \t]*[<"]([^>"\n]+)'
 _PLAIN_USE = r"\b(?:(?:py|pybind11)::\w+|Py(?:Object|Init_\w+)\b)"
+_REPORT_OF_A_KILL = rb"(?m)Killed signal terminated|died due to signal 9|(?:^|: )Killed$"
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
@@ -43,8 +52,9 @@ def compile_object(command: Command, scratch: str, *, with_scans: bool = False) 
     if search is None:
         return None
     trial = _Trial(command, scratch, with_scans)
-    is_worth_trying = command.config.shares_across_pythons and _may_include_python(command, search)
-    python_free = trial.run() if is_worth_trying else None
+    includes = _own_includes(command, search)
+    may_include_python = not _LEADS_TO_PYTHON.isdisjoint(itertools.chain(search.forced, *includes.values()))
+    python_free = trial.run(includes) if may_include_python else None
     compiled = python_free or object_cache.compile_object(command, scratch, with_scans=with_scans)
     if compiled is None:
         return None
@@ -67,10 +77,10 @@ class _Trial:
             object_cache.compile_object, self._reduced, scratch, with_scans=with_scans
         )
 
-    def run(self) -> object_cache.Compiled | None:
+    def run(self, own_files: Iterable[str]) -> object_cache.Compiled | None:
         """Returns None if the source must be compiled as usual."""
-        if re.search(rb"(?m)^PYBIND11_MODULE\b", files.read(self._command.sources[0])):
-            self.needs_python = "it uses PYBIND11_MODULE"
+        self.needs_python = _reason_not_to_try(self._command, own_files)
+        if self.needs_python:
             return None
         passes: list[bytes] = []
         preprocess = functools.partial(headers.every_pass, self._command, self._scratch)
@@ -85,7 +95,8 @@ class _Trial:
         is_same = self._compare(passes, note)
         if is_cached and not is_same:
             # The outlines name files, and may be from a machine where those lie elsewhere.
-            os.unlink(self._command.output)
+            if os.path.isfile(self._command.output):
+                os.unlink(self._command.output)
             is_cached = False
             note = self._describe_reduced_text()
             is_same = self._compare(passes, note)
@@ -99,18 +110,18 @@ class _Trial:
 
     def _describe_reduced_text(self) -> str:
         passes = headers.every_pass(self._reduced, self._scratch)
-        return json.dumps([same_meaning.Text(self._command.config, text).outline() for text in passes])
+        return json.dumps([preprocessed.Text(self._command.config, text).outline() for text in passes])
 
     def _compare(self, passes: list[bytes], note: str) -> bool:
         """Whether the source includes Python's headers, and means the same without them."""
         config = self._command.config
-        outlines = [same_meaning.Outline(*outline) for outline in json.loads(note)]
+        outlines = [preprocessed.Outline(*outline) for outline in json.loads(note)]
         self.needs_python = ""
         includes_python = False
         for text, reduced in itertools.zip_longest(passes, outlines[: len(passes)]):
-            whole = same_meaning.Text(config, text)
+            whole = preprocessed.Text(config, text)
             includes_python |= _reads_python(config, whole.files_read)
-            if use := re.search(_PLAIN_USE, whole.own):
+            if use := re.search(_PLAIN_USE, declarations.without_literals(whole.own)):
                 self.needs_python = f"it uses {use[0]}"
             elif reduced is None or _reads_python(config, reduced.files_read):
                 self.needs_python = "it includes further headers that need Python"
@@ -122,38 +133,49 @@ class _Trial:
         return includes_python
 
 
+def _reason_not_to_try(command: Command, own_files: Iterable[str]) -> str:
+    if not command.config.shares_across_pythons:
+        return "`share-across-pythons` is false"
+    # A precompiled header or a module carries its headers from one compile into others.
+    is_header = any(name.endswith(("-header", "-module")) for name in command.languages)
+    has_flag = any(arg.startswith(("-emit-pch", "-include-pch", "-fmodule")) for arg in command.args)
+    if is_header or has_flag or any(os.path.exists(f"{path}.gch") for path in own_files):
+        return "it makes or uses a precompiled header"
+    before, is_module, _ = files.read(command.sources[0]).partition(b"\nPYBIND11_MODULE")
+    if is_module and before.count(b"#if") == before.count(b"#endif"):
+        return "it uses PYBIND11_MODULE"
+    return ""
+
+
 def _without_python(command: Command) -> Command:
     home = command.config.home
     changed = copy.copy(command)
     # Not the replacements' own folder: gcc would ignore its -I if the project gave it as -isystem too.
     args = [
-        arg.replace(f"{home}/{PYTHON_INCLUDE}", f"{home}/{replacement_headers.FOLDER}/none")
+        arg.replace(f"{home}/{PYTHON_INCLUDE}", f"{home}/{replacement_headers.EMPTY_FOLDER}")
         for arg in command.args
     ]
     changed.args = [f"-I{home}/{replacement_headers.FOLDER}", *args]
     return changed
 
 
-def _may_include_python(command: Command, search: headers.Search) -> bool:
-    """A quick look through the project's own files, which spares all other sources the preprocessing."""
+def _own_includes(command: Command, search: headers.Search) -> dict[str, list[str]]:
+    """For each of the project's files that a source may include, by its path: the names that it includes.
+
+    This quick look ignores ``#if`` and macros. It spares most sources the preprocessing.
+    """
     config = command.config
     folders = [folder for folder in map(os.path.abspath, search.folders) if config.is_in_project(folder)]
     wanted = [(os.getcwd(), name) for name in (*command.sources, *search.forced)]
-    seen = set()
-    found = False
+    found: dict[str, list[str]] = {}
     while wanted:
         beside, name = wanted.pop()
-        found |= name in _LEADS_TO_PYTHON
         for folder in (beside, *folders):
             path = os.path.normpath(os.path.join(folder, name))
-            if path in seen or not config.is_in_project(path) or not os.path.isfile(path):
-                continue
-            # The compiler would take the project's precompiled header, with all that it holds.
-            if os.path.exists(f"{path}.gch") or os.path.exists(f"{path}.pch"):
-                return False
-            seen.add(path)
-            included = re.findall(_INCLUDE, files.read(path))
-            wanted += [(os.path.dirname(path), os.fsdecode(spelled)) for spelled in included]
+            if config.is_in_project(path) and os.path.isfile(path) and os.path.realpath(path) not in found:
+                path = os.path.realpath(path)
+                found[path] = [os.fsdecode(spelled) for spelled in re.findall(_INCLUDE, files.read(path))]
+                wanted += [(os.path.dirname(path), included) for included in found[path]]
     return found
 
 
@@ -165,4 +187,4 @@ def _reads_python(config: Config, paths: Iterable[str]) -> bool:
 def _is_rejected(compiled: object_cache.Compiled) -> bool:
     """Whether the compiler refused the source. A lack of memory must not decide how a file is compiled."""
     code, _, stderr = compiled.output
-    return code not in (0, *_KILLED) and not re.search(rb"Killed|signal 9", stderr)
+    return code not in (0, *_KILLED) and not re.search(_REPORT_OF_A_KILL, stderr)

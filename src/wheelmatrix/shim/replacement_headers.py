@@ -2,6 +2,8 @@
 
 FOLDER = "shim/replacement-headers"
 """Where they lie, in the job's home."""
+EMPTY_FOLDER = "shim/no-headers"
+"""What takes the place of Python's own folder of headers."""
 
 
 def _including(names: str) -> str:

@@ -35,9 +35,7 @@ def rewrite(command: Command) -> None:
     """Give a command the job's archs, CPU level and toolchain flags, and keep the build machine out."""
     _drop_arguments(command)
     if command.role == "nvcc":
-        command.args = [
-            _with_long_threads_option(arg, is_value) for arg, is_value in arguments.scan(command.args)
-        ]
+        command.args = [_with_long_option(arg, is_value) for arg, is_value in arguments.scan(command.args)]
     command.args = [_for_any_cpu(command, arg) for arg in command.args]
     if command.sources:  # A link stays: when CMake installs a library, it insists on the RPATH that it gave.
         command.args = [_for_any_python(command, arg) for arg in command.args]
@@ -84,8 +82,10 @@ def _drop_arguments(command: Command) -> None:
     command.args = kept
 
 
-def _with_long_threads_option(arg: str, is_value: bool) -> str:
-    """nvcc's ``-t 4`` and ``-t4`` as ``--threads``. To the other compilers, ``-t`` takes no value."""
+def _with_long_option(arg: str, is_value: bool) -> str:
+    """nvcc's ``-t`` and ``-Werror`` by their long names. To the other compilers, these take no value."""
+    if arg == "-Werror" and not is_value:
+        return "--Werror"
     found = None if is_value else re.fullmatch(r"-t=?(\d*)", arg)
     if not found:
         return arg

@@ -5,90 +5,24 @@ the preprocessed text of all that remains must be equal, and the dropped text mu
 rest could have used.
 
 The project's own text may rely on whatever some header happens to include. A library's header is taken
-to include what it needs, so that only an overload or a specialisation reaches it from elsewhere.
+to include what it needs, so that only a dropped overload or specialisation can matter to it.
 """
 
 import functools
+import itertools
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
 
-from wheelmatrix.shim import declarations, files
-from wheelmatrix.shim.config import Config
+from wheelmatrix.shim import declarations
 from wheelmatrix.shim.declarations import Declaration
+from wheelmatrix.shim.preprocessed import Outline, Text
 
-_LINE_MARKER = r'\n# \d+ "(.*)"(.*)'
-# C's headers put some typedefs and prototypes into whichever of them comes first.
-_MOVABLE = r"\n(?:typedef ([\w ]+) (\w+);|extern [\w *]+?\b(\w+) \([^;{}]*;)"
-_EMPTY_NAMESPACE = r"namespace \w+ \{\}\n"
 _HARMLESS_PRAGMA = r"#pragma (?:once|(?:GCC|clang) (?:diagnostic|visibility|system_header)|nv_diag|.*unroll)"
 _ONLY_FORWARD_DECLARATIONS = r"namespace [\w:]+\s*\{(?:[\w\s<>,.]*(?:class|struct) \w+;)*\s*\}"
 _MEMBER = r"(?:(?<!\.)\.|\b->|[)\]]->)\w+\b(?!\s*::)"
 _QUALIFIED_OR_DECLARED = r"(?:(?<=[\w>])::|\b(?:void|bool|int|auto)\s)\s*\w+(?=\s*\()"
 _PUNCTUATION_TO_SPACES = bytes(code if re.match(rb"\w", bytes([code])) else ord(" ") for code in range(256))
-
-
-class Outline(NamedTuple):
-    """What is compared of a text."""
-
-    files_read: list[str]
-    own: str
-    """The digest of the project's own text."""
-    digests: dict[str, str]
-    """The digest of each other file's text, less what is movable."""
-    positions: dict[str, list[int]]
-    """The places in the project's own text where each of those files has some."""
-    movable: dict[str, list[str]]
-    """What system headers say of each name whose declaration may move between them."""
-
-
-class Text:
-    """The output of one pass of the preprocessor, by file, without blank lines and indentation."""
-
-    def __init__(self, config: Config, output: bytes) -> None:
-        self.own = ""
-        self.libraries: dict[str, str] = defaultdict(str)
-        self.fixed: dict[str, str] = defaultdict(str)
-        """The same, less what is movable."""
-        self.positions: dict[str, list[int]] = defaultdict(list)
-        self.movable: dict[str, list[str]] = defaultdict(list)
-        self.movable_names: dict[str, set[str]] = defaultdict(set)
-        """By the file that declares them."""
-
-        _, *parts = re.split(_LINE_MARKER, "\n" + output.decode("latin-1"))
-        paths = {name: os.path.abspath(os.fsdecode(name.encode("latin-1"))) for name in set(parts[::3])}
-        self.files_read = {path for name, path in paths.items() if not name.startswith("<")}
-        own_files = set(filter(config.is_in_project, paths.values()))
-        for name, flags, piece in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
-            if paths[name] in own_files:
-                self.own += _trimmed(piece)
-            elif (lines := _trimmed(piece)) and not re.fullmatch(_EMPTY_NAMESPACE, lines):
-                self._add(paths[name], piece, lines, is_system="3" in flags)
-
-    def outline(self) -> Outline:
-        own = files.digest(self.own.encode())
-        digests = {path: files.digest(text.encode()) for path, text in self.fixed.items()}
-        return Outline(sorted(self.files_read), own, digests, self.positions, self.movable)
-
-    def _add(self, path: str, piece: str, lines: str, *, is_system: bool) -> None:
-        # This one header is meant to be included again and again, and repeats its prototypes.
-        if path.endswith("/assert.h") and lines in self.libraries.get(path, ""):
-            return
-        self.libraries[path] += lines
-        if len(self.own) not in self.positions[path]:
-            self.positions[path].append(len(self.own))
-
-        movable = list(re.finditer(_MOVABLE, piece)) if is_system else []
-        for found in movable:
-            meaning, type_name, function_name = found.groups()
-            name = type_name or function_name
-            self.movable_names[path].add(name)
-            # A typedef of a typedef means what that one does.
-            self.movable[name] += self.movable.get(meaning, [meaning or _trimmed(found[0])])
-        if fixed := _trimmed(re.sub(_MOVABLE, "", piece)) if movable else lines:
-            self.fixed[path] += fixed
 
 
 def doubt(whole: Text, reduced: Outline) -> str:
@@ -118,7 +52,12 @@ def doubt(whole: Text, reduced: Outline) -> str:
     }
     if not moved:
         return ""
-    end = max(max(reduced.positions[path] + whole.positions[path]) for path in moved)
+    places = {place for path in moved for place in reduced.positions[path] + whole.positions[path]}
+    for place in places:
+        before = declarations.without_literals(whole.own[:place])
+        if before.count("{") != before.count("}"):
+            return "a header that comes with Python's is included again within braces"
+    end = max(places)
     moved_text = [text for path, text in whole.libraries.items() if path in moved]
     return _could_use(moved_text, _Remainder(whole.own[:end], "", namespaces))
 
@@ -132,14 +71,15 @@ class _Remainder:
         for alias in re.finditer(r"namespace (\w+) ?= ?[\w:]+;", own):
             if len(re.findall(rf"\b{alias[1]}\b", own)) == own.count(alias[0]):  # Nothing uses it.
                 own = own.replace(alias[0], "")
-        declared = {declaration.name for declaration in declarations.read(own)}
+        self._own_declarations = declarations.read(own)
         own = re.sub(_MEMBER, " ", own)
         self._own_words = _words(own)
         self._own_qualified = set(re.findall(r"\b(?=(\w+)\s*::\s*(\w+))", own))
-        # These are opened, named in a using directive, or given an alias.
-        self._own_namespaces = _words(" ".join(re.findall(r"\bnamespace\b([\w\s:=]+)", own)))
-        # A member function may have the name of a global one, which it then has nothing to do with.
-        self._own_globals = _words(re.sub(_QUALIFIED_OR_DECLARED, " ", own)) | declared
+        used = re.findall(r"\b(?:using namespace|namespace \w+ ?=)([\w\s:]+)", own)
+        self._used_namespaces = _words(" ".join(used))
+        # A variable or a member function may have the name of a global function, and nothing to do with it.
+        called = re.findall(r"\b\w+(?=\s*\(|<)", re.sub(_QUALIFIED_OR_DECLARED, " ", own))
+        self._own_globals = {*called, *(declaration.name for declaration in self._own_declarations)}
         self._library_words = _words(libraries)
         self._namespaces = namespaces
 
@@ -159,7 +99,9 @@ class _Remainder:
         if declaration.kind == "namespace":
             return any(qualifier == name for qualifier, _ in self._own_qualified)
         if declaration.kind in ("class", "name"):
-            return self._names(declaration.scope, name)
+            # A global typedef or constant can hide nothing. Python's show that the compile would fail.
+            is_harmless = declaration.kind == "name" and not declaration.scope and not name.startswith("Py")
+            return not is_harmless and self._names(declaration.scope, name)
         is_deduction_guide = f") -> {name}<" in declaration.text
         if is_deduction_guide or not classes.isdisjoint(qualifiers):
             return False
@@ -181,14 +123,24 @@ class _Remainder:
         own_names = self._own_words if declaration.scope else self._own_globals
         if name in own_names and not is_deduced:
             return True
-        is_standard = declaration.is_c or declaration.scope[:1] == ("std",)
+        is_of_c = declaration.is_c or declaration.text.startswith("extern ")
+        is_standard = is_of_c or declaration.scope[:1] == ("std",)
         return name in self._library_words and not is_standard and not needs_dropped_class
 
     def _names(self, scope: tuple[str, ...], name: str) -> bool:
         """Whether the project's text may mean what a namespace declares under this name."""
-        if not scope or not self._own_namespaces.isdisjoint(scope):
-            return name in self._own_words
-        return any((namespace, name) in self._own_qualified for namespace in scope)
+        if name not in self._own_words:
+            return False
+        if not scope or scope[-1] in self._used_namespaces:
+            return True
+        if {(scope[-1], name), *itertools.pairwise(scope)} <= self._own_qualified:
+            return True
+        for each in self._own_declarations:
+            inside = (*each.scope, *each.name.split("::"))
+            words = f"{each.text} {each.body}"
+            if inside[:1] == scope[:1] and name in words and name in _words(words):
+                return True
+        return not self._used_namespaces.isdisjoint(scope) and (scope[-1], name) in self._own_qualified
 
 
 def _could_use(texts: list[str], remainder: _Remainder) -> str:
@@ -224,6 +176,8 @@ def _arguments(declaration: Declaration, name: str) -> str:
     """The parameters of a function that have no default, or the arguments of a specialisation."""
     rest = declarations.after_name(declaration.text, name)
     arguments = re.split(r"\) ?(?:const|noexcept|->|\{|$)|> ?(?::(?!:)|\{)", rest)[0]
+    if declaration.kind == "specialisation":
+        return arguments.partition("=")[0]
     return re.sub(r"[^,]*=.*", "", arguments)
 
 
@@ -236,8 +190,3 @@ def _namespaces_with_content(text: str) -> frozenset[str]:
 
 def _words(text: str) -> set[str]:
     return set(text.encode().translate(_PUNCTUATION_TO_SPACES).decode().split())
-
-
-def _trimmed(piece: str) -> str:
-    lines = "\n".join(filter(None, map(str.strip, piece.split("\n"))))
-    return f"{lines}\n" if lines else ""

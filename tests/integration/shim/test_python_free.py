@@ -195,6 +195,66 @@ def test_a_librarys_header_that_senses_python_keeps_it(tmp_path):
     assert_not_fooled(job)
 
 
+def test_a_header_is_not_moved_under_a_pragma(tmp_path):
+    packed = "#pragma pack(push, 1)\n#include <torch/later.h>\n#pragma pack(pop)\n"
+    source = EXTENSION + packed + returning("sizeof(Pair) == 8 ? 2 : 1") + MAIN
+    assert_not_fooled(job_for(tmp_path, {"a.cpp": source}, later="struct Pair { char c; int i; };"))
+
+
+def test_a_header_is_not_moved_into_a_namespace(tmp_path):
+    nested = "namespace inner {\n#include <torch/later.h>\nint get() { return f(0); }\n}\n"
+    source = EXTENSION + "int f(int) { return 2; }\n" + nested + returning("inner::get()") + MAIN
+    job = job_for(tmp_path, {"a.cpp": source}, later="inline int f(long) { return 1; }")
+    assert_not_fooled(job)
+    assert "within braces" in job.records[0].needs_python
+
+
+def test_a_line_directive_does_not_make_a_library_of_the_source(tmp_path):
+    source = returning("sizeof(sleep(0u)) == 4 ? 2 : 1", "template <class T> char sleep(T);")
+    assert_not_fooled(job_for(tmp_path, {"a.cpp": f'{PYTHON}#line 1 "/elsewhere/a.in"\n{source}{MAIN}'}))
+
+
+def test_a_precompiled_header_keeps_pythons_headers(tmp_path):
+    """These are CMake's commands."""
+    files = {"pch.h": PYTHON, "pch.cxx": "", "a.cpp": either("#ifdef PY_VERSION_HEX") + MAIN}
+    job = job_for(tmp_path, files)
+    job.run(f"c++ {include_flags(job)} -x c++-header -include pch.h -o pch.h.gch -c pch.cxx")
+    assert value_of(job, flags="-Winvalid-pch -Werror -include pch.h") == 2
+    assert not any(record.is_python_free for record in job.records)
+
+
+@pytest.mark.parametrize(
+    ("command", "source"),
+    [
+        ("cc -c a.c", "int f(void) { return 1; }"),
+        ("c++ -Wmissing-include-dirs -Werror -c a.cpp", "int f();"),
+        ("c++ -c a.cpp", 'const char *text = "expected a PyObject";'),
+        ("c++ -c a.cpp", "int parse(int digit, int access) { return digit + access; }"),
+        ("c++ -c a.cpp", "#ifdef BINDINGS\nPYBIND11_MODULE(a, m) {}\n#endif"),
+    ],
+)
+def test_what_only_looks_like_a_use_of_python_is_none(tmp_path, command, source):
+    job = job_for(tmp_path, {command.split()[-1]: f"{PYTHON}{source}\n"})
+    job.run(f"{command} {include_flags(job)} -o a.o")
+    assert (job.records[0].is_python_free, job.records[0].needs_python) == (True, "")
+
+
+def test_a_projects_own_copy_of_pybind11_is_dropped_like_any_other(tmp_path):
+    pybind11 = f"{PYTHON}namespace pybind11 {{ PyObject *none(); }}\n"
+    pybind11 += replacement_headers.HEADERS["pybind11/pybind11.h"]
+    files = {"a.cpp": "#include <pybind11/pybind11.h>\n", "vendor/include/pybind11/pybind11.h": pybind11}
+    job = job_for(tmp_path, files)
+    job.run(f"c++ -Ivendor/include {include_flags(job)} -c a.cpp -o a.o")
+    assert job.records[0].is_python_free
+
+
+def test_links_that_form_a_loop_are_followed_once(tmp_path):
+    files = {"inc/a.h": '#pragma once\n#include "foo/a.h"\n#include "bar/a.h"\n', "a.cpp": '#include "a.h"\n'}
+    job = job_for(tmp_path, files)
+    job.run("ln -s . inc/foo; ln -s . inc/bar; c++ -Iinc -c a.cpp -o a.o")
+    assert job.records[0].cache == "miss"
+
+
 def outcomes(tmp_path, source, versions, **options):
     """For each Python in turn: the program's value, whether it did without Python, and the cache's answer."""
     found = []
@@ -265,7 +325,7 @@ def test_an_outside_header_that_only_the_compile_with_python_reads_is_an_input(t
 def test_a_source_that_does_not_compile_without_them_shows_no_error(tmp_path):
     """A library that relies on Python's headers for a type is beyond the comparison."""
     job = job_for(tmp_path, {"a.cpp": f"{PYTHON}#include <lib.h>\n{returning('size')}{MAIN}"})
-    job.write({tmp_path / "shared/lib.h": "const int size = sizeof(Py_ssize_t);\n"})
+    job.write({tmp_path / "shared/lib.h": "const int size = sizeof(Py_ssize_t); // Killed\n"})
     assert job.run(f"c++ {include_flags(job)} -c a.cpp -o a.o 2>&1; {need('g++')} a.o; ./a.out") == "8"
     assert job.records[0].needs_python == "it does not compile without them"
 
@@ -296,7 +356,8 @@ def test_every_pass_of_a_gpu_compiler_is_compared(tmp_path, compiler):
     found = []
     for python in ("3.11", "3.12", "3.14"):
         job = job_for(tmp_path, {"k.cu": kernel}, python, **settings)
-        job.run(f"{compiler} -isystem {job.home}/{python_free.PYTHON_INCLUDE} -c k.cu -o k.o")
+        flags = "-Werror all-warnings --fmad false" if compiler == "nvcc" else ""
+        job.run(f"{compiler} {flags} -isystem {job.home}/{python_free.PYTHON_INCLUDE} -c k.cu -o k.o")
         (record,) = job.records
         found.append((record.is_python_free, record.cache, record.needs_python))
     assert found == [

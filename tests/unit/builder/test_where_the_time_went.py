@@ -199,12 +199,20 @@ def test_py3_is_suggested_until_it_is_set(fake, run):
         (lambda job: {"demo/_x.so": wheels.library(needed=["libpython3.12.so.1.0"])}, ["3.12"]),
         (lambda job: {"demo/_x.abi3.so": wheels.library()}, ["3.12"]),
         (lambda job: {"demo/built_for.py": job.python}, PYTHONS),
+        (lambda job: {"demo/_x.so": wheels.library() + job.python.encode()}, PYTHONS),
     ],
-    ids=["a file's name", "bytecode", "libpython", "not for free-threaded", "other code for each"],
+    ids=["a file's name", "bytecode", "libpython", "not for free-threaded", "other code", "other libraries"],
 )
 def test_py3_is_not_suggested_for_a_wheel_that_is_tied_to_its_python(fake, run, files, pythons):
     fake.world.files = files
     fake.matrix(CPU, python=pythons)
+    assert PY3_HINT not in run("build")
+
+
+def test_py3_is_not_suggested_where_a_compile_needed_pythons_headers(fake, run):
+    """Its macros read Python's structures, and leave no symbol in the library."""
+    fake.world.commands = lambda job: [compiled("a.c", 1, needs_python="it uses PyObject")]
+    fake.matrix(CPU)
     assert PY3_HINT not in run("build")
 
 

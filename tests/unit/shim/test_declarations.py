@@ -29,6 +29,8 @@ def read(text):
         ("template <> struct T<int> {};", [("specialisation", "T")]),
         ("template <> inline int f(int) { return 1; }", [("specialisation", "f")]),
         ("template <> constexpr bool v<int> = true;", [("specialisation", "v")]),
+        ("template <C T> requires (A<T>) && B<T> class V : W<V<T>> {};", [("class", "V")]),
+        ("template <class T> requires (A<T>) T f(T);", [("function", "f")]),
         ("extern template class T<char>;", [("specialisation", "T")]),
         ("namespace py = pybind11; using namespace a;", [("namespace", "py"), ("directive", "a")]),
         ("const int n = 1'000 << 2; constexpr X x{f()};", [("name", "n"), ("name", "x")]),

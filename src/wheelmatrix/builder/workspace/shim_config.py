@@ -99,6 +99,7 @@ def write(folder: Path, config: Config, roles: dict[str, str]) -> None:
         (package / name).write_text(code)
     (folder / _CONFIG_FILE).write_text(json.dumps(config._asdict()))
     (folder / "records").mkdir()
+    (folder / replacement_headers.EMPTY_FOLDER).mkdir()
     for name, text in replacement_headers.HEADERS.items():
         header = folder / replacement_headers.FOLDER / name
         header.parent.mkdir(parents=True, exist_ok=True)
