@@ -45,6 +45,9 @@ _DEPFILE_TARGET_OPTIONS = ("-MT", "-MQ", "--dependency-target-name")
 _DISTURBING_FLAGS = {"-MP", "-MG", "-P", "-dM", "-lib", "--lib", "-run", "--run", "-save-temps", "--keep"}
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "INCLUDES", "SYSTEM_INCLUDES")
 
+# Header names by their folder part, such as `ATen/core/`. Where that is missing, all its names are.
+_Names = dict[str, list[str]]
+
 
 class Search(NamedTuple):
     """Where a command looks for headers."""
@@ -132,8 +135,8 @@ def examine(config: Config, search: Search, files_read: Iterable[str]) -> Scan:
     candidates.add_computed_names(search.defines, read)
 
     disk = _Disk(config)
-    for folder, name in candidates.places():
-        disk.look_for_header(folder, name)
+    for folder, names in candidates.places():
+        disk.look_for_headers(folder, names)
 
     plain_read = {os.path.normpath(path) for path in read}
     unread = {path for path in disk.found - read if os.path.normpath(path) not in plain_read}
@@ -203,12 +206,13 @@ class _IncludeCandidates:
                 lines += _DIRECTIVE.findall(text)
             self._names.update(map(os.fsdecode, _LIKE_A_FILE_NAME.findall(b"\n".join(lines))))
 
-    def places(self) -> Iterable[tuple[str, str]]:
-        """Each folder and name to try."""
-        yield from self._beside
+    def places(self) -> Iterable[tuple[str, _Names]]:
+        """Each folder, and the names to try there."""
+        for folder, name in self._beside:
+            yield folder, _by_subfolder([name])
+        names = _by_subfolder(self._names)
         for folder in self._folders:
-            for name in self._names:
-                yield folder, name
+            yield folder, names
 
 
 class _Disk:
@@ -226,13 +230,18 @@ class _Disk:
         self._config = config
         self._listings: dict[str, set[str] | None] = {}
 
-    def look_for_header(self, folder: str, name: str) -> None:
-        *subfolders, last = name.split("/")
-        parent = "/" if name.startswith("/") else folder
-        for subfolder in filter(None, subfolders):
-            if not self._holds(parent, subfolder):
-                return
-            parent = os.path.join(parent, subfolder)
+    def look_for_headers(self, folder: str, names: _Names) -> None:
+        for subfolders, file_names in names.items():
+            parent = "/" if subfolders.startswith("/") else folder
+            for subfolder in filter(None, subfolders.split("/")):
+                if not self._holds(parent, subfolder):
+                    break
+                parent = os.path.join(parent, subfolder)
+            else:
+                for file_name in file_names:
+                    self._look_for_header(parent, file_name)
+
+    def _look_for_header(self, parent: str, last: str) -> None:
         if self._holds(parent, last) and os.path.isfile(path := os.path.join(parent, last)):
             self.found.add(path)
         # gcc takes NAME.gch in place of NAME. It is a precompiled header, or a folder of them.
@@ -259,6 +268,14 @@ class _Disk:
             return None
         self.listed.append(folder)
         return _names_in(folder)
+
+
+def _by_subfolder(names: Iterable[str]) -> _Names:
+    grouped: _Names = {}
+    for name in names:
+        subfolders, slash, file_name = name.rpartition("/")
+        grouped.setdefault(subfolders + slash, []).append(file_name)
+    return grouped
 
 
 def _with_plain_forms(paths: set[str]) -> set[str]:

@@ -9,6 +9,7 @@ of such files, and an object from the cache is used only if that digest is still
 import fcntl
 import json
 import os
+import pickle
 import re
 import sys
 import time
@@ -77,6 +78,7 @@ class _Attempt(NamedTuple):
     header_digest: str
     """The digest of what ``headers`` finds now."""
     scan: headers.Scan | None = None
+    """None after a compile, whose scan ``main`` has left in the scratch folder."""
 
     def is_usable(self) -> bool:
         if self.was_compiled or self.output.code != 0:
@@ -126,7 +128,7 @@ def compile_object(
         attempt = _run_ccache(command, request, key, scratch, recompile=True)
 
     if with_scans and attempt.output.code == 0:
-        scans.append(attempt.scan or _examine(command.config, request))
+        scans.append(attempt.scan or pickle.loads(files.read(f"{scratch}/scan.pickle")))
     steps = nvcc_steps.summary(scratch)
     stamp = attempt.stamp
     return Compiled(attempt.output, not attempt.was_compiled, stamp.seconds, scans, steps, stamp.note)
@@ -157,15 +159,15 @@ def main(config_file: str) -> int:
     started = time.time_ns()
     code = _compile(config, request, argv, env)
     times = os.times()
-    seconds = round(
-        times.children_user + times.children_system + nvcc_steps.summary(scratch).saved_seconds, 2
-    )
+    saved_seconds = nvcc_steps.summary(scratch).saved_seconds
+    seconds = round(times.children_user + times.children_system + saved_seconds, 2)
 
     if code == 0:
         if request.role == "nvcc":
             files.erase_process_id(request.output)
         files_read = headers.prerequisites(files.read(request.depfile))
         scan = headers.examine(config, search, files_read)
+        files.write(f"{scratch}/scan.pickle", pickle.dumps(scan))
         # No digest matches "unsure", so such an object is never taken from the cache.
         header_digest = "unsure" if scan.is_unsure(config, started) else scan.digest(config)
         stamp = _Stamp(header_digest, seconds, request.note)
@@ -232,13 +234,8 @@ def _run_ccache(
         # ccache gives 255 for any signal, and the builder must know which it was.
         output = output._replace(code=report["code"] or output.code)
         return _Attempt(output, stamp, True, stamp.header_digest)
-    scan = _examine(config, request)
+    scan = headers.examine(config, request.search, headers.prerequisites(files.read(request.depfile)))
     return _Attempt(output, stamp, False, scan.digest(config), scan)
-
-
-def _examine(config: Config, request: _Request) -> headers.Scan:
-    files_read = headers.prerequisites(files.read(request.depfile))
-    return headers.examine(config, request.search, files_read)
 
 
 def _host_compiler_report(command: Command) -> str:
