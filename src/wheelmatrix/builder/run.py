@@ -103,7 +103,8 @@ def _prepare(
     token: process.CancellationToken,
 ) -> dict[str, str]:
     """Make the setup of every cell. Returns the reason for each cell that is skipped."""
-    cells = [cell for job in jobs for cell in job.cells]
+    # A job's cells wait for the same downloads, so the threads start with one cell of each job.
+    cells = [job.cells[0] for job in jobs] + [cell for job in jobs for cell in job.cells[1:]]
     skipped: dict[str, str] = {}
 
     def attempt(step: Callable[[Cell], object], cell: Cell) -> None:
