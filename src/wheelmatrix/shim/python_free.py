@@ -34,6 +34,7 @@ PYTHON_INCLUDE = "python-include"
 _LEADS_TO_PYTHON = {*replacement_headers.HEADERS, "torch/extension.h", "torch/torch.h"}
 
 _INCLUDE = rb'#[ \t]*include[ \t]*[<"]([^>"\n]+)'
+_MODULE = rb"\n(PYBIND11_MODULE|PyMODINIT_FUNC)\b"
 _PLAIN_USE = r"\b(?:(?:py|pybind11)::\w+|Py(?:Object|Init_\w+)\b)"
 _REPORT_OF_A_KILL = rb"(?m)Killed signal terminated|died due to signal 9|(?:^|: )Killed$"
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
@@ -141,9 +142,9 @@ def _reason_not_to_try(command: Command, own_files: Iterable[str]) -> str:
     has_flag = any(arg.startswith(("-emit-pch", "-include-pch", "-fmodule")) for arg in command.args)
     if is_header or has_flag or any(os.path.exists(f"{path}.gch") for path in own_files):
         return "it makes or uses a precompiled header"
-    before, is_module, _ = files.read(command.sources[0]).partition(b"\nPYBIND11_MODULE")
-    if is_module and before.count(b"#if") == before.count(b"#endif"):
-        return "it uses PYBIND11_MODULE"
+    before, *module = re.split(_MODULE, files.read(command.sources[0]), maxsplit=1)
+    if module and len(re.findall(rb"#\s*if", before)) == len(re.findall(rb"#\s*endif", before)):
+        return f"it uses {module[0].decode()}"
     return ""
 
 
