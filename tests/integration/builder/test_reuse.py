@@ -189,7 +189,7 @@ def test_objects_are_kept_while_the_same_packages_are_installed_elsewhere(tmp_pa
         finally:
             done.set()
         installing.result()
-    assert "objects: 1 compiled, 1 from the cache\n" in project.log("*cp312*")
+    assert "objects: 1 compiled, 1 from the cache;" in project.log("*cp312*")
 
 
 def test_the_wheelhouse_holds_current_wheels_and_every_foreign_file(tmp_path):
