@@ -175,11 +175,14 @@ class TorchBench(Bench):
             found += [setup.toolchain.packages, [str(pin) for pin in (*setup.torch, *setup.requirements)]]
         return found
 
-    def tuned_cibuildwheel(self, job, archs, compilers):
-        """Build one wheel through ccache. Returns the seconds, and ccache's statistics."""
+    def tuned_cibuildwheel(self, job, archs, compilers, lane):
+        """Build one wheel through ccache. Returns the seconds, and ccache's statistics.
+
+        Builds that run at the same time need different lanes, or each overwrites the other's cache entries.
+        """
         launcher = [f"/peer/{_CCACHE_LAUNCHER.name}"]
         with self._peers_folder(job, archs, compilers, launcher) as (folder, mounts, variables):
-            variables |= _CCACHE_SETTINGS | {"CCACHE_STATSLOG": "/peer/statistics"}
+            variables |= _CCACHE_SETTINGS | {"CCACHE_STATSLOG": "/peer/statistics", "CCACHE_NAMESPACE": lane}
             (self._folder / "ccache").mkdir(exist_ok=True)
             mounts[self._folder / "ccache"] = "/ccache"
             mounts[self._peers_python(job.python) / f"include/python{job.python}"] = "/python-include"

@@ -152,20 +152,21 @@ class Project:
 
     def _loop(self, jobs, archs):
         compilers = slots.capacity() // len(jobs)
+
+        def build(lane):
+            return self._bench.tuned_cibuildwheel(jobs[lane], archs, compilers, lane)
+
         token = process.CancellationToken()
         with token.activated(), process.ThreadPool(len(jobs)) as pool:
             try:
-                wheels = list(
-                    pool.map(lambda job: self._bench.tuned_cibuildwheel(job, archs, compilers), jobs)
-                )
+                wheels = list(pool.map(build, range(len(jobs))))
             finally:
                 token.cancel()  # After an interrupt, the pool would wait for the builds.
 
-        statistics = Counter()
-        for _, of_wheel in wheels:
-            is_first_arch_set = archs == jobs[0].cells[0].archs
-            assert is_first_arch_set or of_wheel["direct_cache_hit"], f"ccache never hit: {of_wheel}"
-            statistics += of_wheel
+        hits = [of_wheel["direct_cache_hit"] for _, of_wheel in wheels]
+        is_first_arch_set = archs == jobs[0].cells[0].archs
+        assert is_first_arch_set or min(hits) == max(hits) > 0, f"ccache lost entries; its hits are {hits}"
+        statistics = sum((of_wheel for _, of_wheel in wheels), Counter())
         each = [seconds for seconds, _ in wheels]
         note = f"{' '.join(job.python for job in jobs)} for {' '.join(archs)}: "
         note += f"{statistics['cache_miss']} compiled, {statistics['direct_cache_hit']} from ccache"
