@@ -90,7 +90,12 @@ def containers_of(pid):
 
 
 @pytest.mark.parametrize(
-    ("engine", "number"), [*(("local", n) for n in SIGNALS), *(("docker", n) for n in SIGNALS[1:])]
+    ("engine", "number"),
+    [
+        *(("local", n) for n in SIGNALS),
+        ("docker", signal.SIGTERM),
+        pytest.param("docker", signal.SIGKILL, marks=pytest.mark.slow),
+    ],
 )
 def test_a_signal_during_a_compile(tmp_path, engine, number):
     if engine != "local":
@@ -190,7 +195,9 @@ def test_an_engine_that_dies(tmp_path):
     assert not containers_of(build.pid)
 
 
-@pytest.mark.parametrize(("start", "answers"), [("sleep 6", True), ("exit 125", False)])
+@pytest.mark.parametrize(
+    ("start", "answers"), [pytest.param("sleep 6", True, marks=pytest.mark.slow), ("exit 125", False)]
+)
 def test_a_podman_that_starts_slowly_or_not_at_all(tmp_path, start, answers):
     real = need(need_engine("podman"))
     (wrapper := tmp_path / "podman").write_text(f'#!/bin/sh\n{start}\nexec {real} "$@"\n')

@@ -81,7 +81,11 @@ def test_half_precision_fails_sm_50_alone_and_dropping_it_stops_the_release(tmp_
     project.build("--baseline", baseline, "--accept-loss", "Maxwell")
 
 
-@pytest.mark.parametrize("flags", [[], ["-fgpu-rdc"]], ids=["at compile time", "at link time"])
+@pytest.mark.parametrize(
+    "flags",
+    [[], pytest.param(["-fgpu-rdc"], marks=pytest.mark.slow)],
+    ids=["at compile time", "at link time"],
+)
 def test_vega_assembly_fails_gfx1010_alone(tmp_path, flags):
     need_rocm()
     sets = {"vega": ["gfx906"], "navi": ["gfx1010"]}

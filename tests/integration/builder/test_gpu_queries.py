@@ -89,6 +89,7 @@ def test_a_command_for_the_gpu_that_was_shown_gets_all_archs_of_the_set(tmp_path
     assert vendor_archs(project.wheels[0]) == {"sm_75", "sm_90"}
 
 
+@pytest.mark.slow
 def test_torch_answers_the_project_and_its_own_questions_cost_no_compile(tmp_path):
     project = asking(tmp_path, "import torch\ntold = torch.cuda.is_available()", TORCH_FILES)
     assert DIVIDED not in project.matrix(TORCH_SETS).build().stderr
@@ -157,7 +158,7 @@ def test_a_crate_that_reads_the_compute_cap_has_asked(tmp_path):
     assert told(project) == {"old": "75", "new": "90"}
 
 
-@pytest.mark.parametrize("platform", ["x86_64", "aarch64"])
+@pytest.mark.parametrize("platform", ["x86_64", pytest.param("aarch64", marks=pytest.mark.slow)])
 def test_cmakes_native_archs_are_the_jobs(tmp_path, platform):
     need("qemu-aarch64")
     cmake = """

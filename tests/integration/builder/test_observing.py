@@ -49,7 +49,7 @@ def as_an_ordinary_user():
     return wrapper
 
 
-@pytest.mark.parametrize("engine", ["local", "docker", "podman"])
+@pytest.mark.parametrize("engine", ["local", "docker", pytest.param("podman", marks=pytest.mark.slow)])
 def test_a_job_that_downloads_runs_again_and_says_why(tmp_path, engine):
     with servers.file_server(write(tmp_path / "www", {"value": "1"})) as server:
         fetch = f"request.build_opener(request.ProxyHandler({{}})).open('{server.url}/value').read()"

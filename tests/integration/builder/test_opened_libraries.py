@@ -82,7 +82,7 @@ def installed(project, venv):
     [
         ("pip", opening("libnvrtc.so.12"), []),
         ("pip", opening("libnvrtc.so"), []),
-        ("bundle", opening("libnvrtc.so"), []),
+        pytest.param("bundle", opening("libnvrtc.so"), [], marks=pytest.mark.slow),
         ("bundle", LINKS, ["nvrtc"]),
     ],
     ids=["pip", "pip-unversioned", "bundle-unversioned", "bundle-linked"],

@@ -69,7 +69,10 @@ def test_one_compile_serves_every_arch_set_and_python(tmp_path):
 
 @pytest.mark.parametrize(
     "build",
-    [{**CUDA, "archs": ["sm_80", "sm_90"]}, {**ROCM, "archs": ["gfx906", "gfx90a"]}],
+    [
+        {**CUDA, "archs": ["sm_80", "sm_90"]},
+        pytest.param({**ROCM, "archs": ["gfx906", "gfx90a"]}, marks=pytest.mark.slow),
+    ],
     ids=["cuda", "hip"],
 )
 def test_no_edit_gives_a_stale_object(tmp_path, build):

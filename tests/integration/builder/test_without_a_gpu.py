@@ -36,7 +36,7 @@ def test_the_projects_test_runs_in_the_build_and_again_when_it_is_edited(tmp_pat
     assert "its files have changed" in publish(project, 1)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["local", pytest.param("docker", marks=pytest.mark.slow)])
 def test_a_failing_test_of_the_cibuildwheel_settings_is_named(tmp_path, engine):
     if engine != "local":
         need_engine(engine)
