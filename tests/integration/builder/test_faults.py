@@ -154,13 +154,21 @@ def test_signals_while_the_wheelhouse_is_written(tmp_path, sign):
 
 
 @pytest.mark.slow
-def test_a_container_that_dies_fails_its_cell_alone(tmp_path):
+def test_a_container_that_dies_twice_fails_its_cell_alone(tmp_path):
+    """The first death breaks the trace off, so the job starts again without the tracer."""
     need_engine("docker")
     project, nap, flag = hanging(tmp_path, "docker")
+
+    def kill_the_container():
+        subprocess.run(["docker", "kill", *containers_of(build.pid)], check=True, capture_output=True)
+
     with started(project) as build:
         wait_for(lambda: running(nap) and project.wheels, build)
+        of_first_try = set(running(nap))
+        kill_the_container()
+        wait_for(lambda: set(running(nap)) - of_first_try, build)
         flag.unlink()
-        subprocess.run(["docker", "kill", *containers_of(build.pid)], check=True, capture_output=True)
+        kill_the_container()
         build.communicate(timeout=120)
     assert build.returncode == 1
     assert [failure["cell"] for failure in project.manifest["failed"]] == ["cpu-cp312-x86_64"]
