@@ -104,7 +104,7 @@ class Engines:
             runtime.name,
             cell.options.image,
             self._toolchains.runs_in(cell),
-            cell.options.manylinux,
+            cell.options.policy,
             toolchain_rules.image_libraries(cell),
             cell.toolkit,
         )

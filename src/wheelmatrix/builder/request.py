@@ -2,9 +2,9 @@
 
 import fnmatch
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -13,6 +13,14 @@ from wheelmatrix.planning.model import Cell, Compile, Plan
 from wheelmatrix.util.errors import InputError
 
 ENGINES = ("auto", "docker", "podman", "local")
+
+
+class PublishedWheel(NamedTuple):
+    """A wheel that the index of ``--missing-from`` holds."""
+
+    file: str
+    download: Callable[[], Path]
+    """Gives a copy on this machine, under its own file name."""
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,6 +41,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     offline: bool = False
     baseline: Path | None = None
     accept_loss: tuple[str, ...] = ()
+    published: Mapping[str, PublishedWheel] = {}
+    """By cell, the wheels that need not be built."""
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> "Request":

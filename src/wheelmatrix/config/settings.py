@@ -51,6 +51,10 @@ class Smoke(msgspec.Struct, frozen=True):
     gpu: Annotated[str, Key(values.COMMAND, "A test that needs a GPU.")] = ""
     requires: Annotated[tuple[str, ...], Key(_REQUIREMENTS, "Packages that only the tests need.")] = ()
     timeout: Annotated[float, Key(values.DURATION, "The limit for each test.", "`300s`")] = 300
+    images: Annotated[
+        tuple[str, ...],
+        Key(many(values.TEXT, split=WORDS), "Container images. `smoke` tests the wheel in each of them."),
+    ] = ()
 
 
 class Repair(msgspec.Struct, frozen=True):
@@ -146,7 +150,12 @@ class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
     ] = ""
     image: Annotated[str, Key(values.TEXT, "The container image to build in.")] = ""
     manylinux: Annotated[
-        str, Key(values.MANYLINUX, "The manylinux tag.", "`2_28` with conda, else the oldest that fits")
+        str,
+        Key(
+            values.MANYLINUX,
+            "The manylinux tag. With `none`, the wheel keeps a tag such as `linux_x86_64`.",
+            "`2_28` with conda, else the oldest that fits",
+        ),
     ] = ""
     libraries: Annotated[
         tuple[str, ...],
@@ -166,6 +175,11 @@ class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
         ),
     ] = "pip"
     repair: Annotated[Repair, Key(record("table", Repair), "How auditwheel repairs the wheel.")] = Repair()
+
+    @property
+    def policy(self) -> str:
+        """The manylinux policy to build for, such as ``2_28``; empty if none is named."""
+        return "" if self.manylinux == values.NO_POLICY else self.manylinux
 
 
 class Settings(BuildOptions, frozen=True, kw_only=True):
@@ -254,6 +268,15 @@ class Settings(BuildOptions, frozen=True, kw_only=True):
             "one name, that of the first listed wins.",
         ),
     ] = ()
+    pure: Annotated[
+        bool,
+        Key(
+            values.BOOLEAN,
+            "Whether the package has no compiled code. Its entry needs no toolkit, and gives one "
+            "`py3-none-any` wheel.",
+            "`false`",
+        ),
+    ] = False
     sdist: Annotated[bool, Key(values.BOOLEAN, "Whether the release holds the sdist too.", "`false`")] = False
     kernels: Annotated[
         Kernels,

@@ -10,6 +10,7 @@ from wheelmatrix.config.forms import many, scalar
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.text import parse_size
 
+NO_POLICY = "none"
 _MAX_NAME_LENGTH = 32
 _LABEL_NAME = re.compile(r"[A-Za-z0-9]+([-_.][A-Za-z0-9]+)*")
 
@@ -115,8 +116,10 @@ def _manylinux(written: str) -> str:
     word = written.strip().lower().removeprefix("manylinux").lstrip("_-")
     if word == "2014":
         return "2_17"
+    if word == NO_POLICY:
+        return word
     if not re.fullmatch(r"2[._]\d\d", word):
-        raise InputError(f"{written!r} is not a manylinux policy", "write one such as 2_28")
+        raise InputError(f"{written!r} is not a manylinux policy", "write one such as 2_28, or none")
     return word.replace(".", "_")
 
 

@@ -46,6 +46,19 @@ _ARCHIVE_ENDING = re.compile(r"(-\d[^-]*)?\.(tar\.\w+|tgz|zip)$|\.git$")
 _MAX_NAME_LENGTH = 40
 _NAME_OF_THE_MATRIX_FOLDER = "root"
 
+_PURE_LABEL = "pure"
+# A pure package is one wheel under its plain name, whatever the top level says of the compiled ones.
+_PURE_SETTINGS: Layer = {
+    "naming": "none",
+    "label": "",
+    "index_folder": "",
+    "python_tag": "py3",
+    "torch_abi": "exact",
+    "combine": "none",
+    "combine_prefer": (),
+    "libraries": (),
+}
+
 
 class Product(NamedTuple):
     """An entry's lists, in the order of the label.
@@ -125,6 +138,8 @@ def _products_within_limit(matrix: Matrix, faults: Faults) -> list[Product]:
 
 
 def _product_of(entry: Entry, matrix: Matrix, faults: Faults) -> Product:
+    if (matrix.settings | entry.settings).get("pure"):
+        return _pure_product(entry, matrix, faults)
     return Product(
         toolkits=_toolkits(entry, faults),
         torches=_first_given(entry.torch, matrix.torch) or [Pin("")],
@@ -133,6 +148,28 @@ def _product_of(entry: Entry, matrix: Matrix, faults: Faults) -> Product:
         arch_sets=_arch_sets(entry, matrix, faults),
         pythons=_first_given(entry.python, matrix.python, [DEFAULT_PYTHON]),
         platforms=_first_given(entry.platform, matrix.platform, [Platform.X86_64]),
+    )
+
+
+def _pure_product(entry: Entry, matrix: Matrix, faults: Faults) -> Product:
+    """One wheel, with a cell for each Python that imports it. The top level's other axes do not apply."""
+    location = entry.location
+    for field in (*gpu_vendors(), "archs", "arch_sets", "cpu_level", "features"):
+        if getattr(entry, field):
+            key = field.replace("_", "-")
+            faults.add(location.line_of(field), f"a pure entry takes no {key}", f"remove {key} or pure")
+    torches = _first_given(entry.torch) or [Pin("")]
+    if len(torches) > 1:
+        faults.add(location.line_of("torch"), "a pure entry is built once, with one torch", "keep one")
+    platforms = _first_given(entry.platform, matrix.platform, [Platform.X86_64])
+    return Product(
+        toolkits=[CPU],
+        torches=torches[:1],
+        features={"": [_PURE_SETTINGS]},
+        cpu_levels=[None],
+        arch_sets={"": ()},
+        pythons=_first_given(entry.python, matrix.python, [DEFAULT_PYTHON]),
+        platforms=[Platform.X86_64] if Platform.X86_64 in platforms else platforms,
     )
 
 
@@ -376,7 +413,9 @@ class _Expander:
             # A wheel for torch's stable ABI is not for one torch, so its names have none.
             named_torch = "" if settings.torch_abi == "stable" else torch_version
             filling = templates.label_values(toolkit, named_torch, feature, cpu_level or "", arch_set)
-            if settings.label:
+            if settings.pure:
+                label = _PURE_LABEL
+            elif settings.label:
                 label = templates.label(settings.label, filling)
             else:
                 label = _label(toolkit, named_torch, feature, cpu_level, arch_set)
@@ -422,6 +461,9 @@ class _Expander:
         for feature, feature_layers in product.features.items():
             by_package = _merge_settings([self._matrix.settings, entry.settings, *feature_layers], toolkit)
             by_feature[feature] = by_package
+            if feature and by_package[0].pure:
+                cause = f"the feature {feature} is pure, and a pure package has only one wheel"
+                self._faults.add(entry.location.line, cause, "give the package an entry with `pure: true`")
 
             self._settings_size += len(msgspec.json.encode(by_package[0])) * len(by_package)
             if self._settings_size > _MAX_SETTINGS_BYTES:

@@ -111,6 +111,7 @@ def _job(origins: Sequence[Origin], reason: str) -> Compile:
         family=family,
         is_sliced=not is_combined,
         needs_gpu_code=settings.kernels == "compiled",
+        is_pure=settings.pure,
         makes_sdist=settings.sdist,
         cells=tuple(replace(cell, job=job_id) for cell in cells),
         reason=reason,

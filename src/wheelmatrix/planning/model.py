@@ -182,6 +182,8 @@ class Compile(Target, frozen=True, kw_only=True):
     """Whether each cell gets only its own archs. Otherwise they all end in one file."""
     needs_gpu_code: bool = True
     """Whether it has failed if it has archs, and called no GPU compiler."""
+    is_pure: bool = False
+    """Whether its package has no compiled code, so that its build must give a ``py3-none-any`` wheel."""
     makes_sdist: bool = False
     """Whether its package's sdist is wanted, and can be made where this compile runs."""
     reason: str = ""
@@ -231,6 +233,8 @@ class Packaging(msgspec.Struct, frozen=True, kw_only=True):
     naming: Naming = "local"
     for_any_python: bool = False
     """Whether it is tagged ``py3-none``, whatever tag its build gave it."""
+    is_pure: bool = False
+    """Whether it has no compiled code, and is for any platform."""
     is_combined: bool = False
     """Whether it is the union of its parts, and so is of no one toolkit."""
 

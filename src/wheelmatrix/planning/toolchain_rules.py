@@ -58,9 +58,9 @@ def errors(cell: Target) -> list[Obstacle]:
 def too_old_for_vendor_image(cell: Target) -> Obstacle | None:
     """Why the vendor's packages cannot go into the manylinux image that a cell asks for, if they cannot."""
     options = cell.options
-    if options.image or not cell.toolkit.is_for_gpu or not options.manylinux:
+    if options.image or not cell.toolkit.is_for_gpu or not options.policy:
         return None
-    if numbers(options.manylinux) >= numbers(_FIRST_WITH_RPMS):
+    if numbers(options.policy) >= numbers(_FIRST_WITH_RPMS):
         return None
     return Obstacle(
         f"the image of {cell.toolkit.title} can be made only for manylinux {_FIRST_WITH_RPMS} or later",

@@ -65,7 +65,10 @@ def _wheel(origins: Sequence[Origin], settings_digests: Mapping[int, str]) -> Wh
         cells=cells,
         parts=tuple(parts[job] for job in sorted(parts)),
         packaging=Packaging(
-            naming=settings.naming, for_any_python=settings.python_tag == "py3", is_combined=is_combined
+            naming=settings.naming,
+            for_any_python=settings.python_tag == "py3",
+            is_pure=settings.pure,
+            is_combined=is_combined,
         ),
         expect=parts[first.job].expect,
         contents=frozenset(

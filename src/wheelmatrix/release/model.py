@@ -78,6 +78,10 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     """The digests that the older schemes give the same source."""
     checkout: str = ""
     """The digest of git's checkout and its commits, if the build got the repository."""
+    code: str = ""
+    """The digest of the source without its documentation."""
+    commit: str = ""
+    """The commit that was checked out, if the source lies in a git repository."""
     engine: str = ""
     toolchain: str = ""
     """``conda``, ``pip``, ``image`` or ``system``."""
@@ -154,11 +158,15 @@ class WheelRecord(ReleaseFile, frozen=True, kw_only=True):
     """With ``stable``, it also serves every later torch."""
     kernels: Literal["compiled", "runtime"] = "compiled"
     """With ``runtime``, only a ``gpu`` test can tell where it runs."""
+    pure: bool = False
+    """Whether it has no compiled code, and so goes with every variant of the release's other packages."""
     parts: dict[str, tuple[str, ...]] = {}
     """For a combined wheel, whose ``toolkit`` is empty: the native files of each toolkit's build."""
     requested: tuple[str, ...] = ()
     archs: tuple[str, ...] = ()
     """As found in the libraries that the build compiled."""
+    contents: dict[str, int] = {}
+    """The unpacked size of each file. A wheel with many lists whole folders, which end in a slash."""
     libraries: tuple[GpuLibrary, ...] = ()
     runs_on: dict[str, Support] = {}
     """By GPU arch (``sm_86``, ``gfx90a``); those with the verdict ``no`` are left out."""
@@ -195,6 +203,15 @@ class PlannedCell(msgspec.Struct, frozen=True, kw_only=True):
     label: str
     python: str
     platform: str
+    package: str = ""
+    """The matrix file's ``package``."""
+
+
+class PublishedCell(msgspec.Struct, frozen=True, kw_only=True):
+    """A cell that was not built, since an index has its wheel."""
+
+    cell: str
+    file: str
 
 
 class Failure(msgspec.Struct, frozen=True, kw_only=True):
@@ -235,6 +252,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     failed: tuple[Failure, ...] = ()
     skipped: tuple[Absence, ...] = ()
     pending: tuple[Absence, ...] = ()
+    published: tuple[PublishedCell, ...] = ()
+    """The cells that ``--missing-from`` found in the index."""
     lost: tuple[str, ...] = ()
     """What the release lost against `build --baseline`, and was not accepted. `publish` refuses any."""
     former_failures: tuple[Evidence, ...] = ()

@@ -102,6 +102,7 @@ def _with_spec(record: WheelRecord, spec: "WheelSpec") -> WheelRecord:
         torch_index=text.hide_logins(torch_index),
         runtime_index=text.hide_logins(spec.options.toolchain_index) if requires_rocm else "",
         torch_abi=spec.expect.torch_abi,
+        pure=spec.packaging.is_pure,
         feature=spec.feature,
         cpu_level=spec.cpu_level,
         arch_set=spec.arch_set,

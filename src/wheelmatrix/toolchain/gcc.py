@@ -38,7 +38,7 @@ def program(prefix: Path, platform: Platform, name: str) -> Path:
 
 def glibc(cell: Target) -> str:
     """The version of glibc to build a cell against, such as ``2.28``."""
-    return cell.options.manylinux.replace("_", ".") or conda.GLIBC
+    return cell.options.policy.replace("_", ".") or conda.GLIBC
 
 
 def specs(cell: Target, *, is_cross: bool) -> list[str]:

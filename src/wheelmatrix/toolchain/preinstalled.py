@@ -101,7 +101,7 @@ class SystemSource:
             source="system",
             identity=_identity(compilers),
             compilers=compilers,
-            policy=cell.options.manylinux,
+            policy=cell.options.policy,
         )
 
     def has(self, cell: Target) -> bool:
@@ -165,5 +165,5 @@ class ImageSource:
             source="image",
             identity=place.image,
             compilers=compilers,
-            policy=cell.options.manylinux,
+            policy=cell.options.policy,
         )

@@ -202,7 +202,7 @@ def _cell_faults(name: WheelName, inventory: Inventory, spec: WheelSpec) -> Iter
     if name.platform not in (spec.platform, "any"):
         yield f"the tag {tag} is not for {spec.platform}; check the backend's tag settings"
 
-    wanted_glibc = spec.options.manylinux.replace("_", ".")
+    wanted_glibc = spec.options.policy.replace("_", ".")
     if not wanted_glibc and spec.options.toolchain in ("conda", "pip"):
         wanted_glibc = conda.GLIBC
     if name.platform != "any" and inventory.native and not name.glibc:

@@ -8,7 +8,7 @@ import hashlib
 import posixpath
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 from msgspec.structs import replace
@@ -21,7 +21,7 @@ from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import names
 from wheelmatrix.wheel.variant_json import VariantMetadata
 
-SCHEMA = 3
+SCHEMA = 4
 KEY = "catalog.json"
 FILES = "files"
 RELEASES = "releases"
@@ -229,11 +229,30 @@ class Project(msgspec.Struct, frozen=True, kw_only=True):
         return max(self.releases, key=preference)
 
 
+class AdoptedLink(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A link on a page that something else wrote. It is kept as it was."""
+
+    href: str
+    """It may be relative to its page, and have a hash as its fragment."""
+    text: str = ""
+    attributes: dict[str, str] = {}
+    """The others, such as ``data-requires-python``."""
+
+    @property
+    def file(self) -> str:
+        """The name by which an installer knows the file."""
+        return unquote(posixpath.basename(urlsplit(self.href).path))
+
+
 class Catalog(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     projects: dict[Segment, Project] = {}
     unsettled: tuple[ReleaseId, ...] = ()
     """The releases whose pages may be out of date. Whoever writes next finishes them."""
+    adopted: dict[str, tuple[AdoptedLink, ...]] = {}
+    """By the key of each page that ``adopt`` took over, the links that it had."""
+    discarded: tuple[str, ...] = ()
+    """The keys that ``prune`` deletes once no page links to them."""
 
     def project(self, name: str) -> Project:
         return self.projects.get(name, Project())
