@@ -95,6 +95,8 @@ def build(
     offline: bool = False,
     baseline: StrPath | None = None,
     accept_loss: str | Sequence[str] = (),
+    missing_from: StrPath | None = None,
+    release: str | None = None,
     _collaborators: "Collaborators | None" = None,
 ) -> "Manifest":
     """Build a matrix, silently.
@@ -121,7 +123,20 @@ def build_plan(
     from wheelmatrix.builder import run
     from wheelmatrix.builder.context import Collaborators
 
-    return run.build(plan, request, progress, collaborators or Collaborators())
+    collaborators = collaborators or Collaborators()
+    return run.build(plan, with_published(plan, request, progress, collaborators), progress, collaborators)
+
+
+def with_published(
+    plan: "Plan", request: "Request", progress: "Progress", collaborators: "Collaborators | None" = None
+) -> "Request":
+    """The request, with what the index of ``--missing-from`` has already."""
+    if not request.missing_from:
+        return request
+    from wheelmatrix.builder.context import Collaborators
+    from wheelmatrix.publish import missing
+
+    return missing.with_published(plan, request, progress, (collaborators or Collaborators()).make_resolver)
 
 
 def smoke(

@@ -104,7 +104,8 @@ def shortcomings(manifest: Manifest) -> list[str]:
             f"{text.plural(len(manifest.pending), 'cell')} missing: {missing}\n"
             "  fix: build the shards that hold them, and merge again"
         )
-    return faults + checks.unmet_supports(manifest)
+    # Published wheels may keep a promise too, and only `publish` reads them.
+    return faults if manifest.published else faults + checks.unmet_supports(manifest)
 
 
 def _read_and_join(places: Sequence[Path], target: Path) -> _Merged:

@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from wheelmatrix.builder import failures
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.failures import JobError
 from wheelmatrix.builder.progress import JobLog
 from wheelmatrix.builder.results import Built
 from wheelmatrix.config import templates
-from wheelmatrix.planning.model import Part, WheelSpec
+from wheelmatrix.planning.model import Compile, Part, WheelSpec
 from wheelmatrix.verify import static_level
 from wheelmatrix.verify.static_level import AuditedPart
 from wheelmatrix.wheel import inventory, linkage, names, rewrite, union
@@ -54,7 +56,7 @@ def _slices(specs: Sequence[WheelSpec], built: Built, folder: Path, build: Build
     outputs = []
     for spec in specs:
         slice_to = None if spec.archs == built.job.archs else spec.archs
-        outputs.append(rewrite.Output(spec.label, spec.packaging.naming, slice_to))
+        outputs.append(rewrite.Output(spec.label, spec.packaging.naming, slice_to, spec.parts[0].requires))
     # The cells of one compile have equal settings, so the first speaks for all.
     paths = _write(specs[0], specs[0].parts[0], built, outputs, folder, build)
     return [Assembled(spec, path, [built]) for spec, path in zip(specs, paths, strict=True)]
@@ -65,7 +67,7 @@ def _combined(spec: WheelSpec, compiles: Sequence[Built], folder: Path, build: B
     wheels = []
     for part, built in zip(spec.parts, in_order, strict=True):
         job = built.job
-        (wheel,) = _write(spec, part, built, [rewrite.Output()], folder / job.id, build)
+        (wheel,) = _write(spec, part, built, [rewrite.Output(requires=part.requires)], folder / job.id, build)
         # Once they are joined, it can no longer be told whether each part holds what its job asked for.
         audit = static_level.audit(wheel, inventory.read(wheel), spec.of_part(part), built.result.output.own)
         failures.raise_if_failed([audit])
@@ -89,7 +91,7 @@ def _write(
     folder: Path,
     build: BuildContext,
 ) -> Sequence[Path]:
-    """Write some wheels from one compile."""
+    """Write some wheels from one compile. The requirements of ``outputs`` may hold placeholders."""
     job, result = built
     compiled = result.output
     source = result.path(compiled.wheel)
@@ -99,16 +101,35 @@ def _write(
         _require_no_python_api(source)
         source = rewrite.for_any_python(source, folder / "retagged")
 
-    version = build.setups.source(job).version
-    if version:
-        version = templates.fill_in_version(version, names.parse(compiled.wheel).version)
-    requires = (
-        *compiled.requires,
-        *(templates.expand(line, job.toolkit, job.archs) for line in part.requires),
-    )
-    outputs = [output._replace(requires=requires, version=version) for output in outputs]
+    own_version = names.parse(compiled.wheel).version
+    version = _version(job, own_version, build)
+    values = build.setups.placeholders(job, templates.used_in(part.requires, ["{date}", "{commit}"]))
+    values["{version}"] = version or Version(own_version).public
+
+    def completed(output: rewrite.Output) -> rewrite.Output:
+        added = [templates.expand(line, job.toolkit, job.archs, values) for line in output.requires]
+        return output._replace(requires=(*compiled.requires, *added), version=version)
+
+    outputs = [completed(output) for output in outputs]
     patched = {member: result.path(name) for member, name in compiled.patched.items()}
     return rewrite.rewrite(source, outputs, folder, members=compiled.own, replace=patched)
+
+
+def _version(job: Compile, own_version: str, build: BuildContext) -> str:
+    """The version that replaces a compiled wheel's own; empty if none does."""
+    template = build.setups.source(job).version
+    told = build.setups.get(job).placeholders.get("{version}")
+    # A project that was told its version may have taken it, and the template must not apply twice.
+    if told and Version(own_version).public == Version(told).public:
+        return told if template else ""
+    version = templates.fill_in_version(template, own_version) if template else ""
+    if told and version != told:
+        raise JobError(
+            "version-differs",
+            f"the build got {told} as {{version}}, and its wheel has {version or own_version}",
+            "set the version with `version:`, and not in a hook",
+        )
+    return version
 
 
 def _require_no_python_api(wheel: Path) -> None:

@@ -23,6 +23,7 @@ from wheelmatrix.release.model import (
     Failure,
     Manifest,
     PlannedCell,
+    PublishedCell,
     ReleaseFile,
     SdistRecord,
     WheelRecord,
@@ -94,6 +95,7 @@ class OutputFolder:
         self._sdists: dict[str, SdistRecord] = {}
         self._failed: dict[str, Failure] = {}
         self._skipped: dict[str, str] = {}
+        self._published: Mapping[str, str] = {}
         self._sources: dict[str, str] = {}
         self._lost = self._before.lost
         self._added = [record for record in self._before.wheels if record.added and self.is_intact(record)]
@@ -106,9 +108,14 @@ class OutputFolder:
         current: Iterable[WheelRecord],
         of_others: Iterable[WheelRecord],
         skipped: dict[str, str],
+        published: Mapping[str, str],
         sources: dict[str, str],
     ) -> None:
-        """Keep the current wheels, set aside those of other packages, and remove the rest of ours."""
+        """Keep the current wheels, set aside those of other packages, and remove the rest of ours.
+
+        ``skipped`` has a reason for each such cell, and ``published`` the file that an index has for it.
+        """
+        self._published = published
         self._wheels = {record.file: record for record in current}
         self._skipped = skipped
         self._sources = sources
@@ -197,15 +204,23 @@ class OutputFolder:
     def manifest(self) -> Manifest:
         """The manifest as it stands, with everything in the order of the plan."""
         served = self.served_cells()
-        planned, failed, skipped, pending = [], [], [], []
+        planned, failed, published, skipped, pending = [], [], [], [], []
         for cell in self.plan.cells:
             planned.append(
-                PlannedCell(id=cell.id, label=cell.label, python=cell.python, platform=cell.platform)
+                PlannedCell(
+                    id=cell.id,
+                    label=cell.label,
+                    python=cell.python,
+                    platform=cell.platform,
+                    package=cell.options.package,
+                )
             )
             if cell.id in self._failed:
                 failed.append(self._failed[cell.id])
             elif cell.id in served:
                 continue
+            elif cell.id in self._published:
+                published.append(PublishedCell(cell=cell.id, file=self._published[cell.id]))
             elif cell.id in self._skipped:
                 skipped.append(Absence(cell=cell.id, reason=self._skipped[cell.id]))
             else:
@@ -221,6 +236,7 @@ class OutputFolder:
             failed=tuple(failed),
             skipped=tuple(skipped),
             pending=tuple(pending),
+            published=tuple(published),
             lost=self._lost,
         )
         return evidence.with_failures_of([self._before], manifest)

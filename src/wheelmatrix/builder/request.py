@@ -10,6 +10,7 @@ import msgspec
 
 from wheelmatrix.planning import shards
 from wheelmatrix.planning.model import Cell, Compile, Plan
+from wheelmatrix.release.model import Provenance
 from wheelmatrix.util.errors import InputError
 
 ENGINES = ("auto", "docker", "podman", "local")
@@ -21,6 +22,18 @@ class PublishedWheel(NamedTuple):
     file: str
     download: Callable[[], Path]
     """Gives a copy on this machine, under its own file name."""
+
+
+class PublishedRelease(NamedTuple):
+    """A release that is to gain wheels, which must come from the source of those that it has."""
+
+    name: str
+    version: str
+    made: tuple[Provenance, ...]
+    """How its wheels were built. Empty if something else built them."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,8 +54,12 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     offline: bool = False
     baseline: Path | None = None
     accept_loss: tuple[str, ...] = ()
+    missing_from: str = ""
+    release: str = ""
     published: Mapping[str, PublishedWheel] = {}
-    """By cell, the wheels that need not be built."""
+    """By cell, the wheels that the index of ``missing_from`` has, and that need not be built."""
+    completes: Mapping[str, PublishedRelease] = {}
+    """By package, the release in that index that its wheels are to join."""
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> "Request":
@@ -56,6 +73,12 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         for name in ("shard", "precompile"):
             written = fields.get(name)
             fields[name] = shards.parse(written, os.environ, f"--{name}") if written else None
+        if "missing_from" in fields:
+            fields["missing_from"] = os.fspath(fields["missing_from"])
+            if not fields["missing_from"]:
+                raise InputError("--missing-from is empty", "name the index's folder, bucket or URL")
+        elif fields.get("release"):
+            raise InputError("--release names a release of an index", "add --missing-from DEST")
         fields["output"] = Path(fields["output"]).resolve()
         fields["precompiled"] = tuple(map(Path, fields.get("precompiled", ())))
         fields["baseline"] = Path(fields["baseline"]) if fields.get("baseline") else None
@@ -67,6 +90,8 @@ def select(plan: Plan, request: Request) -> tuple[Compile, ...]:
     jobs = plan.jobs
     if request.only:
         jobs = _narrowed(jobs, _matching(plan, request.only))
+    if request.published:
+        jobs = _narrowed(jobs, {cell.id for cell in plan.cells} - request.published.keys())
     if request.shard:
         number, count = request.shard
         jobs = shards.assign(jobs, count, shards.times_for_matrix(plan.file))[number - 1]

@@ -36,7 +36,7 @@ def build(plan: Plan, request: Request, progress: Progress, collaborators: Colla
     """Build the chosen cells. Failed cells are in the manifest; other faults are raised."""
     chosen = select(plan, request)
     baseline = diff.load(request.baseline) if request.baseline else None
-    with _session(progress) as token:
+    with session(progress) as token:
         setups = Setups(plan, request, progress, collaborators.make_resolver)
         _warn_of_sources(chosen, setups, progress)
         skipped = _prepare(plan, chosen, setups, request, progress, token)
@@ -47,7 +47,7 @@ def build(plan: Plan, request: Request, progress: Progress, collaborators: Colla
             tasks = _list_tasks(plan, chosen, skipped, context)
             sdist.add_missing(_runnable(chosen, skipped), context)
             _run_tasks(tasks, context)
-            kept = checks.check(house.manifest(), baseline, request.accept_loss)
+            kept = checks.check(house.manifest(), baseline, request.accept_loss, is_shard=bool(request.shard))
             if kept.against_baseline:
                 house.record_losses(map(str, kept.against_baseline.lost))
             return Outcome(house.manifest(), kept)
@@ -57,7 +57,7 @@ def precompile(plan: Plan, request: Request, progress: Progress) -> precompiling
     """Compile one share of the chosen jobs into the output folder, and make no wheel."""
     chosen = select(plan, request)
     folders = object_stores.open_shares(request, progress.note)
-    with _session(progress) as token:
+    with session(progress) as token:
         setups = Setups(plan, request, progress)
         skipped = _prepare(plan, chosen, setups, request, progress, token)
         return precompiling.run(plan, _runnable(chosen, skipped), setups, request, folders, progress)
@@ -71,7 +71,7 @@ def shell(plan: Plan, request: Request, progress: Progress) -> int:
         example = (cells or plan.cells)[0].id
         raise InputError(f"{request.only[0]} names {len(cells)} cells", f"name one, such as {example}")
     (job,) = jobs
-    with _session(progress):
+    with session(progress):
         setup = Setups(plan, request, progress).get(job, Needs.without_observation("it is a shell"))
         with workspace.prepared(job, setup, job.run.jobs or slots.capacity()) as recipe:
             progress.note(
@@ -81,7 +81,7 @@ def shell(plan: Plan, request: Request, progress: Progress) -> int:
 
 
 @contextlib.contextmanager
-def _session(progress: Progress) -> Iterator[process.CancellationToken]:
+def session(progress: Progress) -> Iterator[process.CancellationToken]:
     """Clean up after killed builds, use the cache for the length of the block, and then trim it."""
     limit = cache.limit()
     process.reap_orphans()
@@ -165,7 +165,8 @@ def _list_tasks(
     for record in wheels.current:
         if record.provenance:
             sources[record.provenance.package] = record.provenance.source
-    build.wheelhouse.start(wheels.current, wheels.of_others, skipped, sources)
+    published = {cell: wheel.file for cell, wheel in build.request.published.items()}
+    build.wheelhouse.start(wheels.current, wheels.of_others, skipped, published, sources)
 
     served = build.wheelhouse.served_cells()
     up_to_date = [cell for job in chosen for cell in job.cells if cell.id in served]

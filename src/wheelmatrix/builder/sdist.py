@@ -9,20 +9,18 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from wheelmatrix import wheelhouse
-from wheelmatrix.builder import output_folder, outside, staleness
+from wheelmatrix.builder import backend, output_folder, outside, staleness
 from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.outside import Observation
 from wheelmatrix.builder.progress import JobLog
 from wheelmatrix.builder.setups import Setup, Setups
-from wheelmatrix.builder.workspace import observer, workspace
+from wheelmatrix.builder.workspace import observer
 from wheelmatrix.config import templates
-from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.planning import redaction
 from wheelmatrix.planning.model import Compile
 from wheelmatrix.release.model import SdistRecord
 from wheelmatrix.source import sdists
 from wheelmatrix.util import store
-from wheelmatrix.util.errors import FailedError
 
 
 class _Made(NamedTuple):
@@ -91,25 +89,11 @@ def _copy_unchanged(job: Compile, setup: Setup, folder: Path) -> _Made | None:
 
 
 def _make(job: Compile, log: JobLog, folder: Path, setup: Setup) -> _Made:
-    # It is made where the job would run, since a setup.py may import torch and look for the toolkit.
-    key = staleness.inputs_of(job, setup).key
-    job, setup = _without_hooks(job, setup)
-    job = replace(job, disputed_questions=frozenset())  # One sdist serves all arch sets.
-    with workspace.prepared(job, setup, jobs=1) as recipe:
-        outcome, observation = observer.run(setup.engine.build_sdist, recipe, job, setup, log)
-        made = list((recipe.work / HOME / "sdist").glob("*.tar.gz"))
-        if not outcome.ok or len(made) != 1:
-            raise FailedError("the project's sdist could not be built", f"read {log.path}")
-
-        version = sdists.read_metadata(made[0]).version
-        if setup.source.version:
+    with backend.sdist(job, setup, log) as (made, observation):
+        version = sdists.read_metadata(made).version
+        if "{version}" in setup.placeholders:
+            version = setup.placeholders["{version}"]
+        elif setup.source.version:
             version = templates.fill_in_version(setup.source.version, version)
-        sdist = sdists.rewrite(made[0], version, folder)
-    return _Made(sdist, sdists.read_metadata(sdist), key, observation)
-
-
-def _without_hooks(job: Compile, setup: Setup) -> tuple[Compile, Setup]:
-    """Hooks prepare one job's compile. What they edit or build is no part of the source."""
-    options = replace(job.options, before_all=(), before_build=())
-    project = replace(setup.project, before_all="", before_build="")
-    return replace(job, options=options), replace(setup, project=project)
+        sdist = sdists.rewrite(made, version, folder)
+    return _Made(sdist, sdists.read_metadata(sdist), staleness.inputs_of(job, setup).key, observation)

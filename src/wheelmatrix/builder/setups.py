@@ -2,8 +2,7 @@
 
 import functools
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -14,11 +13,11 @@ from wheelmatrix.builder import sources
 from wheelmatrix.builder.engines import Engines
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request
-from wheelmatrix.config import settings
+from wheelmatrix.config import settings, templates
 from wheelmatrix.engine.local import LocalEngine
 from wheelmatrix.engine.protocol import Engine
 from wheelmatrix.planning import redaction
-from wheelmatrix.planning.model import Compile, Plan, Target
+from wheelmatrix.planning.model import Cell, Compile, Plan, Target
 from wheelmatrix.source import cibuildwheel_settings
 from wheelmatrix.source.cibuildwheel_settings import ProjectSettings
 from wheelmatrix.source.reader import Project
@@ -31,8 +30,6 @@ from wheelmatrix.toolchain.toolchains import Toolchains
 from wheelmatrix.util import process, store
 from wheelmatrix.util.errors import InputError
 
-VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
-"""A variable that a value in ``env:`` refers to."""
 # In `env:`, these mean the values that the build has, not those of this machine.
 _OWN_VARIABLES = {"PATH", "CC", "CXX", "CUDA_HOME", "ROCM_PATH", "TMPDIR", "CMAKE_ARGS", "MAX_JOBS", "PWD"}
 
@@ -81,6 +78,8 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """The folders of ``repair.library-path``."""
     variables: dict[str, str]
     """The variables of this machine that the build asks for."""
+    placeholders: dict[str, str] = {}
+    """The values of ``{version}``, ``{date}`` and ``{commit}``, as far as the build uses them."""
     needs: Needs = _NO_NEEDS
 
 
@@ -93,6 +92,13 @@ class Resolved(NamedTuple):
     requirements: tuple[Pin, ...]
     torch: tuple[Pin, ...]
     auditwheel: tuple[Pin, ...]
+
+
+class Identity(NamedTuple):
+    """The name and the version that a package's wheels will have, without their label."""
+
+    name: str
+    version: str
 
 
 class Resolver:
@@ -145,9 +151,10 @@ class Setups:
         self.lock_digest = store.digest(self.pins.lock)
         self._resolver = make_resolver(self.pins, request.engine, progress.note)
         self._base = plan.file.parent
+        self._jobs = {job.id: job for job in plan.jobs}
         self._note = progress.note
         self._once = process.Once()
-        self._sources = sources.Sources(plan, self.pins, [request.output])
+        self._sources = sources.Sources(plan, self.pins, [request.output], request.completes, progress.note)
 
     def source(self, target: Target, needs: Needs = _NO_NEEDS) -> Snapshot:
         """The snapshot of a cell's package."""
@@ -156,6 +163,33 @@ class Setups:
     def former_digests(self, target: Target, needs: Needs) -> tuple[str, ...]:
         """The digests that earlier versions of wheelmatrix may have given a cell's source."""
         return self._sources.former_digests(target, with_repository=needs.repository != "no")
+
+    def commit(self, target: Target) -> str:
+        """The commit that a cell's source has checked out; empty if it is in no repository."""
+        return self._sources.commit(target)
+
+    def placeholders(self, target: Target, texts: Iterable[str]) -> dict[str, str]:
+        """The values of the source's placeholders that some texts hold."""
+        find: dict[str, Callable[[], str]] = {
+            "{version}": lambda: self.identity(target).version,
+            "{date}": self._sources.date,
+            "{commit}": lambda: self._sources.short_commit(target),
+        }
+        return {name: find[name]() for name in templates.used_in(texts, find)}
+
+    def identity(self, target: Target) -> Identity:
+        """Where a project's files do not state its name and version, this runs its build backend."""
+        from wheelmatrix.builder import backend  # It runs a job, and so imports this module.
+
+        source = self.source(target)
+        name, version = source.project.name, source.project.version
+        if not version and source.version and "{version}" not in source.version:
+            version = source.version
+        if not (name and version):
+            job = self._jobs[target.job] if isinstance(target, Cell) else self._jobs[target.id]
+            key = ("identity", store.digest(redaction.concealed(job.options)))
+            name, version = self._once(key, lambda: backend.name_and_version(job, self, self._note))
+        return Identity(name, templates.fill_in_version(source.version or "{version}", version))
 
     def expected_needs(self, job: Compile) -> Needs:
         """A job whose family asked git last time gets the repository at once, and need not start twice."""
@@ -177,7 +211,7 @@ class Setups:
         """The variables of this machine that the matrix names, or that the project has passed on."""
         names = {"SOURCE_DATE_EPOCH"}
         for value in target.options.env.values():
-            for braced, bare in VARIABLE.findall(value):
+            for braced, bare in templates.VARIABLE.findall(value):
                 names.add(braced or bare)
         named = {name: os.environ[name] for name in sorted(names - _OWN_VARIABLES) if name in os.environ}
         return named | self._project_settings(target).variables
@@ -220,6 +254,7 @@ class Setups:
             local_requirements=self.local_requirements(target),
             library_path=tuple(settings.resolve(self._base, folder) for folder in library_path),
             variables=self.variables(target),
+            placeholders=self.placeholders(target, target.options.texts),
             **self._resolver.resolve(target, source.project)._asdict(),
         )
 

@@ -2,36 +2,49 @@
 
 import functools
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
+from wheelmatrix.builder.request import PublishedRelease
 from wheelmatrix.config import settings, templates
 from wheelmatrix.config.settings import BuildOptions
 from wheelmatrix.planning import shards
 from wheelmatrix.planning.model import Plan, Target
+from wheelmatrix.release.model import Provenance
 from wheelmatrix.source import fetch, git, patches, reader, release_digests, snapshot
 from wheelmatrix.source.reader import Project
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import lockfile, pythons, sites
 from wheelmatrix.toolchain.lockfile import Pins
-from wheelmatrix.util import process, store, text
-from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
+from wheelmatrix.util import log, process, store, text
+from wheelmatrix.util.errors import FailedError, InputError, UnavailableError, WheelmatrixError
 from wheelmatrix.wheel import metadata
 
+_AS_IT_IS = ""
 _SDIST_VERSION = re.compile(r".*-(?P<version>[^-]+)\.(?:tar\.\w+|zip|tgz)#.*")
 
 
 class Sources:
     """The sources of a plan's packages. Any thread may ask."""
 
-    def __init__(self, plan: Plan, pins: Pins, outputs: Collection[Path] = ()) -> None:
-        """``outputs`` are folders that this run writes to."""
+    def __init__(
+        self,
+        plan: Plan,
+        pins: Pins,
+        outputs: Collection[Path] = (),
+        completes: Mapping[str, PublishedRelease] = {},
+        note: Callable[[str], object] = log.debug,
+    ) -> None:
+        """``outputs`` are folders that this run writes to. ``completes`` is that of the request."""
         self._base = plan.file.parent
         self._pins = pins
+        self._completes = completes
+        self._note = note
         self._once = process.Once()
         # The matrix and its lock are not source, so an edit of them rebuilds what it changes and no more.
         of_the_matrix = (plan.file, lockfile.path_for(plan.file), shards.times_path(plan.file))
@@ -46,6 +59,18 @@ class Sources:
         with_repository = with_repository and self._original(target).can_get_repository
         key = ("edited", own.package, own.source, own.patches, own.version, with_repository)
         return self._once(key, lambda: self._edited(target, with_repository))
+
+    def date(self) -> str:
+        # A build that runs past midnight must not give its later wheels another version.
+        return self._once("date", templates.today)
+
+    def commit(self, target: Target) -> str:
+        """The commit that a cell's source has checked out; empty if it is in no repository."""
+        return self._commit_of(self._original(target))
+
+    def short_commit(self, target: Target) -> str:
+        """The value of ``{commit}``."""
+        return self._required_commit(target.options, self._original(target))[: templates.SHORT_COMMIT_LENGTH]
 
     def former_digests(self, target: Target, *, with_repository: bool) -> tuple[str, ...]:
         """The digests that earlier versions of wheelmatrix may have given a cell's source."""
@@ -71,8 +96,14 @@ class Sources:
         checkout = release_digests.of_checkout(source) if source.repositories else ""
         if own.patches:
             source = patches.apply(source, [self._path(patch) for patch in own.patches])
-        release = release_digests.current(plain, self._edits(own.package, plain))
-        return replace(source, version=self._version(own, plain), release=release, checkout=checkout)
+        edits = self._edits(own.package, plain)
+        return replace(
+            source,
+            version=self._version(own, plain),
+            release=release_digests.current(plain, edits),
+            code=self._once(("code", own.package, own.source), lambda: release_digests.of_code(plain, edits)),
+            checkout=checkout,
+        )
 
     def _edits(self, package: str, original: Snapshot) -> set[str]:
         """Every patch and version that the matrix gives a package.
@@ -89,43 +120,98 @@ class Sources:
     def _version(self, own: BuildOptions, source: Snapshot) -> str:
         if not own.version:
             return ""
-        commit = ""
-        if templates.version_needs_commit(own.version):
-            commit = self._once(("commit", source.root), lambda: self._commit_of(own, source))
-        # A build that runs past midnight must not give its later wheels another version.
-        date = self._once("date", templates.today)
-        return templates.fill_in_source(own.version, date=date, commit=commit)
+        commit = self._required_commit(own, source) if "{commit}" in own.version else ""
+        return templates.fill_in_source(own.version, date=self.date(), commit=commit)
 
-    def _commit_of(self, own: BuildOptions, source: Snapshot) -> str:
-        commit = ""
-        # An unpacked sdist may happen to lie in a repository, as when a home folder is one.
-        if git.is_installed() and git.answer(source.root, "ls-files", "-z"):
-            commit = git.answer(source.root, "rev-parse", "--quiet", "--verify", "HEAD")
+    def _commit_of(self, source: Snapshot) -> str:
+        return self._once(("commit", source.root), lambda: git.head(source.root))
+
+    def _required_commit(self, own: BuildOptions, source: Snapshot) -> str:
+        commit = self._commit_of(source)
         if not commit:
             raise InputError(
-                f"version: {own.version} holds {{commit}}, and {_shown(own.package)} is no git checkout",
+                f"the matrix uses {{commit}}, and {_shown(own.package)} is no git checkout",
                 "take {commit} out, or build from a checkout",
             )
         return commit
 
     def _original(self, target: Target, *, with_repository: bool = False) -> Snapshot:
         own = target.options
-        key = ("original", own.package, own.source, with_repository)
-        return self._once(key, lambda: self._read(target, with_repository))
+        revision = self._once(("revision", own.package, own.source), lambda: self._revision(target))
+        return self._at(revision, target, with_repository=with_repository)
 
-    def _read(self, target: Target, with_repository: bool) -> Snapshot:
+    def _at(self, revision: str, target: Target, *, with_repository: bool = False) -> Snapshot:
+        key = ("original", target.options.package, target.options.source, revision, with_repository)
+        return self._once(key, lambda: self._read(target, revision, with_repository))
+
+    def _revision(self, target: Target) -> str:
+        """The commit or tag with the source of the release to complete; else ``_AS_IT_IS``."""
+        package = target.options.package
+        release = self._completes.get(package)
+        if release is None:
+            return _AS_IT_IS
+        commits = list(dict.fromkeys(made.commit for made in release.made if made.commit))
+        present = self._at(_AS_IT_IS, target)
+        digest = release_digests.current(present, self._edits(package, present))
+        # A build that asked git needs the commit, and not only its files.
+        if any(made.source == digest for made in release.made) and (
+            self._commit_of(present) in commits or not any(made.checkout for made in release.made)
+        ):
+            return _AS_IT_IS
+
+        obstacles = []
+        # A wheel may have been built before its source was committed, so the usual tags are tried too.
+        tags = [f"v{release.version}", release.version]
+        for revision in (*commits, *tags) if self._commit_of(present) else ():
+            try:
+                if self._is_source_of(release, self._at(revision, target), package):
+                    self._note(f"{release} is built from its own source, at {revision}")
+                    return revision
+                obstacles.append(f"{revision} has other code, or the matrix other patches or another version")
+            except WheelmatrixError as error:
+                if revision in commits:
+                    obstacles.append(error.cause)
+        if self._is_source_of(release, present, package):
+            return _AS_IT_IS
+        cause = f"{release} was published from other code than that of {_shown(package)}"
+        raise InputError(
+            "; ".join([cause, *obstacles]),
+            "give the project a new version, or build in a clone with all history (fetch-depth: 0) "
+            f"that has the release's commit or the tag {tags[0]}",
+        )
+
+    def _is_source_of(self, release: PublishedRelease, source: Snapshot, package: str) -> bool:
+        if not release.made:  # Of wheels that something else built, only the version is known.
+            stated = source.project.version
+            is_replaced = any(each.version for each in self._options_by_package[package])
+            return is_replaced or not stated or Version(Version(stated).public) == Version(release.version)
+        edits = self._edits(package, source)
+        new = Provenance(
+            source=release_digests.current(source, edits),
+            code=release_digests.of_code(source, edits),
+            former_sources=tuple(release_digests.former(source, edits)),
+        )
+        # An older scheme may have counted git's history, which only a build's own digests can tell.
+        return all(made.has_source_of(new) or ":" not in made.source for made in release.made)
+
+    def _read(self, target: Target, revision: str, with_repository: bool) -> Snapshot:
         """A package is a git URL, a folder, an sdist or a requirement."""
         own = target.options
         git_source = git.parse_source(own.package)
         if git_source:
-            root = self._once(("clone", own.package), lambda: self._check_out(git_source))
+            root = self._once(("clone", own.package, revision), lambda: self._check_out(git_source, revision))
             take = functools.partial(snapshot.take, root / git_source.subdirectory, root)
         elif (path := self._path(own.package)).is_dir():
             root = self._path(own.source) if own.source else path
-            extra_files = self._extra_files(own.package)
-            take = functools.partial(
-                snapshot.take, path, root, skip=self._not_source, extra_files=extra_files
-            )
+            skip, extra_files = list(self._not_source), self._extra_files(own.package)
+            if revision:
+                top = Path(git.output(root, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
+                here = git.GitSource(top.as_uri(), revision, "")
+                clone = self._once(("clone", top, revision), lambda: self._check_out(here, revision))
+                path, root = _moved([path, root], top, clone)
+                skip = _moved(skip, top, clone)
+                extra_files = [file for file in _moved(extra_files, top, clone) if file.exists()]
+            take = functools.partial(snapshot.take, path, root, skip=skip, extra_files=extra_files)
         else:
             return snapshot.of_sdist(path if path.is_file() else _published_sdist(target, path, self._pins))
 
@@ -139,11 +225,12 @@ class Sources:
         is_in_repository = snapshot.lies_in_repository(root)
         return replace(source, project_folder=project_folder, can_get_repository=is_in_repository)
 
-    def _check_out(self, source: git.GitSource) -> Path:
+    def _check_out(self, source: git.GitSource, revision: str) -> Path:
         offline = self._pins.offline
-        commit = self._pins.commit(
-            str(source), lambda: git.resolve_revision(source, self._base, offline=offline)
-        )
+        if revision:
+            source = source._replace(revision=revision)
+        resolve = functools.partial(git.resolve_revision, source, self._base, offline=offline)
+        commit = resolve() if revision else self._pins.commit(str(source), resolve)
         return git.check_out(source, commit, self._base, offline=offline)
 
     def _extra_files(self, package: str) -> list[Path]:
@@ -159,6 +246,11 @@ class Sources:
 
     def _path(self, written: str) -> Path:
         return settings.resolve(self._base, written)
+
+
+def _moved(paths: Iterable[Path], checkout: Path, clone: Path) -> list[Path]:
+    """Those of some paths that lie in a checkout, at the same places in a clone of it."""
+    return [clone / path.relative_to(checkout) for path in paths if path.is_relative_to(checkout)]
 
 
 def _require_same_files(first: Snapshot, later: Snapshot) -> None:

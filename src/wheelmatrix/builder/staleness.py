@@ -17,6 +17,7 @@ import msgspec
 from wheelmatrix.builder import outside
 from wheelmatrix.builder.outside import Observation
 from wheelmatrix.builder.setups import Needs, Setup, Setups
+from wheelmatrix.config import templates
 from wheelmatrix.planning import redaction
 from wheelmatrix.planning.model import Compile, Target, WheelSpec
 from wheelmatrix.release.model import Provenance
@@ -66,6 +67,7 @@ def inputs_of(job: Compile, setup: Setup) -> Inputs:
     settings = _compile_settings(job)
     settings["`kernels`"] = _hidden(job.needs_gpu_code)
     settings["[tool.cibuildwheel]"] = _hidden(msgspec.structs.replace(setup.project, variables={}))
+    settings |= {f"`{name}`": _shown(value) for name, value in setup.placeholders.items()}
     # Two checkouts write the same relative path, and mean different folders.
     settings["`repair.library-path`"] = _hidden(setup.library_path)
     return Inputs(
@@ -99,6 +101,8 @@ def provenance(
         source=setup.source.release,
         former_sources=setups.former_digests(cells[0], needs),
         checkout=setup.source.checkout,
+        code=setup.source.code,
+        commit=setups.commit(cells[0]),
         engine=setup.engine.name,
         toolchain=setup.toolchain.source,
         compiler=setup.toolchain.compilers.about,
@@ -114,10 +118,12 @@ def provenance(
 
 
 def with_current_lock(made: Provenance, spec: WheelSpec, setups: Setups) -> Provenance:
-    """Update a current wheel's provenance, so that it counts as of this release under a newer lock file."""
-    return msgspec.structs.replace(
-        made, settings=_portable_key(spec, setups, Needs.of_earlier(made.checkout))
-    )
+    """Update a current wheel's provenance, so that it counts as of this release under a newer lock file.
+
+    Its files may also have been committed since it was built.
+    """
+    settings = _portable_key(spec, setups, Needs.of_earlier(made.checkout))
+    return msgspec.structs.replace(made, settings=settings, commit=setups.commit(spec.cells[0]))
 
 
 def is_current(
@@ -204,9 +210,12 @@ def _packaging(spec: WheelSpec, setups: Setups) -> object:
     of_cells = []
     for cell in spec.cells:
         source = setups.source(cell)
+        # In `requires`, {version} is read from the compiled wheel.
+        in_requires = templates.used_in(spec.part_of(cell).requires, ["{date}", "{commit}"])
         # The part's cells name their job, whose id changes with the other arch sets of the matrix.
         part = redaction.concealed(msgspec.structs.replace(spec.part_of(cell), cells=()))
-        of_cells.append((cell.id, cell.variant, part, source.version, source.release))
+        placeholders = setups.placeholders(cell, (*cell.options.texts, *in_requires))
+        of_cells.append((cell.id, cell.variant, part, source.version, source.release, placeholders))
     return of_cells, spec.packaging, spec.expect
 
 

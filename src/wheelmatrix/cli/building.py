@@ -42,13 +42,7 @@ def configure_build(parser: argparse.ArgumentParser) -> None:
     add(
         "--engine", choices=ENGINES, help="overrides the matrix's; auto takes docker, then podman, then local"
     )
-    add(
-        "--only",
-        action="append",
-        default=[],
-        metavar="GLOB",
-        help="a cell, label or job to build (repeatable)",
-    )
+    options.add_choice_flags(parser)
     add("--shard", metavar="I/N", help="build shard I of N; auto asks GitLab, Slurm or Kubernetes")
     add(
         "--precompile",
@@ -133,7 +127,7 @@ def _check_precompile_flags(args: argparse.Namespace) -> None:
 
 def _precompile(plan: Plan, request: Request, args: argparse.Namespace) -> int:
     with Display() as display:
-        precompiled = builder.precompile(plan, request, display)
+        precompiled = builder.precompile(plan, api.with_published(plan, request, display), display)
     if args.json:
         output.json(precompiled)
     for job, sentence in precompiled.failed.items():
@@ -166,6 +160,10 @@ def _rerun_command(args: argparse.Namespace) -> list[str]:
         words.append("--locked")
     if args.offline:
         words.append("--offline")
+    if args.missing_from:
+        words += ["--missing-from", text.hide_logins(args.missing_from)]
+    if args.release:
+        words += ["--release", args.release]
     return words
 
 
@@ -239,7 +237,12 @@ def _show_failures(
 def _show_total(manifest: Manifest, folder: Path) -> None:
     """Print the last line: ``10 wheels in wheelhouse, 2 skipped``."""
     parts = [f"{text.plural(len(manifest.wheels), 'wheel')} in {folder}"]
-    absent = {"failed": manifest.failed, "skipped": manifest.skipped, "pending": manifest.pending}
+    absent: dict[str, Sequence[object]] = {
+        "published already": manifest.published,
+        "failed": manifest.failed,
+        "skipped": manifest.skipped,
+        "pending": manifest.pending,
+    }
     for state, cells in absent.items():
         if cells:
             parts.append(f"{len(cells)} {state}")

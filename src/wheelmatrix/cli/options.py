@@ -30,3 +30,19 @@ def add_verbose_flag(parser: argparse.ArgumentParser) -> None:
     """Add ``-v``, unless the command has one of its own that does more."""
     if parser.get_default("verbose") is None:
         parser.add_argument("-v", "--verbose", action="store_true", help="say what is run, and why")
+
+
+def add_choice_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags that choose some of a matrix's cells."""
+    add = parser.add_argument
+    add("--only", action="append", default=[], metavar="GLOB", help="a cell, label or job (repeatable)")
+    add(
+        "--missing-from",
+        metavar="DEST",
+        help="only the cells that this version lacks in the index at DEST: a folder, bucket or URL",
+    )
+    add(
+        "--release",
+        metavar="VERSION",
+        help="with --missing-from: complete this published release, or the `latest`, and not the checkout's",
+    )

@@ -28,6 +28,13 @@ def configure_publish(parser: argparse.ArgumentParser) -> None:
         help="a folder or s3://BUCKET/PREFIX for a static index; pypi, testpypi or an upload URL",
     )
     parser.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="publish only the wheels with such a label, cell or file name (repeatable)",
+    )
+    parser.add_argument(
         "--base-url",
         metavar="URL",
         help="link to the wheels under this URL, and do not copy them; it may hold {label}",

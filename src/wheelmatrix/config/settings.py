@@ -5,8 +5,9 @@ Each field's ``Key`` says how matrix.yaml writes it. Reading, the schema and the
 
 import glob
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import msgspec
 
@@ -27,7 +28,7 @@ Slicing = Literal["auto", "always", "never"]
 Toolchain = Literal["auto", "conda", "pip", "image", "system"]
 
 WORDS = r"[\s,;]+"
-_COMMANDS = many(values.COMMAND)
+_COMMANDS = many(values.HOOK)
 _REQUIREMENTS = many(values.REQUIREMENT, split="\n")
 
 
@@ -46,9 +47,9 @@ class Smoke(msgspec.Struct, frozen=True):
     ] = ()
     run: Annotated[
         str,
-        Key(values.COMMAND, "A test that needs no GPU. `build` runs it, and `smoke` also on emulated CPUs."),
+        Key(values.TEST, "A test that needs no GPU. `build` runs it, and `smoke` also on emulated CPUs."),
     ] = ""
-    gpu: Annotated[str, Key(values.COMMAND, "A test that needs a GPU.")] = ""
+    gpu: Annotated[str, Key(values.TEST, "A test that needs a GPU.")] = ""
     requires: Annotated[tuple[str, ...], Key(_REQUIREMENTS, "Packages that only the tests need.")] = ()
     timeout: Annotated[float, Key(values.DURATION, "The limit for each test.", "`300s`")] = 300
     images: Annotated[
@@ -70,7 +71,7 @@ class Repair(msgspec.Struct, frozen=True):
 class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
     """The settings that reach a project's build. Each counts in the key of its compile.
 
-    Paths stay as written, relative to the matrix file, and placeholders stay unexpanded.
+    Paths stay as written, relative to the matrix file. Of the placeholders, the label's are filled in.
     """
 
     package: Annotated[
@@ -98,7 +99,8 @@ class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
         str,
         Key(
             values.VERSION,
-            "Replaces the project's version. It may hold `{version}`, `{date}` and `{commit}`.",
+            "Replaces the project's version. It may hold `{version}`, `{date}`, `{commit}` and "
+            "variables such as `$BUILD_NUMBER`.",
         ),
     ] = ""
     env: Annotated[
@@ -181,6 +183,27 @@ class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
         """The manylinux policy to build for, such as ``2_28``; empty if none is named."""
         return "" if self.manylinux == values.NO_POLICY else self.manylinux
 
+    @property
+    def texts(self) -> list[str]:
+        """The values that may hold placeholders."""
+        settings = [value for listed in self.config_settings.values() for value in listed]
+        return [*self.env.values(), *self.cmake.values(), *settings, *self.before_all, *self.before_build]
+
+    def filled(self, placeholders: Mapping[str, str]) -> Self:
+        """These options, with some placeholders of their ``texts`` filled in."""
+
+        def fill_all(texts: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(templates.fill(text, placeholders) for text in texts)
+
+        return msgspec.structs.replace(
+            self,
+            env={name: templates.fill(text, placeholders) for name, text in self.env.items()},
+            cmake={name: templates.fill(text, placeholders) for name, text in self.cmake.items()},
+            config_settings={name: fill_all(texts) for name, texts in self.config_settings.items()},
+            before_all=fill_all(self.before_all),
+            before_build=fill_all(self.before_build),
+        )
+
 
 class Settings(BuildOptions, frozen=True, kw_only=True):
     """All settings of a cell. Only the planner reads those declared here, and gives the plan their effect."""
@@ -234,7 +257,9 @@ class Settings(BuildOptions, frozen=True, kw_only=True):
             "the label",
         ),
     ] = ""
-    requires: Annotated[tuple[str, ...], Key(_REQUIREMENTS, "More dependencies for the wheel.")] = ()
+    requires: Annotated[
+        tuple[str, ...], Key(many(values.DEPENDENCY, split="\n"), "More dependencies for the wheel.")
+    ] = ()
     python_tag: Annotated[
         PythonTag,
         Key(

@@ -1,17 +1,19 @@
-"""Checking and replacements in the settings that hold placeholders. There are three kinds.
+"""The placeholders of a matrix: where each may stand, and filling them in.
 
-- ``label`` and ``index-folder`` let a project keep the names that it had: ``pt{torch:nodot}{toolkit:label}``
-  gives ``pt28cu128``.
-- A build's variables and commands may hold ``{toolkit}`` and ``{archs:STYLE}``. Other braces in them belong
-  to the shell and to cibuildwheel.
-- ``version``, such as ``{version}.dev{date}``, replaces a project's own version. The date and the commit are
-  known once the source is, and the project's version only from its wheel.
+Their values become known in three steps:
+
+1. The planner knows those of the label: ``pt{torch:nodot}{toolkit:label}`` gives ``pt28cu128``.
+2. The source gives ``{date}``, ``{commit}`` and ``{version}``.
+3. A job gives ``{toolkit}`` and ``{archs:STYLE}``.
+
+In a build's variables and commands, other braces belong to the shell and to cibuildwheel.
 """
 
 import datetime
+import difflib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import get_args
 
 from wheelmatrix.util.errors import InputError
@@ -34,12 +36,23 @@ FOLDER_PLACEHOLDERS = (*LABEL_PLACEHOLDERS, "{label}")
 _LONGEST_TEMPLATE = 200
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}")
 
-BUILD_PLACEHOLDERS = (*(f"{{archs:{style}}}" for style in get_args(Style)), "{toolkit}")
-# After a dollar sign, braces hold a variable of the shell.
-_BUILD_PLACEHOLDER_OR_TYPO = re.compile(r"(?<!\$)\{(?:archs|archs?:[\w -]{0,20}|toolkit(?::[\w -]{0,20})?)\}")
+SOURCE_PLACEHOLDERS = ("{version}", "{date}", "{commit}")
+JOB_PLACEHOLDERS = (*(f"{{archs:{style}}}" for style in get_args(Style)), "{toolkit}")
+BUILD_PLACEHOLDERS = (*SOURCE_PLACEHOLDERS, *FOLDER_PLACEHOLDERS, *JOB_PLACEHOLDERS)
+TEST_PLACEHOLDERS = ("{version}", "{label}", *JOB_PLACEHOLDERS)
+# The job's workspace and cibuildwheel fill these in.
+_PATH_PLACEHOLDERS = ("{prefix}", "{project}", "{package}", "{wheel}", "{dest_dir}", "{ldpaths}")
+
+_NAME_IN_BRACES = r"\{[A-Za-z][\w-]{1,30}(?::[A-Za-z _-]{0,20})?\}"
+# After one of these signs, braces are the shell's or git's, as in ${HOME} and HEAD^{commit}.
+_IN_TEXT = re.compile(rf"(?<![$^@%{{])(?:\{{(?P<doubled>{_NAME_IN_BRACES})\}}|{_NAME_IN_BRACES})")
+_TYPO_SIMILARITY = 0.8
+
+VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
+"""A variable that a value in ``env:`` or ``version:`` refers to."""
 
 _VERSION_EXAMPLES = {"{version}": "1.0", "{date}": "20260131", "{commit}": "a1b2c3d"}
-_SHORT_COMMIT_LENGTH = 7
+SHORT_COMMIT_LENGTH = 7
 _VERSION_FIX = 'write one such as 2.1.0, "{version}.dev{date}" or "{version}+g{commit}"'
 
 
@@ -95,48 +108,78 @@ def check_folder(written: str) -> str:
     return template
 
 
-def expand(text: str, toolkit: Toolkit, archs: Iterable[str]) -> str:
-    """The text with its placeholders filled in."""
+def fill(text: str, values: Mapping[str, str]) -> str:
+    """The text with some of its placeholders filled in. The others stay for a later step."""
+    return _IN_TEXT.sub(lambda found: values.get(found[0], found[0]), text)
+
+
+def used_in(texts: Iterable[str], placeholders: Collection[str]) -> list[str]:
+    """Those of some placeholders that these texts hold."""
+    found = {match[0] for text in texts for match in _IN_TEXT.finditer(text)}
+    return [placeholder for placeholder in placeholders if placeholder in found]
+
+
+def expand(text: str, toolkit: Toolkit, archs: Iterable[str], more: Mapping[str, str] = {}) -> str:
+    """The last step: fill in the job's placeholders and ``more``, and turn ``{{name}}`` into ``{name}``."""
     if "{" not in text:
         return text
     archs = tuple(archs)
-    values = {"{toolkit}": str(toolkit)}
+    values = {"{toolkit}": str(toolkit), **more}
     for style in get_args(Style):
         values[f"{{archs:{style}}}"] = spell(archs, style)
-    return _BUILD_PLACEHOLDER_OR_TYPO.sub(lambda found: values.get(found[0], found[0]), text)
+    return _IN_TEXT.sub(lambda found: found["doubled"] or values.get(found[0], found[0]), text)
 
 
-def check_placeholders(text: str) -> str:
-    """Return the text, or raise if it holds a misspelt placeholder."""
-    for found in _BUILD_PLACEHOLDER_OR_TYPO.finditer(text):
-        if found[0] not in BUILD_PLACEHOLDERS:
-            raise InputError(
-                f"{found[0]} is not a placeholder", f"use one of {', '.join(BUILD_PLACEHOLDERS)}"
-            )
+def check_placeholders(text: str, known: Collection[str], *, is_command: bool = False) -> str:
+    """Return the text, or raise if it holds a placeholder that would not be filled in."""
+    for found in _IN_TEXT.finditer(text):
+        written = found[0]
+        if found["doubled"] or written in (*known, *_PATH_PLACEHOLDERS):
+            continue
+        if is_command and _is_in_a_program(text, found.start()) and not _is_typo(written, known):
+            continue
+        if not known:
+            raise InputError(f"{written} is not filled in here", "write the value itself")
+        fix = f"use one of {', '.join(known)}; for the text itself, write {{{written}}}"
+        raise InputError(f"{written} is not a placeholder", fix)
     return text
+
+
+def _is_in_a_program(command: str, position: int) -> bool:
+    """Whether a place lies in single quotes or a here-document, where awk and Python have braces too."""
+    before = command[:position]
+    return before.count("'") % 2 == 1 or "<<" in before
+
+
+def _is_typo(written: str, known: Collection[str]) -> bool:
+    if written.startswith(("{archs", "{arch:", "{toolkit:")):
+        return True
+    names = [placeholder.strip("{}") for placeholder in known]
+    return bool(difflib.get_close_matches(written.strip("{}"), names, cutoff=_TYPO_SIMILARITY))
 
 
 def check_version(written: str) -> str:
     """Return a version's template, or raise if no project could get a valid version from it."""
     template = written.strip()
-    example = template
-    for placeholder in _PLACEHOLDER.findall(template):
+    example = VARIABLE.sub("1", template)
+    for placeholder in _PLACEHOLDER.findall(example):
         if placeholder not in _VERSION_EXAMPLES:
             raise InputError(
                 f"{placeholder} is not a placeholder here", f"use {', '.join(_VERSION_EXAMPLES)}"
             )
         example = example.replace(placeholder, _VERSION_EXAMPLES[placeholder])
-    if not _normalize_version(example):
+    # A variable may hold more than a number, such as ".dev3". Its value is checked when it is known.
+    if not _normalize_version(example) and not VARIABLE.search(template):
         raise InputError(f"{template!r} does not give a valid version", _VERSION_FIX)
     return template
 
 
-def version_needs_commit(template: str) -> bool:
-    return "{commit}" in template
-
-
 def today() -> str:
     """The date in UTC as ``20260131``. ``SOURCE_DATE_EPOCH`` sets it, as for every reproducible build."""
+    if stated := os.environ.get("WHEELMATRIX_DATE"):
+        if not re.fullmatch(r"20\d\d[01]\d[0-3]\d", stated):
+            raise InputError(f"WHEELMATRIX_DATE is {stated!r}", "set it to a date such as 20260131")
+        return stated
     epoch = os.environ.get("SOURCE_DATE_EPOCH")
     if not epoch:
         return datetime.datetime.now(datetime.UTC).strftime("%Y%m%d")
@@ -147,8 +190,24 @@ def today() -> str:
 
 
 def fill_in_source(template: str, *, date: str, commit: str) -> str:
-    """The template with only ``{version}`` left in it."""
-    return template.replace("{date}", date).replace("{commit}", commit[:_SHORT_COMMIT_LENGTH])
+    """A version's template with only ``{version}`` left in it."""
+
+    def value_of(reference: re.Match[str]) -> str:
+        name = reference[1] or reference[2]
+        if name not in os.environ:
+            raise InputError(f"version: {template} holds ${name}, which is not set", f"set {name}")
+        return os.environ[name].strip()
+
+    filled = VARIABLE.sub(value_of, template)
+    filled = filled.replace("{date}", date).replace("{commit}", commit[:SHORT_COMMIT_LENGTH])
+    # An empty variable would leave ".dev", which is valid, and the same for every build.
+    if not _normalize_version(filled.replace("{version}", "1.0")) or _lost_its_number(template, filled):
+        raise InputError(f"version: {template} gives {filled!r}, which is no whole version", _VERSION_FIX)
+    return filled
+
+
+def _lost_its_number(template: str, filled: str) -> bool:
+    return bool(VARIABLE.search(template) and re.search(r"(dev|post|rc)$", filled.partition("+")[0]))
 
 
 def fill_in_version(template: str, own_version: str) -> str:
@@ -174,7 +233,9 @@ def fill_in_version(template: str, own_version: str) -> str:
 def example_of(value: str) -> str:
     """A value with its placeholders filled in for some cell, so that its form can be checked."""
     vendor = vendor_of("sm_80")
-    return expand(value, spellings.parse_toolkit(vendor.example_version, vendor.kind), ["sm_80"])
+    toolkit = spellings.parse_toolkit(vendor.example_version, vendor.kind)
+    names = label_values(toolkit, "2.8", "fast", "v3", "hopper") | {"{label}": toolkit.label}
+    return expand(value, toolkit, ["sm_80"], names | _VERSION_EXAMPLES)
 
 
 def _fill(template: str, replacements: Mapping[str, str]) -> str:

@@ -3,7 +3,9 @@
 Each function takes the text as it is written, and raises InputError if it is wrong.
 """
 
+import functools
 import re
+from collections.abc import Collection
 
 from wheelmatrix.config import templates
 from wheelmatrix.config.forms import many, scalar
@@ -51,10 +53,10 @@ def cmake_variable(written: str) -> str:
     return bare
 
 
-def _text(written: str) -> str:
+def _text(written: str, placeholders: Collection[str] = (), *, is_command: bool = False) -> str:
     if not written.strip():
         raise InputError("the value is empty", "give one, or remove the key")
-    return templates.check_placeholders(written.strip())
+    return templates.check_placeholders(written.strip(), placeholders, is_command=is_command)
 
 
 def _package(written: str) -> str:
@@ -97,11 +99,11 @@ def _duration(written: str) -> float:
     return seconds
 
 
-def _requirement(written: str) -> str:
+def _requirement(written: str, placeholders: Collection[str] = ()) -> str:
     # Importing the parser takes longer than planning a small matrix, and most have no requirement.
     from packaging.requirements import InvalidRequirement, Requirement
 
-    line = _text(written)
+    line = _text(written, placeholders)
     example = templates.example_of(line)
     try:
         Requirement(example)
@@ -137,9 +139,14 @@ def _module(written: str) -> str:
 
 
 TEXT = scalar("text", _text)
-VALUE = scalar("text", templates.check_placeholders, {"type": ["string", "number", "boolean", "null"]})
-"""Like ``TEXT``, but it may be empty, and keeps its spaces."""
-COMMAND = scalar("command", _text)
+VALUE = scalar(
+    "text",
+    functools.partial(templates.check_placeholders, known=templates.BUILD_PLACEHOLDERS),
+    {"type": ["string", "number", "boolean", "null"]},
+)
+"""Text for the build. It may be empty, and keeps its spaces."""
+HOOK = scalar("command", lambda written: _text(written, templates.BUILD_PLACEHOLDERS, is_command=True))
+TEST = scalar("command", lambda written: _text(written, templates.TEST_PLACEHOLDERS, is_command=True))
 PATH = scalar("path", _text)
 NAME = scalar("name", name)
 SWITCH = scalar("`true`", _switch, {"type": "boolean"})
@@ -150,6 +157,7 @@ COUNT = scalar("number", _count, {"type": "integer", "minimum": 1})
 DURATION = scalar("time", _duration)
 SIZE = scalar("size", parse_size)
 REQUIREMENT = scalar("requirement", _requirement)
+DEPENDENCY = scalar("requirement", lambda written: _requirement(written, templates.BUILD_PLACEHOLDERS))
 MANYLINUX = scalar("policy", _manylinux)
 LIBRARY = scalar("name", _library)
 MODULE = scalar("module", _module)

@@ -90,6 +90,8 @@ class Origin(NamedTuple):
     entry: Entry
     matrix: Matrix
     arch_lines: Mapping[str, int]
+    placeholders: Mapping[str, str] = {}
+    """The values of the label's placeholders."""
 
     def line_of(self, field: str) -> int:
         """The line that gives the cell this key: in its entry, or else at the top level."""
@@ -392,6 +394,9 @@ class _Expander:
         self._faults = faults
         self._parsed: dict[tuple[int, Toolkit], _ParsedArchs] = {}
         self._distinct_arch_lists: set[tuple[str, ...]] = set()
+        # Both are by the id of some settings. The first keeps those alive, so that no others get that id.
+        self._used_placeholders: dict[int, tuple[Settings, list[str]]] = {}
+        self._filled_settings: dict[Hashable, Settings] = {}
         self._arch_text_size = 0
         self._settings_size = 0
 
@@ -429,12 +434,35 @@ class _Expander:
                 cpu_level=cpu_level or "v1",
                 arch_set=arch_set,
             )
+            filling["{label}"] = variant.common_label if settings.combine == "toolkits" else label
             for settings in by_package:
-                yield from self._cells_of_variant(variant, settings, entry, product)
+                yield from self._cells_of_variant(variant, settings, filling, entry, product)
+
+    def _filled(self, settings: Settings, placeholders: Mapping[str, str], line: int) -> Settings:
+        """The settings with the label's placeholders filled in.
+
+        Variants that fill them alike get the same object, and only those can share a compile.
+        """
+        if id(settings) not in self._used_placeholders:
+            self._used_placeholders[id(settings)] = settings, templates.used_in(settings.texts, placeholders)
+        _, used = self._used_placeholders[id(settings)]
+        if not used:
+            return settings
+        key = (id(settings), *(placeholders[name] for name in used))
+        if key not in self._filled_settings:
+            self._filled_settings[key] = settings.filled(placeholders)
+            self._count_size([settings], line)
+        return self._filled_settings[key]
 
     def _cells_of_variant(
-        self, variant: Variant, settings: Settings, entry: Entry, product: Product
+        self,
+        variant: Variant,
+        settings: Settings,
+        placeholders: Mapping[str, str],
+        entry: Entry,
+        product: Product,
     ) -> Iterator[Origin]:
+        settings = self._filled(settings, placeholders, entry.location.line)
         options = settings.build_options()
         run = RunOptions(settings.engine, settings.jobs, settings.timeout)
         for python, platform in itertools.product(product.pythons, product.platforms):
@@ -452,7 +480,7 @@ class _Expander:
             # The archs come last: they may be wrong for this toolkit, and excluded for that reason.
             archs, lines = self._archs(product.arch_sets[variant.arch_set], variant.toolkit)
             cell = replace(cell, variant=replace(variant, archs=archs))
-            yield Origin(cell, settings, entry, self._matrix, lines)
+            yield Origin(cell, settings, entry, self._matrix, lines, placeholders)
 
     def _settings_by_feature(
         self, entry: Entry, product: Product, toolkit: Toolkit
@@ -464,15 +492,17 @@ class _Expander:
             if feature and by_package[0].pure:
                 cause = f"the feature {feature} is pure, and a pure package has only one wheel"
                 self._faults.add(entry.location.line, cause, "give the package an entry with `pure: true`")
-
-            self._settings_size += len(msgspec.json.encode(by_package[0])) * len(by_package)
-            if self._settings_size > _MAX_SETTINGS_BYTES:
-                cause = (
-                    "the settings of all entries and features, written out, "
-                    f"are over the limit of {_MAX_SETTINGS_BYTES >> 20} MiB"
-                )
-                raise self._faults.fatal(entry.location.line, cause, "move long values into scripts")
+            self._count_size(by_package, entry.location.line)
         return by_feature
+
+    def _count_size(self, by_package: Sequence[Settings], line: int) -> None:
+        self._settings_size += len(msgspec.json.encode(by_package[0])) * len(by_package)
+        if self._settings_size > _MAX_SETTINGS_BYTES:
+            cause = (
+                "the settings of all entries and features, written out, "
+                f"are over the limit of {_MAX_SETTINGS_BYTES >> 20} MiB"
+            )
+            raise self._faults.fatal(line, cause, "move long values into scripts")
 
     def _archs(self, written: ArchList, toolkit: Toolkit) -> _ParsedArchs:
         """The archs that a list means for a toolkit, and the line of each."""

@@ -47,6 +47,14 @@ class Variant(msgspec.Struct, frozen=True, kw_only=True):
     index_folder: str = ""
     """The folder of its index, where the label does not name it."""
 
+    @property
+    def common_label(self) -> str:
+        """The label of a wheel that combines toolkits: without toolkit and arch set. Often it is empty."""
+        label = self.label.removeprefix(self.toolkit.label)
+        if self.arch_set:
+            label = label.removesuffix(self.arch_set)
+        return label.strip(".")
+
     def without_archs(self) -> "Variant":
         """What the variants that can share a compile have in common."""
         return replace(self, label="", arch_set="", archs=(), index_folder="", later_torches=())
@@ -254,7 +262,8 @@ class Part(msgspec.Struct, frozen=True, kw_only=True):
     cells: tuple[Cell, ...]
     """Those of the compile that the wheel serves."""
     requires: tuple[str, ...] = ()
-    """The dependencies that the wheel gains, besides those for its libraries. They may hold placeholders."""
+    """The dependencies that the wheel gains, besides those for its libraries. Of the placeholders, the
+    label's are filled in."""
     expect: Expectations = Expectations()
     smoke: Smoke = Smoke()
     preference: int | None = None

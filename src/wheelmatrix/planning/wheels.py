@@ -6,9 +6,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from msgspec.structs import replace
 from packaging.version import Version
 
+from wheelmatrix.config import templates
 from wheelmatrix.config.faults import Faults
 from wheelmatrix.planning.expansion import Origin
-from wheelmatrix.planning.model import Cell, Expectations, Packaging, Part, WheelSpec
+from wheelmatrix.planning.model import Expectations, Packaging, Part, WheelSpec
 from wheelmatrix.vendors import torch
 from wheelmatrix.vendors.archs import ordered
 
@@ -47,7 +48,7 @@ def _wheel(origins: Sequence[Origin], settings_digests: Mapping[int, str]) -> Wh
     is_combined = settings.combine == "toolkits"
     variant = first.variant
     if is_combined:
-        label = _common_label(min(cells, key=lambda cell: cell.id))
+        label = min(cells, key=lambda cell: cell.id).variant.common_label
         archs = ordered(arch for cell in cells for arch in cell.archs)
         variant = replace(variant, label=label, arch_set="", archs=archs)
 
@@ -80,7 +81,7 @@ def _wheel(origins: Sequence[Origin], settings_digests: Mapping[int, str]) -> Wh
 def _part(origins: Sequence[Origin]) -> Part:
     """The part of some cells of one compile. Such cells have equal settings."""
     cell, settings = origins[0].cell, origins[0].settings
-    requires = settings.requires
+    requires = tuple(templates.fill(line, origins[0].placeholders) for line in settings.requires)
     if settings.torch_abi == "stable":
         requires = (f"torch>={torch.minor(cell.torch)}", *requires)
     elif cell.torch:
@@ -98,14 +99,6 @@ def _part(origins: Sequence[Origin]) -> Part:
         smoke=settings.smoke,
         preference=preferred.index(cell.toolkit.label) if cell.toolkit.label in preferred else None,
     )
-
-
-def _common_label(cell: Cell) -> str:
-    """A part's label without its toolkit and its arch set. Often nothing is left."""
-    label = cell.label.removeprefix(cell.toolkit.label)
-    if cell.arch_set:
-        label = label.removesuffix(cell.arch_set)
-    return label.strip(".")
 
 
 def check_combinations(origins: Sequence[Origin], faults: Faults) -> None:

@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from msgspec.structs import replace
+from packaging.version import Version
+
 from wheelmatrix.compat.needs import is_for_gpu
 from wheelmatrix.publish.index import catalog
 from wheelmatrix.release import evidence, merge, records
@@ -34,8 +37,12 @@ def check(
     *,
     allow_partial: bool = False,
     allow_untested: bool = False,
+    others: Sequence[WheelRecord] = (),
 ) -> list[str]:
-    """Refuse a wheelhouse that is not fit to go out; else return what its publisher should know."""
+    """Refuse a wheelhouse that is not fit to go out; else return what its publisher should know.
+
+    ``others`` are wheels of the release that do not go out now: the index has them, or ``--only`` left them.
+    """
     records = manifest.files
     for record in records:
         if not re.fullmatch(catalog.SEGMENT, unquote(record.file)):
@@ -45,12 +52,18 @@ def check(
     unbuilt = list(_unbuilt_cells(manifest))
     losses = [f"lost since the baseline: {loss}" for loss in manifest.lost]
     untested = list(_untested(manifest, except_for=require))
+    whole = replace(
+        manifest, wheels=tuple({wheel.file: wheel for wheel in (*others, *manifest.wheels)}.values())
+    )
+    unmet = unmet_supports(whole)
+    # Of a wheel that was adopted, or that lies in another index, nothing says where it runs.
+    is_all_known = {each.file for each in manifest.published} <= {wheel.file for wheel in whole.wheels}
     checks = [
         _Check(empty, "run `wheelmatrix build`"),
         _Check([] if allow_partial else unbuilt, "build or merge the missing cells, or pass --allow-partial"),
+        _Check(list(_of_other_versions(manifest)), "build with --missing-from again, in an empty wheelhouse"),
         _Check(
-            unmet_supports(manifest),
-            "add the archs to the matrix, or take the GPU out of `supports`",
+            unmet if is_all_known else [], "add the archs to the matrix, or take the GPU out of `supports`"
         ),
         _Check(losses, "restore what was lost, or build again with --accept-loss"),
         _Check(list(_mixed_sources(manifest)), "build every wheel of a release from the same source"),
@@ -73,7 +86,7 @@ def check(
     fixes = [each.fix for each in checks if each.faults]
     refuse(faults, "; ".join(fixes))
 
-    listed = {locate(folder, wheel.file) for wheel in manifest.wheels}
+    listed = {locate(folder, wheel.file) for wheel in whole.wheels}
     unlisted = sorted(set(folder.glob("*.whl")) - listed)
     left_behind = [f"{path.name} is not in the manifest, and stays behind" for path in unlisted]
     exempt = [
@@ -81,7 +94,8 @@ def check(
         for wheel in manifest.wheels
         if _is_for_another_system(wheel) and evidence.status(wheel, "import") == "not-run"
     ]
-    return [*unbuilt, *untested, *exempt, *left_behind]
+    unchecked = [f"{sentence}, unless a published wheel does" for sentence in unmet]
+    return [*unbuilt, *unchecked, *untested, *exempt, *left_behind]
 
 
 def refuse(faults: Sequence[str], fix: str) -> None:
@@ -147,9 +161,27 @@ def _unbuilt_cells(manifest: Manifest) -> Iterator[str]:
     for pending in manifest.pending:
         yield _with_reason(f"{pending.cell} is pending", pending.reason)
     accounted_for = merge.built_cells(manifest.wheels) | merge.unbuilt_cells(manifest)
+    accounted_for |= {each.cell for each in manifest.published}
     for cell in manifest.cells:
         if cell.id not in accounted_for:
             yield f"{cell.id} has no wheel"
+
+
+def _of_other_versions(manifest: Manifest) -> Iterator[str]:
+    """A cell that was left out for one version is not done for another, which a build turned out to make."""
+    versions: dict[str, set[Version]] = {}
+    for wheel in manifest.wheels:
+        if wheel.provenance:
+            versions.setdefault(wheel.provenance.package, set()).add(_release_of(wheel.file))
+    package_of = {cell.id: cell.package for cell in manifest.cells}
+    for each in manifest.published:
+        built = versions.get(package_of.get(each.cell, ""))
+        if built and _release_of(each.file) not in built:
+            yield f"{each.cell} was left out for {each.file}, but the build made {max(built)}"
+
+
+def _release_of(file: str) -> Version:
+    return Version(Version(records.name_of(file).version).public)
 
 
 def _mixed_sources(manifest: Manifest) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Publishing a release: check the options, pass the gate, and then write to an index or upload."""
 
+import fnmatch
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,16 +8,18 @@ from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from wheelmatrix.builder import output_folder
 from wheelmatrix.planning import planner, shared_indexes
 from wheelmatrix.planning.model import Plan
-from wheelmatrix.publish import gate
+from wheelmatrix.publish import gate, missing
 from wheelmatrix.publish.index import storage
+from wheelmatrix.publish.index.reading import Reader
 from wheelmatrix.publish.outcome import Progress, Publication
 from wheelmatrix.publish.upload import repository
-from wheelmatrix.release import evidence, files
-from wheelmatrix.release.model import Level, Manifest
+from wheelmatrix.release import evidence, files, merge
+from wheelmatrix.release.model import Level, Manifest, WheelRecord
 from wheelmatrix.util import net, store
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import inventory
@@ -27,6 +30,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
 
     folder: Path
     to: str
+    only: Sequence[str] = ()
     base_url: str | None = None
     selector: str | None = None
     require: Sequence[Level] = ()
@@ -45,12 +49,21 @@ def publish(request: Request, progress: Progress, warn: Progress) -> Publication
     manifest = files.read(request.folder)
     folder = request.folder if request.folder.is_dir() else request.folder.parent
     manifest = _with_current_evidence(manifest, folder, request.file, warn)
+    others: list[WheelRecord] = []
+    if not is_upload:
+        manifest, others = missing.against_index(manifest, Reader(request.to))
+    if request.only:
+        others += manifest.wheels
+        manifest = _only(manifest, request.only)
+    if manifest.published and not manifest.wheels and not merge.unbuilt_cells(manifest):
+        return Publication(wheels=[], sdists=[], warnings=[])
     warnings = gate.check(
         manifest,
         folder,
         request.require,
         allow_partial=request.allow_partial,
         allow_untested=request.allow_untested,
+        others=others,
     )
     for warning in warnings:
         warn(warning)
@@ -60,6 +73,40 @@ def publish(request: Request, progress: Progress, warn: Progress) -> Publication
     for warning in publication.warnings:
         warn(warning)
     return publication
+
+
+def _only(manifest: Manifest, patterns: Sequence[str]) -> Manifest:
+    """The wheels that ``--only`` names, their sdists, and those of the unbuilt cells that it names."""
+    unused = set(patterns)
+
+    def matches(*names: str) -> bool:
+        matching = {pattern for pattern in patterns for name in names if fnmatch.fnmatchcase(name, pattern)}
+        unused.difference_update(matching)
+        return bool(matching)
+
+    wheels = tuple(wheel for wheel in manifest.wheels if matches(wheel.file, wheel.label, *wheel.cells))
+    chosen = merge.built_cells(wheels) | {cell.id for cell in manifest.cells if matches(cell.id, cell.label)}
+    for each in manifest.published:
+        if matches(each.file):
+            chosen.add(each.cell)
+    if unused:
+        labels = ", ".join(
+            sorted({wheel.label for wheel in manifest.wheels} | {c.label for c in manifest.cells})
+        )
+        raise InputError(
+            f"no wheel matches {min(unused)}", f"name a file, a cell or one of the labels {labels}"
+        )
+
+    projects = {canonicalize_name(wheel.project) for wheel in wheels}
+    return replace(
+        manifest,
+        cells=tuple(cell for cell in manifest.cells if cell.id in chosen),
+        wheels=wheels,
+        sdists=tuple(sdist for sdist in manifest.sdists if canonicalize_name(sdist.name) in projects),
+        failed=tuple(failure for failure in manifest.failed if failure.cell in chosen),
+        skipped=tuple(absence for absence in manifest.skipped if absence.cell in chosen),
+        pending=tuple(absence for absence in manifest.pending if absence.cell in chosen),
+    )
 
 
 def _with_current_evidence(manifest: Manifest, folder: Path, named: Path | None, warn: Progress) -> Manifest:

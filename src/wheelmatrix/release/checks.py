@@ -90,19 +90,22 @@ def _nearest_miss(wheels: Sequence[WheelRecord], gpu: Gpu) -> str:
     return f"; {nearest.file}: {gpu_rule.judge(nearest.libraries, gpu).reason}"
 
 
-def check(manifest: Manifest, baseline: Manifest | None, accepted_losses: Sequence[str]) -> ReleaseChecks:
-    """Judge a release. A part of one, such as a shard, can be judged only after `merge`."""
-    if manifest.pending:
+def check(
+    manifest: Manifest, baseline: Manifest | None, accepted_losses: Sequence[str], *, is_shard: bool = False
+) -> ReleaseChecks:
+    """Judge a release. A part of one is only compared with the same cells, and a shard only after `merge`."""
+    if manifest.pending and is_shard:
         unchecked = "cells are pending, so --baseline is not checked; run `wheelmatrix diff` after `merge`"
         return ReleaseChecks(warnings=(unchecked,) if baseline else ())
 
     broken = []
     warnings = []
+    unmet = [] if manifest.pending or manifest.published else unmet_supports(manifest)
     # The user chose to go without some cells, or only a later test on a GPU can keep the promise.
     if manifest.skipped or any(wheel.kernels == "runtime" for wheel in manifest.wheels):
-        warnings += unmet_supports(manifest)
+        warnings += unmet
     else:
-        broken += unmet_supports(manifest)
+        broken += unmet
 
     against_baseline = None
     if baseline:

@@ -14,17 +14,20 @@ from wheelmatrix.release.model import (
     Failure,
     Manifest,
     Provenance,
+    PublishedCell,
     SdistRecord,
     WheelRecord,
 )
 from wheelmatrix.util.errors import InputError
 
 T = TypeVar("T")
-Unbuilt = TypeVar("Unbuilt", bound=Absence | Failure)
+Unbuilt = TypeVar("Unbuilt", bound=Absence | Failure | PublishedCell)
 
 _SAME_COMMIT = "build every shard from the same commit and matrix.yaml, and merge into a fresh folder"
 _ONE_FILE = "two different files cannot both be released: leave one of these folders out"
-_NEW_VERSION = "build the rest from the source that was published, or give the release a new version"
+_NEW_VERSION = (
+    "build the rest from the published source with --missing-from, or give the release a new version"
+)
 _LONGEST_QUOTE = 100
 
 
@@ -45,8 +48,12 @@ def merge(inputs: Mapping[str, Manifest]) -> Manifest:
     wheels = _join_wheels(manifests)
     failed = _standing_failures(manifests, wheels)
 
-    # A cell takes the first of these states that any input gives it: built, failed, skipped, pending.
+    # A cell takes the first of these states that any input gives it: built, failed, published, skipped,
+    # pending.
     settled = built_cells(wheels) | {failure.cell for failure in failed}
+    published = _sorted_set(each for manifest in manifests for each in manifest.published)
+    published = tuple({each.cell: each for each in published if each.cell not in settled}.values())
+    settled |= {each.cell for each in published}
     skipped_anywhere: list[Absence] = []
     for manifest in manifests:
         skipped_anywhere += manifest.skipped
@@ -68,6 +75,7 @@ def merge(inputs: Mapping[str, Manifest]) -> Manifest:
         failed=failed,
         skipped=skipped,
         pending=pending,
+        published=published,
         lost=_union(manifest.lost for manifest in manifests),
     )
     return evidence.with_failures_of(manifests, merged)
@@ -106,6 +114,7 @@ def extend(published: Manifest, new: Manifest) -> Manifest:
         failed=still_unbuilt(published.failed, new.failed),
         skipped=still_unbuilt(published.skipped, new.skipped),
         pending=still_unbuilt(published.pending, new.pending),
+        published=still_unbuilt(published.published, new.published),
     )
 
 

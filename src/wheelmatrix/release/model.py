@@ -101,9 +101,11 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     wheelmatrix: str = ""
 
     def has_source_of(self, other: "Provenance") -> bool:
-        """Whether two wheels were built from one source, whichever versions of wheelmatrix built them."""
+        """Whether two wheels were built from the same code, whichever versions of wheelmatrix built them."""
         if self.checkout and other.checkout and self.checkout != other.checkout:
             return False
+        if self.code and self.code == other.code:
+            return True
         return self.source in (other.source, *other.former_sources) or other.source in self.former_sources
 
 

@@ -233,6 +233,14 @@ def fits_tags(record: WheelRecord, python: str, platform: str = "") -> bool:
     return _supports(record.file, python) and allows_python(record.requires_python, python)
 
 
+def serves(record: WheelRecord, label: str, python: str, platform: str) -> bool:
+    """Whether a wheel is the one for a cell, also in a plan that gives its cells other ids."""
+    # The cells of a combined wheel have labels of their own, with which their ids start.
+    labels = {record.label.lower(), *(cell.partition("-")[0].lower() for cell in record.cells)}
+    is_for_glibc = not name_of(record.file).is_for_musl
+    return label.lower() in labels and is_for_glibc and fits_tags(record, python, platform)
+
+
 @functools.lru_cache(maxsize=1 << 16)
 def _supports(file: str, python: str) -> bool:
     return name_of(file).supports(PythonVersion.parse(python))

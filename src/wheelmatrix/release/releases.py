@@ -34,6 +34,7 @@ def split(manifest: Manifest) -> list[ProjectRelease]:
     wheels = sorted(map(_identified, manifest.wheels), key=lambda wheel: wheel.file)
     # Nothing says to which release a cell without a wheel belongs, so each release keeps it.
     unbuilt = {cell.id for cell in manifest.cells} - built_cells(wheels)
+    unbuilt -= {each.cell for each in manifest.published}
 
     found = []
     for (project, version), own_wheels in group_by(wheels, _project_and_version).items():

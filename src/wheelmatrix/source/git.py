@@ -71,6 +71,14 @@ def answer(folder: Path, *args: str) -> str:
     return result.output.rstrip("\n") if result.ok else ""
 
 
+def head(folder: Path) -> str:
+    """The commit that a folder's files are checked out from; empty if there is none."""
+    # An unpacked sdist may happen to lie in a repository, as when a home folder is one.
+    if is_installed() and answer(folder, "ls-files", "-z"):
+        return answer(folder, "rev-parse", "--quiet", "--verify", "HEAD")
+    return ""
+
+
 def names(folder: Path, command: str, *args: str) -> list[str]:
     """What a command lists, one item for each file."""
     return output(folder, command, "-z", *args).split("\0")[:-1]

@@ -1,8 +1,11 @@
 """What a package says about its own build, in pyproject.toml, setup.py and setup.cfg. None of it is run."""
 
+import ast
 import json
 import re
 import tomllib
+import warnings
+from collections import Counter
 from pathlib import Path
 
 import msgspec
@@ -25,6 +28,7 @@ class _BuildSystem(msgspec.Struct, frozen=True, rename="kebab"):
 
 class _Metadata(msgspec.Struct, frozen=True, rename="kebab"):
     name: str = ""
+    version: str = ""
     requires_python: str = ""
     dependencies: tuple[str, ...] = ()
 
@@ -42,7 +46,8 @@ class Project(msgspec.Struct, frozen=True, kw_only=True):
 
     folder: Path
     name: str
-    """Empty if only its setup.py knows it."""
+    version: str = ""
+    """Each of the two is empty if only the build backend can tell it."""
     backend: str
     """Such as ``setuptools`` or ``scikit-build-core``."""
     declared_requires: tuple[str, ...]
@@ -76,10 +81,13 @@ def read(folder: Path) -> Project:
         requires.append("ninja")
 
     backend_module = re.split("[.:]", pyproject.build_system.build_backend)[0]
-    imports_torch = _IMPORTS_TORCH.search(read_text(folder / "setup.py")) is not None
+    setup_py = read_text(folder / "setup.py")
+    imports_torch = _IMPORTS_TORCH.search(setup_py) is not None
+    stated = _constant_arguments(setup_py)
     return Project(
         folder=folder,
-        name=pyproject.project.name,
+        name=pyproject.project.name or stated.get("name", ""),
+        version=pyproject.project.version or stated.get("version", ""),
         backend=backend_module.replace("_", "-"),
         declared_requires=declared,
         requires=tuple(requires),
@@ -114,6 +122,35 @@ def read_text(path: Path) -> str:
     with path.open("rb") as file:
         data = file.read(_MAX_FILE_BYTES)
     return data.decode(json.detect_encoding(data), "replace")
+
+
+def _constant_arguments(setup_py: str) -> dict[str, str]:
+    """The arguments of ``setup()`` that are plain text, or a name that is given plain text and no other."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            nodes = list(ast.walk(ast.parse(setup_py)))
+    except (SyntaxError, ValueError, RecursionError):
+        return {}
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    called = [ast.unparse(call.func).rpartition(".")[2] for call in calls]
+    # exec() is a common way to give __version__ its real value.
+    if called.count("setup") != 1 or "exec" in called:
+        return {}
+
+    bindings = Counter(
+        node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    )
+    bindings.update(node.asname or node.name for node in nodes if isinstance(node, ast.alias))
+    bindings.update(node.arg for node in nodes if isinstance(node, ast.arg))
+    assigned = {ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)}
+    arguments = {}
+    for keyword in calls[called.index("setup")].keywords:
+        value = keyword.value
+        if isinstance(value, ast.Name) and bindings[value.id] == 1:
+            value = assigned.get(value.id, value)
+        if keyword.arg and isinstance(value, ast.Constant) and isinstance(value.value, str):
+            arguments[keyword.arg] = value.value
+    return arguments
 
 
 def _read_pyproject(folder: Path) -> _Pyproject:

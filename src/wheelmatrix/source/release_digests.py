@@ -8,19 +8,45 @@ A new one gets the next number, and wheels also record what the older schemes ma
 2       The files, the commits for a build that may ask git, and the matrix's edits. It has no prefix.
 3       ``3:`` and scheme 2 without the commits. A wheel whose build asked git records them apart.
 ======  =================================================================================================
+
+A second digest leaves out the documentation, which may change while a release still gains wheels.
 """
 
 import os
+import re
 from collections.abc import Collection
 
 from wheelmatrix.source import digests, git
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.util import store
 
+# Prose at the top or in a folder of documents, what illustrates it there, and the settings of CI. Prose in
+# any other place may be a package's data, and a script or a header is code wherever it lies.
+_DOCUMENTATION = re.compile(
+    r"""
+    (?:[^/]+ | .*/readme[^/]*) \.(?:md|rst|adoc)
+    | (?:readme|changelog|changes|history|news|authors|contributors)(?:\.txt)?
+    | docs?/.* \.(?:md|rst|adoc|txt|html|css|ipynb|png|jpe?g|gif|svg|pdf)
+    | \.github/.* \.(?:md|ya?ml)
+    | (?:\.gitlab-ci|\.readthedocs|mkdocs)\.ya?ml
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
 
 def current(source: Snapshot, edits: Collection[str]) -> str:
     """The digest of an unpatched source. ``edits`` stands for the matrix's patches and versions."""
     return f"3:{_with_edits(source.digest, edits)}"
+
+
+def of_code(source: Snapshot, edits: Collection[str]) -> str:
+    """Like ``current``, without the documentation of the source and of the package in it."""
+    code = {}
+    for name, entry in source.files.items():
+        names = (name, name.removeprefix(f"{source.package}/"))
+        if entry.kind != "empty-folder" and not any(map(_DOCUMENTATION.fullmatch, names)):
+            code[name] = entry
+    return f"1:{_with_edits(digests.of_tree(code, source.package), edits)}"
 
 
 def of_checkout(source: Snapshot) -> str:

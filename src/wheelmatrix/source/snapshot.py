@@ -61,6 +61,8 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     """The digest of the files alone, without git's history."""
     release: str = ""
     """The digest that all cells of a package have, on all machines. See ``release_digests``."""
+    code: str = ""
+    """The same, without the documentation."""
     checkout: str = ""
     """With ``repositories``: the digest of the files as they came, and of their commits."""
     version: str = ""

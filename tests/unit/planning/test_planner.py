@@ -245,7 +245,9 @@ def test_the_digest_follows_the_meaning_and_not_the_place(tmp_path):
 def test_placeholders_leave_other_braces_alone():
     text = "${toolkit} ${VAR} {project} {package} {a,b} {toolkit} {archs:cmake} {archs:torch} {archs:numbers}"
     assert templates.expand(
-        templates.check_placeholders(text), Toolkit("cuda", 12, 8), ["sm_80", "sm_90"]
+        templates.check_placeholders(text, templates.BUILD_PLACEHOLDERS),
+        Toolkit("cuda", 12, 8),
+        ["sm_80", "sm_90"],
     ) == ("${toolkit} ${VAR} {project} {package} {a,b} cuda-12.8 80-real;90-real 8.0;9.0 80,90")
 
 

@@ -46,7 +46,7 @@ def _hooks(
 ) -> list[str]:
     """The project's hook and then the matrix's, with their placeholders filled."""
     commands = [of_project] if of_project else []
-    commands += [variables.expand(command, job, layout) for command in of_matrix]
+    commands += [variables.expand(command, job, setup, layout) for command in of_matrix]
     if not commands:
         return []
     from cibuildwheel.util.helpers import prepare_command

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Collection, Mapping
 
 from wheelmatrix.builder import slots
-from wheelmatrix.builder.setups import VARIABLE, Setup
+from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.workspace import gpu_queries, search_paths, shim_config
 from wheelmatrix.builder.workspace.layout import Layout
 from wheelmatrix.config import templates
@@ -38,17 +38,17 @@ def assignments(layout: Layout, job: Compile, setup: Setup, jobs: int) -> list[s
 
     defined = {*defaults, *of_job, *setup.variables, "PATH", "PWD", "CMAKE_ARGS"}
     defined |= {assignment.partition("=")[0] for assignment in setup.project.assignments}
-    lines += _of_matrix(layout, job, defined)
+    lines += _of_matrix(layout, job, setup, defined)
 
-    lines.append(f'CMAKE_ARGS="$CMAKE_ARGS {_escaped(_cmake_args(layout, job))}"')
+    lines.append(f'CMAKE_ARGS="$CMAKE_ARGS {_escaped(_cmake_args(layout, job, setup))}"')
     for name, folders in search_paths.prefix_variables(layout, job).items():
         lines.append(_prepend(name, folders))
     return lines + _behind_the_shim(layout, job)
 
 
-def expand(value: str, job: Compile, layout: Layout) -> str:
-    """A value of the matrix, with the archs, the toolkit and ``{prefix}`` filled in."""
-    value = templates.expand(value, job.toolkit, job.archs)
+def expand(value: str, job: Compile, setup: Setup, layout: Layout) -> str:
+    """A value of the matrix, with its placeholders filled in."""
+    value = templates.expand(value, job.toolkit, job.archs, setup.placeholders)
     return search_paths.PREFIX_PLACEHOLDER.sub(layout.prefix, value)
 
 
@@ -93,14 +93,14 @@ def _parallelism(jobs: int) -> dict[str, str]:
     return found
 
 
-def _of_matrix(layout: Layout, job: Compile, defined: Collection[str]) -> list[str]:
+def _of_matrix(layout: Layout, job: Compile, setup: Setup, defined: Collection[str]) -> list[str]:
     """The assignments for ``env:``. Each may refer to the ``defined`` variables, and to earlier ones."""
     defined = set(defined)
     lines = []
     for name, written in job.options.env.items():
         if name.startswith("CIBW_"):  # These have overridden the project's cibuildwheel settings already.
             continue
-        value = _escaped_with_references(expand(written, job, layout), defined)
+        value = _escaped_with_references(expand(written, job, setup, layout), defined)
         lines.append(f'{name}="{value}"')
         defined.add(name)
     return lines
@@ -121,12 +121,12 @@ def _behind_the_shim(layout: Layout, job: Compile) -> list[str]:
     ]
 
 
-def _cmake_args(layout: Layout, job: Compile) -> str:
+def _cmake_args(layout: Layout, job: Compile, setup: Setup) -> str:
     defines = {}
     if job.archs:
         defines = dict.fromkeys(job.vendor.cmake_arch_variables, spellings.spell(job.archs, "cmake"))
     for name, written in job.options.cmake.items():
-        defines[name] = expand(written, job, layout).replace("{project}", layout.project)
+        defines[name] = expand(written, job, setup, layout).replace("{project}", layout.project)
 
     words = []
     for name, value in defines.items():
@@ -154,7 +154,7 @@ def _escaped_with_references(value: str, defined: Collection[str]) -> str:
     """The same, except that the ``defined`` variables are expanded. So ``$ORIGIN`` stays what it is."""
     pieces = []
     position = 0
-    for reference in VARIABLE.finditer(value):
+    for reference in templates.VARIABLE.finditer(value):
         name = reference[1] or reference[2]
         if name in defined:
             pieces.append(_escaped(value[position : reference.start()]))

@@ -204,7 +204,7 @@ def _config_settings(layout: Layout, job: Compile, setup: Setup) -> dict[str, tu
     """The settings for the build backend: the project's own, overridden by the matrix's."""
     settings = dict(setup.project.config_settings)
     for key, values in job.options.config_settings.items():
-        settings[key] = tuple(variables.expand(value, job, layout) for value in values)
+        settings[key] = tuple(variables.expand(value, job, setup, layout) for value in values)
     return settings
 
 

@@ -1,0 +1,237 @@
+"""Which cells of a release an index has already, so that only the others are built and awaited.
+
+The index is the state of a release. A cell counts as done if the index has a wheel of that version with the
+cell's label, which installs on the cell's Python and platform. A published file never changes, so neither
+the cell's other settings nor a yank make it missing again.
+"""
+
+import contextlib
+import functools
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import parse_qs, unquote, urljoin, urlsplit
+
+from msgspec.structs import replace
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from wheelmatrix.builder import run as builder
+from wheelmatrix.builder.progress import Progress
+from wheelmatrix.builder.request import PublishedRelease, PublishedWheel, Request
+from wheelmatrix.builder.setups import MakeResolver, Resolver, Setups
+from wheelmatrix.planning.model import Plan, WheelSpec
+from wheelmatrix.publish.index.catalog import Catalog, Release
+from wheelmatrix.publish.index.reading import Reader
+from wheelmatrix.release import records, releases
+from wheelmatrix.release.model import Absence, Manifest, PublishedCell, WheelRecord
+from wheelmatrix.util import store, text
+from wheelmatrix.util.errors import InputError
+from wheelmatrix.vendors import torch
+from wheelmatrix.wheel import names
+
+LATEST = "latest"
+
+
+class _Adopted(NamedTuple):
+    """A wheel that something else put into the index."""
+
+    file: str
+    name: names.WheelName
+    page: str
+    href: str
+    is_yanked: bool
+
+
+def with_published(
+    plan: Plan, request: Request, progress: Progress, make_resolver: MakeResolver = Resolver
+) -> Request:
+    """The request, with what the index of ``--missing-from`` has of the plan."""
+    if request.offline and request.missing_from.startswith(("http://", "https://", "s3://")):
+        raise InputError("--missing-from must read the index, and --offline forbids that", "leave one out")
+    index = Reader(request.missing_from)
+    catalog = index.catalog()
+    adopted = list(_adopted_wheels(catalog))
+    if not (catalog.projects or adopted or request.release):
+        progress.note(f"{index.name} has no index yet, so every cell is missing")
+        return request
+
+    by_release: dict[tuple[str, str], list[WheelSpec]] = defaultdict(list)
+    for spec in plan.wheels:
+        by_release[spec.options.package, spec.options.version].append(spec)
+
+    published: dict[str, PublishedWheel] = {}
+    completes = {}
+    with builder.session(progress):
+        setups = Setups(plan, request, progress, make_resolver)
+        for (package, _), specs in by_release.items():
+            project, version = _release_of(specs, setups, request.release, catalog, adopted, index.name)
+            release = catalog.project(project).release(version)
+            wheels = index.manifest(release).wheels if release else ()
+            found: dict[str, PublishedWheel] = {}
+            for spec in specs:
+                wheel = _built_wheel(spec, wheels, release, index, progress) if release else None
+                wheel = wheel or _adopted_wheel(spec, project, version, adopted, index)
+                if wheel:
+                    found |= dict.fromkeys(spec.cell_ids, wheel)
+            cells = sum(len(spec.cells) for spec in specs)
+            progress.note(
+                f"{index.name} has {len(found)} of {text.plural(cells, 'cell')} of {project} {version}"
+            )
+            published |= found
+            if release or Version(version) in _adopted_versions(adopted, project):
+                made = tuple(wheel.provenance for wheel in wheels if wheel.provenance)
+                completes[package] = PublishedRelease(project, version, made)
+    return replace(request, published=published, completes=completes)
+
+
+def _release_of(
+    specs: Sequence[WheelSpec],
+    setups: Setups,
+    wanted: str,
+    catalog: Catalog,
+    adopted: Sequence[_Adopted],
+    where: str,
+) -> tuple[str, str]:
+    """The project and the version that these wheels are for: the checkout's, or the one of ``--release``."""
+    # If the backend must be asked, that is done with the toolchain that this machine is likeliest to have.
+    cell = min(specs, key=lambda spec: setups.pins.is_cross(spec.platform)).cells[0]
+    if not wanted:
+        name, version = setups.identity(cell)
+        return canonicalize_name(name), Version(version).public
+
+    project = canonicalize_name(setups.source(cell).project.name or setups.identity(cell).name)
+    is_offered = _adopted_versions(adopted, project)
+    for release in catalog.project(project).releases:
+        is_offered[Version(release.version)] = not release.yanked
+    if wanted == LATEST:
+        candidates = [version for version in is_offered if is_offered[version] and not version.is_devrelease]
+    else:
+        try:
+            candidates = [version for version in is_offered if version == Version(wanted)]
+        except InvalidVersion:
+            raise InputError(f"--release {wanted} is not a version", f"write one, or {LATEST}") from None
+    if not candidates:
+        which = "release" if wanted == LATEST else f"release {wanted}"
+        fix = "publish it first, or run `wheelmatrix adopt` if something else wrote the index"
+        raise InputError(f"{where} has no {which} of {project}", fix)
+    return project, str(max(candidates, key=lambda version: (not version.is_prerelease, version)))
+
+
+def _built_wheel(
+    spec: WheelSpec, wheels: Sequence[WheelRecord], release: Release, index: Reader, progress: Progress
+) -> PublishedWheel | None:
+    entries = {file.file: file for file in release.files}
+    for wheel in wheels:
+        if any(records.serves(wheel, cell.label, cell.python, cell.platform) for cell in spec.cells):
+            if wheel.cell and (difference := _difference(wheel, spec)):
+                progress.note(
+                    f"warning: {spec.id} asks for {difference} than the published {wheel.file} has; "
+                    "that takes a new version, or a new label"
+                )
+            entry = entries[wheel.file]
+            place = entry.url or entry.key(entry.plain_name)
+            return PublishedWheel(
+                wheel.file, functools.partial(_download, index, place, wheel.sha256, wheel.file)
+            )
+    return None
+
+
+def _difference(wheel: WheelRecord, spec: WheelSpec) -> str:
+    if set(wheel.requested) != set(spec.archs):
+        return "other archs"
+    if set(wheel.parts or [wheel.toolkit]) != {str(cell.toolkit) for cell in spec.cells}:
+        return "another toolkit"
+    return "another torch" if wheel.torch != torch.minor(spec.torch) else ""
+
+
+def _adopted_wheels(catalog: Catalog) -> Iterator[_Adopted]:
+    for page, links in catalog.adopted.items():
+        for link in links:
+            with contextlib.suppress(InputError):  # It is no wheel.
+                yield _Adopted(
+                    link.file, names.parse(link.file), page, link.href, "data-yanked" in link.attributes
+                )
+
+
+def _adopted_versions(adopted: Sequence[_Adopted], project: str) -> dict[Version, bool]:
+    """Each release among a project's adopted wheels, with whether it has one that is not yanked."""
+    found: dict[Version, bool] = {}
+    for wheel in adopted:
+        if wheel.name.name == project:
+            version = Version(Version(wheel.name.version).public)
+            found[version] = found.get(version, False) or not wheel.is_yanked
+    return found
+
+
+def _adopted_wheel(
+    spec: WheelSpec, project: str, version: str, adopted: Sequence[_Adopted], index: Reader
+) -> PublishedWheel | None:
+    """An adopted wheel has no record, so it is known by the name that the cell's wheel would get."""
+    naming = spec.packaging.naming
+    name, labelled_version = names.labelled(project, version, spec.label, naming)
+    wanted = (canonicalize_name(name), Version(labelled_version))
+    # Variants that have one file name are told apart by their folders.
+    folder = (spec.index_folder or spec.label) if naming == "variant" else ""
+    for wheel in adopted:
+        is_in_folder = not folder or wheel.page.startswith((f"{folder}/", f"{folder}.html"))
+        is_for_cell = wheel.name.platform in (spec.platform, "any") and not wheel.name.is_for_musl
+        is_same = wheel.name.name == wanted[0] and Version(wheel.name.version) == wanted[1]
+        if is_same and is_in_folder and is_for_cell and wheel.name.supports(spec.python_version):
+            link = urlsplit(urljoin(wheel.page, wheel.href))
+            place = (
+                link._replace(fragment="").geturl() if link.scheme else posixpath.normpath(unquote(link.path))
+            )
+            (sha256,) = parse_qs(link.fragment).get("sha256", [""])[:1]
+            return PublishedWheel(wheel.file, functools.partial(_download, index, place, sha256, wheel.file))
+    return None
+
+
+def _download(index: Reader, place: str, sha256: str, file: str) -> Path:
+    def fill(entry: Path) -> None:
+        index.download(place, sha256, entry / file)
+
+    key = store.digest(sha256 or (index.name, place), file)
+    return store.cached_folder("sources", f"published-{key[:24]}", fill) / file
+
+
+def against_index(manifest: Manifest, index: Reader) -> tuple[Manifest, list[WheelRecord]]:
+    """The manifest, with the cells that this index has as ``published``; and the records of those wheels.
+
+    A cell that failed stays failed. One that was found in another index, and not in this one, is pending.
+    """
+    absent = {absence.cell for absence in (*manifest.pending, *manifest.skipped)}
+    if not (absent or manifest.published):
+        return manifest, []
+    catalog = index.catalog()
+    wheels_by_package: dict[str, list[WheelRecord]] = defaultdict(list)
+    for own in releases.split(manifest):
+        release = catalog.project(own.project).release(own.version)
+        for package in {wheel.provenance.package for wheel in own.manifest.wheels if wheel.provenance}:
+            wheels_by_package[package] += index.manifest(release).wheels if release else ()
+
+    file_by_cell = {}
+    found = {}
+    for cell in manifest.cells:
+        for wheel in wheels_by_package[cell.package]:
+            if records.serves(wheel, cell.label, cell.python, cell.platform):
+                found[wheel.file] = wheel
+                if cell.id in absent:
+                    file_by_cell[cell.id] = wheel.file
+
+    listed = {*catalog.files_by_name(), *(wheel.file for wheel in _adopted_wheels(catalog))}
+    file_by_cell |= {each.cell: each.file for each in manifest.published if each.file in listed}
+    elsewhere = [each.cell for each in manifest.published if each.cell not in file_by_cell]
+    pending = [
+        *manifest.pending,
+        *(Absence(cell=cell, reason=f"{index.name} lacks it") for cell in elsewhere),
+    ]
+    manifest = replace(
+        manifest,
+        published=tuple(PublishedCell(cell=cell, file=file) for cell, file in file_by_cell.items()),
+        pending=tuple(absence for absence in pending if absence.cell not in file_by_cell),
+        skipped=tuple(absence for absence in manifest.skipped if absence.cell not in file_by_cell),
+    )
+    return manifest, list(found.values())
