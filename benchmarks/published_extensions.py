@@ -28,8 +28,8 @@ from typing import NamedTuple
 import peer
 
 import wheelmatrix
-from wheelmatrix.builder import locking, slots
-from wheelmatrix.planning import planner
+from wheelmatrix import api
+from wheelmatrix.builder import slots
 from wheelmatrix.toolchain import lockfile
 from wheelmatrix.util import process, store
 
@@ -71,7 +71,7 @@ class Project:
         self._matrix = self._write_matrix("matrix.yaml", {})
         # The lock keeps a new release of a package from outdating the pieces that are done.
         if not lockfile.path_for(self._matrix).exists():
-            locking.lock(planner.plan(self._matrix), update=False)
+            api.lock(self._matrix, update=False, only_ranges=False)
         self._bench = peer.TorchBench(self._matrix, folder, "docker")
         self._bench.install()
         self._jobs = sorted(self._bench.plan.jobs, key=lambda job: job.python_version)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from wheelmatrix.publish.index.catalog import File
     from wheelmatrix.release.diff import Diff
     from wheelmatrix.release.model import Manifest
+    from wheelmatrix.toolchain.lockfile import Lock
     from wheelmatrix.verify import smoke_run
     from wheelmatrix.wheel.model import Inventory
 
@@ -30,9 +31,9 @@ StrPath = str | os.PathLike[str]
 
 def plan(file: StrPath = "matrix.yaml") -> "Plan":
     """Expand and check a matrix file. All of its faults are raised in one ``InputError``."""
-    from wheelmatrix.planning import planner
+    from wheelmatrix.toolchain import planning
 
-    return planner.plan(Path(file))
+    return planning.plan(Path(file))
 
 
 def inspect(file: StrPath) -> "Inventory":
@@ -108,9 +109,11 @@ def build(
 
     from wheelmatrix.builder.progress import Progress
     from wheelmatrix.builder.request import Request
+    from wheelmatrix.toolchain import planning
 
     request = Request.from_options(options)
-    manifest, promises = build_plan(plan(file), request, Progress(), _collaborators)
+    planned = planning.plan(Path(file), locked=locked, offline=offline)
+    manifest, promises = build_plan(planned, request, Progress(), _collaborators)
     if promises.broken and not manifest.failed:
         raise FailedError("\n".join(promises.broken), "add the archs that are missing, or drop the promise")
     return manifest
@@ -137,6 +140,28 @@ def with_published(
     from wheelmatrix.publish import missing
 
     return missing.with_published(plan, request, progress, (collaborators or Collaborators()).make_resolver)
+
+
+def lock(file: Path, *, update: bool, only_ranges: bool) -> "tuple[Plan, Lock]":
+    """Write a matrix's lock file. What it pins already stays, unless ``update``."""
+    import msgspec
+
+    from wheelmatrix.builder import locking
+    from wheelmatrix.planning import planner
+    from wheelmatrix.toolchain import lockfile, torch_releases
+
+    path = lockfile.path_for(planner.locate(file))
+    keeps_earlier = path.exists() and (only_ranges or not update)
+    earlier = lockfile.read(path) if keeps_earlier else lockfile.Lock()
+    pins = lockfile.Pins(None if update else earlier, fresh=True)
+    planned = planner.plan(file, lambda: torch_releases.IndexFinder(pins))
+    if only_ranges:
+        pinned = msgspec.structs.replace(earlier, ranges=pins.used.ranges)
+    else:
+        locking.pin_all(planned, pins)
+        pinned = pins.used
+    lockfile.write(pinned, path)
+    return planned, pinned
 
 
 def smoke(
@@ -187,15 +212,15 @@ def diff(
     if not old_is_index:
         return diff.compare(diff.load(Path(old)), diff.load(new), accept)
 
-    from wheelmatrix.publish.index import losses, storage
+    from wheelmatrix.publish.index import losses, reading
 
     later = diff.load(new)
     if "://" not in old and not Path(old).exists():
         raise InputError(f"there is no index at {old}", "name the folder that `publish --to` wrote")
-    earlier = losses.last_release(storage.open_storage(old), later)
+    earlier = losses.last_release(reading.Reader(old), later)
     if not earlier.wheels:
         note("there is no earlier release to compare with")
-        earlier = later
+        return diff.Diff(lost=(), gained=(), accepted=(), changed=(), unused=tuple(diff.split_names(accept)))
     return diff.compare(earlier, later, accept)
 
 

@@ -7,20 +7,15 @@ from wheelmatrix.engine import containers, images
 from wheelmatrix.planning import toolchain_rules
 from wheelmatrix.planning.model import Compile, Part, Plan
 from wheelmatrix.source.snapshot import Snapshot
-from wheelmatrix.toolchain import gcc, lockfile, pythons, requirements, tools
+from wheelmatrix.toolchain import gcc, pythons, requirements, tools
 from wheelmatrix.toolchain.conda import NoSolutionError
-from wheelmatrix.toolchain.lockfile import Lock, Pins
+from wheelmatrix.toolchain.lockfile import Pins
 from wheelmatrix.toolchain.toolchains import Toolchains
 from wheelmatrix.util.versions import Platform
 
 
-def lock(plan: Plan, *, update: bool) -> Lock:
-    """Write the lock file. What it pins already stays, unless ``update``. No toolchain is installed."""
-    path = lockfile.path_for(plan.file)
-    earlier = None
-    if path.exists() and not update:
-        earlier = lockfile.read(path)
-    pins = Pins(earlier, fresh=True)
+def pin_all(plan: Plan, pins: Pins) -> None:
+    """Ask ``pins`` for everything, so that its ``used`` is the whole lock. No toolchain is installed."""
     plan_sources = sources.Sources(plan, pins)
     for job in plan.jobs:
         source = plan_sources.of(job)
@@ -32,8 +27,6 @@ def lock(plan: Plan, *, update: bool) -> Lock:
                 # A mirror of conda-forge may have packages for the machines of its users alone.
                 if machine == pins.machine or pins.machine not in _machines(job):
                     raise
-    lockfile.write(pins.used, path)
-    return pins.used
 
 
 def _machines(job: Compile) -> set[Platform]:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import nox
 
-from wheelmatrix.planning import planner
-from wheelmatrix.util.errors import InputError
+from wheelmatrix.toolchain import planning
+from wheelmatrix.util.errors import WheelmatrixError
 
 _DEFAULT_OUTPUT = Path("wheelhouse")
 
@@ -58,8 +58,8 @@ def add(
 
 def _labels(file: Path) -> list[str]:
     try:
-        cells = planner.plan(file).cells
-    except InputError:
+        cells = planning.plan(file, offline=True).cells
+    except WheelmatrixError:
         # A fault in the matrix must not stop the noxfile's other sessions. `nox -s build` reports it.
         return []
     return list(dict.fromkeys(cell.label for cell in cells))

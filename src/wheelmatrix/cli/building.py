@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wheelmatrix import api
 from wheelmatrix.advice import build_time, common_traits
-from wheelmatrix.builder import any_python, locking
+from wheelmatrix.builder import any_python
 from wheelmatrix.builder import run as builder
 from wheelmatrix.builder.request import ENGINES, Request
 from wheelmatrix.cli import options, output, releases
@@ -20,7 +20,7 @@ from wheelmatrix.planning.shards import JobTimes
 from wheelmatrix.release import evidence, table
 from wheelmatrix.release.checks import ReleaseChecks
 from wheelmatrix.release.model import LEVELS, Failure, Manifest, WheelRecord
-from wheelmatrix.toolchain import lockfile
+from wheelmatrix.toolchain import lockfile, planning
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.text import plural
@@ -75,7 +75,7 @@ def configure_build(parser: argparse.ArgumentParser) -> None:
 
 
 def run_build(args: argparse.Namespace) -> int:
-    plan = api.plan(args.file)
+    plan = planning.plan(args.file, locked=args.locked, offline=args.offline)
     for warning in plan.warnings:
         output.warn(warning)
     _check_precompile_flags(args)
@@ -279,12 +279,16 @@ def _levels_that_ran(record: WheelRecord) -> str:
 def configure_lock(parser: argparse.ArgumentParser) -> None:
     options.add_matrix_flag(parser)
     parser.add_argument("--update", action="store_true", help="resolve everything again, even what is pinned")
+    parser.add_argument(
+        "--ranges", action="store_true", help="pin only the ranges and `nightly`, and leave the rest as it is"
+    )
     options.add_json_flag(parser)
 
 
 def run_lock(args: argparse.Namespace) -> int:
-    plan = planner.plan(args.file)
-    lock = locking.lock(plan, update=args.update)
+    plan, lock = api.lock(args.file, update=args.update, only_ranges=args.ranges)
+    for warning in plan.warnings:
+        output.warn(warning)
     if args.json:
         output.json(lock)
         return 0
@@ -295,9 +299,10 @@ def run_lock(args: argparse.Namespace) -> int:
         "image": len(lock.images),
         "sdist": len(lock.sdists),
         "commit": len(lock.commits),
+        "range": len(lock.ranges),
     }
     pinned = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
-    output.result(f"{lockfile.path_for(plan.file)} pins {pinned}")
+    output.result(f"{lockfile.path_for(plan.file)} pins {pinned or 'nothing'}")
     return 0
 
 

@@ -8,10 +8,11 @@ from pathlib import Path
 import msgspec
 import yaml
 
+from wheelmatrix import api
 from wheelmatrix.advice import build_time
 from wheelmatrix.ci import pipelines
 from wheelmatrix.cli import options, output
-from wheelmatrix.planning import planner, shards, toolchain_rules
+from wheelmatrix.planning import shards, toolchain_rules
 from wheelmatrix.planning.model import Cell, Compile, Plan
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.util.text import duration, hide_logins, plural
@@ -21,6 +22,7 @@ _SLOWEST_FILES = 10
 
 def configure_plan(parser: argparse.ArgumentParser) -> None:
     options.add_matrix_flag(parser)
+    options.add_choice_flags(parser)
     options.add_json_flag(parser)
     ci = parser.add_argument_group("pipelines")
     ci.add_argument(
@@ -48,9 +50,11 @@ def configure_plan(parser: argparse.ArgumentParser) -> None:
 
 
 def run_plan(args: argparse.Namespace) -> int:
-    plan = planner.plan(args.file)
+    plan = api.plan(args.file)
     for warning in plan.warnings:
         output.warn(warning)
+    if args.only or args.missing_from is not None or args.release:
+        plan = _chosen_part(plan, args)
     if args.format in ("github", "gitlab"):
         for warning in pipelines.warnings_about_runners(plan, args.format, _runners(args.runner)):
             output.warn(warning)
@@ -66,6 +70,20 @@ def run_plan(args: argparse.Namespace) -> int:
     else:
         _show_plan(plan)
     return 0
+
+
+def _chosen_part(plan: Plan, args: argparse.Namespace) -> Plan:
+    """The plan with only the cells and jobs that ``build`` would run with the same flags."""
+    from wheelmatrix.builder import request as requests  # These are slow to import.
+    from wheelmatrix.cli.progress import Display
+
+    request = requests.Request.from_options({**vars(args), "output": "wheelhouse"})
+    with Display() as display:
+        jobs = requests.select(plan, api.with_published(plan, request, display))
+    chosen = {cell.id for job in jobs for cell in job.cells}
+    return msgspec.structs.replace(
+        plan, jobs=jobs, cells=tuple(cell for cell in plan.cells if cell.id in chosen)
+    )
 
 
 def _runners(pairs: Sequence[str]) -> dict[str, str]:
@@ -124,6 +142,9 @@ def _toolchains(cell: Cell) -> str:
 
 
 def _show_plan(plan: Plan) -> None:
+    if not plan.cells:
+        output.result("nothing is missing")
+        return
     job_numbers = {job.id: str(number) for number, job in enumerate(plan.jobs, 1)}
     rows = []
     for cell in plan.cells:
@@ -159,7 +180,7 @@ def configure_times(parser: argparse.ArgumentParser) -> None:
 
 
 def run_times(args: argparse.Namespace) -> int:
-    plan = planner.plan(args.file)
+    plan = api.plan(args.file)
     recorded = shards.times_in_logs(args.folders)
     path, count = shards.record_times(plan, recorded, args.folders)
     # A wheelhouse keeps the logs of jobs that the matrix no longer has.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wheelmatrix import api, wheelhouse
 from wheelmatrix.cli import options, output
-from wheelmatrix.release import diff, evidence, files, table
+from wheelmatrix.release import diff, diff_report, evidence, files, table
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import FailedError
 
@@ -89,7 +89,10 @@ def configure_diff(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--index",
         action="store_true",
-        help="OLD is a static index, as for `publish --to`: compare with its last release, if it has one",
+        help="OLD is a static index's folder, bucket or URL: compare with its last release, if it has one",
+    )
+    parser.add_argument(
+        "--format", choices=("text", "markdown"), default="text", help="markdown suits a pull request"
     )
     options.add_accept_flag(parser)
     options.add_json_flag(parser)
@@ -99,21 +102,16 @@ def run_diff(args: argparse.Namespace) -> int:
     changes = api.diff(args.old, args.new, args.accept_loss, old_is_index=args.index, note=output.note)
     if args.json:
         output.json(changes)
+    elif args.format == "markdown":
+        output.data(diff_report.markdown(changes))
     else:
-        output.result("\n".join(_lines_of_diff(changes)) or "nothing lost, nothing gained")
+        output.result("\n".join(diff_report.lines(changes)))
+    if changes.is_partial:
+        output.note(
+            f"only some cells are built; {text.plural(len(changes.wheels), 'wheel')} had an earlier one"
+        )
     advise_on_losses(changes)
     return 1 if changes.lost else 0
-
-
-def _lines_of_diff(changes: diff.Diff) -> list[str]:
-    """A line for each change, the losses first."""
-    groups = {
-        "lost": changes.lost,
-        "accepted": changes.accepted,
-        "changed": changes.changed,
-        "gained": changes.gained,
-    }
-    return [f"{title:9}{change}" for title, group in groups.items() for change in group]
 
 
 def advise_on_losses(changes: diff.Diff) -> None:

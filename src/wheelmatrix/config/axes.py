@@ -8,6 +8,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from wheelmatrix.config.document import Node
 from wheelmatrix.config.faults import Faults, choose_from
@@ -52,11 +53,67 @@ _CMAKE_SET = re.compile(rf"(?i:set)\s*\(\s*{_NAME}\s+(?P<value>.*?)(?:\s+CACHE\s
 _SHELL_DEFAULT = re.compile(r"\$\{\w+:?[-=](?P<value>[^}]*)\}")
 _BUILD_STAGE = re.compile(r"\s+(?i:as)\s+[\w.-]+$")
 _MAX_PASTED_LENGTH = 4000
+_RANGE = re.compile(r"(?:(?:py)?torch|python)?\s*(?P<clauses>(?:[<>]|[~!]=|==[^,]*,\s*[<>!~]).{0,200})")
+
+NIGHTLY = torch.Pin("nightly")
+
+
+class Range(NamedTuple):
+    """Versions as a requirement writes them: ``>=3.11,<3.15``."""
+
+    clauses: str
+
+    def __str__(self) -> str:
+        return self.clauses
+
+    def has(self, version: str) -> bool:
+        """A clause with two numbers speaks of whole minor versions, so ``<=2.10`` admits 2.10.1."""
+        # Most matrices have no range, and need not pay for this import.
+        from packaging.specifiers import SpecifierSet
+
+        for clause in SpecifierSet(self.clauses):
+            is_of_minors = clause.version.count(".") < 2
+            if not clause.contains(torch.minor(version) if is_of_minors else version):
+                return False
+        return True
 
 
 def toolkit_versions(kind: Kind) -> Form:
     """The form of a list of one vendor's releases."""
     return _versions(functools.partial(_toolkit, kind))
+
+
+def _or_ranges(versions: Form) -> Form:
+    """The same list, whose items may be ranges. A range's commas do not divide it."""
+
+    def read(node: Node, key: str, faults: Faults) -> object:
+        items = node.value if isinstance(node.value, list) else [node]
+        if not any(_clauses_of(item) for item in items):
+            return versions.read(node, key, faults)
+        values: list[object] = []
+        for item in items:
+            clauses = _clauses_of(item)
+            if not clauses:
+                values += versions.read(Node(item.line, [item]), key, faults)
+            elif found := _RANGE_FORM.read(Node(item.line, clauses), key, faults):
+                values.append(found)
+        return tuple(values)
+
+    return versions._replace(name="list of version or range", read=read)
+
+
+def _clauses_of(node: Node) -> str:
+    found = _RANGE.fullmatch(node.value.strip().lower()) if isinstance(node.value, str) else None
+    return found["clauses"] if found else ""
+
+
+def _range(written: str) -> Range:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        return Range(str(SpecifierSet(re.sub(r"(?<=[\d*])\s+(?=[<>=!~])", ",", written))))
+    except InvalidSpecifier:
+        raise InputError(f"{written!r} is not a range", 'write one such as ">=3.11,<3.15"') from None
 
 
 def _versions(convert: Callable[[str], object], *, least: int = 1) -> Form:
@@ -139,9 +196,11 @@ def _python(written: str) -> PythonVersion:
 
 
 def _torch(written: str) -> torch.Pin:
+    if written.strip().lower() == NIGHTLY.version:
+        return NIGHTLY
     found = _TORCH.fullmatch(written.strip().lower())
     if not found:
-        fix = "write one such as 2.9, 2.9.1, 2.9.1+cu128, or for a nightly 2.10.0.dev20251101"
+        fix = 'write one such as 2.9, 2.9.1, 2.9.1+cu128, ">=2.9", nightly or 2.10.0.dev20251101'
         raise InputError(f"{written!r} is not a torch release", fix)
 
     numbers = [int(part) for part in found["release"].split(".")]
@@ -200,11 +259,12 @@ def _read_archs(node: Node, key: str, faults: Faults) -> object:
     return _ARCH_TEXTS.read(node, key, faults)
 
 
+_RANGE_FORM = scalar("range", _range)
 _ARCH_TEXTS = many(located(scalar("arch", _arch_text)), least=1)
 _PLATFORM = scalar(", ".join(f"`{name}`" for name in _PLATFORM_NAMES), _platform, {"enum": _PLATFORM_NAMES})
 
 ARCHS = _ARCH_TEXTS._replace(read=_read_archs)
-PYTHONS = _versions(_python)
-TORCH_VERSIONS = _versions(_torch, least=0)
+PYTHONS = _or_ranges(_versions(_python))
+TORCH_VERSIONS = _or_ranges(_versions(_torch, least=0))
 PLATFORMS = many(_PLATFORM, split=WORDS, least=1)
 CPU_LEVELS = many(choice(CpuLevel, _without_x86_64), split=WORDS, least=1)

@@ -295,6 +295,8 @@ def _common_mistake(line: str) -> Explanation | None:
 
     has_placeholder = _ANY_PLACEHOLDER.search(code) is not None
     has_quotes = '"' in code or "'" in code
+    if re.search(r"[:\[,-]\s*(?:>=?|!=)\s*\d", code) and not has_quotes:
+        return Explanation("YAML does not read this range as text", 'put it in quotes, as in ">=2.9"')
     if has_placeholder and not has_quotes:
         return Explanation("YAML reads this placeholder's brace as a table", "put the value in quotes")
     return None

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 import msgspec
 
 from wheelmatrix.config import axes, values
+from wheelmatrix.config.axes import Range
 from wheelmatrix.config.document import Node
 from wheelmatrix.config.faults import Faults
 from wheelmatrix.config.forms import Key, Located, Location, located, many, record, table, table_or
@@ -53,14 +54,19 @@ class Axes(Section, frozen=True, kw_only=True):
     """The lists that the top level sets and an entry may override. None stands for one that is not given."""
 
     python: Annotated[
-        tuple[PythonVersion, ...] | None,
-        Key(axes.PYTHONS, "CPython versions. `3.14t` is free-threaded.", f"`{axes.DEFAULT_PYTHON}`"),
+        tuple[PythonVersion | Range, ...] | None,
+        Key(
+            axes.PYTHONS,
+            'CPython versions, or a range such as `">=3.11"`. `3.14t` is free-threaded.',
+            f"`{axes.DEFAULT_PYTHON}`",
+        ),
     ] = None
     torch: Annotated[
-        tuple[Pin, ...] | None,
+        tuple[Pin | Range, ...] | None,
         Key(
             axes.TORCH_VERSIONS,
-            "The torch releases to build against: `2.9` for its newest patch, `2.9.1+cu128`, or a nightly.",
+            "The torch releases to build against: `2.9` for its newest patch, `2.9.1+cu128`, "
+            'a range such as `">=2.9"`, or `nightly`.',
         ),
     ] = None
     platform: Annotated[
@@ -104,12 +110,12 @@ class Entry(Axes, frozen=True, kw_only=True):
 class Exclusion(Section, frozen=True, kw_only=True):
     """One rule of ``exclude``."""
 
-    python: Annotated[tuple[PythonVersion, ...], Key(axes.PYTHONS, "Pythons.")] = ()
+    python: Annotated[tuple[PythonVersion | Range, ...], Key(axes.PYTHONS, "Pythons.")] = ()
     cuda: Annotated[tuple[Toolkit, ...], Key(axes.toolkit_versions("cuda"), "CUDA versions.")] = ()
     rocm: Annotated[tuple[Toolkit, ...], Key(axes.toolkit_versions("rocm"), "ROCm versions.")] = ()
     cpu: Annotated[bool | None, Key(values.SWITCH, "The CPU cells, or with `false` the GPU cells.")] = None
     torch: Annotated[
-        tuple[Pin, ...], Key(axes.TORCH_VERSIONS, "torch releases. `2.9` matches `2.9.1` too.")
+        tuple[Pin | Range, ...], Key(axes.TORCH_VERSIONS, "torch releases. `2.9` matches `2.9.1` too.")
     ] = ()
     platform: Annotated[tuple[Platform, ...], Key(axes.PLATFORMS, "Platforms.")] = ()
     cpu_level: Annotated[tuple[CpuLevel, ...], Key(axes.CPU_LEVELS, "CPU levels.")] = ()

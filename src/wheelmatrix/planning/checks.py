@@ -154,7 +154,9 @@ def check_torch(origins: Sequence[Origin], faults: Faults) -> None:
     for origin in origins:
         if origin.cell.torch:
             line = origin.line_of("torch")
-            if _check_that_it_exists(origin.cell, line, faults):
+            if origin.cell.found_torch:
+                _check_that_it_loads_the_code(origin.cell, line, faults)
+            elif _check_that_it_exists(origin.cell, line, faults):
                 _warn_of_surprises(origin.cell, line, faults)
                 _check_that_it_loads_the_code(origin.cell, line, faults)
             _warn_of_family_archs(origin.cell, line, faults)
@@ -212,7 +214,7 @@ def _warn_of_surprises(cell: Cell, line: int, faults: Faults) -> None:
 def _check_that_it_loads_the_code(cell: Cell, line: int, faults: Faults) -> None:
     """A torch brings its own runtime, which may be older than the one that compiles the cell."""
     build = cell.chosen_torch_build
-    if cell.options.torch_index and not cell.variant.torch_build:
+    if cell.options.torch_index and not (cell.variant.torch_build or cell.found_torch):
         return
     for arch in cell.archs:
         floor = cell.vendor.oldest_runtime(arch)

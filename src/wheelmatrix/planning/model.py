@@ -40,6 +40,8 @@ class Variant(msgspec.Struct, frozen=True, kw_only=True):
     """The ``cu128`` of ``2.9.1+cu128``. If it is empty, the toolkit decides."""
     later_torches: tuple[str, ...] = ()
     """With ``torch-abi: stable``: the other versions that the wheel is tested with."""
+    found_torches: tuple[str, ...] = ()
+    """The exact versions, such as ``2.17.0+cu130``, of those of its torches that were found in an index."""
     feature: str = ""
     cpu_level: CpuLevel = "v1"
     arch_set: str = ""
@@ -98,8 +100,17 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
         return self.variant.torch
 
     @property
+    def found_torch(self) -> str:
+        """Its torch's exact version, if a range or ``nightly`` found that in an index."""
+        minor = torch.minor(self.torch)
+        return next((found for found in self.variant.found_torches if torch.minor(found) == minor), "")
+
+    @property
     def chosen_torch_build(self) -> Build:
         """The build of torch that it compiles against."""
+        if self.found_torch:
+            name = self.found_torch.partition("+")[2]
+            return Build(name or self.toolkit.label, self.toolkit)
         if self.variant.torch_build:
             return Build.named(self.variant.torch_build)
         return torch.build_for(self.torch, self.toolkit, self.platform)
@@ -109,13 +120,19 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
         """The index of its torch: the matrix's, or the table's. Empty for PyPI or no torch."""
         if not self.torch:
             return ""
-        return self.options.torch_index or torch.public_index(
-            self.torch, self.chosen_torch_build, self.platform
+        # Only the builds on PyPI have no name in their version.
+        is_found_on_pypi = (
+            self.found_torch and "+" not in self.found_torch and not torch.is_prerelease(self.torch)
         )
+        if self.options.torch_index or is_found_on_pypi:
+            return self.options.torch_index
+        return torch.public_index(self.torch, self.chosen_torch_build, self.platform)
 
     @property
     def torch_requirement(self) -> str:
         """What to install from ``torch_index`` for its build."""
+        if self.found_torch:
+            return f"torch==={self.found_torch}"
         version = torch.newest(self.torch)
         if not version:
             return f"torch=={self.torch}.*"

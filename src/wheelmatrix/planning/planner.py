@@ -1,6 +1,7 @@
-"""From a matrix file to its plan. Nothing here needs the network, a compiler or the package."""
+"""From a matrix file to its plan. Nothing here needs a compiler or the package."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from wheelmatrix.config import document, matrix_file
@@ -9,21 +10,27 @@ from wheelmatrix.planning import checks, expansion, hook_checks, naming, redacti
 from wheelmatrix.planning.expansion import Origin
 from wheelmatrix.planning.jobs import group_into_jobs
 from wheelmatrix.planning.model import Plan
+from wheelmatrix.planning.ranges import Finder
 from wheelmatrix.util import log, store
 from wheelmatrix.vendors import torch
 
 DEFAULT_FILE = "matrix.yaml"
 
 
-def plan(file: Path | str = DEFAULT_FILE) -> Plan:
-    """Expand and check a matrix file, or the one in a folder. The InputError holds all of its faults."""
-    path = Path(file)
-    if path.is_dir():
-        path /= DEFAULT_FILE
+def locate(file: Path | str) -> Path:
+    """The matrix file, given that or its folder."""
+    return Path(file, DEFAULT_FILE) if Path(file).is_dir() else Path(file)
 
+
+def plan(file: Path | str = DEFAULT_FILE, get_finder: Callable[[], Finder] = Finder) -> Plan:
+    """Expand and check a matrix file, or the one in a folder. The InputError holds all of its faults.
+
+    ``get_finder`` is called only for a matrix with a range or a nightly.
+    """
+    path = locate(file)
     faults = Faults(str(path))
     matrix = matrix_file.read(document.load(path, faults), faults)
-    origins = expansion.expand(matrix, faults)
+    origins = expansion.expand(matrix, faults, functools.cache(get_finder))
     # A fault so far may have cost cells, and a GPU that only they would serve is no second fault.
     origins_to_judge = [] if faults else origins
     checks.check_cells(origins, path.parent, faults)
@@ -68,6 +75,6 @@ def _digest(
     for origin in origins:
         cell = origin.cell
         pin = torch.Pin(cell.torch, cell.variant.torch_build)
-        torches = (str(pin), *cell.variant.later_torches)
+        torches = (str(pin), *cell.variant.later_torches, *cell.variant.found_torches)
         rows.append((cell.id, torches, cell.archs, settings_digests[id(origin.settings)]))
     return store.digest(sorted(rows), sorted(set(supported_archs)))

@@ -153,5 +153,6 @@ def _with_oldest_torch(group: Sequence[Origin]) -> Origin:
         return group[0]
     oldest, *later = sorted(group, key=lambda origin: Version(origin.cell.torch))
     later_torches = tuple(origin.cell.torch for origin in later)
-    variant = replace(oldest.cell.variant, later_torches=later_torches)
+    found = tuple(exact for origin in (oldest, *later) for exact in origin.cell.variant.found_torches)
+    variant = replace(oldest.cell.variant, later_torches=later_torches, found_torches=found)
     return oldest._replace(cell=replace(oldest.cell, variant=variant))

@@ -20,6 +20,7 @@ from wheelmatrix.publish.outcome import Progress, Publication
 from wheelmatrix.publish.upload import repository
 from wheelmatrix.release import evidence, files, merge
 from wheelmatrix.release.model import Level, Manifest, WheelRecord
+from wheelmatrix.toolchain import planning
 from wheelmatrix.util import net, store
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import inventory
@@ -131,13 +132,13 @@ def _with_current_evidence(manifest: Manifest, folder: Path, named: Path | None,
 def _plan(manifest: Manifest, folder: Path, named: Path | None, warn: Progress) -> Plan | None:
     """The plan of the wheels' matrix, if that is at hand."""
     if named:
-        return planner.plan(named)
+        return planning.plan(named)
     for matrix in filter(Path.is_file, output_folder.matrices_of(folder, manifest)):
-        return planner.plan(matrix)
+        return planning.plan(matrix)
     if not Path(planner.DEFAULT_FILE).is_file():
         return None
     try:
-        return planner.plan(planner.DEFAULT_FILE)
+        return planning.plan(planner.DEFAULT_FILE)
     except InputError:
         # The current folder need have nothing to do with wheels that lie elsewhere.
         if folder.resolve().is_relative_to(Path.cwd()):

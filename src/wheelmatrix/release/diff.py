@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from wheelmatrix import machine_facts
-from wheelmatrix.release import files, records, releases
+from wheelmatrix.release import contents, files, records, releases
 from wheelmatrix.release.model import Manifest, WheelRecord
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors import archs, devices, drivers, gpu_rule
@@ -52,6 +52,10 @@ class Diff(msgspec.Struct, frozen=True):
     """GPUs that still run everything, but went from machine code to PTX, or back."""
     unused: tuple[str, ...]
     """The accepted names that match no loss."""
+    wheels: tuple[contents.WheelChange, ...] = ()
+    """Each wheel that has a counterpart in the older release."""
+    is_partial: bool = False
+    """Whether the newer one has only some cells, and was compared with those alone."""
 
 
 class _Audience(NamedTuple):
@@ -103,11 +107,28 @@ def _describe(wheel: Path) -> WheelRecord:
 
 
 def compare(old: Manifest, new: Manifest, accept: Sequence[str] = ()) -> Diff:
-    """The changes from ``old`` to ``new``. The losses that ``accept`` names are set apart."""
+    """The changes from ``old`` to ``new``. The losses that ``accept`` names are set apart.
+
+    A build of some cells can lose only what the same cells had.
+    """
+    counterparts = _counterparts(old.wheels, new.wheels)
+    is_lone_wheel = not new.plan and len(new.wheels) == 1 < len(old.wheels) and bool(counterparts)
+    is_partial = is_lone_wheel or bool(new.pending or new.skipped or new.published)
+    before = _same_cells(old, new, counterparts) if is_partial else old.wheels
+    losses = _only_in_each_project(before, new.wheels, is_gain=False)
+    if is_partial and new.cells:
+        # An abi3 wheel that is built for one cell alone lacks the older Pythons.
+        left_out = {each.cell for each in (*new.pending, *new.skipped)} | {
+            each.cell for each in new.published
+        }
+        not_tried = {f"python-{cell.python}" for cell in new.cells if cell.id in left_out}
+        not_tried -= {f"python-{cell.python}" for cell in new.cells if cell.id not in left_out}
+        losses = [loss for loss in losses if loss.name not in not_tried]
+
     accepted_names = split_names(accept)
     lost, accepted = [], []
     used_names = set()
-    for loss in _only_in_each_project(old.wheels, new.wheels, is_gain=False):
+    for loss in losses:
         matching = {name for name in accepted_names if means(name, loss)}
         used_names |= matching
         if matching:
@@ -119,9 +140,58 @@ def compare(old: Manifest, new: Manifest, accept: Sequence[str] = ()) -> Diff:
         lost=tuple(lost),
         gained=tuple(_only_in_each_project(new.wheels, old.wheels, is_gain=True)),
         accepted=tuple(accepted),
-        changed=tuple(_between_native_and_jit(old.wheels, new.wheels)),
+        changed=tuple(_between_native_and_jit(before, new.wheels)),
         unused=tuple(name for name in accepted_names if name not in used_names),
+        wheels=tuple(
+            contents.compare(*pair) for pair in {pair[1].file: pair for pair in counterparts}.values()
+        ),
+        is_partial=is_partial,
     )
+
+
+def _counterparts(old: Wheels, new: Wheels) -> list[tuple[WheelRecord, WheelRecord]]:
+    """Each older wheel with each new one that its users get instead. A new one's closest comes last."""
+    if len(old) == len(new) == 1:
+        return [(old[0], new[0])]
+    by_variant = defaultdict(list)
+    for wheel in old:
+        for key in _variant_keys(wheel):
+            by_variant[key].append(wheel)
+
+    pythons = records.pythons([*old, *new])
+    pairs = []
+    for wheel in new:
+        own = [python for python in pythons if records.fits_tags(wheel, python)]
+        candidates = next(filter(None, map(by_variant.get, _variant_keys(wheel))), [])
+        sharing = [other for other in candidates if any(records.fits_tags(other, python) for python in own)]
+        sharing.sort(key=lambda other: records.name_of(other.file).tags == records.name_of(wheel.file).tags)
+        pairs += [(other, wheel) for other in sharing]
+    return pairs
+
+
+def _variant_keys(wheel: WheelRecord) -> list[Hashable]:
+    """What a wheel shares with the same variant in another release: its label, or else its file's name."""
+    name = records.name_of(wheel.file)
+    known = releases.identified(wheel)
+    system = (name.platform, name.is_for_musl)
+    by_label = (known.project, known.label.lower(), system)
+    by_file = (name.name, name.version.partition("+")[2], name.variant, system)
+    return [by_label, by_file]
+
+
+def _same_cells(
+    old: Manifest, new: Manifest, counterparts: Iterable[tuple[WheelRecord, WheelRecord]]
+) -> Wheels:
+    """The older wheels of the cells that a build made, or failed to make."""
+    same = {wheel.file for wheel, _ in counterparts}
+    failed = {failure.cell for failure in new.failed}
+    for cell in (cell for cell in new.cells if cell.id in failed):
+        same |= {
+            wheel.file
+            for wheel in old.wheels
+            if records.serves(wheel, cell.label, cell.python, cell.platform)
+        }
+    return [wheel for wheel in old.wheels if wheel.file in same]
 
 
 def _only_in_each_project(richer: Wheels, poorer: Wheels, *, is_gain: bool) -> list[Change]:
@@ -340,9 +410,14 @@ def _more_platforms(richer: Wheels, poorer: Wheels) -> Iterator[Change]:
 
 
 def _more_torches(richer: Wheels, poorer: Wheels) -> Iterator[Change]:
-    for torch in sorted({wheel.torch for wheel in richer if wheel.torch}):
+    for torch in sorted({wheel.torch for wheel in richer if wheel.torch and not _is_for_a_nightly(wheel)}):
         if not any(_serves_torch(wheel, torch) for wheel in poorer):
             yield Change("torch", f"torch-{torch}", f"torch {torch}")
+
+
+def _is_for_a_nightly(wheel: WheelRecord) -> bool:
+    """Such a wheel serves one night's torch, and the next release has to leave that behind."""
+    return any(re.match(r"torch==[\d.]+dev", line) for line in wheel.requires or ())
 
 
 def split_names(accept: Sequence[str]) -> list[str]:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from wheelmatrix.machine_facts import Gpu
+from wheelmatrix.release import contents
 from wheelmatrix.release.model import Support, WheelRecord
 from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import InputError
@@ -18,7 +19,7 @@ from wheelmatrix.util.versions import PythonVersion
 from wheelmatrix.vendors import archs, gpu_rule
 from wheelmatrix.vendors.code import GpuLibrary, Image, Shape, Verdict
 from wheelmatrix.vendors.toolkit import CPU, Kind, Toolkit, vendor_of
-from wheelmatrix.wheel import linkage, names, variant_json
+from wheelmatrix.wheel import archive, linkage, names, variant_json
 from wheelmatrix.wheel.model import Inventory
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ def describe(
     """The record of a wheel, without evidence. ``own`` names the members that the build compiled."""
     toolkit = spec.toolkit if spec and not spec.packaging.is_combined else CPU
     gpu_libraries = libraries(inventory, toolkit, own)
+    with archive.opened(wheel) as opened:
+        sizes = {name: member.file_size for name, member in opened.members.items()}
 
     record = WheelRecord(
         file=wheel.name,
@@ -54,6 +57,7 @@ def describe(
         bundles_rocm=linkage.bundles_rocm(inventory),
         cpu_level=variant_json.cpu_level(inventory.variants) or "v1",
         archs=_compiled_archs(gpu_libraries),
+        contents=contents.listing(sizes),
         libraries=gpu_libraries,
         runs_on=_runs_on(gpu_libraries),
     )

@@ -31,7 +31,7 @@ class ProjectRelease(NamedTuple):
 
 def split(manifest: Manifest) -> list[ProjectRelease]:
     """The releases that a manifest holds."""
-    wheels = sorted(map(_identified, manifest.wheels), key=lambda wheel: wheel.file)
+    wheels = sorted(map(identified, manifest.wheels), key=lambda wheel: wheel.file)
     # Nothing says to which release a cell without a wheel belongs, so each release keeps it.
     unbuilt = {cell.id for cell in manifest.cells} - built_cells(wheels)
     unbuilt -= {each.cell for each in manifest.published}
@@ -77,7 +77,7 @@ def _project_and_version(wheel: WheelRecord) -> tuple[str, str]:
     return wheel.project, Version(wheel.version).public
 
 
-def _identified(wheel: WheelRecord) -> WheelRecord:
+def identified(wheel: WheelRecord) -> WheelRecord:
     """The record with the name and version that an installer reads from the file name, and a label."""
     parsed = names.parse(wheel.file)
     return replace(

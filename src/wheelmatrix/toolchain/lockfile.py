@@ -31,6 +31,7 @@ class Lock(msgspec.Struct, kw_only=True):
     sdists: dict[str, str] = {}
     debian: dict[str, tuple[DebianPackage, ...]] = {}
     commits: dict[str, str] = {}
+    ranges: dict[str, tuple[str, ...]] = {}
 
 
 class _Header(msgspec.Struct):
@@ -139,6 +140,10 @@ class Pins:
     def commit(self, git_source: str, resolve: Callable[[], str]) -> str:
         """The commit that a branch or a tag stands for."""
         return self._pin("commits", git_source, resolve)
+
+    def range(self, key: str, choose: Callable[[], tuple[str, ...]]) -> tuple[str, ...]:
+        """The releases that a range of versions, or ``nightly``, stands for."""
+        return self._pin("ranges", key, choose)
 
     def once(self, key: Hashable, look: Callable[[], _T]) -> _T:
         """An answer that holds for this run, and that no lock file can pin."""

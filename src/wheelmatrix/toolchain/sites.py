@@ -106,12 +106,15 @@ def resolve_binaries(
     *,
     index: str = "",
     dependencies: bool = True,
+    python: str = "",
     offline: bool = False,
 ) -> tuple[Pin, ...]:
-    """Exact versions of wheels that hold programs and libraries, and so suit every Python."""
+    """Exact versions of wheels that hold programs and libraries, and so suit every Python or ``python``."""
     options = [*_binary_options(platform), "--generate-hashes", "--no-annotate"]
     if not dependencies:
         options.append("--no-deps")
+    if python:
+        options.append(f"--python-version={python}")
     try:
         return _read_pins(_Pip(Path(sys.executable), index, offline).compile(requirements, options))
     except InputError as error:

@@ -6,6 +6,7 @@ A *version* is written as in the matrix: ``2.9`` for its newest patch, ``2.9.1``
 
 import functools
 import re
+from collections.abc import Mapping
 from importlib import resources
 from typing import NamedTuple
 
@@ -208,12 +209,25 @@ def mismatch_with_pypi(version: str, toolkit: Toolkit, platform: str) -> str:
 def public_index(version: str, build: Build, platform: str) -> str:
     """The index of PyTorch's that has a build. Empty if PyPI has it."""
     if ".dev" in version:
-        return f"{_INDEXES}nightly/{build.name}"
+        return index_of_build(build.name, "nightly")
     if is_prerelease(version):
-        return f"{_INDEXES}test/{build.name}"
+        return index_of_build(build.name, "test")
     if build.toolkit == on_pypi(version, platform):
         return ""
-    return _INDEXES + build.name
+    return index_of_build(build.name)
+
+
+def index_of_build(name: str, channel: str = "") -> str:
+    """PyTorch's index of the builds with one name: of releases, or of the channel ``nightly`` or ``test``."""
+    return f"{_INDEXES}{channel}/{name}" if channel else _INDEXES + name
+
+
+def toolkit_of_dependencies(versions: Mapping[str, str]) -> Toolkit:
+    """The toolkit of a build whose version does not name it, from the versions of what it depends on."""
+    for name, version in versions.items():
+        if re.fullmatch(r"nvidia-cuda-runtime(-cu\d+)?", name):
+            return parse_toolkit(minor(version), "cuda")
+    return CPU
 
 
 @functools.lru_cache(maxsize=256)  # Every cell of a large plan asks.

@@ -7,6 +7,7 @@ from packaging.version import Version
 
 from wheelmatrix.publish.index import release_pages
 from wheelmatrix.publish.index.catalog import RELEASES, File, Project, Release
+from wheelmatrix.publish.index.reading import Reader
 from wheelmatrix.publish.index.storage import Storage
 from wheelmatrix.release import diff, files, releases
 from wheelmatrix.release.diff import Change
@@ -42,14 +43,14 @@ def find(storage: Storage, project: Project, release: Release, manifest: Manifes
     return [loss for loss in losses if loss.folder == _WHOLE_INDEX or loss.change.name not in everywhere]
 
 
-def last_release(index: Storage, new: Manifest) -> Manifest:
+def last_release(index: Reader, new: Manifest) -> Manifest:
     """The wheels of the index's newest release of each project in ``new``. It may have none."""
     wheels: list[WheelRecord] = []
     for project in sorted({release.project for release in releases.split(new)}):
         key = f"{RELEASES}/{project}/{files.NAME}"
-        data = index.read(key).data
+        data = index.read(key)
         if data is not None:
-            wheels += files.parse(data, f"{index.name}/{key}").wheels
+            wheels += files.parse(data, f"{index.name.rstrip('/')}/{key}").wheels
     return Manifest(wheels=tuple(wheels))
 
 
@@ -73,6 +74,9 @@ def _against_last_served(
 def _last_served(releases: Sequence[Release], folder: str, new: Version) -> Release | None:
     """The release that pip took from a folder, for those who will now get ``new``."""
     older = [each for each in releases if Version(each.version) < new and _offered(each, folder)]
+    # Nightlies are often built for other cells than releases are. Neither is a loss to the other's users.
+    if folder == _WHOLE_INDEX or not new.is_devrelease:
+        older = [each for each in older if Version(each.version).is_devrelease == new.is_devrelease]
     finals = [each for each in older if not Version(each.version).is_prerelease]
     candidates = finals if finals and not new.is_prerelease else older
     return candidates[-1] if candidates else None

@@ -1,12 +1,10 @@
 """An index that takes uploads: where it is, which files it already holds, and uploading to it with twine."""
 
 import os
-import posixpath
 import re
 import sys
 from collections.abc import Sequence
 from datetime import datetime
-from html.parser import HTMLParser
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -16,7 +14,7 @@ from twine.utils import DEFAULT_REPOSITORY, TEST_REPOSITORY
 
 from wheelmatrix.publish import gate, retry
 from wheelmatrix.publish.index.storage import scheme_of
-from wheelmatrix.util import net, process, text
+from wheelmatrix.util import links, net, process, text
 from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
 
 CREDENTIALS = (
@@ -136,31 +134,11 @@ def upload_with_twine(repository: Repository, files: Sequence[Path]) -> Exceptio
 
 def _parse_page(response: net.Response, url: str) -> list[RemoteFile]:
     if "json" not in response.content_type:
-        parser = _LinkParser()
-        parser.feed(response.body.decode(errors="replace"))
-        return parser.files
+        return [RemoteFile(link.file, link.hashes) for link in links.of_page(response.body)]
     try:
         return msgspec.json.decode(response.body, type=_Listing).files
     except msgspec.DecodeError as error:
         raise InputError(f"{url} is not a package's page: {error}", "check the upload URL") from None
-
-
-class _LinkParser(HTMLParser):
-    """Collects the files of a PEP 503 page, whose links end in ``FILE#ALGORITHM=DIGEST``."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.files: list[RemoteFile] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        href = dict(attrs).get("href")
-        if tag != "a" or not href:
-            return
-        address, _, fragment = href.partition("#")
-        path, _, _ = address.partition("?")
-        algorithm, _, digest = fragment.partition("=")
-        hashes = {algorithm: digest} if digest else {}
-        self.files.append(RemoteFile(unquote(posixpath.basename(path)), hashes))
 
 
 def _explain_twine_error(repository: Repository, message: str) -> Exception:
