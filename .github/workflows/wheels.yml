@@ -17,6 +17,18 @@ on:
         description: The branch, tag or commit to build, in place of the one that started the run.
         type: string
         default: ""
+      only:
+        description: Globs of the cells, labels or jobs to build, with spaces between.
+        type: string
+        default: ""
+      index:
+        description: The URL at which the index is served, or s3://BUCKET/PREFIX, to compare with and to follow.
+        type: string
+        default: ""
+      follow:
+        description: Build only what the last release in `index` lacks, from that release's own commit.
+        type: boolean
+        default: false
       lfs:
         description: Fetch the repository's Git LFS files, if it has any.
         type: boolean
@@ -71,6 +83,30 @@ on:
           space between. Nothing is published if it is empty.
         type: string
         default: ""
+      index-only:
+        description: Globs of the only wheels that go to the static index, with spaces between.
+        type: string
+        default: ""
+      pypi-only:
+        description: Globs of the only wheels that go to pypi or testpypi, with spaces between.
+        type: string
+        default: ""
+      rolling-release:
+        description: For `publish` to releases, the tag of one pre-release that takes the wheels of every run.
+        type: string
+        default: ""
+      keep-nightlies:
+        description: After publishing, delete all but this many development releases. With 0, all stay.
+        type: number
+        default: 0
+      aws-role:
+        description: The ARN of a role to assume for S3, in place of keys. It needs `id-token` set to write.
+        type: string
+        default: ""
+      aws-region:
+        description: The region of the bucket, for `aws-role`.
+        type: string
+        default: us-east-1
       selector:
         description: The URL at which the index is served, to publish a selector sdist that points there.
         type: string
@@ -94,7 +130,13 @@ defaults:
 env:
   WHEELMATRIX_PACKAGE: ${{ inputs.wheelmatrix }}
   MATRIX: ${{ inputs.matrix }}
+  ONLY: ${{ inputs.only }}
+  INDEX: ${{ inputs.index }}
+  FOLLOW: ${{ inputs.follow }}
   PUBLISH: ${{ inputs.publish }}
+  ROLLING_RELEASE: ${{ inputs.rolling-release }}
+  KEEP_NIGHTLIES: ${{ inputs.keep-nightlies }}
+  ROLE: ${{ inputs.aws-role }}
   REQUIRE: ${{ inputs.require }}
   ARTIFACT: ${{ inputs.artifact }}
   TIME_LIMIT: ${{ inputs.time-limit }}
@@ -120,6 +162,11 @@ jobs:
           fi
           [[ $ARTIFACT =~ ^[A-Za-z0-9_-]+$ ]] || refuse "artifact takes letters, digits, - and _"
           [[ $TIME_LIMIT =~ ^[1-9][0-9]*$ ]] || refuse "time-limit takes a whole number of minutes"
+          [[ $KEEP_NIGHTLIES =~ ^(0|[1-9][0-9]*)$ ]] || refuse "keep-nightlies takes a whole number"
+          [[ $INDEX =~ ^((https?|s3)://[^[:space:]]+)?$ ]] || refuse "index takes a URL, or s3://BUCKET/PREFIX"
+          [[ $FOLLOW != true || -n $INDEX ]] || refuse "follow needs index, the URL at which the index is served"
+          [[ -z $ROLLING_RELEASE || -z $PUBLISH || $PUBLISH == *releases* ]] || refuse "rolling-release needs publish: releases"
+          [[ -z $ROLE || -z $PUBLISH || $PUBLISH == *s3://* ]] || refuse "aws-role needs publish: s3://BUCKET/PREFIX"
           if [[ $REQUIRE =~ load|gpu && -n $PUBLISH && -z $GPU_RUNNERS ]]; then
             refuse "require names a level that needs a GPU; name a runner in gpu-runners"
           fi
@@ -192,6 +239,7 @@ jobs:
             echo "$RUNNER_TEMP/python/bin" >> "$GITHUB_PATH"
           fi
           python -m pip install "$WHEELMATRIX_PACKAGE"
+          if [[ $INDEX == s3://* ]]; then python -m pip install boto3; fi
       - name: Plan
         id: plan
         env:
@@ -201,12 +249,29 @@ jobs:
           INPUTS: ${{ toJSON(inputs) }}
         run: |
           set -f
-          flags=()
+          choice=()
+          for glob in $ONLY; do choice+=("--only=$glob"); done
+          if [[ $FOLLOW == true ]]; then choice+=("--missing-from=$INDEX" --release=latest); fi
+
+          # A new torch or a new day may come while the run lasts, and every job must plan the same wheels.
+          date=$(date --utc +%Y%m%d)
+          export WHEELMATRIX_DATE=${WHEELMATRIX_DATE:-$date}
+          update=()
+          if [[ $FOLLOW == true || ${GITHUB_EVENT_NAME-} == schedule ]]; then update=(--update); fi
+          lock=$(wheelmatrix lock -f "$MATRIX" --ranges "${update[@]}" --json | jq -r 'select(.ranges != {}) | "yes"')
+          if [[ -n $lock ]]; then
+            if [[ -d $MATRIX ]]; then lock=$MATRIX/matrix.lock; else lock=${MATRIX%.*}.lock; fi
+            install -D -m 644 "$lock" "$RUNNER_TEMP/lock/pinned"
+          fi
+
+          flags=("${choice[@]}")
           if [[ $SHARDS != 0 ]]; then flags+=("--shards=$SHARDS"); fi
           for runner in $RUNNERS; do flags+=("--runner=$runner"); done
           for runner in $GPU_RUNNERS; do flags+=("--gpu-runner=$runner"); done
           matrices=$(wheelmatrix plan -f "$MATRIX" --format github "${flags[@]}")
           precompile=$(python -c 'import json, sys; print("precompile" in json.load(sys.stdin))' <<< "$matrices")
+          has_work=$(jq '.build.include != []' <<< "$matrices")
+          if [[ $has_work == false ]]; then echo "The index lacks nothing." >> "$GITHUB_STEP_SUMMARY"; fi
           if [[ $REQUIRE =~ cpu ]]; then
             needy=$(wheelmatrix plan -f "$MATRIX" --json 2> /dev/null | jq -r '[.cells[]
               | select(.runtime == "system" and .toolkit != "cpu" and .torch == "") | .toolkit] | unique | join(", ")')
@@ -223,6 +288,10 @@ jobs:
             echo "commit=$(git rev-parse HEAD)"
             echo "matrices=$matrices"
             echo "precompile=$precompile"
+            echo "has-work=$has_work"
+            echo "choice=${choice[*]}"
+            echo "date=$WHEELMATRIX_DATE"
+            echo "lock=$lock"
             echo "has-lfs=${lfs_files:+true}"
             echo "job-minutes=$((TIME_LIMIT + 60))"
           } > "$RUNNER_TEMP/plan/$call"
@@ -231,6 +300,12 @@ jobs:
         with:
           name: wheelmatrix-plan-${{ steps.plan.outputs.call }}.${{ inputs.artifact }}
           path: ${{ runner.temp }}/plan
+          overwrite: true
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: wheelmatrix-lock.${{ inputs.artifact }}
+          path: ${{ runner.temp }}/lock
+          if-no-files-found: ignore
           overwrite: true
 
   # GitHub drops a job's output that contains a secret, even one such as "1". This job is given none.
@@ -242,6 +317,10 @@ jobs:
       commit: ${{ steps.plan.outputs.commit }}
       matrices: ${{ steps.plan.outputs.matrices }}
       precompile: ${{ steps.plan.outputs.precompile }}
+      has-work: ${{ steps.plan.outputs.has-work }}
+      choice: ${{ steps.plan.outputs.choice }}
+      date: ${{ steps.plan.outputs.date }}
+      lock: ${{ steps.plan.outputs.lock }}
       has-lfs: ${{ steps.plan.outputs.has-lfs }}
       job-minutes: ${{ steps.plan.outputs.job-minutes }}
     steps:
@@ -304,6 +383,18 @@ jobs:
       - *build-secrets
       - *setup
       - *install
+      - &fetch-lock
+        if: ${{ needs.schedule.outputs.lock != '' }}
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: wheelmatrix-lock.${{ inputs.artifact }}
+          path: ${{ runner.temp }}/lock
+      - &use-lock
+        if: ${{ needs.schedule.outputs.lock != '' }}
+        name: Take the plan's releases of torch
+        env:
+          LOCK: ${{ needs.schedule.outputs.lock }}
+        run: cp "$RUNNER_TEMP/lock/pinned" "$LOCK"
       - &restore-objects
         uses: actions/cache/restore@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
         with:
@@ -316,12 +407,15 @@ jobs:
         env:
           SHARD: ${{ matrix.shard }}
           SHARE: ${{ matrix.share }}
+          CHOICE: ${{ needs.schedule.outputs.choice }}
+          WHEELMATRIX_DATE: ${{ needs.schedule.outputs.date }}
           WHEELMATRIX_CACHE_DIR: ${{ runner.temp }}/cache
           WHEELMATRIX_REMOTE_CACHE: ${{ secrets.remote-cache }}
         run: |
+          read -ra flags <<< "$CHOICE"
           left=$((BUILD_DEADLINE - $(date +%s)))
           exec timeout --verbose --foreground --signal=INT --kill-after=60 "$((left > 0 ? left : 1))" \
-            wheelmatrix build -f "$MATRIX" --shard "$SHARD" --precompile "$SHARE" -o "$RUNNER_TEMP/out/share-${SHARE%/*}"
+            wheelmatrix build -f "$MATRIX" --shard "$SHARD" --precompile "$SHARE" -o "$RUNNER_TEMP/out/share-${SHARE%/*}" "${flags[@]}"
       # Also after a failure or the time limit, so that the next attempt goes on from here.
       - &save-objects
         if: ${{ !cancelled() }}
@@ -341,7 +435,7 @@ jobs:
   build:
     name: build ${{ matrix.shard }}
     needs: [schedule, precompile]
-    if: ${{ !cancelled() && needs.schedule.result == 'success' }}
+    if: ${{ !cancelled() && needs.schedule.result == 'success' && needs.schedule.outputs.has-work == 'true' }}
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.schedule.outputs.matrices).build }}
@@ -359,6 +453,8 @@ jobs:
       - *build-secrets
       - *setup
       - *install
+      - *fetch-lock
+      - *use-lock
       - *restore-objects
       - if: ${{ needs.schedule.outputs.precompile == 'True' }}
         continue-on-error: true
@@ -370,11 +466,13 @@ jobs:
       - name: Build
         env:
           SHARD: ${{ matrix.shard }}
+          CHOICE: ${{ needs.schedule.outputs.choice }}
+          WHEELMATRIX_DATE: ${{ needs.schedule.outputs.date }}
           WHEELMATRIX_CACHE_DIR: ${{ runner.temp }}/cache
           WHEELMATRIX_REMOTE_CACHE: ${{ secrets.remote-cache }}
         run: |
           shopt -s nullglob
-          flags=()
+          read -ra flags <<< "$CHOICE"
           for share in "$RUNNER_TEMP"/shares/*; do flags+=("--precompiled=$share"); done
           left=$((BUILD_DEADLINE - $(date +%s)))
           exec timeout --verbose --foreground --signal=INT --kill-after=60 "$((left > 0 ? left : 1))" \
@@ -404,6 +502,8 @@ jobs:
       - *build-secrets
       - *setup
       - *install
+      - *fetch-lock
+      - *use-lock
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: wheelmatrix-part-shard-*.${{ inputs.artifact }}
@@ -413,7 +513,7 @@ jobs:
         env:
           EVIDENCE: ${{ runner.temp }}/out/smoke-${{ matrix.index }}
         run: |
-          wheelmatrix merge "$RUNNER_TEMP"/parts/* -o "$RUNNER_TEMP/wheelhouse"
+          wheelmatrix merge "$RUNNER_TEMP"/parts/* -o "$RUNNER_TEMP/wheelhouse" ${ONLY:+--allow-pending}
           wheelmatrix smoke "$RUNNER_TEMP/wheelhouse" -f "$MATRIX" --level import --level run --level load --level gpu
           install -D -m 644 -t "$EVIDENCE" "$RUNNER_TEMP/wheelhouse/manifest.json"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -434,6 +534,8 @@ jobs:
       - *build-secrets
       - *setup
       - *install
+      - *fetch-lock
+      - *use-lock
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: wheelmatrix-part-*.${{ inputs.artifact }}
@@ -448,7 +550,7 @@ jobs:
         env:
           EXTRA_WHEELS: ${{ inputs.extra-wheels }}
         run: |
-          wheelmatrix merge "$RUNNER_TEMP"/parts/* -o "$RUNNER_TEMP/wheelhouse"
+          wheelmatrix merge "$RUNNER_TEMP"/parts/* -o "$RUNNER_TEMP/wheelhouse" ${ONLY:+--allow-pending}
           if [[ -n $EXTRA_WHEELS ]]; then
             mkdir -p "$RUNNER_TEMP/extra-wheels"
             wheelmatrix add "$RUNNER_TEMP/extra-wheels" -o "$RUNNER_TEMP/wheelhouse"
@@ -495,7 +597,12 @@ jobs:
           new=$RUNNER_TEMP/wheelhouse/manifest.json
           index=$RUNNER_TEMP/last
           mkdir "$index"
-          if [[ $PUBLISH =~ s3://[^\ ]+ ]]; then
+          if [[ -n $INDEX ]]; then
+            index=$INDEX
+          elif [[ -n $ROLE && -z $BASELINE ]]; then
+            echo "::notice::Only the job that publishes may assume aws-role. Set index to compare here too."
+            exit
+          elif [[ $PUBLISH =~ s3://[^\ ]+ ]]; then
             index=${BASH_REMATCH[0]}
           elif [[ -z $BASELINE ]]; then
             branch=$(git ls-remote origin refs/heads/gh-pages)
@@ -508,13 +615,15 @@ jobs:
           fi
 
           set -f
-          flags=()
+          flags=(--format=markdown)
           for loss in $ACCEPT_LOSS; do flags+=("--accept-loss=$loss"); done
-          if [[ -n $BASELINE ]]; then
-            wheelmatrix diff "$BASELINE" "$new" "${flags[@]}"
-          else
-            wheelmatrix diff --index "$index" "$new" "${flags[@]}"
-          fi
+          if [[ -n $BASELINE ]]; then flags+=("$BASELINE"); else flags+=(--index "$index"); fi
+          status=0
+          wheelmatrix diff "${flags[@]}" "$new" | tee -a "$GITHUB_STEP_SUMMARY" || status=$?
+          # A nightly may be built for fewer cells than the release. `publish` compares it with the last nightly.
+          is_nightly=$(jq 'all(.wheels[]; .version | contains(".dev"))' "$new")
+          if [[ $status == 1 && $is_nightly == true && -z $BASELINE && $PUBLISH =~ pages|releases|s3:// ]]; then status=0; fi
+          exit "$status"
 
   # It has whatever permissions its caller grants. Asking for one that a caller lacks would stop the whole run.
   publish: # zizmor: ignore[excessive-permissions]
@@ -527,6 +636,9 @@ jobs:
       ACCEPT_LOSS: ${{ inputs.accept-loss }}
       ALLOW_UNTESTED: ${{ inputs.allow-untested }}
       SELECTOR: ${{ inputs.selector }}
+      INDEX_ONLY: ${{ inputs.index-only || inputs.only }}
+      PYPI_ONLY: ${{ inputs.pypi-only || inputs.only }}
+      ROLE_REGION: ${{ inputs.aws-region }}
     steps:
       - *checkout
       - *python
@@ -555,6 +667,16 @@ jobs:
           site=$RUNNER_TEMP/site
           tag=${REF:-$GITHUB_REF_NAME}
           tag=${tag#refs/tags/}
+          if [[ -n $ROLLING_RELEASE ]]; then
+            tag=$ROLLING_RELEASE
+          elif [[ $FOLLOW == true ]]; then
+            # The wheels join the release that they complete, whichever branch the run started from.
+            version=$(jq -r '.wheels[0].version | split("+")[0]' "$wheels/manifest.json")
+            commit=$(jq -r '.wheels[0].provenance.commit' "$wheels/manifest.json")
+            tag=$(git tag --list "v$version" "$version" | tail -n 1)
+            tag=${tag:-$(git tag --points-at "$commit" --list "*$version" | tail -n 1)}
+            tag=${tag:-v$version}
+          fi
           origin=$(git remote get-url origin)
           flags=()
           for level in $REQUIRE; do flags+=("--require=$level"); done
@@ -566,6 +688,37 @@ jobs:
           # The tests ran at this commit. `setup` may differ by job, and make the checkout's copy look changed.
           publish() (cd "$RUNNER_TEMP" && wheelmatrix publish "$wheels" "${flags[@]}" "$@")
 
+          read -ra globs -d '' <<< "$INDEX_ONLY" || true
+          for_index=("${globs[@]/#/--only=}")
+          read -ra globs -d '' <<< "$PYPI_ONLY" || true
+          for_pypi=("${globs[@]/#/--only=}")
+
+          prune() {
+            if ((KEEP_NIGHTLIES)); then wheelmatrix prune --from "$1" --keep "$KEEP_NIGHTLIES"; fi
+          }
+
+          # GitHub's token lasts only minutes, so each command gets a new one. boto3 trades it for the role.
+          assume_role() {
+            if [[ -z $ROLE ]]; then return; fi
+            if [[ -z ${ACTIONS_ID_TOKEN_REQUEST_URL-} ]]; then
+              echo "::error::aws-role needs the permission 'id-token: write' in the job that calls this workflow"
+              exit 2
+            fi
+            unset AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN AWS_PROFILE
+            export AWS_ROLE_ARN=$ROLE AWS_DEFAULT_REGION=$ROLE_REGION AWS_WEB_IDENTITY_TOKEN_FILE=$RUNNER_TEMP/id-token
+            install -m 600 /dev/null "$AWS_WEB_IDENTITY_TOKEN_FILE"
+            curl --fail --silent --show-error --retry 3 --header @- "$ACTIONS_ID_TOKEN_REQUEST_URL&audience=sts.amazonaws.com" \
+              <<< "Authorization: bearer $ACTIONS_ID_TOKEN_REQUEST_TOKEN" | jq -j .value > "$AWS_WEB_IDENTITY_TOKEN_FILE"
+          }
+
+          # The file names of the wheels that the site links to, and does not hold.
+          linked_files() {
+            if [[ -f $site/catalog.json ]]; then
+              wheelmatrix prune --from "$site" --keep 999999 --dry-run --json |
+                jq -r '.linked[] | split("/")[-1] | gsub("%2B"; "+") | gsub("%21"; "!")'
+            fi
+          }
+
           add_to_site() {
             branch=$(git ls-remote origin refs/heads/gh-pages)
             if [[ -n $branch ]]; then
@@ -573,7 +726,10 @@ jobs:
             else
               git init --initial-branch gh-pages "$site"
             fi
-            publish --to "$site" "$@"
+            if [[ -n $ROLLING_RELEASE ]]; then linked_files > "$RUNNER_TEMP/linked"; fi
+            publish --to "$site" "${for_index[@]}" "$@" --json > "$RUNNER_TEMP/published.json"
+            jq -r '(.wheels + .sdists)[] | "\(.status) \(.file)"' "$RUNNER_TEMP/published.json"
+            prune "$site"
 
             megabytes=$(du -sm --exclude .git "$site" | cut -f 1)
             too_large=$(find "$site" -name .git -prune -o -size +100M -print)
@@ -586,10 +742,15 @@ jobs:
           # A release may be immutable once it is published, so it stays a draft until it has its assets.
           upload_assets() {
             if ! assets=$(gh release view "$tag" --json assets --jq '.assets[].name'); then
-              gh release create "$tag" --draft --verify-tag --generate-notes
+              if [[ -n $ROLLING_RELEASE ]]; then
+                gh release create "$tag" --draft --prerelease --target "$(git rev-parse HEAD)" --notes "Development builds."
+              else
+                gh release create "$tag" --draft --verify-tag --generate-notes
+              fi
             fi
             shopt -s nullglob
             for file in "$wheels"/*.whl "$wheels"/*.tar.gz; do
+              if ! grep -qF "\"${file##*/}\"" "$RUNNER_TEMP/published.json"; then continue; fi
               if grep -qxF "${file##*/}" <<< "$assets"; then
                 # An asset that is there is never replaced.
                 gh release download "$tag" --pattern "${file##*/}" --output - | cmp - "$file"
@@ -598,6 +759,16 @@ jobs:
               fi
             done
             gh release edit "$tag" --draft=false
+          }
+
+          # Pages serves the old site for some minutes more. So an asset goes one run after its links.
+          delete_unlinked_assets() {
+            linked_files >> "$RUNNER_TEMP/linked"
+            while IFS= read -r asset; do
+              if [[ $asset =~ \.dev[0-9].*\.(whl|tar\.gz)$ ]] && ! grep -qxF "$asset" "$RUNNER_TEMP/linked"; then
+                gh release delete-asset "$tag" "$asset" --yes
+              fi
+            done <<< "$assets"
           }
 
           push_site() {
@@ -614,11 +785,16 @@ jobs:
 
           # Each step links only to what is there already: assets, then the index, then a selector on PyPI.
           if [[ $PUBLISH =~ s3://[^\ ]+ ]]; then
-            publish --to "${BASH_REMATCH[0]}"
+            bucket=${BASH_REMATCH[0]}
+            assume_role
+            publish --to "$bucket" "${for_index[@]}"
+            assume_role
+            prune "$bucket"
           elif [[ $PUBLISH == *releases* ]]; then
             add_to_site "--base-url=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$tag"
             upload_assets
             push_site
+            if [[ -n $ROLLING_RELEASE ]] && ((KEEP_NIGHTLIES)); then delete_unlinked_assets; fi
           elif [[ $PUBLISH == *pages* ]]; then
             add_to_site
             push_site
@@ -627,8 +803,8 @@ jobs:
             repository=${BASH_REMATCH[1]}
             # The selector takes its links from the index, and Pages needs some minutes to serve that.
             for _ in {1..20}; do
-              if [[ -z $SELECTOR ]] || publish --to "$repository" --dry-run; then break; fi
+              if [[ -z $SELECTOR ]] || publish --to "$repository" "${for_pypi[@]}" --dry-run; then break; fi
               sleep 30
             done
-            publish --to "$repository"
+            publish --to "$repository" "${for_pypi[@]}"
           fi

@@ -88,7 +88,7 @@ def merge_folders(places: Sequence[Path], target: Path) -> Manifest:
     return merged.manifest
 
 
-def shortcomings(manifest: Manifest) -> list[str]:
+def shortcomings(manifest: Manifest, *, allow_pending: bool = False) -> list[str]:
     """What keeps a merged manifest from being a whole release."""
     faults = []
     for failure in manifest.failed:
@@ -98,6 +98,8 @@ def shortcomings(manifest: Manifest) -> list[str]:
             faults.append(f"{wheel.file} failed its {level} test")
     for absence in manifest.skipped:
         faults.append(f"{absence.cell} was skipped: {absence.reason}")
+    if manifest.pending and allow_pending:
+        return faults
     if manifest.pending:
         missing = ", ".join(absence.cell for absence in manifest.pending)
         faults.append(

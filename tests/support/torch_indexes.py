@@ -1,5 +1,7 @@
 """Tiny namesakes of torch and torchvision, on a usual index and on one for ROCm."""
 
+from urllib.parse import quote
+
 from support import wheels
 
 # By index: each torch, the line of its version.py, and the torchvision that goes with it.
@@ -19,6 +21,17 @@ def write(root):
             metadata += f"Requires-Dist: torch=={torch.partition('+')[0]}\n"
             options = {"name": "torchvision", "version": vision, "tag": "py3-none-any", "metadata": metadata}
             wheels.wheel(root / index / "torchvision", {"torchvision.py": ""}, **options)
+
+
+def add(index, version, *, pythons=(), requires=(), cuda=None):
+    """Give an index one more torch, for these Pythons (``312``) or for any. Its page lists them all."""
+    facts = f"__version__ = {version!r}\ncuda = {cuda!r}\n"
+    files = {"torch/__init__.py": facts, "torch/version.py": facts}
+    tags = [f"cp{python}-cp{python}-manylinux_2_28_x86_64" for python in pythons] or ["py3-none-any"]
+    for tag in tags:
+        wheels.wheel(index / "torch", files, name="torch", version=version, tag=tag, requires=requires)
+    links = [f'<a href="{quote(path.name)}">{path.name}</a>' for path in sorted(index.glob("torch/*.whl"))]
+    (index / "torch/index.html").write_text("\n".join(links))
 
 
 def as_usual_index(url):

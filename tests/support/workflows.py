@@ -73,7 +73,11 @@ def evaluate(expression, context):
 def filled(value, context):
     if isinstance(value, dict):
         return {key: filled(item, context) for key, item in value.items()}
-    return re.sub(r"\$\{\{(.*?)\}\}", lambda found: str(evaluate(found[1], context)), str(value))
+    return re.sub(r"\$\{\{(.*?)\}\}", lambda found: as_text(evaluate(found[1], context)), str(value))
+
+
+def as_text(value):
+    return json.dumps(value) if isinstance(value, bool) else str(value)
 
 
 def gitlab_script(pipeline, job):

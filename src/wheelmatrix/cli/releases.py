@@ -22,6 +22,9 @@ def configure_merge(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="where to put the result"
     )
+    parser.add_argument(
+        "--allow-pending", action="store_true", help="succeed although cells were not built, as with --only"
+    )
     options.add_json_flag(parser)
 
 
@@ -32,7 +35,7 @@ def run_merge(args: argparse.Namespace) -> int:
     else:
         output.result(f"merged {text.plural(len(manifest.wheels), 'wheel')} into {args.output}")
 
-    faults = wheelhouse.shortcomings(manifest)
+    faults = wheelhouse.shortcomings(manifest, allow_pending=args.allow_pending)
     for fault in faults:
         output.error(fault)
     return 1 if faults else 0

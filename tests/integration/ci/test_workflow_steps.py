@@ -137,6 +137,11 @@ def plan(run, **inputs):
         ("", {"artifact": "wheels*"}, "artifact takes"),
         ("", {"time-limit": 0.5}, "whole number of minutes"),
         ("", {"require": "import load", "publish": "pages"}, "name a runner in gpu-runners"),
+        ("", {"follow": True}, "follow needs index"),
+        ("", {"index": "site"}, "index takes a URL"),
+        ("", {"keep-nightlies": 1.5}, "keep-nightlies takes"),
+        ("", {"rolling-release": "nightly", "publish": "pages"}, "rolling-release needs"),
+        ("", {"aws-role": "arn:aws:iam::1:role/r", "publish": "pages"}, "aws-role needs"),
         ("no assignment", {"publish": "pages pypi"}, "must be NAME=VALUE"),
     ],
 )
@@ -175,7 +180,7 @@ def test_each_checkout_gets_the_token_and_any_lfs_files(run):
     git(run.origin, "commit", "--message", "Keep files in LFS")
     plan(run)
     run.jobs("precompile", "build", setup="false")
-    assert [(each["token"], each["lfs"]) for each in run.checkouts] == [("reader", "True")] * 4
+    assert [(each["token"], each["lfs"]) for each in run.checkouts] == [("reader", "true")] * 4
 
 
 @pytest.mark.parametrize(("runner", "minutes"), [("self-hosted", 1000), ("github-hosted", 345)])

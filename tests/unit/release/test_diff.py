@@ -1,8 +1,13 @@
-import pytest
-from support.manifests import library, manifest, record
-from support.wheels import gpu_wheel
+import re
 
-from wheelmatrix.release import diff
+import pytest
+from msgspec.structs import replace
+from support.manifests import library, manifest, planned, record
+from support.tools import wheelmatrix
+from support.wheels import gpu_wheel, noise, wheel
+
+from wheelmatrix.release import contents, diff
+from wheelmatrix.release.model import Absence, Failure, Manifest
 from wheelmatrix.util.errors import InputError
 
 
@@ -95,3 +100,78 @@ def test_one_project_does_not_make_up_for_anothers_loss():
     old, new = ([record(archs, project="demo"), other] for archs in ("sm_75 sm_90", "sm_90"))
     (lost,) = compare(old, new).lost
     assert (lost.name, lost.only) == ("sm_75", ("demo",))
+
+
+def partial(*wheels, pending=("cu130-cp311-x86_64",), **fields):
+    whole = manifest(*wheels, **fields)
+    absent = tuple(Absence(cell=cell) for cell in pending)
+    return replace(whole, cells=(*whole.cells, *map(planned, pending)), pending=absent)
+
+
+RELEASE = [
+    record("sm_75 sm_80"),
+    record("sm_75 sm_80", python="cp311"),
+    record("sm_90 sm_100", cuda="13.0", label="cu130"),
+    record("", label="cpu"),
+]
+
+
+def test_a_build_of_some_cells_is_compared_with_the_same_cells():
+    same = diff.compare(manifest(*RELEASE), partial(RELEASE[2]))
+    assert (same.lost, same.gained, same.is_partial, len(same.wheels)) == ((), (), True, 1)
+    assert diff.compare(manifest(*RELEASE), Manifest(wheels=(RELEASE[2],))).lost == ()
+    assert names(diff.compare(manifest(*RELEASE), partial(record("sm_80"))).lost) == ["sm_75"]
+    added = diff.compare(manifest(*RELEASE), partial(record("sm_120", label="new")))
+    assert (added.lost, names(added.gained)[0]) == ((), "sm_120")
+
+
+def test_a_failed_cell_is_a_loss_and_a_python_that_was_not_tried_is_none():
+    failed = partial(RELEASE[2], pending=("cpu-cp312-x86_64", "cu128-cp312-x86_64"))
+    failed = replace(failed, pending=failed.pending[1:], failed=(Failure(cell="cpu-cp312-x86_64", kind="x"),))
+    assert names(diff.compare(manifest(*RELEASE), failed).lost) == ["cpu"]
+    old, new = record(python="cp311", abi="abi3"), record(abi="abi3")
+    assert diff.compare(manifest(old, RELEASE[2]), partial(new, pending=("cu128-cp311-x86_64",))).lost == ()
+
+
+def test_leaving_last_nights_torch_behind_is_no_loss():
+    old, new = (record(torch=minor, requires=(f"torch=={minor}.0.dev1",)) for minor in ("2.17", "2.18"))
+    assert compare([old], [new]).lost == ()
+
+
+def test_size_files_and_dependencies(tmp_path):
+    same = {"demo/__init__.py": "", "demo/data.bin": noise(0, 20_000)}
+    old_files = same | {"demo/gone.py": "", "demo.libs/libz-0123abcd.so.1": "z"}
+    new_files = same | {
+        "demo/data.bin": noise(1, 2_000_000),
+        "demo/`a`|<b>.py": "",
+        "demo.libs/libz-456789ef.so.1": "z",
+    }
+    old = wheel(tmp_path, old_files, requires=["NumPy >= 1", "six"])
+    new = wheel(tmp_path, new_files, version="2.0", requires=["numpy>=1", "scipy"])
+
+    lines = wheelmatrix("diff", old, new).stdout.splitlines()
+    assert re.fullmatch(r"size +demo-2\.0\S+: .* -> 1\.9 MiB \(9\d\.\d times as large\)", lines[0])
+    assert [line.partition(":")[0] for line in lines[1:]] == [
+        "requires + scipy",
+        "requires - six",
+        "file     ~ demo/data.bin",
+        "file     + demo/`a`|<b>.py",
+        "file     - demo/gone.py",
+    ]
+    markdown = wheelmatrix("diff", old, new, "--format", "markdown").stdout
+    assert "times as large)** |" in markdown
+    assert "- **file** `+ demo/?a??<b>.py: 0 B`" in markdown
+    assert wheelmatrix("diff", old, old).stdout == "nothing lost, nothing gained\n"
+
+
+def test_a_wheel_with_thousands_of_files_is_listed_and_compared_by_folder():
+    few = {"demo/__init__.py": 1, **{f"demo/include/a/{number}.h": 100 for number in range(200)}}
+    many = few | {f"demo/include/b/{number}.h": 100 for number in range(5000)}
+    assert contents.listing(many) == {
+        "demo/__init__.py": 1,
+        "demo/include/a/": 20_000,
+        "demo/include/b/": 500_000,
+    }
+    old, new = (record(contents=contents.listing(sizes)) for sizes in (few, many))
+    assert contents.compare(old, new).files == (contents.FileChange("demo/include/b/", None, 500_000),)
+    assert contents.compare(record(), new).files is None
