@@ -38,6 +38,7 @@ nav:
       - building.md
       - torch.md
       - sources.md
+      - packages.md
       - toolchains.md
       - environment.md
       - wheel-shapes.md
@@ -49,6 +50,10 @@ nav:
       - uploading.md
       - variants.md
       - names.md
+      - moving-in.md
+      - following.md
+      - nightlies.md
+      - pull-requests.md
       - installing.md
       - Troubleshooting: troubleshooting.md
       - contributing.md

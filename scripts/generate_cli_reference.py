@@ -30,6 +30,7 @@ Every `--json` result has a `schema` number, and later releases only add keys.
 | `WHEELMATRIX_CACHE_SIZE` | the cache's [budget](reuse.md#the-cache), such as `20GB` |
 | `WHEELMATRIX_REMOTE_CACHE` | shares compiled objects between machines, such as `redis://HOST` |
 | `WHEELMATRIX_CONDA_CHANNEL` | the URL of a mirror of conda-forge |
+| `WHEELMATRIX_DATE` | the value of [`{date}`](sources.md#give-it-another-version) |
 | `WHEELMATRIX_DEBIAN_MIRROR` | [mirrors of Debian](toolchains.md#build-behind-a-proxy-or-offline) |
 | `WHEELMATRIX_MANYLINUX_IMAGE` | [replaces the stock image](building.md#choose-where-it-runs) |
 | `WHEELMATRIX_SECRETS` | names more [variables whose values are hidden](evidence.md#secrets) |

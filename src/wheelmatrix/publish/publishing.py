@@ -53,7 +53,13 @@ def publish(request: Request, progress: Progress, warn: Progress) -> Publication
     others: list[WheelRecord] = []
     if not is_upload:
         manifest, others = missing.against_index(manifest, Reader(request.to))
-    if request.only:
+    if _names_only_sdists(manifest, request.only):
+        # Such an sdist often downloads a wheel, so the whole release still goes through the gate.
+        if not is_upload:
+            raise InputError(
+                "--only names only an sdist, which a static index lists beside wheels", "name some"
+            )
+    elif request.only:
         others += manifest.wheels
         manifest = _only(manifest, request.only)
     if manifest.published and not manifest.wheels and not merge.unbuilt_cells(manifest):
@@ -76,6 +82,14 @@ def publish(request: Request, progress: Progress, warn: Progress) -> Publication
     return publication
 
 
+def _names_only_sdists(manifest: Manifest, patterns: Sequence[str]) -> bool:
+    sdists = [sdist.file for sdist in manifest.sdists]
+    of_wheels = [name for wheel in manifest.wheels for name in (wheel.file, wheel.label, *wheel.cells)]
+    return bool(patterns) and all(
+        fnmatch.filter(sdists, pattern) and not fnmatch.filter(of_wheels, pattern) for pattern in patterns
+    )
+
+
 def _only(manifest: Manifest, patterns: Sequence[str]) -> Manifest:
     """The wheels that ``--only`` names, their sdists, and those of the unbuilt cells that it names."""
     unused = set(patterns)
@@ -90,6 +104,8 @@ def _only(manifest: Manifest, patterns: Sequence[str]) -> Manifest:
     for each in manifest.published:
         if matches(each.file):
             chosen.add(each.cell)
+    for sdist in manifest.sdists:
+        matches(sdist.file)
     if unused:
         labels = ", ".join(
             sorted({wheel.label for wheel in manifest.wheels} | {c.label for c in manifest.cells})
@@ -211,6 +227,7 @@ def _upload(
         repository.Repository(request.to),
         size_limit_mib=request.size_limit or pypi_rules.SIZE_LIMIT_MIB,
         selector_root=selector_root,
+        only_sdists=request.only if _names_only_sdists(manifest, request.only) else (),
         dry_run=request.dry_run,
         progress=progress,
     )

@@ -166,3 +166,16 @@ def test_a_wrong_or_missing_login_is_named_and_not_shown(index, house):
     assert "secret" not in done.stdout + done.stderr
     assert "no credentials" in wheelmatrix("publish", house, "--to", index.url, code=3).stderr
     assert index.held() == {}
+
+
+def test_one_variant_or_the_sdist_alone_is_uploaded(index, tmp_path):
+    house = tmp_path / "subset"
+    plain, labelled = w.record(house, "cu128", "sm_90", naming="none"), w.record(house, "cu130", "sm_90")
+    w.write(house, [plain, labelled], sdists=(w.sdist(house),))
+    upload = ("publish", house, "--to", index.url)
+    assert "local version" in wheelmatrix(*upload, env=LOGIN, code=1).stderr
+
+    wheelmatrix(*upload, "--only", "*.tar.gz", env=LOGIN)
+    assert list(index.held()) == ["demo-1.0.tar.gz"]
+    assert "stays behind" not in wheelmatrix(*upload, "--only", "cu128", env=LOGIN).stderr
+    assert sorted(index.held()) == [plain.file, "demo-1.0.tar.gz"]

@@ -5,6 +5,7 @@ built from. A receipt is named by its file's hash, and so holds for any reposito
 """
 
 import contextlib
+import fnmatch
 import hashlib
 import re
 import tempfile
@@ -58,13 +59,14 @@ def publish(
     *,
     size_limit_mib: int = pypi_rules.SIZE_LIMIT_MIB,
     selector_root: str = "",
+    only_sdists: Sequence[str] = (),
     dry_run: bool = False,
     progress: Progress = no_progress,
 ) -> Publication:
     """Upload the files that the repository lacks, from a wheelhouse that has passed the gate.
 
     With ``selector_root``, the URL of a static index that holds the wheel variants, a selector goes in
-    their place.
+    their place. With ``only_sdists``, the sdists that match these globs go, and no wheel.
     """
     if selector_root:
         selector_sdist.check_can_deliver_any(manifest.wheels)
@@ -72,7 +74,10 @@ def publish(
     with tempfile.TemporaryDirectory(prefix="wheelmatrix-selector-") as scratch:
         batch = Batch(folder, limits, selector_root, Path(scratch))
         for release in releases.split(manifest):
-            batch.add(release)
+            if only_sdists:
+                batch.add_sdists(release, only_sdists)
+            else:
+                batch.add(release)
         gate.refuse(batch.faults, "fix these, or publish to a static index (--to FOLDER or s3://...)")
         files = batch.distributions
 
@@ -133,7 +138,11 @@ class Batch:
                 self.warnings.append(f"{sdist.file} stays behind, since the selector takes its name")
         else:
             self._add_wheels(wheels)
-            for sdist in release.manifest.sdists:
+            self.add_sdists(release, ["*"])
+
+    def add_sdists(self, release: ProjectRelease, globs: Sequence[str]) -> None:
+        for sdist in release.manifest.sdists:
+            if any(fnmatch.fnmatchcase(sdist.file, glob) for glob in globs):
                 self._add_sdist(release, gate.locate(self._folder, sdist.file), sdist.version)
 
     def _is_left_to_static_index(self, wheel: WheelRecord) -> bool:
