@@ -20,6 +20,7 @@ except ImportError:
 _CONTENT_TYPES = {
     "": "text/html; charset=utf-8",  # a page under its folder's key
     ".html": "text/html; charset=utf-8",
+    ".htm": "text/html; charset=utf-8",
     ".json": "application/json",
     ".metadata": "text/plain; charset=utf-8",
 }
@@ -77,6 +78,12 @@ class Bucket:
 
         return retry.with_retries(attempt)
 
+    def keys(self, folder: str = "", *, deep: bool = True) -> Iterator[str]:
+        scope = {"Prefix": self._prefix + folder} | ({} if deep else {"Delimiter": "/"})
+        with self._errors_explained():
+            for part in self._client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, **scope):
+                yield from (found["Key"].removeprefix(self._prefix) for found in part.get("Contents", ()))
+
     def size(self, key: str) -> int | None:
         found = self._look_up(self._client.head_object, key)
         return None if found is None else int(found["ContentLength"])
@@ -105,6 +112,20 @@ class Bucket:
                 is_real_folder = (self._prefix + key).endswith("/") and self.read(key).data == b""
                 if not is_real_folder:
                     raise WriteConflict from None
+
+    def delete(self, key: str, seen: Stored | None = None) -> None:
+        condition = {"IfMatch": seen.etag} if seen and seen.etag else {}
+        with self._errors_explained():
+            try:
+                self._client.delete_object(Bucket=self._bucket, Key=self._prefix + key, **condition)
+            except exceptions.ClientError as error:
+                if condition and _code(error) in ("NotImplemented", "501"):
+                    self.delete(key)
+                elif _code(error) not in (*_CONFLICT_CODES, *_ABSENT_CODES):
+                    raise
+
+    def tidy(self, folder: str) -> None:
+        """A bucket has no folders, and no file that is half written."""
 
     def _look_up(self, request: Callable[..., Any], key: str) -> Any:
         """The response to a request for one object; None if there is no such object."""
@@ -140,7 +161,8 @@ class Bucket:
         if _code(error) == "NoSuchBucket":
             return InputError(cause, "create the bucket first")
         if error.response["ResponseMetadata"].get("HTTPStatusCode") in (401, 403):
-            return FailedError(cause, f"{_CREDENTIALS}, for an account that may list, get and put there")
+            rights = "delete" if error.operation_name == "DeleteObject" else "list, get and put"
+            return FailedError(cause, f"{_CREDENTIALS}, for an account that may {rights} there")
         return FailedError(cause, retry.RUN_AGAIN)
 
 

@@ -1,7 +1,9 @@
 """Where a static index lives: what publishing needs of it, and the folder that provides that."""
 
 import io
+import os
 import shutil
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
@@ -32,12 +34,15 @@ class Storage(Protocol):
         """The path or URL, for messages."""
 
     def writing(self) -> AbstractContextManager[object]:
-        """The block in which ``add``, ``copy`` and ``replace`` may be called."""
+        """The block in which the methods that change something may be called."""
 
     def keys_of(self, page: str) -> tuple[str, ...]:
         """The keys under which a page must be stored for its URLs to work."""
 
     def read(self, key: str) -> Stored: ...
+
+    def keys(self, folder: str = "", *, deep: bool = True) -> Iterator[str]:
+        """The keys in a folder such as ``a/b/`` and, if ``deep``, in those below it."""
 
     def size(self, key: str) -> int | None:
         """The size of a file; None if there is no such file."""
@@ -50,6 +55,12 @@ class Storage(Protocol):
 
     def replace(self, key: str, data: bytes, seen: Stored) -> None:
         """Store a file. Raise ``WriteConflict`` if another publisher has changed it since ``seen``."""
+
+    def delete(self, key: str, seen: Stored | None = None) -> None:
+        """Delete a file if it is there, unless another publisher has changed it since ``seen``."""
+
+    def tidy(self, folder: str) -> None:
+        """Remove the empty folders in and below one, and what killed writers left there."""
 
 
 class Folder:
@@ -73,6 +84,12 @@ class Folder:
         except FileNotFoundError:
             return Stored()
 
+    def keys(self, folder: str = "", *, deep: bool = True) -> Iterator[str]:
+        for parent, folders, files in os.walk(self._root / folder):
+            folders[:] = [name for name in folders if deep and not name.startswith(".")]
+            for name in files:
+                yield Path(parent, name).relative_to(self._root).as_posix()
+
     def size(self, key: str) -> int | None:
         try:
             return (self._root / key).stat().st_size
@@ -91,6 +108,16 @@ class Folder:
     def replace(self, key: str, data: bytes, seen: Stored) -> None:
         with self._staged(key) as staged:
             staged.write_bytes(data)
+
+    def delete(self, key: str, seen: Stored | None = None) -> None:
+        (self._root / key).unlink(missing_ok=True)
+
+    def tidy(self, folder: str) -> None:
+        for parent, _, _ in os.walk(self._root / folder, topdown=False):
+            path = Path(parent)
+            store.sweep(path)
+            if not path.is_symlink() and not any(path.iterdir()):
+                path.rmdir()
 
     def _staged(self, key: str) -> AbstractContextManager[Path]:
         path = self._root / key
