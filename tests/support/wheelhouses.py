@@ -67,6 +67,16 @@ def record(folder, label, held="", *, name="demo", version="1.0", naming="local"
     return passed(passed(records.describe(path, inventory.read(path), cell), "static"), "import")
 
 
+def pure(folder, name="front", version="1.0", headers=""):
+    """The wheel of an entry with ``pure: true``, and its record."""
+    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{headers}"
+    content = {f"{name.replace('-', '_')}.py": ""}
+    path = wheels.wheel(folder, content, name=name, version=version, tag="py3-none-any", metadata=metadata)
+    described = records.describe(path, inventory.read(path))
+    planned = replace(described, cell="pure-cp312-x86_64", label="pure", toolkit="cpu", pure=True)
+    return passed(passed(planned, "static"), "import")
+
+
 def passed(wheel, level, status="passed", **where):
     return evidence.add(wheel, [Evidence(level=level, status=status, **where)])
 

@@ -31,6 +31,8 @@ COMMANDS = {
     "diagnose": ("advice", "find the cause and the fix in a build or run log"),
     "publish": ("publishing", "put a release in a static index, or upload it"),
     "yank": ("publishing", "withdraw a release from a static index"),
+    "prune": ("indexes", "delete old development releases from a static index"),
+    "adopt": ("indexes", "take over an index that something else wrote"),
     "select": ("installing", "choose the best wheel of an index for a machine"),
     "install": ("installing", "install the best wheel of an index"),
     "lock": ("building", "pin toolchains, images and build requirements"),

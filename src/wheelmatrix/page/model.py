@@ -61,6 +61,13 @@ class Section(NamedTuple):
     """Whether ``simple`` holds a selector, through which pip gets the right wheel."""
     older: Sequence[OlderWheels] = ()
     """The releases just before this one, the newest first."""
+    has_companions: bool = False
+    """For a pure package: whether it is listed beside the variants of compiled ones."""
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether it has no compiled code, so that there is nothing to choose."""
+        return bool(self.manifest.wheels) and all(wheel.pure for wheel in self.manifest.wheels)
 
     def offered_wheels(self) -> list[WheelRecord]:
         """Return the wheels that were not yanked."""
@@ -117,7 +124,7 @@ def toolkit_title(wheel: WheelRecord) -> str:
         parts = [replace(wheel, toolkit=toolkit, parts={}) for toolkit in wheel.parts]
         return " + ".join(toolkit_title(part) for part in parts)
     toolkit = releases.toolkit_of(wheel)
-    return toolkit.title if toolkit else ""
+    return toolkit.title if toolkit and not wheel.pure else ""
 
 
 def prerequisites(wheel: WheelRecord, installed: InstalledTorch = "none") -> tuple[Prerequisite, ...]:

@@ -43,8 +43,16 @@ def is_ours(content: bytes) -> bool:
     return b'content="wheelmatrix"' in content
 
 
-def render(sections: Sequence[Section], history: Mapping[str, Sequence[ReleaseLink]] | None = None) -> bytes:
-    """Return the page for these releases. ``history`` links every release, by project, the newest first."""
+def render(
+    sections: Sequence[Section], history: Mapping[str, Sequence[ReleaseLink]] | None = None, home: str = NAME
+) -> bytes:
+    """Return the page for these releases. ``history`` links every release, by project, the newest first.
+
+    ``home`` is the name of the page at the index's root.
+    """
+    # The script knows only the compiled packages, and finds each by its place on the page.
+    compiled = [section for section in sections if not section.is_pure]
+    sections = [*compiled, *(section for section in sections if section.is_pure)]
     style = _asset("page.css")
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     # The page shows text from packages, so it may run nothing but its own script, and load nothing.
@@ -54,7 +62,8 @@ def render(sections: Sequence[Section], history: Mapping[str, Sequence[ReleaseLi
         root=sections[0].root if sections else "",
         most_columns=model.MOST_COLUMNS,
         history=history or {},
-        data=offers.script_data(sections),
+        data=offers.script_data(compiled),
+        home=home,
         probe=_asset("probe.txt").strip(),
         style=style,
         script=script,

@@ -146,6 +146,8 @@ def _card(section: Section, wheels: Sequence[WheelRecord]) -> VariantCard:
 
 def _facts(wheels: Sequence[WheelRecord]) -> list[str]:
     first = wheels[0]
+    if first.pure:
+        return ["no compiled code", "any platform"]
     facts = [toolkit_title(first)]
     if first.torch:
         later = " or later" if first.torch_abi == "stable" else ""
@@ -216,6 +218,12 @@ def _universal_commands(section: Section) -> list[Command]:
     # The root page follows the newest release, and a release's own page installs that release.
     name = packages.pop()
     requirement = f"{name}=={section.version}" if section.root else name
+    if section.is_pure:
+        note = "It has no compiled code, so one wheel serves every machine."
+        if section.has_companions:
+            note += " First install the compiled packages that it needs, in the variant for your machine."
+        return [_through_pip(note, requirement, f"{section.root}simple/")]
+
     commands = []
     if section.selector:
         note = "With pip, which gets the wheel for the machine that it runs on:"

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import uuid
+from urllib.parse import quote
 
 import boto3
 import pytest
@@ -11,6 +12,7 @@ from support import servers
 from support import wheelhouses as w
 from support.tools import command, wheelmatrix, wheelmatrix_json
 
+from wheelmatrix.cli.main import main
 from wheelmatrix.publish.index import storage
 
 SECRET = "dummy-secret-access-key"
@@ -120,6 +122,32 @@ def test_publishers_at_once_lose_nothing(s3, tmp_path):
     assert len(w.listed(s3.held(), "cpu")) == 2
 
 
+def test_a_bucket_is_adopted_and_pruned(s3, tmp_path, venv):
+    """The old page lies under its folder's key alone, as it must for pip."""
+    bucket = storage.open_storage(s3.to)
+    old = w.record(tmp_path / "old", "cpu", version="0.9").file
+    bucket.replace(f"pool/{old}", (tmp_path / "old" / old).read_bytes(), storage.Stored())
+    bucket.replace("cpu/demo/", f'<a href="../../pool/{quote(old)}">{old}</a>'.encode(), storage.Stored())
+    assert main(["adopt", s3.to]) == 0
+    for version in ("1.0.dev1", "1.0.dev2"):
+        house = w.wheelhouse(tmp_path / version, {"cpu": ""}, version=version)
+        assert main(["publish", str(house), "--to", s3.to]) == 0
+
+    words = ["prune", "--from", s3.to, "--keep", "1", "--yes"]
+    s3.fault = lambda method, *_: 403 if method == "DELETE" else None
+    assert main(words) == 1
+    w.check_links(s3.held())
+    # Some servers know no conditional deletion.
+    s3.fault = lambda method, _, headers: 501 if method == "DELETE" and "If-Match" in headers else None
+    assert main(words) == 0
+    held = s3.held()
+    w.check_links(held)
+    assert [key for key in held if "dev1" in key or b"dev1" in held[key]] == ["catalog.json"]
+    for wanted, installed in (("demo==0.9", "cpu 0.9"), ("demo==1.0.dev2", "cpu 1.0.dev2")):
+        venv.shell(f"uv pip install {wanted} --index-url {s3.public}/cpu/")
+        assert venv.imported() == installed
+
+
 def test_a_write_on_top_of_someone_elses_is_refused_by_the_server(s3):
     bucket = storage.open_storage(s3.to)
     bucket.replace("a.json", b"1", storage.Stored())
@@ -128,7 +156,11 @@ def test_a_write_on_top_of_someone_elses_is_refused_by_the_server(s3):
     for stale in (storage.Stored(), seen):
         with pytest.raises(storage.WriteConflict):
             bucket.replace("a.json", b"3", stale)
+    bucket.delete("a.json", seen)
     assert s3.held() == {"a.json": b"2"}
+    for current in (bucket.read("a.json"), seen, None):
+        bucket.delete("a.json", current)
+        assert s3.held() == {}
 
 
 def test_refusals_name_their_cause_and_no_secret(s3, tmp_path, monkeypatch):

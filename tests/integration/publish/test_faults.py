@@ -140,6 +140,11 @@ class Unlocked:
             self.step()
         return storage.Stored(self.held.get(key))
 
+    def keys(self, folder="", *, deep=True):
+        return [
+            key for key in self.held if key.startswith(folder) and (deep or "/" not in key[len(folder) :])
+        ]
+
     def size(self, key):
         return len(self.held[key]) if key in self.held else None
 

@@ -22,6 +22,8 @@ MORE_COMMANDS = [
     "table manifest.json",
     "times example/built -f example/matrix.yaml",
     "install saxpy --index index --cpu --dry-run",
+    "adopt index --dry-run",
+    "prune --from index --keep 1",
     "schema matrix",
     "completion bash",
     "doctor --json",

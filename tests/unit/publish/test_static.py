@@ -330,9 +330,15 @@ def test_an_index_of_schema_1_moves_to_the_present_one_and_keeps_its_files(relea
         assert w.listed(after, index) == [*w.listed(before, index), f"demo-3.0-{w.ABI3}.whl"]
 
 
-def test_the_stored_format_changes_only_with_its_schema():
-    data = (FROZEN / catalog.KEY).read_bytes()
+@pytest.mark.parametrize("path", [FROZEN / catalog.KEY, *sorted(FROZEN.parent.glob("catalog-schema-*.json"))])
+def test_the_stored_format_changes_only_with_its_schema(path):
+    data = path.read_bytes()
     assert catalog.encode(catalog.decode(data, "")) == data
+
+
+def test_the_present_schema_has_a_frozen_sample():
+    sample = json.loads(FROZEN.with_name(f"catalog-schema-{catalog.SCHEMA}.json").read_text())
+    assert sample.keys() == set(catalog.Catalog.__struct_fields__)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """Reading the index that ``--index`` names, and finding the best wheel for a machine among its releases."""
 
 import difflib
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
+from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -27,6 +29,10 @@ from wheelmatrix.vendors.toolkit import Toolkit
 _MOST_RELEASES_TRIED = 20
 _MOST_NAMES_SUGGESTED = 5
 _REPLACE_TORCH = "to replace your torch, name the one that you want, as in --torch 2.9+cu128 or 2.9+rocm6.4"
+
+
+class _NoPackage(FailedError):
+    """No release of the package was published to the index."""
 
 
 class Selection(msgspec.Struct, frozen=True, kw_only=True):
@@ -80,6 +86,7 @@ class Index:
         for file in ("index.html", catalog.KEY, files.NAME):
             place = place.removesuffix(file)
 
+        self._catalog = catalog.Catalog()
         self._folder = None
         if not scheme.startswith("http"):
             self._folder = storage.path_of(place).absolute()
@@ -98,8 +105,10 @@ class Index:
         found: dict[str, list[OfferedRelease]] = defaultdict(list)
         catalog_data = self._read(catalog.KEY)
         if catalog_data is not None:
-            for name, project in catalog.decode(catalog_data, self.url).projects.items():
-                found[name] = [self._published(release) for release in project.releases]
+            self._catalog = catalog.decode(catalog_data, self.url)
+            for name, project in self._catalog.projects.items():
+                if project.releases:
+                    found[name] = [self._published(release) for release in project.releases]
             return dict(found)
 
         manifest_data = self._read(files.NAME)
@@ -111,6 +120,20 @@ class Index:
         for release in releases.split(files.parse(manifest_data, self.url + files.NAME)):
             found[release.project].append(self._built(release))
         return dict(found)
+
+    def adopted(self, wanted: Requirement) -> dict[Version, str]:
+        """The adopted versions that meet a requirement, each with a page's URL. Call ``projects`` first."""
+        pages = {}
+        for page, links in self._catalog.adopted.items():
+            for link in links:
+                found = link.distribution
+                if found and found.name == canonicalize_name(wanted.name) and not link.yanked:
+                    pages[found.version] = self.url + quote(re.sub(r"(?<![^/])index\.(html|json)$", "", page))
+        return {
+            version: pages[version]
+            for version in pages
+            if wanted.specifier.contains(version, prereleases=True)
+        }
 
     def _published(self, release: catalog.Release) -> OfferedRelease:
         offers = {}
@@ -163,10 +186,44 @@ def select(
 
     ``installed_torch`` is the toolkit of the torch that is really there. The machine may name another.
     """
+    try:
+        chosen = _select_published(wanted, index, machine, criteria, installed_torch)
+    except FailedError as error:
+        adopted = index.adopted(wanted)
+        if not adopted:
+            raise
+        newest = max(adopted)
+        cause = _why_not_adopted(wanted, newest)
+        fix = f"choose one yourself, as in pip install '{wanted.name}=={newest}' -f {adopted[newest]}"
+        if isinstance(error, _NoPackage):
+            raise FailedError(cause, fix) from None
+        raise FailedError(f"{error.cause}\n{cause}", f"{error.fix}; or {fix}" if error.fix else fix) from None
+
+    own = Version(Version(chosen.version).public)
+    newer = [each for each in index.adopted(wanted) if Version(each.public) > own and not each.is_prerelease]
+    if newer:
+        return replace(chosen, warnings=(*chosen.warnings, _why_not_adopted(wanted, max(newer))))
+    return chosen
+
+
+def _why_not_adopted(wanted: Requirement, version: Version) -> str:
+    return (
+        f"the files of {wanted.name} {version.public} are never chosen: "
+        "they were adopted, so no manifest says which machines they run on"
+    )
+
+
+def _select_published(
+    wanted: Requirement, index: Index, machine: Machine, criteria: choose.Criteria, installed_torch: str
+) -> Selection:
     newest_version: Version | None = None
     mismatches: dict[str, Mismatch] = {}
     for release, wheels in _candidates(wanted, index):
-        outcome = choose.best(wheels, machine, criteria)
+        if all(wheel.pure for wheel in wheels):
+            # It suits any GPU and any torch, whatever it was built with.
+            outcome = choose.best([replace(w, torch="") for w in wheels], machine, choose.Criteria(cpu=True))
+        else:
+            outcome = choose.best(wheels, machine, criteria)
         if isinstance(outcome, choose.Choice):
             return _selection(outcome, machine, release, newest_version or release.version, installed_torch)
         if newest_version is None:
@@ -214,7 +271,7 @@ def _offers_named(
                     offers[file] = offer
     if not offers:
         similar = difflib.get_close_matches(normalised, projects, n=_MOST_NAMES_SUGGESTED, cutoff=0)
-        raise FailedError(f"{where} has no package {name}", f"it has {', '.join(similar) or 'none'}")
+        raise _NoPackage(f"{where} has no package {name}", f"it has {', '.join(similar) or 'none'}")
     return offers
 
 

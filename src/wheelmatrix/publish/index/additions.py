@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +12,16 @@ from packaging.version import Version
 from wheelmatrix.compat import variants
 from wheelmatrix.planning.shared_indexes import MAIN
 from wheelmatrix.publish import gate
-from wheelmatrix.publish.index import catalog as catalogs
-from wheelmatrix.publish.index import entries, listings, losses, release_pages, selectors, transaction
+from wheelmatrix.publish.index import (
+    entries,
+    layout,
+    listings,
+    losses,
+    overwrites,
+    release_pages,
+    selectors,
+    transaction,
+)
 from wheelmatrix.publish.index.catalog import Catalog, File, Release, ReleaseId, Sdist
 from wheelmatrix.publish.index.entries import LocalWheel
 from wheelmatrix.publish.index.storage import Storage, add_bytes
@@ -62,30 +71,45 @@ def publish(
     """
     if selector_root:
         selector_sdist.check_can_deliver_any(manifest.wheels)
-    additions = [_describe(release, folder, base_url) for release in releases.split(manifest)]
+    # A published cell is in its own release's manifest already. To the others it would seem to be missing.
+    done = {cell.cell for cell in manifest.published}
+    to_add = replace(manifest, cells=tuple(cell for cell in manifest.cells if cell.id not in done))
+    additions = [_describe(release, folder, base_url) for release in releases.split(to_add)]
+    relied_on = {cell.file for cell in manifest.published}
+    paths = {file.sha256: gate.locate(folder, file.file) for file in manifest.files}
 
-    # Everything is tried on a copy of the catalog first, so that a refusal leaves nothing behind.
-    before = transaction.load(storage)
-    tried = _apply(storage, before, additions, selector_root)
-    accepted = _check_losses(tried.losses, accepted_losses)
-    after = tried.catalog
-    _check_nothing_is_overwritten(storage, before, after)
-
-    def change(catalog: Catalog) -> Catalog:
+    def attempt(catalog: Catalog) -> _Change:
         changed = _apply(storage, catalog, additions, selector_root)
         _check_losses(changed.losses, accepted_losses)
+        planned = relied_on.union(*(addition.wheels for addition in additions))
+        after = listings.with_pure_packages(changed.catalog, planned)
+        after = overwrites.check_pages(storage, catalog, after)
+        overwrites.check_files(storage, catalog, after, paths)
+        return changed._replace(catalog=after)
+
+    # Everything is tried on a copy of the catalog first, so that a refusal leaves nothing behind.
+    before, tried = transaction.read(storage, lambda catalog: (catalog, attempt(catalog)))
+    after = tried.catalog
+
+    def change(catalog: Catalog) -> Catalog:
+        nonlocal after
+        pruned = relied_on & (before.files_by_name().keys() - catalog.files_by_name().keys())
+        gate.refuse([f"{file} has just been pruned" for file in sorted(pruned)], "build the release again")
+        changed = attempt(catalog)
+        # Each attempt sends what is missing, since a prune in between gives the files other keys.
+        for addition in additions:
+            _send_files(storage, addition, folder, changed.catalog, progress)
         for key, data in changed.new_files.items():
             add_bytes(storage, key, data)
-        return changed.catalog
+        after = changed.catalog
+        return after
 
     if not dry_run:
         ids = [ReleaseId(each.release.project, each.release.version) for each in additions]
         with storage.writing():
-            for addition in additions:
-                _send_files(storage, addition, folder, after, progress)
-            after = transaction.commit(storage, change, ids)
+            transaction.commit(storage, change, ids)
     publication = _report(additions, before, after)
-    publication.warnings.extend(accepted)
+    publication.warnings.extend(f"accepted: {loss}" for loss in tried.losses)
     return publication
 
 
@@ -113,14 +137,20 @@ def _apply(storage: Storage, catalog: Catalog, additions: list[_Addition], selec
 
         manifest_bytes = manifests.encode(manifest)
         variants = _join_variants(addition, old)
+        generation = project.generation_of(version)
+        files = _entries(manifest, addition.wheels, variants, old, _is_mirrored(catalog, manifest))
+        # Two sdists of one source may differ in their dates, and the first one stays.
+        sdist = (old and old.sdist) or addition.sdist
+        now = datetime.now(UTC).replace(microsecond=0) if Version(version).is_devrelease else None
         release = Release(
             version=old.version if old else version,
             manifest=hashlib.sha256(manifest_bytes).hexdigest(),
-            files=tuple(_entries(manifest, addition.wheels, variants, old)),
+            files=tuple(replace(file, generation=generation) for file in files),
             variants=variants,
-            # Two sdists of one source may differ in their dates, and the first one stays.
-            sdist=(old and old.sdist) or addition.sdist,
+            sdist=replace(sdist, generation=generation) if sdist else None,
             selector=old.selector if old else None,
+            published=old.published if old else now,
+            generation=generation,
         )
         lost += losses.find(storage, served.project(project_name), release, manifest)
         new_files[release.manifest_key] = manifest_bytes
@@ -167,17 +197,29 @@ def _join_variants(addition: _Addition, old: Release | None) -> VariantMetadata 
     return variant_json.join(parts) if parts else None
 
 
+def _is_mirrored(catalog: Catalog, manifest: Manifest) -> bool:
+    """Whether adopted pages mirror the main index, and have no other variant of this release."""
+    keys = list(catalog.mirror_pages)
+    for name in {wheel.name for wheel in manifest.wheels}:
+        keys += [f"{index}{name}/{layout.HTML}" for index in catalog.mirror_indexes]
+    files = [wheel.file for wheel in manifest.wheels]
+    return bool(keys) and not any(overwrites.other_variants(catalog, key, files) for key in keys)
+
+
 def _entries(
     manifest: Manifest,
     new_wheels: Mapping[str, LocalWheel],
     variants: VariantMetadata | None,
     old: Release | None,
+    is_mirrored: bool,
 ) -> Iterator[File]:
     """A release's entries, each with the indexes that list it."""
     published = old.files if old else ()
     known = {file.file: file for file in published} | {name: new.entry for name, new in new_wheels.items()}
     aliases = listings.aliases(manifest, published)
-    shared = listings.shared(manifest, variants.variants if variants else {}, published)
+    shared = listings.shared(
+        manifest, variants.variants if variants else {}, published, is_mirrored=is_mirrored
+    )
 
     # What was yanked stays so, and takes its late additions with it.
     yanks = {file.variant: file.yanked for file in published}
@@ -197,41 +239,22 @@ def _entries(
         )
 
 
-def _check_losses(found: Sequence[losses.Loss], accepted: Sequence[str]) -> list[str]:
-    """Refuse the losses that the publisher has not named; else return a line for each."""
+def _check_losses(found: Sequence[losses.Loss], accepted: Sequence[str]) -> None:
+    """Refuse the losses that the publisher has not named."""
     names = diff.split_names(accepted)
     refused = [loss for loss in found if not any(diff.means(name, loss.change) for name in names)]
     to_accept = ",".join(dict.fromkeys(loss.change.name for loss in refused))
     fix = f"restore what was lost or, if that is intended, pass --accept-loss {to_accept}"
     gate.refuse([str(loss) for loss in refused], fix)
-    return [f"accepted: {loss}" for loss in found]
-
-
-def _check_nothing_is_overwritten(storage: Storage, before: Catalog, after: Catalog) -> None:
-    """Refuse to write on top of a website, another tool's index, or an index that lost its catalog."""
-    is_new_index = not before.projects
-    if is_new_index and storage.size("index.html") is not None and storage.size(catalogs.KEY) is None:
-        raise _overwriting(storage, "index.html")
-    for page in sorted(after.pages() - before.pages()):
-        key = f"{page.folder}/{page.name}/index.html"
-        # Another publisher may have written it just now. It then wrote the catalog first.
-        if storage.size(key) is not None and page not in transaction.load(storage).pages():
-            raise _overwriting(storage, key)
-
-
-def _overwriting(storage: Storage, key: str) -> InputError:
-    return InputError(
-        f"{storage.name} has a {key} that no {catalogs.KEY} accounts for, and publishing would overwrite it",
-        f"publish to a subfolder, move that page away, or restore the index's {catalogs.KEY}",
-    )
 
 
 def _send_files(
     storage: Storage, addition: _Addition, folder: Path, catalog: Catalog, progress: Progress
 ) -> None:
     """Store the wheels and the sdist, except for those that are kept elsewhere or are there already."""
+    release = _release_in(catalog, addition)
     for wheel in addition.wheels.values():
-        entry = wheel.entry
+        entry = replace(wheel.entry, generation=release.generation)
         if entry.url:
             continue
         key = entry.key(entry.file)
@@ -243,8 +266,8 @@ def _send_files(
         for each in dict.fromkeys((key, plain_key)):
             add_bytes(storage, f"{each}.metadata", core_metadata)
 
-    sdist = addition.sdist
-    if sdist and not sdist.url and sdist == _release_in(catalog, addition).sdist:
+    sdist = release.sdist
+    if sdist and not sdist.url and addition.sdist and addition.sdist.sha256 == sdist.sha256:
         _send(storage, sdist.key, gate.locate(folder, sdist.file), sdist, progress)
 
 
@@ -288,6 +311,7 @@ def _report(additions: list[_Addition], before: Catalog, after: Catalog) -> Publ
 
         previous = after.project(project_name).previous_release(version)
         publication.warnings.extend(_warnings_for(project_name, release, previous))
+        publication.warnings.extend(_old_page_warnings(project_name, release, after))
     return publication
 
 
@@ -302,6 +326,19 @@ def _warnings_for(project: str, release: Release, previous: Release | None) -> I
         yield from _dropped_index_warnings(project, release, previous)
     if release.variants and not release.selector:
         yield from _unreachable_variant_warnings(release)
+
+
+def _old_page_warnings(project: str, release: Release, catalog: Catalog) -> Iterator[str]:
+    """Warn where a release does not reach the pages that its users had before ``adopt``."""
+    mirrors = ", ".join(place or "./" for place in catalog.mirrors)
+    if mirrors and MAIN not in _indexes(release) and not any(file.folder for file in release.files):
+        yield (
+            f"{project} {release.version} is not listed in {mirrors}, where an installer could take "
+            "the wrong variant; `naming: variant` and --selector URL let it choose"
+        )
+    for key, listed in sorted(layout.of(catalog).items()):
+        if key in catalog.foreign and listed.files_of & release.pages(project):
+            yield f"{key} is more than a list of links, so it does not list {project} {release.version}"
 
 
 def _dropped_index_warnings(project: str, release: Release, previous: Release) -> Iterator[str]:

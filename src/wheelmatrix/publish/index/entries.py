@@ -53,6 +53,7 @@ def describe_wheel(wheel: WheelRecord, folder: Path, base_url: str = "") -> Loca
         requires_python=headers.first("Requires-Python"),
         metadata=None if url else hashlib.sha256(bytes(headers)).hexdigest(),
         url=url,
+        pure=wheel.pure,
     )
     return LocalWheel(path, entry, _variant_metadata(path, wheel))
 

@@ -6,6 +6,7 @@ installer can tell them apart. And an index that has listed a release goes on li
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
 from packaging.version import Version
 
 from wheelmatrix.compat import choose
@@ -13,7 +14,7 @@ from wheelmatrix.planning import shared_indexes
 from wheelmatrix.planning.model import Variant
 from wheelmatrix.planning.shared_indexes import MAIN
 from wheelmatrix.publish import gate
-from wheelmatrix.publish.index.catalog import File
+from wheelmatrix.publish.index.catalog import Catalog, File
 from wheelmatrix.release.model import Manifest, WheelRecord
 from wheelmatrix.release.releases import group_by, toolkit_of
 from wheelmatrix.vendors.toolkit import CPU
@@ -39,7 +40,7 @@ def aliases(release: Manifest, published: Iterable[File] = ()) -> dict[str, str]
     competing = competing or list(release.wheels)
 
     # A project that names its index folders has no use for more.
-    candidates = [wheel for wheel in competing if not wheel.index_folder]
+    candidates = [wheel for wheel in competing if not (wheel.index_folder or wheel.pure)]
     for toolkit, wheels in group_by(candidates, toolkit_of).items():
         # A variant that is still missing might be the widest.
         if toolkit is None or any(toolkit.label in label for label in missing_labels):
@@ -53,7 +54,11 @@ def aliases(release: Manifest, published: Iterable[File] = ()) -> dict[str, str]
 
 
 def shared(
-    release: Manifest, properties: Mapping[str, Properties], published: Sequence[File] = ()
+    release: Manifest,
+    properties: Mapping[str, Properties],
+    published: Sequence[File] = (),
+    *,
+    is_mirrored: bool = False,
 ) -> dict[str, tuple[str, ...]]:
     """By file name, the shared indexes that list each wheel. ``properties`` is by variant label.
 
@@ -62,6 +67,7 @@ def shared(
        a release is published in steps.
     3. It stays out of any index that gets a preferred wheel which uv cannot tell from it.
     4. A wheel with a plain name goes into the main index if it is the only variant on its platform.
+       If an adopted index mirrors the main one, so does a release's only variant that names no folder.
     5. A wheel stays in every index that has listed it.
     """
     variants = [wheel for wheel in release.wheels if names.variant_label(wheel.file)]
@@ -69,6 +75,10 @@ def shared(
     listed_before = {file.file: file.shared for file in published}
     features_in_main = {wheel.feature for wheel in variants if MAIN in listed_before.get(wheel.file, ())}
     sole_variants = {wheel.file for wheel in _sole_plain_variants(release)}
+
+    labels = {wheel.label for wheel in release.wheels} | {cell.label for cell in release.cells}
+    if is_mirrored and len(labels) == 1:
+        sole_variants.update(wheel.file for wheel in release.wheels if not wheel.index_folder)
 
     def candidates(variant: WheelRecord) -> list[str]:
         indexes = list(assigned[variant.label])  # Rule 1
@@ -81,13 +91,36 @@ def shared(
             preferred = _preferred_equivalents(wheel, variants, properties)
             taken = {index for other in preferred for index in candidates(other)}
             return [index for index in candidates(wheel) if index not in taken]  # Rule 3
-        return [MAIN] if wheel.file in sole_variants else []  # Rule 4
+        return [MAIN] if wheel.file in sole_variants and not wheel.pure else []  # Rule 4
 
     listings = {}
     for wheel in release.wheels:
         indexes = [*listed_before.get(wheel.file, ()), *new_indexes(wheel)]  # Rule 5
         listings[wheel.file] = tuple(dict.fromkeys(indexes))
     return listings
+
+
+def with_pure_packages(catalog: Catalog, planned: Collection[str]) -> Catalog:
+    """List each pure wheel of a plan in every index that lists a wheel of the plan's other packages.
+
+    ``planned`` holds the file names of the plan's wheels, whenever they were published.
+    """
+    files = [file for name, file in catalog.files_by_name().items() if name in planned]
+
+    def listed(wheel: File) -> File:
+        if not (wheel.pure and wheel.file in planned):
+            return wheel
+        companions = [file for file in files if not file.pure and file.name != wheel.name]
+        indexes = {*wheel.shared, *(index for file in companions for index in file.indexes)}
+        return replace(wheel, shared=tuple(sorted(indexes - {MAIN})))
+
+    for name, project in catalog.projects.items():
+        for release in project.releases:
+            if any(file.pure for file in release.files):
+                catalog = catalog.with_release(
+                    name, replace(release, files=tuple(map(listed, release.files)))
+                )
+    return catalog
 
 
 def _variant_of(wheel: WheelRecord) -> Variant:

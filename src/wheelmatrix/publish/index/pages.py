@@ -4,6 +4,7 @@ pip and uv read PEP 503 HTML and PEP 691 JSON, with PEP 658 metadata and PEP 592
 """
 
 import hashlib
+import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from html import escape
@@ -13,12 +14,21 @@ from urllib.parse import quote
 import msgspec
 from packaging.version import Version
 
-from wheelmatrix.publish.index import release_pages
-from wheelmatrix.publish.index.catalog import Catalog, Page, Release, ReleaseId, key_by_digest
+from wheelmatrix.publish.index import layout, old_pages, release_pages
+from wheelmatrix.publish.index.catalog import (
+    AdoptedLink,
+    Catalog,
+    Page,
+    Release,
+    ReleaseId,
+    key_by_digest,
+    parse_hash,
+)
 from wheelmatrix.publish.index.storage import Storage
 from wheelmatrix.wheel import names
 
 _API_VERSION = "1.1"
+_API_VERSION_WITHOUT_SIZES = "1.0"
 
 
 class Link(NamedTuple):
@@ -27,6 +37,7 @@ class Link(NamedTuple):
     name: str
     version: str
     url: str
+    """A relative one starts at the index's root."""
     sha256: str
     size: int
     requires_python: str = ""
@@ -41,6 +52,7 @@ class _VariantList(NamedTuple):
     package: str
     version: str
     data: bytes
+    generation: int
 
     @property
     def name(self) -> str:
@@ -52,37 +64,30 @@ class _VariantList(NamedTuple):
 
     @property
     def key(self) -> str:
-        return key_by_digest(self.sha256, self.name)
+        return key_by_digest(self.sha256, self.name, self.generation)
 
 
 def render(storage: Storage, catalog: Catalog, changed: Collection[ReleaseId]) -> dict[str, bytes]:
     """The files that these releases touch, by key. Written in this order, none has a dead link."""
-    touched = {page for project, _ in changed for page in catalog.project(project).pages}
-    indexes = {page.folder for page in touched}
-    return {
+    made = {
         **_variant_lists(catalog, changed),
-        **_package_pages(catalog, touched),
-        **_index_pages(catalog, indexes),
-        **_find_links_pages(catalog, indexes),
+        **_pages_of_links(catalog, changed),
         **release_pages.render(storage, catalog, changed),
     }
+    return {key: data for key, data in made.items() if key not in catalog.foreign}
 
 
-def index_pages(index: str, names: Sequence[str]) -> dict[str, bytes]:
-    """The list of one index's packages, by key."""
-    projects = [{"name": name} for name in names]
-    anchors = [_anchor(name, {"href": f"{name}/"}) for name in names]
-    return {f"{index}/index.json": _json(projects=projects), f"{index}/index.html": _html(index, anchors)}
-
-
-def package_pages(index: str, name: str, links: Sequence[Link]) -> dict[str, bytes]:
-    """The list of one package's files in one index, by key."""
-    versions = sorted({link.version for link in links}, key=Version)
-    files = [_json_entry(link) for link in links]
-    return {
-        f"{index}/{name}/index.json": _json(name=name, versions=versions, files=files),
-        f"{index}/{name}/index.html": _links_page(name, links),
-    }
+def links_by_page(catalog: Catalog, wanted: Collection[Page]) -> dict[Page, list[Link]]:
+    """The files that the catalog's releases have on each of these pages."""
+    links: dict[Page, list[Link]] = {page: [] for page in wanted}
+    for name, project in sorted(catalog.projects.items()):
+        if links.keys().isdisjoint(project.pages):
+            continue
+        for release in project.releases:
+            for page, link in _links(name, release):
+                if page in links:
+                    links[page].append(link)
+    return links
 
 
 def _variant_lists(catalog: Catalog, changed: Collection[ReleaseId]) -> dict[str, bytes]:
@@ -114,41 +119,20 @@ def _variant_lists_of(release: Release) -> dict[Page, _VariantList]:
                 versions[page] = file.version
     lists = {}
     for page, own_labels in labels.items():
-        lists[page] = _VariantList(page.name, versions[page], release.variants.only(own_labels).encode())
+        data = release.variants.only(own_labels).encode()
+        lists[page] = _VariantList(page.name, versions[page], data, release.generation)
     return lists
 
 
-def _package_pages(catalog: Catalog, wanted: Collection[Page]) -> dict[str, bytes]:
-    links: dict[Page, list[Link]] = {page: [] for page in sorted(wanted)}
-    for name, project in sorted(catalog.projects.items()):
-        if links.keys().isdisjoint(project.pages):
-            continue
-        for release in project.releases:
-            for page, link in _links(name, release):
-                if page in links:
-                    links[page].append(link)
-    made: dict[str, bytes] = {}
-    for page, own_links in links.items():
-        made |= package_pages(page.folder, page.name, own_links)
-    return made
-
-
-def _links(project: str, release: Release, folders_up: int = 2) -> Iterator[tuple[Page, Link]]:
-    """Each listing of a release's files.
-
-    The links are relative to a page that lies ``folders_up`` below the parent of its index's folder.
-    """
-
-    def root_from(index: str) -> str:
-        return "../" * (index.count("/") + folders_up)
-
+def _links(project: str, release: Release) -> Iterator[tuple[Page, Link]]:
+    """Each listing of a release's files."""
     for file in release.files:
         for index in release.indexes_of(file):
             name = file.name_in(index)
             link = Link(
                 name=name,
                 version=file.version,
-                url=file.link(root_from(index), name),
+                url=file.link("", name),
                 sha256=file.sha256,
                 size=file.size,
                 requires_python=file.requires_python,
@@ -158,7 +142,7 @@ def _links(project: str, release: Release, folders_up: int = 2) -> Iterator[tupl
             yield Page(index, file.name), link
 
     for page, variant_list in _variant_lists_of(release).items():
-        url = root_from(page.folder) + quote(variant_list.key)
+        url = quote(variant_list.key)
         size = len(variant_list.data)
         yield page, Link(variant_list.name, variant_list.version, url, variant_list.sha256, size)
 
@@ -171,7 +155,7 @@ def _links(project: str, release: Release, folders_up: int = 2) -> Iterator[tupl
         link = Link(
             name=sdist.file,
             version=release.version,
-            url=sdist.link(root_from(index)),
+            url=sdist.link(""),
             sha256=sdist.sha256,
             size=sdist.size,
             requires_python=sdist.requires_python,
@@ -180,33 +164,66 @@ def _links(project: str, release: Release, folders_up: int = 2) -> Iterator[tupl
         yield Page(index, project), link
 
 
-def _index_pages(catalog: Catalog, indexes: Collection[str]) -> dict[str, bytes]:
-    packages: dict[str, list[str]] = defaultdict(list)
-    for page in sorted(catalog.pages()):
-        packages[page.folder].append(page.name)
-    made: dict[str, bytes] = {}
-    for index in sorted(indexes):
-        made |= index_pages(index, packages[index])
+def _pages_of_links(catalog: Catalog, changed: Collection[ReleaseId]) -> dict[str, bytes]:
+    """The pages that list the changed projects, and the unsettled ones. Each follows those below it."""
+    touched = {page for project, _ in changed for page in catalog.project(project).pages}
+    contents = layout.of(catalog)
+    keys = {key for key, listed in contents.items() if touched & (listed.files_of | listed.packages)}
+    keys.update(layout.formats(key)[-1] for key in catalog.unsettled_pages)
+    wanted = {key: contents.get(key, layout.Contents()) for key in keys}
+    links = links_by_page(catalog, {page for listed in wanted.values() for page in listed.files_of})
+    adopted_packages = layout.adopted_packages(catalog)
+
+    made = {}
+    for key in sorted(wanted, key=lambda key: (-key.count("/"), key)):
+        listed = wanted[key]
+        packages = {page.name for page in listed.packages} | adopted_packages[key]
+        own_links = [link for page in sorted(listed.files_of) for link in links[page]]
+        name = listed.name or old_pages.package_of(key, catalog.adopted.get(key, ()))
+        for each in layout.formats(key):
+            if each == key or listed.name or listed.packages or each in catalog.adopted:
+                made[each] = _page(each, name, _adopted_links(catalog, each), own_links, packages)
     return made
 
 
-def _find_links_pages(catalog: Catalog, indexes: Collection[str]) -> dict[str, bytes]:
-    """``FOLDER.html`` beside each folder that a project named, since its users' URLs may be of that kind."""
-    named_folders = {file.folder for file in catalog.files_by_name().values() if file.folder}
-    links: dict[str, list[Link]] = {folder: [] for folder in sorted(named_folders.intersection(indexes))}
-    if not links:
-        return {}
-    for name, project in sorted(catalog.projects.items()):
-        for release in project.releases:
-            for page, link in _links(name, release, folders_up=0):
-                if page.folder in links:
-                    links[page.folder].append(link)
-    return {f"{folder}.html": _links_page(folder, own) for folder, own in links.items()}
+def _adopted_links(catalog: Catalog, key: str) -> list[AdoptedLink]:
+    """The adopted links of a page, and those to files that only its other format had."""
+    own = catalog.adopted.get(key, ())
+    known = {link.file for link in own}
+    both = [link for each in layout.formats(key) for link in catalog.adopted.get(each, ())]
+    return [*own, *(link for link in both if link.distribution and link.file not in known)]
 
 
-def _links_page(subject: str, links: Iterable[Link]) -> bytes:
-    """A list of files in HTML. It also serves as a page for ``--find-links``."""
-    return _html(f"Links for {subject}", map(_html_entry, links))
+def _page(
+    key: str, name: str, adopted: Sequence[AdoptedLink], links: Iterable[Link], packages: Collection[str]
+) -> bytes:
+    """One page. Its adopted links come first, and ours repeat no file name. ``name`` is its package's."""
+    root = "../" * key.count("/")
+    listed = {link.file for link in adopted}
+    files = []
+    for link in links:
+        if link.name not in listed:
+            listed.add(link.name)
+            files.append(link if "://" in link.url else link._replace(url=root + link.url))
+    old_folders = [old_pages.folder_of(link) for link in adopted if not link.distribution]
+    if not key.endswith(".json"):
+        anchors = [_anchor(link.text, {"href": link.href, **link.attributes}) for link in adopted]
+        anchors += [_anchor(new, {"href": f"{new}/"}) for new in sorted(packages) if new not in old_folders]
+        subject = name or posixpath.splitext(key)[0].removesuffix("/index")
+        title = subject if packages and not name else f"Links for {subject}"
+        return _html(title, [*anchors, *map(_html_entry, files)])
+
+    old = [link for link in adopted if link.distribution]
+    fields: dict[str, object] = {}
+    if packages or not name:
+        fields["projects"] = [{"name": each} for each in sorted({*packages, *old_folders})]
+    if name or old or files:
+        versions = {link.version for link in files}
+        versions.update(str(link.distribution.version) for link in old if link.distribution)
+        entries = [*map(_adopted_json_entry, old), *map(_json_entry, files)]
+        fields |= {"name": name, "versions": sorted(sorted(versions), key=Version), "files": entries}
+    api_version = _API_VERSION_WITHOUT_SIZES if any(link.size is None for link in old) else _API_VERSION
+    return msgspec.json.encode({"meta": {"api-version": api_version}, **fields}) + b"\n"
 
 
 def _html(title: str, anchors: Iterable[str]) -> bytes:
@@ -229,16 +246,14 @@ def _html_entry(link: Link) -> str:
         attributes["data-dist-info-metadata"] = f"sha256={link.metadata}"
     if link.yanked:
         attributes["data-yanked"] = "" if link.yanked is True else link.yanked
+    if "://" in link.url:
+        attributes[old_pages.MARK] = ""
     return _anchor(link.name, attributes)
 
 
 def _anchor(text: str, attributes: dict[str, str]) -> str:
     written = " ".join(f'{name}="{escape(value)}"' for name, value in attributes.items())
     return f"<a {written}>{escape(text)}</a><br>\n"
-
-
-def _json(**fields: object) -> bytes:
-    return msgspec.json.encode({"meta": {"api-version": _API_VERSION}, **fields}) + b"\n"
 
 
 def _json_entry(link: Link) -> dict[str, object]:
@@ -251,5 +266,19 @@ def _json_entry(link: Link) -> dict[str, object]:
     if link.requires_python:
         entry["requires-python"] = link.requires_python
     entry["core-metadata"] = {"sha256": link.metadata} if link.metadata else False
+    entry["yanked"] = link.yanked
+    if "://" in link.url:
+        entry["_wheelmatrix"] = True
+    return entry
+
+
+def _adopted_json_entry(link: AdoptedLink) -> dict[str, object]:
+    entry: dict[str, object] = {"filename": link.file, "url": link.url, "hashes": link.hashes}
+    if link.size is not None:
+        entry["size"] = link.size
+    for name in ("requires-python", "upload-time"):
+        if link.attributes.get(f"data-{name}"):
+            entry[name] = link.attributes[f"data-{name}"]
+    entry["core-metadata"] = parse_hash(link.metadata) or bool(link.metadata)
     entry["yanked"] = link.yanked
     return entry

@@ -22,12 +22,22 @@ _OLDER_RELEASES_KNOWN = 4
 # A project may have hundreds, and the others reach the later releases through the root.
 _NEWEST_PAGES_REWRITTEN = 5
 _ROOT_FROM_A_RELEASE = "../../../"
-_ROOT_PAGE = "index.html"
+ROOT_PAGE = "index.html"
+OTHER_ROOT_PAGE = "what-runs-where.html"
+"""Where the root's compatibility page is, if the index had an ``index.html`` of its own."""
 _PLACEHOLDER_PAGE = b"""<!DOCTYPE html>
 <meta name="generator" content="wheelmatrix">
 <title>Being published</title>
 <p>A release is being published. Load this page again in a moment.
 """
+# These take the place of a pruned release's files until `prune` deletes them, and link to nothing.
+_PRUNED_PAGE = b"""<!DOCTYPE html>
+<meta name="generator" content="wheelmatrix">
+<title>Deleted</title>
+<p>This development release has been deleted.
+"""
+_NO_MANIFEST = b'{"schema": 1, "wheels": []}\n'
+STAND_INS = (_PLACEHOLDER_PAGE, _PRUNED_PAGE, _NO_MANIFEST)
 
 
 def render(storage: Storage, catalog: Catalog, changed: Collection[ReleaseId]) -> dict[str, bytes]:
@@ -36,8 +46,21 @@ def render(storage: Storage, catalog: Catalog, changed: Collection[ReleaseId]) -
     made: dict[str, bytes] = {}
     for project in sorted({project for project, _ in changed}):
         made |= site.project_files(project, {version for name, version in changed if name == project})
-    made[_ROOT_PAGE] = site.root_page()
+    if changed:
+        made[_root_key(catalog)] = site.root_page()
+    for project, version in sorted(changed):
+        if not catalog.project(project).release(version):
+            made[f"{_folder(project, version)}/{manifests.NAME}"] = _NO_MANIFEST
+            made[_page_key(project, version)] = _PRUNED_PAGE
     return made
+
+
+def keys(catalog: Catalog) -> set[str]:
+    """The keys of all its compatibility pages."""
+    found = {_root_key(catalog)} if catalog.projects else set()
+    for name, project in catalog.projects.items():
+        found.update(_page_key(name, release.version) for release in project.releases)
+    return found
 
 
 def reserve(storage: Storage, catalog: Catalog, changed: Collection[ReleaseId]) -> None:
@@ -45,15 +68,15 @@ def reserve(storage: Storage, catalog: Catalog, changed: Collection[ReleaseId]) 
 
     These pages link to each other, so without it every order of writing them would leave a link dead.
     """
-    pages = [_ROOT_PAGE]
+    pages = [_root_key(catalog)] if changed else []
     for project, version in sorted(changed):
         release = catalog.project(project).release(version)
         if release:
-            pages.append(_page_key(project, release))
+            pages.append(_page_key(project, release.version))
     for page in pages:
         for key in storage.keys_of(page):
             stored = storage.read(key)
-            if stored.data is None:
+            if stored.data in (None, _PRUNED_PAGE):
                 storage.replace(key, _PLACEHOLDER_PAGE, stored)
 
 
@@ -75,20 +98,27 @@ class _Site:
         made = {}
         for release in releases:
             if release.version in changed_versions:
-                made[f"{_folder(project, release)}/manifest.json"] = manifests.encode(self._manifest(release))
-                made[_page_key(project, release)] = self._release_page(project, release)
-        for release in releases[-_NEWEST_PAGES_REWRITTEN:]:
-            if release.version not in changed_versions:
+                folder = _folder(project, release.version)
+                made[f"{folder}/{manifests.NAME}"] = manifests.encode(self._manifest(release))
+                made[_page_key(project, release.version)] = self._release_page(project, release)
+
+        pruned = set(changed_versions) - {release.version for release in releases}
+        pruned_pages = [_page_key(project, version) for version in pruned]
+        for age, release in enumerate(reversed(releases)):
+            key = _page_key(project, release.version)
+            if key not in made and (age < _NEWEST_PAGES_REWRITTEN or self._links_to(key, pruned_pages)):
                 # Damage to another release must not stop this one from going out.
                 with contextlib.suppress(InputError):
-                    made[_page_key(project, release)] = self._release_page(project, release)
+                    made[key] = self._release_page(project, release)
 
-        latest = self._catalog.project(project).latest
-        made[f"{RELEASES}/{project}/manifest.json"] = manifests.encode(self._manifest(latest))
+        last_manifest = _NO_MANIFEST
+        if releases:
+            last_manifest = manifests.encode(self._manifest(self._catalog.project(project).latest))
+        made[f"{RELEASES}/{project}/{manifests.NAME}"] = last_manifest
         return made
 
     def root_page(self) -> bytes:
-        projects = self._catalog.projects
+        projects = {name: project for name, project in self._catalog.projects.items() if project.releases}
         sections = []
         if len(projects) <= _MOST_PROJECTS_ON_THE_ROOT_PAGE:
             sections = [self._section(name, projects[name].latest, root="") for name in sorted(projects)]
@@ -97,12 +127,20 @@ class _Site:
 
     def _release_page(self, project: str, release: Release) -> bytes:
         section = self._section(project, release, _ROOT_FROM_A_RELEASE)
-        return compatibility_page.render([section], {project: self._links(project, _ROOT_FROM_A_RELEASE)})
+        history = {project: self._links(project, _ROOT_FROM_A_RELEASE)}
+        return compatibility_page.render([section], history, home=_root_key(self._catalog))
+
+    def _links_to(self, page: str, others: Collection[str]) -> bool:
+        if not others:
+            return False
+        copies = [self._storage.read(key).data or b"" for key in self._storage.keys_of(page)]
+        return any(other.encode() in copy for other in others for copy in copies)
 
     def _links(self, project: str, root: str) -> list[ReleaseLink]:
         links = []
         for release in reversed(self._catalog.project(project).releases):
-            links.append(ReleaseLink(release.version, root + _page_key(project, release), release.yanked))
+            href = root + _page_key(project, release.version)
+            links.append(ReleaseLink(release.version, href, release.yanked))
         return links
 
     def _section(self, project: str, release: Release, root: str) -> Section:
@@ -125,6 +163,7 @@ class _Site:
             folders=folders,
             shared=shared,
             selector=release.selector is not None,
+            has_companions=any(file.pure and file.shared for file in release.files),
             older=self._older(project, release, root),
         )
 
@@ -143,7 +182,7 @@ class _Site:
             offered = {file.file for file in other.files if not file.yanked}
             with contextlib.suppress(InputError):
                 wheels = [wheel for wheel in self._manifest(other).wheels if wheel.file in offered]
-                older.append(OlderWheels(other.version, root + _page_key(project, other), wheels))
+                older.append(OlderWheels(other.version, root + _page_key(project, other.version), wheels))
         return older
 
     def _manifest(self, release: Release) -> Manifest:
@@ -152,9 +191,14 @@ class _Site:
         return self._manifests[release.manifest_key]
 
 
-def _folder(project: str, release: Release) -> str:
-    return f"{RELEASES}/{project}/{release.version}"
+def _root_key(catalog: Catalog) -> str:
+    is_taken = ROOT_PAGE in catalog.adopted or ROOT_PAGE in catalog.foreign or "" in catalog.mirror_indexes
+    return OTHER_ROOT_PAGE if is_taken else ROOT_PAGE
 
 
-def _page_key(project: str, release: Release) -> str:
-    return f"{_folder(project, release)}/index.html"
+def _folder(project: str, version: str) -> str:
+    return f"{RELEASES}/{project}/{version}"
+
+
+def _page_key(project: str, version: str) -> str:
+    return f"{_folder(project, version)}/index.html"

@@ -55,6 +55,7 @@ def update(
             sha256=hashlib.sha256(built.data).hexdigest(),
             size=len(built.data),
             requires_python=built.requires_python,
+            generation=release.generation,
         )
         new_files[entry.key] = built.data
         return entry

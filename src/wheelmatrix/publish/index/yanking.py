@@ -1,11 +1,15 @@
 """Yanking (PEP 592): hiding a release, or one variant of it, from all but those who pin it."""
 
+from collections import defaultdict
+from collections.abc import Callable
+from urllib.parse import unquote
+
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheelmatrix.publish.index import release_pages, selectors, transaction
-from wheelmatrix.publish.index.catalog import Catalog, File, Release, ReleaseId
+from wheelmatrix.publish.index.catalog import AdoptedLink, Catalog, File, Release, ReleaseId
 from wheelmatrix.publish.index.storage import Storage, add_bytes
 from wheelmatrix.util.errors import InputError
 
@@ -23,13 +27,42 @@ def yank(storage: Storage, name: str, version: str, variant: str, mark: bool | s
     except InvalidVersion:
         raise InputError(f"{version!r} is not a version") from None
 
+    def is_chosen(page: str, link: AdoptedLink) -> bool:
+        """An adopted file's variant is its local version, or a folder or a page that lists it."""
+        found = link.distribution
+        if not found or found.name != project or Version(found.version.public) != Version(wanted.public):
+            return False
+        variants = ("", found.version.local, *page.removesuffix(".html").split("/"))
+        return variant in variants and (not wanted.local or found.version == wanted)
+
     def chosen_files(catalog: Catalog) -> list[File]:
-        release = _find_release(catalog, project, wanted.public, storage.name)
-        return _find_files(project, release, wanted, variant)
+        release = catalog.project(project).release(wanted.public)
+        files = _find_files(release, wanted, variant) if release else []
+        for page, links in catalog.adopted.items():
+            for link in links:
+                if is_chosen(page, link) and link.file not in {file.file for file in files}:
+                    # Of an adopted file, no more than its name is known.
+                    files.append(
+                        File(
+                            file=link.file,
+                            name=project,
+                            version=version,
+                            variant=variant,
+                            sha256="",
+                            size=0,
+                            yanked=link.yanked,
+                        )
+                    )
+        if not files:
+            raise _not_found(catalog, project, wanted, variant, storage.name)
+        return files
 
     def change(catalog: Catalog) -> Catalog:
-        release = _find_release(catalog, project, wanted.public, storage.name)
         chosen = chosen_files(catalog)
+        catalog = _mark_adopted(catalog, is_chosen, mark)
+        release = catalog.project(project).release(wanted.public)
+        if release is None:
+            return catalog
         files = tuple(replace(file, yanked=mark) if file in chosen else file for file in release.files)
         release = replace(release, files=files)
         if release.selector:
@@ -45,28 +78,57 @@ def yank(storage: Storage, name: str, version: str, variant: str, mark: bool | s
         return chosen_files(transaction.commit(storage, change, [ReleaseId(project, wanted.public)]))
 
 
-def _find_release(catalog: Catalog, name: str, version: str, where: str) -> Release:
-    if name not in catalog.projects:
-        others = ", ".join(sorted(catalog.projects))
-        hint = f"it has {others}" if others else "there is no index there"
-        raise InputError(f"{where} has no package {name}", hint)
-    project = catalog.projects[name]
-    release = project.release(version)
-    if release is None:
-        newest = ", ".join(other.version for other in project.releases[-_MOST_VERSIONS_LISTED:])
-        raise InputError(f"{where} has no release {version} of {name}", f"its newest are {newest}")
-    return release
+def _mark_adopted(
+    catalog: Catalog, is_chosen: Callable[[str, AdoptedLink], bool], mark: bool | str
+) -> Catalog:
+    """Mark the chosen links, and every other link to the same files."""
+
+    def target(page: str, link: AdoptedLink) -> str:
+        return link.key_from(page) or unquote(link.url)
+
+    def marked(link: AdoptedLink) -> AdoptedLink:
+        attributes = {name: value for name, value in link.attributes.items() if name != "data-yanked"}
+        if mark:
+            attributes["data-yanked"] = "" if mark is True else mark
+        return replace(link, attributes=attributes)
+
+    targets = {target(page, link) for page, link in catalog.old_links() if is_chosen(page, link)}
+    adopted = {
+        page: tuple(marked(link) if target(page, link) in targets else link for link in links)
+        for page, links in catalog.adopted.items()
+    }
+    changed = {page for page in adopted if adopted[page] != catalog.adopted[page]}
+    return replace(
+        catalog, adopted=adopted, unsettled_pages=tuple(sorted(changed.union(catalog.unsettled_pages)))
+    )
 
 
-def _find_files(project: str, release: Release, version: Version, variant: str) -> list[File]:
+def _find_files(release: Release, version: Version, variant: str) -> list[File]:
     """The files of a variant, which is named by its label or by a local version; else all."""
     files = list(release.files)
     if variant:
         files = [file for file in files if file.variant == variant]
     if version.local:
         files = [file for file in files if Version(file.version) == version]
-    if not files:
-        variants = ", ".join(sorted({file.variant for file in release.files}))
-        cause = f"{project} {release.version} has no variant {variant or version.local}"
-        raise InputError(cause, f"it has {variants}")
     return files
+
+
+def _not_found(catalog: Catalog, name: str, version: Version, variant: str, where: str) -> InputError:
+    """The error that says which of the package, the release and the variant the index lacks."""
+    held: dict[str, dict[Version, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for project_name, project in catalog.projects.items():
+        for release in project.releases:
+            held[project_name][Version(release.version)].update(file.variant for file in release.files)
+    for found in filter(None, (link.distribution for links in catalog.adopted.values() for link in links)):
+        held[found.name][Version(found.version.public)].update(filter(None, [found.version.local]))
+
+    if name not in held:
+        hint = f"it has {', '.join(sorted(held))}" if held else "there is no index there, or an empty one"
+        return InputError(f"{where} has no package {name}", hint)
+    if Version(version.public) not in held[name]:
+        newest = ", ".join(map(str, sorted(held[name])[-_MOST_VERSIONS_LISTED:]))
+        return InputError(f"{where} has no release {version.public} of {name}", f"its newest are {newest}")
+    variants = ", ".join(sorted(held[name][Version(version.public)])) or "none"
+    return InputError(
+        f"{name} {version.public} has no variant {variant or version.local}", f"it has {variants}"
+    )

@@ -1,0 +1,88 @@
+"""Recording in the catalog what the pages of another tool hold, so that no later write loses it."""
+
+from collections.abc import Iterable, Mapping
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from wheelmatrix.page import page as compatibility_page
+from wheelmatrix.publish.index import layout, old_pages
+from wheelmatrix.publish.index.catalog import KEY_BY_DIGEST, AdoptedLink, Catalog, distribution_named
+from wheelmatrix.publish.index.storage import Storage
+from wheelmatrix.util import process
+
+_READERS = 8
+
+
+def read(storage: Storage, keys: Iterable[str]) -> dict[str, bytes]:
+    """What these pages hold, by each key under which one is stored. An empty file is no page."""
+    stored_keys = [stored_key for key in keys for stored_key in storage.keys_of(key)]
+    with process.ThreadPool(_READERS) as pool:
+        found = zip(stored_keys, pool.map(storage.read, stored_keys), strict=True)
+        return {key: stored.data for key, stored in found if stored.data}
+
+
+def take_in(catalog: Catalog, found: Mapping[str, bytes]) -> Catalog:
+    """The catalog with the links of the pages that ``read`` found. Our own links are left out."""
+    contents = layout.of(catalog)
+    packages = layout.adopted_packages(catalog)
+    own_urls = catalog.urls_elsewhere()
+    adopted = dict(catalog.adopted)
+    foreign = {}
+
+    def is_ours(key: str, link: AdoptedLink) -> bool:
+        listed = contents.get(layout.formats(key)[-1])
+        if listed is None:
+            return False
+        if link.href in {f"{name}/" for name in (*packages[key], *(page.name for page in listed.packages))}:
+            return True
+        is_in_the_index = KEY_BY_DIGEST.fullmatch(link.key_from(key) or "")
+        return bool(is_in_the_index) or old_pages.MARK in link.attributes or link.url in own_urls
+
+    # A list of packages is known by the pages below it, so those come first.
+    for stored_key in sorted(found, key=lambda key: (-key.count("/"), key)):
+        if compatibility_page.is_ours(found[stored_key]):
+            continue
+        key = layout.page_at(stored_key)
+        page = old_pages.parse(key, found[stored_key], packages[key])
+        # We write into each format of a page the files that only the other had.
+        borrowed = {link.url for each in layout.formats(key) for link in catalog.adopted.get(each, ())}
+        borrowed -= {link.url for link in adopted.get(key, ())}
+        links = [link for link in page.links if link.url not in borrowed and not is_ours(key, link)]
+        if not page.is_index:
+            foreign[key] = tuple(link for link in page.links if link.distribution)
+        elif links or key in adopted or layout.formats(key)[-1] not in contents:
+            known = adopted.get(key, ())
+            if key in catalog.unsettled_pages:
+                # It may still show a yank that has been undone.
+                urls = {link.url for link in known}
+                links = [link for link in links if link.url not in urls]
+            adopted[key] = join(known, links)
+            if name := old_pages.package_of(key, links):
+                packages[layout.list_above(key)].add(name)
+
+    seen = {layout.page_at(key) for key in found}
+    foreign |= {key: links for key, links in catalog.foreign.items() if key not in seen}
+    return replace(catalog, adopted={key: adopted[key] for key in adopted.keys() - foreign}, foreign=foreign)
+
+
+def join(known: Iterable[AdoptedLink], found: Iterable[AdoptedLink]) -> tuple[AdoptedLink, ...]:
+    """The known links of a page, with those that it has now. A link gains attributes, and loses none."""
+    joined = {link.url: link for link in known}
+    for link in found:
+        old = joined.get(link.url)
+        if old is None or (link.hashes and link.hashes != old.hashes):
+            joined[link.url] = link
+        else:
+            joined[link.url] = replace(old, attributes=link.attributes | old.attributes)
+    return tuple(joined.values())
+
+
+def listing(keys: Iterable[str]) -> list[AdoptedLink]:
+    """The links to wheels and sdists that a web server's listing of these files has."""
+    files = sorted(key.rpartition("/")[2] for key in keys)
+    return [
+        AdoptedLink(href=quote(file), text=file, from_listing=True)
+        for file in files
+        if file.isprintable() and distribution_named(file)
+    ]
