@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wheelmatrix import api, wheelhouse
 from wheelmatrix.cli import options, output
-from wheelmatrix.release import diff, evidence, files, table
+from wheelmatrix.release import diff, diff_report, evidence, files, table
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import FailedError
 
@@ -22,6 +22,9 @@ def configure_merge(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="where to put the result"
     )
+    parser.add_argument(
+        "--allow-pending", action="store_true", help="succeed although cells were not built, as with --only"
+    )
     options.add_json_flag(parser)
 
 
@@ -32,7 +35,7 @@ def run_merge(args: argparse.Namespace) -> int:
     else:
         output.result(f"merged {text.plural(len(manifest.wheels), 'wheel')} into {args.output}")
 
-    faults = wheelhouse.shortcomings(manifest)
+    faults = wheelhouse.shortcomings(manifest, allow_pending=args.allow_pending)
     for fault in faults:
         output.error(fault)
     return 1 if faults else 0
@@ -89,7 +92,10 @@ def configure_diff(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--index",
         action="store_true",
-        help="OLD is a static index, as for `publish --to`: compare with its last release, if it has one",
+        help="OLD is a static index's folder, bucket or URL: compare with its last release, if it has one",
+    )
+    parser.add_argument(
+        "--format", choices=("text", "markdown"), default="text", help="markdown suits a pull request"
     )
     options.add_accept_flag(parser)
     options.add_json_flag(parser)
@@ -99,21 +105,16 @@ def run_diff(args: argparse.Namespace) -> int:
     changes = api.diff(args.old, args.new, args.accept_loss, old_is_index=args.index, note=output.note)
     if args.json:
         output.json(changes)
+    elif args.format == "markdown":
+        output.data(diff_report.markdown(changes))
     else:
-        output.result("\n".join(_lines_of_diff(changes)) or "nothing lost, nothing gained")
+        output.result("\n".join(diff_report.lines(changes)))
+    if changes.is_partial:
+        output.note(
+            f"only some cells are built; {text.plural(len(changes.wheels), 'wheel')} had an earlier one"
+        )
     advise_on_losses(changes)
     return 1 if changes.lost else 0
-
-
-def _lines_of_diff(changes: diff.Diff) -> list[str]:
-    """A line for each change, the losses first."""
-    groups = {
-        "lost": changes.lost,
-        "accepted": changes.accepted,
-        "changed": changes.changed,
-        "gained": changes.gained,
-    }
-    return [f"{title:9}{change}" for title, group in groups.items() for change in group]
 
 
 def advise_on_losses(changes: diff.Diff) -> None:

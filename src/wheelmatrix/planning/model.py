@@ -40,12 +40,22 @@ class Variant(msgspec.Struct, frozen=True, kw_only=True):
     """The ``cu128`` of ``2.9.1+cu128``. If it is empty, the toolkit decides."""
     later_torches: tuple[str, ...] = ()
     """With ``torch-abi: stable``: the other versions that the wheel is tested with."""
+    found_torches: tuple[str, ...] = ()
+    """The exact versions, such as ``2.17.0+cu130``, of those of its torches that were found in an index."""
     feature: str = ""
     cpu_level: CpuLevel = "v1"
     arch_set: str = ""
     archs: tuple[str, ...] = ()
     index_folder: str = ""
     """The folder of its index, where the label does not name it."""
+
+    @property
+    def common_label(self) -> str:
+        """The label of a wheel that combines toolkits: without toolkit and arch set. Often it is empty."""
+        label = self.label.removeprefix(self.toolkit.label)
+        if self.arch_set:
+            label = label.removesuffix(self.arch_set)
+        return label.strip(".")
 
     def without_archs(self) -> "Variant":
         """What the variants that can share a compile have in common."""
@@ -90,8 +100,17 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
         return self.variant.torch
 
     @property
+    def found_torch(self) -> str:
+        """Its torch's exact version, if a range or ``nightly`` found that in an index."""
+        minor = torch.minor(self.torch)
+        return next((found for found in self.variant.found_torches if torch.minor(found) == minor), "")
+
+    @property
     def chosen_torch_build(self) -> Build:
         """The build of torch that it compiles against."""
+        if self.found_torch:
+            name = self.found_torch.partition("+")[2]
+            return Build(name or self.toolkit.label, self.toolkit)
         if self.variant.torch_build:
             return Build.named(self.variant.torch_build)
         return torch.build_for(self.torch, self.toolkit, self.platform)
@@ -101,13 +120,19 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
         """The index of its torch: the matrix's, or the table's. Empty for PyPI or no torch."""
         if not self.torch:
             return ""
-        return self.options.torch_index or torch.public_index(
-            self.torch, self.chosen_torch_build, self.platform
+        # Only the builds on PyPI have no name in their version.
+        is_found_on_pypi = (
+            self.found_torch and "+" not in self.found_torch and not torch.is_prerelease(self.torch)
         )
+        if self.options.torch_index or is_found_on_pypi:
+            return self.options.torch_index
+        return torch.public_index(self.torch, self.chosen_torch_build, self.platform)
 
     @property
     def torch_requirement(self) -> str:
         """What to install from ``torch_index`` for its build."""
+        if self.found_torch:
+            return f"torch==={self.found_torch}"
         version = torch.newest(self.torch)
         if not version:
             return f"torch=={self.torch}.*"
@@ -254,7 +279,8 @@ class Part(msgspec.Struct, frozen=True, kw_only=True):
     cells: tuple[Cell, ...]
     """Those of the compile that the wheel serves."""
     requires: tuple[str, ...] = ()
-    """The dependencies that the wheel gains, besides those for its libraries. They may hold placeholders."""
+    """The dependencies that the wheel gains, besides those for its libraries. Of the placeholders, the
+    label's are filled in."""
     expect: Expectations = Expectations()
     smoke: Smoke = Smoke()
     preference: int | None = None
