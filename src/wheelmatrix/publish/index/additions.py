@@ -71,10 +71,7 @@ def publish(
     """
     if selector_root:
         selector_sdist.check_can_deliver_any(manifest.wheels)
-    # A published cell is in its own release's manifest already. To the others it would seem to be missing.
-    done = {cell.cell for cell in manifest.published}
-    to_add = replace(manifest, cells=tuple(cell for cell in manifest.cells if cell.id not in done))
-    additions = [_describe(release, folder, base_url) for release in releases.split(to_add)]
+    additions = [_describe(release, folder, base_url) for release in releases.split(manifest)]
     relied_on = {cell.file for cell in manifest.published}
     paths = {file.sha256: gate.locate(folder, file.file) for file in manifest.files}
 
