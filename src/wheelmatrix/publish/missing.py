@@ -7,12 +7,10 @@ the cell's other settings nor a yank make it missing again.
 
 import contextlib
 import functools
-import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import parse_qs, unquote, urljoin, urlsplit
 
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
@@ -23,7 +21,7 @@ from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import PublishedRelease, PublishedWheel, Request
 from wheelmatrix.builder.setups import MakeResolver, Resolver, Setups
 from wheelmatrix.planning.model import Plan, WheelSpec
-from wheelmatrix.publish.index.catalog import Catalog, Release
+from wheelmatrix.publish.index.catalog import AdoptedLink, Catalog, Release
 from wheelmatrix.publish.index.reading import Reader
 from wheelmatrix.release import records, releases
 from wheelmatrix.release.model import Absence, Manifest, PublishedCell, WheelRecord
@@ -38,11 +36,9 @@ LATEST = "latest"
 class _Adopted(NamedTuple):
     """A wheel that something else put into the index."""
 
-    file: str
     name: names.WheelName
     page: str
-    href: str
-    is_yanked: bool
+    link: AdoptedLink
 
 
 def with_published(
@@ -151,9 +147,7 @@ def _adopted_wheels(catalog: Catalog) -> Iterator[_Adopted]:
     for page, links in catalog.adopted.items():
         for link in links:
             with contextlib.suppress(InputError):  # It is no wheel.
-                yield _Adopted(
-                    link.file, names.parse(link.file), page, link.href, "data-yanked" in link.attributes
-                )
+                yield _Adopted(names.parse(link.file), page, link)
 
 
 def _adopted_versions(adopted: Sequence[_Adopted], project: str) -> dict[Version, bool]:
@@ -162,7 +156,7 @@ def _adopted_versions(adopted: Sequence[_Adopted], project: str) -> dict[Version
     for wheel in adopted:
         if wheel.name.name == project:
             version = Version(Version(wheel.name.version).public)
-            found[version] = found.get(version, False) or not wheel.is_yanked
+            found[version] = found.get(version, False) or not wheel.link.yanked
     return found
 
 
@@ -180,12 +174,9 @@ def _adopted_wheel(
         is_for_cell = wheel.name.platform in (spec.platform, "any") and not wheel.name.is_for_musl
         is_same = wheel.name.name == wanted[0] and Version(wheel.name.version) == wanted[1]
         if is_same and is_in_folder and is_for_cell and wheel.name.supports(spec.python_version):
-            link = urlsplit(urljoin(wheel.page, wheel.href))
-            place = (
-                link._replace(fragment="").geturl() if link.scheme else posixpath.normpath(unquote(link.path))
-            )
-            (sha256,) = parse_qs(link.fragment).get("sha256", [""])[:1]
-            return PublishedWheel(wheel.file, functools.partial(_download, index, place, sha256, wheel.file))
+            link = wheel.link
+            place, sha256 = link.key_from(wheel.page) or link.url, link.hashes.get("sha256", "")
+            return PublishedWheel(link.file, functools.partial(_download, index, place, sha256, link.file))
     return None
 
 
@@ -221,7 +212,7 @@ def against_index(manifest: Manifest, index: Reader) -> tuple[Manifest, list[Whe
                 if cell.id in absent:
                     file_by_cell[cell.id] = wheel.file
 
-    listed = {*catalog.files_by_name(), *(wheel.file for wheel in _adopted_wheels(catalog))}
+    listed = {*catalog.files_by_name(), *(wheel.link.file for wheel in _adopted_wheels(catalog))}
     file_by_cell |= {each.cell: each.file for each in manifest.published if each.file in listed}
     elsewhere = [each.cell for each in manifest.published if each.cell not in file_by_cell]
     pending = [

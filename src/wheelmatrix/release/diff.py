@@ -114,6 +114,8 @@ def compare(old: Manifest, new: Manifest, accept: Sequence[str] = ()) -> Diff:
     counterparts = _counterparts(old.wheels, new.wheels)
     is_lone_wheel = not new.plan and len(new.wheels) == 1 < len(old.wheels) and bool(counterparts)
     is_partial = is_lone_wheel or bool(new.pending or new.skipped or new.published)
+    if len(old.wheels) == len(new.wheels) == 1 and not is_partial:
+        counterparts = [(old.wheels[0], new.wheels[0])]  # Whatever their labels.
     before = _same_cells(old, new, counterparts) if is_partial else old.wheels
     losses = _only_in_each_project(before, new.wheels, is_gain=False)
     if is_partial and new.cells:
@@ -151,8 +153,6 @@ def compare(old: Manifest, new: Manifest, accept: Sequence[str] = ()) -> Diff:
 
 def _counterparts(old: Wheels, new: Wheels) -> list[tuple[WheelRecord, WheelRecord]]:
     """Each older wheel with each new one that its users get instead. A new one's closest comes last."""
-    if len(old) == len(new) == 1:
-        return [(old[0], new[0])]
     by_variant = defaultdict(list)
     for wheel in old:
         for key in _variant_keys(wheel):

@@ -93,7 +93,7 @@ def _growth(old_size: int, size: int) -> str:
     if not old_size:
         return sizes
     ratio = size / old_size
-    return f"{sizes} ({ratio:.1f} times as large)" if ratio >= 2 else f"{sizes} ({ratio - 1:+.0%})"
+    return f"{sizes} ({ratio:.1f} times as large)" if ratio >= 2 else f"{sizes} ({ratio - 1:+z.0%})"
 
 
 def _plain(words: str) -> str:

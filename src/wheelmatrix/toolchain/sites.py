@@ -58,6 +58,9 @@ class _Pip(msgspec.Struct, frozen=True):
                 *options,
             ]
             result = self.run(arguments)
+            if uv.is_unsatisfiable(result) and not self.offline:
+                # uv may have kept an index's page from before the release that a range has just found.
+                result = self.run([*arguments, "--refresh"])
             if not result.ok:
                 # The network may be down, and then what was resolved before will do.
                 from_cache = self.run([*arguments, "--offline"])

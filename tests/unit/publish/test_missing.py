@@ -3,14 +3,17 @@
 import functools
 import shutil
 import zipfile
+from urllib.parse import quote
 
 import pytest
-from support import servers
+from support import servers, wheels
 from support.fake_build import FakeBuild
 from support.tools import wheelmatrix, wheelmatrix_json
 from support.workflows import git
 
-from wheelmatrix import wheelhouse
+from wheelmatrix import api, wheelhouse
+from wheelmatrix.builder.progress import Progress
+from wheelmatrix.builder.request import Request
 from wheelmatrix.publish import publishing
 from wheelmatrix.release import files
 from wheelmatrix.util.errors import FailedError, InputError
@@ -211,3 +214,26 @@ def test_some_wheels_are_published_and_the_rest_later(start):
         project.publish(only=["cu12*"])
     with pytest.raises(InputError, match="no wheel matches rocm"):
         project.publish(only=["cu130", "rocm"])
+
+
+@pytest.mark.parametrize("naming", ["local", "variant"])
+def test_an_adopted_wheel_counts_as_done(tmp_path, monkeypatch, naming):
+    project = Released(tmp_path, monkeypatch).matrix(OLD, NEW, naming=naming, index_folder="whl/{label}")
+    project.site = tmp_path / "site"
+    version = "1.0+cu128" if naming == "local" else "1.0"
+    old = wheels.wheel(project.site / "whl/cu128/demo", {}, version=version, tag="cp312-cp312-linux_x86_64")
+    (old.parent / "index.html").write_text(f'<a href="{quote(old.name)}">{old.name}</a>')
+    wheelmatrix("adopt", project.site)
+
+    request = Request(output=project.output, missing_from=str(project.site), release="latest")
+    found = api.with_published(api.plan(project.source), request, Progress()).published
+    assert {cell: wheel.download().read_bytes() for cell, wheel in found.items()} == {
+        "cu128-cp312-x86_64": old.read_bytes()
+    }
+    project.top_up()
+    assert [wheel.indexes[0] for wheel in project.publish().wheels] == ["whl/cu130"]
+    assert wheelmatrix_json("plan", "-f", project.source, "--missing-from", project.site)["cells"] == []
+
+    project.write("pyproject.toml", '[project]\nname = "demo"\nversion = "1.1"\n')
+    with pytest.raises(InputError, match="published from other code"):
+        project.top_up(release="1.0")

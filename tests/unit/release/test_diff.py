@@ -122,6 +122,7 @@ def test_a_build_of_some_cells_is_compared_with_the_same_cells():
     assert diff.compare(manifest(*RELEASE), Manifest(wheels=(RELEASE[2],))).lost == ()
     assert names(diff.compare(manifest(*RELEASE), partial(record("sm_80"))).lost) == ["sm_75"]
     added = diff.compare(manifest(*RELEASE), partial(record("sm_120", label="new")))
+    assert diff.compare(manifest(RELEASE[0]), partial(RELEASE[2])).lost == ()
     assert (added.lost, names(added.gained)[0]) == ((), "sm_120")
 
 

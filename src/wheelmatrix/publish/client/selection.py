@@ -17,7 +17,7 @@ from wheelmatrix.compat import choose, package_indexes
 from wheelmatrix.compat.package_indexes import InstalledTorch, Prerequisite
 from wheelmatrix.compat.rule import Aspect, Mismatch
 from wheelmatrix.machine_facts import Machine
-from wheelmatrix.publish.index import catalog, storage
+from wheelmatrix.publish.index import catalog, reading, storage
 from wheelmatrix.release import files, releases
 from wheelmatrix.release.model import Manifest, WheelRecord
 from wheelmatrix.util import net
@@ -82,15 +82,12 @@ class Index:
         if not place or scheme not in ("", "file", "http", "https"):
             fix = "give the index's http(s) URL, or its folder"
             raise InputError(f"pip cannot install from {place!r}", fix)
-        # People copy the URL of whichever file of the index they have open.
-        for file in ("index.html", catalog.KEY, files.NAME):
-            place = place.removesuffix(file)
+        place = reading.root_of(place)
+        self._read = reading.Reader(place).read
 
         self._catalog = catalog.Catalog()
-        self._folder = None
         if not scheme.startswith("http"):
-            self._folder = storage.path_of(place).absolute()
-            place = self._folder.as_uri()
+            place = storage.path_of(place).absolute().as_uri()
         self._url_with_login = place.rstrip("/") + "/"
         self.url = net.without_login(self._url_with_login)
 
@@ -150,19 +147,6 @@ class Index:
         for wheel in release.manifest.wheels:
             offers[wheel.file] = Offer(wheel.name, wheel.version, self.url + quote(wheel.file))
         return OfferedRelease(Version(release.version), offers, lambda: release.manifest)
-
-    def _read(self, key: str) -> bytes | None:
-        """A file of the index; None if it has none of that name."""
-        if self._folder:
-            return storage.Folder(self._folder).read(key).data
-        response = net.get(self._url_with_login + key)
-        if response.status == 200:
-            return response.body
-        if response.status == 404:
-            return None
-        needs_login = response.status in (401, 403)
-        fix = "put the login in ~/.netrc or in the URL" if needs_login else "check the URL"
-        raise InputError(f"{self.url}{key} answers {response.status}", fix)
 
 
 def requirement(written: str) -> Requirement:

@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urljoin
 
 from wheelmatrix.publish.index import catalog as catalogs
 from wheelmatrix.publish.index import storage
@@ -20,10 +20,7 @@ class Reader:
         self._url = ""
         self._storage = None
         if storage.scheme_of(place) in ("http", "https"):
-            # People copy the URL of whichever file of the index they have open.
-            for file in ("index.html", catalogs.KEY, files.NAME):
-                place = place.removesuffix(file)
-            self._url = place.rstrip("/") + "/"
+            self._url = root_of(place).rstrip("/") + "/"
             self.name = text.hide_logins(net.without_login(self._url))
         else:
             self._storage = storage.open_storage(place)
@@ -50,11 +47,13 @@ class Reader:
     def download(self, key_or_url: str, sha256: str, target: Path) -> None:
         """Copy a file of the index, or one that it links to. ``sha256`` is empty if it is not known."""
         shown = text.hide_logins(key_or_url)
+        if self._url and key_or_url.startswith("/"):
+            key_or_url = urljoin(self._url, key_or_url)
         if storage.scheme_of(key_or_url):
             _require_success(net.download(key_or_url, target), shown)
         elif self._url:
             _require_success(net.download(self._url + quote(key_or_url), target), self.name + shown)
-        elif (data := self.read(key_or_url)) is not None:
+        elif not key_or_url.startswith(("/", "..")) and (data := self.read(key_or_url)) is not None:
             target.write_bytes(data)
         else:
             raise InputError(f"the index at {self.name} lacks {shown}", "restore the file from a backup")
@@ -64,6 +63,13 @@ class Reader:
                 raise InputError(
                     f"{shown} is not the file that {self.name} lists", "restore it from a backup"
                 )
+
+
+def root_of(place: str) -> str:
+    """People copy the URL of whichever file of the index they have open."""
+    for file in ("index.html", catalogs.KEY, files.NAME):
+        place = place.removesuffix(file)
+    return place
 
 
 def _require_success(status: int, url: str) -> None:
