@@ -16,10 +16,12 @@ from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.slots import Slots
 from wheelmatrix.builder.workspace import gpu_queries, observer, repair
 from wheelmatrix.builder.workspace.gpu_queries import ArchSetsDiffer
+from wheelmatrix.config.values import NO_POLICY
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.planning.model import Compile
 from wheelmatrix.util import process, text
 from wheelmatrix.util.errors import WheelmatrixError
+from wheelmatrix.wheel import rewrite
 
 _T = TypeVar("_T")
 
@@ -136,6 +138,9 @@ def _attempt(job: Compile, build: BuildContext, log: JobLog, compilers: int, set
         if len(wheels) != 1:
             raise JobError("unknown", f"the repair made {len(wheels)} wheels", "make its command write one")
         (wheel,) = wheels
+        if job.options.manylinux == NO_POLICY and not job.is_pure:
+            # It was repaired for a policy like any other, so that it brings the same libraries.
+            wheel = rewrite.for_platform(wheel, f"linux_{job.platform}", folder.path / "retagged")
         compiled = repair.finish(wheel, job, setup, commands, observation)
         compiled = replace(compiled, notes=tuple(sorted({*compiled.notes, *notes})))
         up_to_date.remember_files(setup.source)

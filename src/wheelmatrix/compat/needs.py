@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from wheelmatrix import machine_facts
 from wheelmatrix.release import evidence, records, releases
 from wheelmatrix.release.model import Evidence, WheelRecord
-from wheelmatrix.vendors import devices, drivers, gpu_rule, sonames
+from wheelmatrix.vendors import devices, gpu_rule, sonames
 from wheelmatrix.vendors.code import GpuLibrary, Verdict
 from wheelmatrix.vendors.toolkit import Kind, Toolkit, vendors
 from wheelmatrix.wheel import linkage, metadata, variant_json
@@ -23,7 +23,6 @@ _LONGEST_NAME = 255
 _CPU_LEVEL_IN_LABEL = re.compile(r"[+_-](?:cpu|cu\d+|rocm\d)[\w.-]*?[._-](v[234])(?![a-z0-9])")
 _TORCH_IN_LABEL = re.compile(r"\+.*torch(\d\.\d+)")
 _CUDA_12_WHEEL = re.compile(r"nvidia-.+-cu1[12]")
-_GLIBC_SYMBOL_VERSION = re.compile(r"GLIBC_(\d.*)")
 
 
 class TorchNeed(msgspec.Struct, frozen=True):
@@ -75,7 +74,7 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
             name=name,
             platforms=frozenset(platforms),
             requires_python=inventory.requires_python,
-            glibc=tagged_glibc or _glibc_of_symbols(inventory),
+            glibc=tagged_glibc or linkage.glibc_of_symbols(inventory),
             cpu_level=variant_json.cpu_level(inventory.variants) or _cpu_level_in_label(inventory),
             rocm=linkage.needs_rocm(inventory),
             bundles_rocm=linkage.bundles_rocm(inventory),
@@ -99,7 +98,7 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True):
             name=name,
             platforms=frozenset({name.platform}),
             requires_python=wheel.requires_python,
-            glibc=name.glibc,
+            glibc=records.glibc(wheel),
             cpu_level=wheel.cpu_level,
             rocm=wheel.needs_rocm,
             bundles_rocm=wheel.bundles_rocm,
@@ -139,16 +138,6 @@ def _uses_cuda_for_arm_servers(wheel: WheelRecord) -> bool:
 def _requires_cuda_12_wheels(requires: tuple[str, ...]) -> bool:
     always = [each for each in metadata.requirements(requires) if not metadata.is_for_an_extra(each)]
     return any(_CUDA_12_WHEEL.fullmatch(canonicalize_name(each.name)) for each in always)
-
-
-def _glibc_of_symbols(inventory: Inventory) -> str:
-    versions = []
-    for file in inventory.native:
-        for symbol_version in file.versions:
-            glibc = _GLIBC_SYMBOL_VERSION.fullmatch(symbol_version)
-            if glibc:
-                versions.append(glibc[1])
-    return drivers.newest(versions)
 
 
 def _with_executable_stack(inventory: Inventory) -> tuple[str, ...]:

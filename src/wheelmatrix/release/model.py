@@ -149,6 +149,8 @@ class WheelRecord(ReleaseFile, frozen=True, kw_only=True):
     """The matrix's index of the ROCm wheels that it requires, with any login hidden; empty for AMD's."""
     requires: tuple[str, ...] | None = None
     """Its ``Requires-Dist``, with any login hidden. An older record lacks it."""
+    glibc: str = ""
+    """The oldest glibc that its symbols allow, where its tags name none."""
     needs_rocm: int = 0
     """The major version of ROCm that the machine must have; 0 if it needs none, or uses torch's."""
     bundles_rocm: bool = False

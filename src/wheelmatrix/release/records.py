@@ -53,6 +53,7 @@ def describe(
         version=inventory.version,
         requires_python=inventory.requires_python,
         requires=tuple(map(text.hide_logins, inventory.requires)),
+        glibc="" if name_of(proper_name(inventory)).glibc else linkage.glibc_of_symbols(inventory),
         needs_rocm=linkage.needs_rocm(inventory),
         bundles_rocm=linkage.bundles_rocm(inventory),
         cpu_level=variant_json.cpu_level(inventory.variants) or "v1",
@@ -216,6 +217,11 @@ def judge(gpu_libraries: tuple[GpuLibrary, ...], gpu_arch: str) -> Support:
 def name_of(file: str) -> names.WheelName:
     """The parts of a wheel's name."""
     return names.parse(file)
+
+
+def glibc(record: WheelRecord) -> str:
+    """The oldest glibc that a wheel runs on; empty if that is not known."""
+    return name_of(record.file).glibc or record.glibc
 
 
 def proper_name(inventory: Inventory) -> str:

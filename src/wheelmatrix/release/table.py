@@ -121,8 +121,7 @@ def _needs(title: str, wheels: Sequence[WheelRecord]) -> Iterator[tuple[str, ...
     """A build's rows in the second table: one for each platform and glibc."""
 
     def platform_and_glibc(wheel: WheelRecord) -> tuple[str, str]:
-        name = records.name_of(wheel.file)
-        return name.platform, name.glibc
+        return records.name_of(wheel.file).platform, records.glibc(wheel)
 
     for (platform, glibc), alike in releases.group_by(wheels, platform_and_glibc).items():
         pythons = [

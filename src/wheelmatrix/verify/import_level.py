@@ -21,7 +21,7 @@ from wheelmatrix.vendors import amd_index, sonames
 from wheelmatrix.verify import attempt, library_owners
 from wheelmatrix.verify.installation import Installed
 from wheelmatrix.verify.smoke_options import Options
-from wheelmatrix.wheel import archive, names
+from wheelmatrix.wheel import archive, linkage, names
 from wheelmatrix.wheel.model import NativeFile
 
 _EXTENSION = re.compile(r"(?P<name>\w+)(?:\.(?P<tag>(?:cpython|pypy|abi3)[\w-]*))?\.so")
@@ -279,7 +279,7 @@ def _step_name(library: Library) -> str:
 
 
 def _require_glibc(present: str, installed: Installed) -> None:
-    needed = names.parse(installed.wheel.name).glibc
+    needed = names.parse(installed.wheel.name).glibc or linkage.glibc_of_symbols(installed.inventory)
     if numbers(present) < numbers(needed):
         raise UnavailableError(f"the wheel needs glibc {needed}, and {present} is here")
 

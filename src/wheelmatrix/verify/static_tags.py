@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from wheelmatrix.config.values import NO_POLICY
 from wheelmatrix.machine_facts import numbers
 from wheelmatrix.planning.model import WheelSpec
 from wheelmatrix.release import records
@@ -205,7 +206,10 @@ def _cell_faults(name: WheelName, inventory: Inventory, spec: WheelSpec) -> Iter
     wanted_glibc = spec.options.policy.replace("_", ".")
     if not wanted_glibc and spec.options.toolchain in ("conda", "pip"):
         wanted_glibc = conda.GLIBC
-    if name.platform != "any" and inventory.native and not name.glibc:
+    if spec.options.manylinux == NO_POLICY:
+        if wanted_glibc:  # No tag says so, but it needs no more than it would with one.
+            yield from _symbol_version_faults(wanted_glibc, inventory)
+    elif name.platform != "any" and inventory.native and not name.glibc:
         yield f"the tag {tag} is not a manylinux tag; the wheel must be repaired by auditwheel"
     elif wanted_glibc and numbers(name.glibc) > numbers(wanted_glibc):
         yield (

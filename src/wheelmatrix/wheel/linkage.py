@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from wheelmatrix.binary.dynamic import Symbols
 from wheelmatrix.util.errors import FailedError
-from wheelmatrix.vendors import gpu_rule, sonames
+from wheelmatrix.vendors import drivers, gpu_rule, sonames
 from wheelmatrix.wheel import inventory
 from wheelmatrix.wheel.model import Inventory
 
 TORCH_INDEX_PACKAGE = re.compile(r"torch(?:audio|vision)?")
 """The packages that are built for one toolkit and one torch, and so must come from one index."""
 
+_GLIBC_SYMBOL_VERSION = re.compile(r"GLIBC_(\d.*)")
 _PYTHON_API = re.compile(rb"_?Py[A-Z_]")
 _MODULE_ENTRY_POINT = re.compile(rb"Py(Init|ModExport)U?_")
 # Mangled names in torch's namespaces, and its Python bindings. The stable ABI is plain C: aoti_torch_*.
@@ -40,6 +41,12 @@ def external_libraries(inventory: Inventory) -> set[str]:
     needed = {name for file in inventory.native for name in file.needed}
     brought = {file.soname for file in inventory.native}
     return needed - brought
+
+
+def glibc_of_symbols(inventory: Inventory) -> str:
+    """The oldest glibc that has every symbol version that it needs; empty if it needs none."""
+    needed = (_GLIBC_SYMBOL_VERSION.fullmatch(each) for file in inventory.native for each in file.versions)
+    return drivers.newest(found[1] for found in needed if found)
 
 
 def bundles_rocm(inventory: Inventory) -> bool:

@@ -98,12 +98,20 @@ def rewrite(
 
 
 def for_any_python(wheel: Path, folder: Path) -> Path:
-    """Write a copy of a wheel into ``folder``, tagged for every Python 3 on the same platforms.
+    """Write a copy of a wheel into ``folder``, tagged for every Python 3 on the same platforms."""
+    platforms = wheel.stem.rpartition("-")[2]
+    return _retagged(wheel, f"{ANY_PYTHON}-{platforms}", folder)
 
-    The tags are in two places, which must agree: the file name and the WHEEL file.
-    """
-    start, _python, _abi, platforms = wheel.stem.rsplit("-", 3)
-    tags = f"{ANY_PYTHON}-{platforms}"
+
+def for_platform(wheel: Path, platform_tag: str, folder: Path) -> Path:
+    """Write a copy of a wheel into ``folder``, tagged for the same Pythons on this platform."""
+    _start, python, abi, _platforms = wheel.stem.rsplit("-", 3)
+    return _retagged(wheel, f"{python}-{abi}-{platform_tag}", folder)
+
+
+def _retagged(wheel: Path, tags: str, folder: Path) -> Path:
+    """The tags are in two places, which must agree: the file name and the WHEEL file."""
+    start = wheel.stem.rsplit("-", 3)[0]
     with archive.opened(wheel) as members:
         wheel_file = with_tags(metadata.Headers.of(members, f"{metadata.dist_info(members)}/WHEEL"), tags)
     (copy,) = rewrite(wheel, [Output(dist_info_files={"WHEEL": wheel_file})], folder)
