@@ -265,8 +265,8 @@ def _pure_wheel(failed: FailedJob) -> Finding:
     else:
         cause = "the build made a pure Python wheel, with no compiled code"
         fix = (
-            "turn the project's extension on in `env` or `cmake`; if it has none here, remove this entry, "
-            "and make that wheel with `python -m build`"
+            "turn the project's extension on in `env` or `cmake`; "
+            "if it has none, give the package an entry with `pure: true`"
         )
     return Finding(kind="pure-wheel", cause=cause, fix=fix)
 

@@ -138,7 +138,9 @@ def _attempt(job: Compile, build: BuildContext, log: JobLog, compilers: int, set
         if len(wheels) != 1:
             raise JobError("unknown", f"the repair made {len(wheels)} wheels", "make its command write one")
         (wheel,) = wheels
-        if job.options.manylinux == NO_POLICY and not job.is_pure:
+        if job.is_pure:
+            failures.raise_unless_pure(wheel)
+        elif job.options.manylinux == NO_POLICY:
             # It was repaired for a policy like any other, so that it brings the same libraries.
             wheel = rewrite.for_platform(wheel, f"linux_{job.platform}", folder.path / "retagged")
         compiled = repair.finish(wheel, job, setup, commands, observation)

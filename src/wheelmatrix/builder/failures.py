@@ -16,6 +16,7 @@ from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import FailedError
 from wheelmatrix.vendors import archs
+from wheelmatrix.wheel import inventory, names
 
 OUT_OF_MEMORY = remedies.OUT_OF_MEMORY
 _NOTE_ON_NATIVE_FLAG = re.compile(r"replaced -m(?:arch|cpu)=native.*|(?:replaced|removed) target-.*")
@@ -66,6 +67,24 @@ def explain(
 def made_pure_wheel(output: str) -> bool:
     """Whether auditwheel or cibuildwheel refused the wheel for holding no compiled code."""
     return "pure_wheel" in rules.details(output)
+
+
+def raise_unless_pure(wheel: Path) -> None:
+    """Raise if the wheel of a pure entry holds compiled code, or is for one platform."""
+    native = inventory.read(wheel).native
+    if native:
+        cause = f"`pure: true` is set, but the wheel holds compiled code ({native[0].path})"
+        fix = (
+            "turn the project's extension off in `env`, or replace `pure` with `cpu` or a toolkit"
+        )
+        raise JobError("not-pure", cause, fix)
+    if names.parse(wheel.name).platform != "any":
+        cause = f"`pure: true` is set, but the build made {wheel.name}, which is for one platform"
+        fix = (
+            "have the backend tag it py3-none-any: with setuptools, declare no `ext_modules`; "
+            "with scikit-build-core, set `wheel.platlib = false`"
+        )
+        raise JobError("not-pure", cause, fix)
 
 
 def no_device_compile(job: Compile, source: Snapshot, output: str) -> JobError:

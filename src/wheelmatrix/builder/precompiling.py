@@ -19,7 +19,14 @@ from wheelmatrix.builder import command_log, compiling, failures, slots, timing
 from wheelmatrix.builder.progress import JobLog, Progress
 from wheelmatrix.builder.request import Request
 from wheelmatrix.builder.setups import Setup, Setups
-from wheelmatrix.builder.workspace import gpu_queries, object_stores, observer, shim_config, workspace
+from wheelmatrix.builder.workspace import (
+    auditwheel,
+    gpu_queries,
+    object_stores,
+    observer,
+    shim_config,
+    workspace,
+)
 from wheelmatrix.engine.protocol import HOME
 from wheelmatrix.planning import redaction, shards
 from wheelmatrix.planning.model import Compile, Plan
@@ -32,8 +39,6 @@ from wheelmatrix.util.text import plural
 _MOST_PASSES = 12
 # A program with more GPU files than this is the project's product or its test, and not a tool of its build.
 _MOST_DEVICE_FILES_IN_A_TOOL = 2
-# The wheel holds placeholders, and is thrown away. cibuildwheel wants to see it arrive all the same.
-_NO_REPAIR = "cp {wheel} {dest_dir}"
 
 
 class Precompiled(msgspec.Struct, kw_only=True):
@@ -186,7 +191,8 @@ class FamilyShare:
             shim_config.change(recipe.work / HOME, share=sorted(compiled))
             records_folder = recipe.work / HOME / "records"
             self._progress.counting(job.id, timing.FileCounter(records_folder, expected=()))
-            without_wheel = replace(recipe, repair=_NO_REPAIR, tests=None)
+            # The wheel holds placeholders, and is thrown away. cibuildwheel wants to see it all the same.
+            without_wheel = replace(recipe, repair=auditwheel.NO_REPAIR, tests=None)
             with object_stores.with_shares(self._folders, without_wheel, setup.engine) as attached:
                 outcome, _ = observer.run(setup.engine.build, attached, job, setup, log)
             commands = command_log.read(records_folder)

@@ -66,6 +66,7 @@ def inputs_of(job: Compile, setup: Setup) -> Inputs:
     toolchain = setup.toolchain
     settings = _compile_settings(job)
     settings["`kernels`"] = _hidden(job.needs_gpu_code)
+    settings["`pure`"] = _hidden(job.is_pure)
     settings["[tool.cibuildwheel]"] = _hidden(msgspec.structs.replace(setup.project, variables={}))
     settings |= {f"`{name}`": _shown(value) for name, value in setup.placeholders.items()}
     # Two checkouts write the same relative path, and mean different folders.

@@ -45,6 +45,8 @@ def run_tests(
         interpreter=setup.python,
         container=_test_image(cell, setup),
         offline=setup.pins.offline,
+        # A pure wheel's tag does not say which Python the job has.
+        emulated=cell.platform if record.pure and setup.pins.is_cross(cell.platform) else None,
     )
     results = smoke.run(wheel, inventory, ["import", "run"], options, log)
 

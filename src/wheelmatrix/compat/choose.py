@@ -84,6 +84,8 @@ def evaluate(wheel: WheelRecord, machine: Machine, criteria: Criteria) -> Choice
     if mismatch:
         return _reword_for_variant(mismatch, needs, machine)
 
+    if wheel.pure:
+        return Choice(wheel, "native", "a pure Python wheel, which suits every machine")
     if not is_for_gpu(wheel) or _is_wanted_for_its_cpu_part(wheel, machine, criteria):
         return Choice(wheel, "native", f"a CPU wheel of level {wheel.cpu_level}, for Python {machine.python}")
     return _on_gpus(wheel, needs, machine)
@@ -114,7 +116,7 @@ def _why_unwanted(wheel: WheelRecord, machine: Machine, criteria: Criteria) -> s
             return "is for a GPU, and you asked for a CPU wheel"
         if not machine.gpus:
             return "is for a GPU, and this machine has none (describe one with --gpu)"
-    elif machine.gpus and not criteria.cpu:
+    elif machine.gpus and not (criteria.cpu or wheel.pure):
         return "is a CPU wheel, which a machine with a GPU gets only with --cpu"
     if criteria.feature is not None and criteria.feature != wheel.feature:
         return f"does not have the feature {criteria.feature}"

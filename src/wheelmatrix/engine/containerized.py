@@ -89,6 +89,8 @@ class ContainerEngine:
         self._runtime.reclaim(self._base.name, work, *shared_folders)
 
     def build(self, recipe: Recipe, log: Log) -> process.Result:
+        if recipe.is_pure:  # cibuildwheel refuses such a wheel.
+            return self._run_steps(recipe, "build", log)
         # -P keeps the project, which is the working directory, off cibuildwheel's import path.
         argv = [sys.executable, "-P", "-m", "cibuildwheel"]
         argv += [f"--only={recipe.identifier}", f"--output-dir={recipe.work / 'out'}", f"./{recipe.package}"]
@@ -109,13 +111,16 @@ class ContainerEngine:
             return _run(argv, recipe, env, log)
 
     def build_sdist(self, recipe: Recipe, log: Log) -> process.Result:
-        # cibuildwheel makes wheels only.
-        command = steps.install(_with_names_restored(recipe), self.root(recipe.work), "sdist")
+        return self._run_steps(recipe, "sdist", log)  # cibuildwheel makes wheels only.
+
+    def _run_steps(self, recipe: Recipe, action: steps.Action, log: Log) -> process.Result:
+        (recipe.work / "out").mkdir()
+        command = steps.install(_with_names_restored(recipe), self.root(recipe.work), action)
         image = images.ready(self._runtime, self._base, self._python)
         prefixed = _prefixed_variables(recipe)
 
         with self._container_flags(recipe, [Mount(recipe.work, writable=True)]) as flags:
-            flags += _project_volume(recipe)
+            flags += [*_project_volume(recipe), f"--volume={recipe.work / 'out'}:/out"]
             flags += [f"--env={name}" for name in prefixed]
             argv = [self.name, "run", *flags, image, *command]
             return _run(argv, recipe, os.environ | prefixed, log)

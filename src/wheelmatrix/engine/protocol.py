@@ -79,6 +79,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     shared_access: SharedAccess
     """What ``Engine.shared_access`` answered for this job."""
     timeout: float | None
+    is_pure: bool = False
+    """Whether the wheel is meant to hold no compiled code."""
     stop_file: Path | None = None
     """The job is ended as soon as this file exists."""
 

@@ -9,12 +9,14 @@ from typing import Literal
 from wheelmatrix.engine.protocol import BUILD_FLAGS, HOME, Recipe
 from wheelmatrix.source.cibuildwheel_settings import Tests
 
+Action = Literal["build", "sdist", "shell"]
+
 _SCRIPT = Path(__file__).with_name("steps.sh")
 # steps.sh passes the wheel as the first argument of the repair and test commands.
 _WHEEL = '"$1"'
 
 
-def install(recipe: Recipe, root: str, action: Literal["build", "sdist", "shell"]) -> list[str]:
+def install(recipe: Recipe, root: str, action: Action) -> list[str]:
     """Put the script and the recipe into the job's folder, and return the command that runs them.
 
     The recipe travels in a file, since any user of the machine can read a command line.

@@ -29,7 +29,7 @@ build_sdist() {
 }
 
 repair_wheel() {
-    mkdir "$wm_root/out"
+    mkdir -p "$wm_root/out"
     sh -c "$wm_repair" repair "$wm_root"/built/*.whl
 }
 

@@ -27,7 +27,7 @@ def unmet_supports(manifest: Manifest) -> list[str]:
         name: wheels for name, wheels in projects.items() if any(wheel.archs for wheel in wheels)
     }
     if len(with_gpu_code) < 2:
-        return _unmet_by(manifest.wheels, manifest, subject="wheel")
+        return _unmet_by([wheel for wheel in manifest.wheels if not wheel.pure], manifest, subject="wheel")
 
     sentences = []
     for name, wheels in with_gpu_code.items():

@@ -93,7 +93,8 @@ def _title(wheel: WheelRecord) -> str:
     """The wheel's label or, for one that something else built, whatever stands in for that."""
     local_version = wheel.version.partition("+")[2]
     variant_label = records.name_of(wheel.file).variant
-    title = wheel.label or variant_label or local_version or wheel.name or wheel.file.partition("-")[0]
+    label = wheel.name if wheel.pure else wheel.label  # A pure package has no variants.
+    title = label or variant_label or local_version or wheel.name or wheel.file.partition("-")[0]
     harmless = re.sub(r"[^\w.+-]", "_", title)
     return f"`{harmless}`"
 

@@ -11,6 +11,7 @@ from wheelmatrix.planning.model import Target
 from wheelmatrix.toolchain import runtime
 
 DEFAULT_COMMAND = "auditwheel repair -w {dest_dir} {wheel}"
+NO_REPAIR = "cp {wheel} {dest_dir}"
 
 
 def install(layout: Layout, cell: Target, setup: Setup) -> None:

@@ -135,12 +135,13 @@ def _fill(work: Path, job: Compile, setup: Setup, installs: dict[str, Path], job
         before_all=hooks.before_all(layout, job, setup),
         before_build=hooks.before_build(layout, job, setup, config_settings),
         config_settings=_as_pairs(config_settings),
-        repair=setup.project.repair or auditwheel.DEFAULT_COMMAND,
+        repair=auditwheel.NO_REPAIR if job.is_pure else setup.project.repair or auditwheel.DEFAULT_COMMAND,
         tests=setup.project.tests,
         shared=tuple(installs.values()),
         mounts=(*library_folders, Mount(shim_config.objects_dir(), writable=True)),
         shared_access=access,
         timeout=job.run.timeout,
+        is_pure=job.is_pure,
     )
     return gpu_queries.only_for_the_build(recipe, layout, job)
 
