@@ -74,9 +74,7 @@ def raise_unless_pure(wheel: Path) -> None:
     native = inventory.read(wheel).native
     if native:
         cause = f"`pure: true` is set, but the wheel holds compiled code ({native[0].path})"
-        fix = (
-            "turn the project's extension off in `env`, or replace `pure` with `cpu` or a toolkit"
-        )
+        fix = "turn the project's extension off in `env`, or replace `pure` with `cpu` or a toolkit"
         raise JobError("not-pure", cause, fix)
     if names.parse(wheel.name).platform != "any":
         cause = f"`pure: true` is set, but the build made {wheel.name}, which is for one platform"

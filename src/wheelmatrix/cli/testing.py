@@ -64,8 +64,10 @@ def configure_smoke(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="use the packages that are installed here, such as torch",
     )
-    place.add_argument("--image", help="test in a container of this image, which is given the GPU")
-    add("--engine", choices=("auto", "docker", "podman"), default="auto", help="what runs --image")
+    place.add_argument(
+        "--image", help="test in a container of this image, which is given the GPU; replaces smoke.images"
+    )
+    add("--engine", choices=("auto", "docker", "podman"), default="auto", help="what runs the images")
     add("--junit", type=Path, metavar="FILE", help="also write the results as JUnit XML")
     add("-v", "--verbose", action="store_true", help="say what is run and why, and show the tests' output")
     options.add_json_flag(parser)
@@ -112,6 +114,7 @@ def _request(args: argparse.Namespace) -> Request:
         python=args.python,
         cpu_level=args.cpu_level,
         system_site=args.system_site_packages,
+        engine=args.engine,
     )
 
 
@@ -123,6 +126,7 @@ def _smoke_overrides(args: argparse.Namespace) -> dict[str, Any]:
         "run": args.run,
         "gpu": args.gpu_run,
         "timeout": args.timeout,
+        "images": () if args.system_site_packages or args.image == "" else None,
     }
     return {key: value for key, value in flags.items() if value is not None}
 
@@ -140,7 +144,8 @@ def _show_table(report: smoke_run.Report, levels: Sequence[str]) -> None:
 
 
 def _status(result: Evidence) -> str:
-    return f"{result.status} ({result.gpu_arch})" if result.gpu_arch else result.status
+    place = ", ".join(filter(None, [result.gpu_arch, result.image]))
+    return f"{result.status} ({place})" if place else result.status
 
 
 def _explain(report: smoke_run.Report) -> None:
@@ -150,12 +155,13 @@ def _explain(report: smoke_run.Report) -> None:
     for wheel, results in report.results.items():
         for result in results:
             reason = result.reason.replace("\n", "\n  ")
+            test = f"{result.level} in {result.image}" if result.image else result.level
             if result.status == "failed":
-                errors[f"{result.level} failed: {reason}"].append(wheel)
+                errors[f"{test} failed: {reason}"].append(wheel)
             elif result in report.failing:
-                errors[f"{result.level} is required but did not run: {reason}"].append(wheel)
+                errors[f"{test} is required but did not run: {reason}"].append(wheel)
             elif result.status == "not-run":
-                notes[f"{result.level} did not run: {reason}"].append(wheel)
+                notes[f"{test} did not run: {reason}"].append(wheel)
 
     for message, wheels in notes.items():
         output.note(f"{text.plural(len(wheels), 'wheel')}: {message}")

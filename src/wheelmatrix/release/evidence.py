@@ -22,6 +22,7 @@ class _Test(NamedTuple):
     gpu: str
     driver: str
     where: str
+    """It names the image too."""
     command: str
 
 
@@ -57,7 +58,8 @@ def void(record: WheelRecord, change_since: Callable[[Evidence], str]) -> WheelR
         change = change_since(result) if result.status == "passed" else ""
         if change:
             voided = Evidence(level=result.level, status="not-run", reason=change)
-            kept.append(replace(voided, python=result.python, torch=result.torch, part=result.part))
+            voided = replace(voided, python=result.python, torch=result.torch, part=result.part)
+            kept.append(replace(voided, image=result.image))
         else:
             kept.append(result)
     if tuple(kept) == record.evidence:
@@ -152,19 +154,23 @@ def _mildest_first(results: Iterable[Evidence]) -> list[Evidence]:
 
 
 def _keep_last_of_each_test(record: WheelRecord, results: list[Evidence]) -> WheelRecord:
-    """A level that ran somewhere with a Python no longer says that it did not run with it."""
+    """A level that ran somewhere with a Python no longer says that it did not run with it.
+
+    Only a run in the same image does that for an image.
+    """
     ran = set()
     for result in results:
         if result.status != "not-run":
-            ran.add((result.level, result.python, result.torch, result.part))
-            ran.add((result.level, result.python, "", ""))
-            ran.add((result.level, "", "", ""))
+            for image in ("", result.image):
+                ran.add((result.level, result.python, result.torch, result.part, image))
+                ran.add((result.level, result.python, "", "", image))
+                ran.add((result.level, "", "", "", image))
         elif result.level == "run" and result.python:
-            ran.add(("run", "", "", ""))  # It was tried, and its reason says more than that it is due.
+            ran.add(("run", "", "", "", ""))  # It was tried, and its reason says more than that it is due.
 
     by_test = {}
     for result in results:
-        setting = (result.level, result.python, result.torch, result.part)
+        setting = (result.level, result.python, result.torch, result.part, result.image)
         is_outdated = result.status == "not-run" and setting in ran
         if not is_outdated:
             by_test[_test_of(result)] = result
@@ -198,6 +204,6 @@ def _test_of(result: Evidence) -> _Test:
         command=result.command,
     )
     if result.status == "not-run":
-        # One reason is enough, however many machines could not run a level.
-        return test._replace(where="", command="")
+        # One reason is enough, however many machines could not run a level in an image, or without one.
+        return test._replace(where=result.image, command="")
     return test

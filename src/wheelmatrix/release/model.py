@@ -50,6 +50,8 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
     gpu_arch: str = ""
     """For ``load`` and ``gpu``: ``sm_90`` or ``gfx90a``."""
     driver: str = ""
+    image: str = ""
+    """The image that ``smoke`` was asked to test in."""
     where: str = ""
     when: str = ""
     """UTC, ISO 8601."""

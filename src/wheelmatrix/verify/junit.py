@@ -26,6 +26,8 @@ def render(results: Mapping[str, Sequence[Evidence]], failing: Collection[Eviden
 
 def _add_case(suite: ElementTree.Element, wheel: str, result: Evidence, *, is_failure: bool) -> None:
     name = f"{result.level} on {result.gpu}" if result.gpu else result.level
+    if result.image:
+        name += f" in {result.image}"
     case = ElementTree.SubElement(suite, "testcase", classname=_xml_text(wheel), name=_xml_text(name))
     if result.status != "passed":
         message = _xml_text(f"{result.status}: {result.reason}")

@@ -26,7 +26,7 @@ from wheelmatrix.util import cache, store
 from wheelmatrix.util.errors import FailedError, InputError, WheelmatrixError
 from wheelmatrix.util.versions import PythonVersion
 from wheelmatrix.vendors.toolkit import CPU
-from wheelmatrix.verify import command_inputs, foreign_labels, interpreters, smoke, static_level
+from wheelmatrix.verify import command_inputs, foreign_labels, interpreters, smoke_images, static_level
 from wheelmatrix.verify.smoke_options import Options, import_statement, package_folder, without_other_parts
 from wheelmatrix.wheel import inventory, names
 from wheelmatrix.wheel.model import Inventory
@@ -65,6 +65,9 @@ class Request:
     """For wheels that were built by something else."""
     system_site: bool = False
     container: ContainerImage | None = None
+    """Replaces the images of ``smoke.images``."""
+    engine: str = "auto"
+    """What runs those."""
 
 
 class Subject(NamedTuple):
@@ -103,11 +106,12 @@ def run(folder: Path, request: Request, listener: Listener) -> Report:
     release = {record.file: record for record in (*manifest.wheels, *(each.record for each in subjects))}
 
     report = Report()
+    images = smoke_images.Images(request.container.runtime if request.container else request.engine)
     with cache.in_use():
         for number, subject in enumerate(subjects, 1):
             listener.note(f"[{number}/{len(subjects)}] {subject.record.file}")
             options = _options_for(subject, request, list(release.values()))
-            results = _test(subject, options, request, listener)
+            results = _test(subject, options, request, images, listener)
             saved = _save(subject, results, options, request, plan_at_start=manifest.plan)
             if saved is None:
                 results = [_overtaken(level) for level in request.levels]
@@ -263,8 +267,9 @@ def _options_for(subject: Subject, request: Request, release: Sequence[WheelReco
         cpu_level=record.cpu_level,
         archs=record.requested,
         siblings=sibling_wheels(record.file, record.label, python, release, subject.path.parent),
-        container=request.container,
     )
+    if request.container:
+        options = replace(options, smoke=replace(options.smoke, images=(request.container.name,)))
     if request.system_site:
         return replace(options, sites=interpreters.site_folders(options))
     return options
@@ -310,12 +315,14 @@ def _shared_smoke(plan: Plan, cells: Sequence[Cell], record: WheelRecord) -> Smo
     return replace(Smoke(), **agreed)
 
 
-def _test(subject: Subject, options: Options, request: Request, listener: Listener) -> list[Evidence]:
+def _test(
+    subject: Subject, options: Options, request: Request, images: smoke_images.Images, listener: Listener
+) -> list[Evidence]:
     try:
         results = _static(subject, options) if "static" in request.levels else []
         # What runs on old CPUs also runs on this one, which needs no qemu.
         levels: Sequence[Level] = (*request.levels, "run") if "cpu" in request.levels else request.levels
-        results += smoke.run(subject.path, subject.inventory, levels, options, listener.log)
+        results += images.test(subject.path, subject.inventory, levels, options, listener.log)
     except FileNotFoundError:
         if subject.path.exists():
             raise
@@ -403,11 +410,12 @@ def _tell_of_earlier_results(
 
 def _failing(record: WheelRecord, results: Sequence[Evidence], required: Sequence[Level]) -> list[Evidence]:
     """The results that fail a run. No GPU is required of a wheel that was built for the CPU."""
-    unmet = set(required)
+    demanded = set(required)
     if record.toolkit == "cpu":
-        unmet -= set(GPU_LEVELS)
-    unmet -= {result.level for result in results if result.status != "not-run"}
-    return [result for result in results if result.status == "failed" or result.level in unmet]
+        demanded -= set(GPU_LEVELS)
+    ran = {(result.level, result.image) for result in results if result.status != "not-run"}
+    unmet = [each for each in results if each.level in demanded and (each.level, each.image) not in ran]
+    return [result for result in results if result.status == "failed" or result in unmet]
 
 
 def without_outdated_passes(manifest: Manifest, folder: Path, plan: Plan, *, is_named: bool) -> Manifest:
