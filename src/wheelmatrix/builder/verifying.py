@@ -80,6 +80,7 @@ def _test(
         tests = smoke_options.without_other_parts(part.smoke, record, first.toolkit)
         for cell in part.environments:
             options = smoke_options.Options.for_cell(build.plan, cell, smoke=tests, siblings=siblings)
+            options = options.for_wheel(record)
             found = build.collaborators.run_tests(wheel, contents, cell, setup, options, record, log)
             results += [_located(result, spec, cell) for result in found]
         if any(result.status == "failed" for result in results):

@@ -99,7 +99,7 @@ def current(record: WheelRecord, options: Options, commands: Mapping[Level, str]
 
 def current_for_cell(record: WheelRecord, plan: Plan, cell: Cell) -> WheelRecord:
     """Return the record with the passes voided whose test has changed, in the matrix or in its files."""
-    options = Options.for_cell(plan, cell)
+    options = Options.for_cell(plan, cell).for_wheel(record)
     return current(record, options, options.recorded_commands())
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from wheelmatrix.config import templates
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.verify import attempt, library_owners
@@ -18,7 +19,6 @@ from wheelmatrix.verify.smoke_options import Options
 _WORD = re.compile(r"""[^\s'"=:;&|<>()]+""")
 _PATH_PLACEHOLDER = re.compile(r"(?<!\$)\{(project|package|wheel)\}")
 _PATH_IN_PLACEHOLDER = re.compile(r"(?<!\$)\{(project|package)\}/*(?:\./)?([^\s=:;&|<>()]*)")
-_BUILD_PLACEHOLDER = re.compile(r"(?<!\$)\{(?:archs:\w+|toolkit(?::\w+)?)\}")
 _STOP_ON_FAILURE = 'wheelmatrix_status=$?; [ "$wheelmatrix_status" = 0 ] || exit "$wheelmatrix_status"'
 _PARSE_SECONDS = 60
 _SHADOWING_FIX = (
@@ -136,12 +136,12 @@ def named_paths(command: str, options: Options, modules: Collection[str] = ()) -
 def _expand_placeholders(command: str, installed: Installed) -> tuple[str, list[Path]]:
     """The command as the shell gets it, and the paths that its placeholders stood for."""
     options = installed.sandbox.options
-    command = options.expand(command)
-    if unknown := _BUILD_PLACEHOLDER.search(command):
+    if options.toolkit is None and (unknown := templates.used_in([command], templates.JOB_PLACEHOLDERS)):
         raise UnavailableError(
             f"{unknown[0]} has no value for a wheel that no cell of the matrix built",
             "give the command without it, with --run or --gpu-run",
         )
+    command = options.expand(command)
     project = options.project or Path.cwd()
     paths = {"project": project, "package": options.package or project, "wheel": installed.wheel.resolve()}
     used = [paths[name] for name in _PATH_PLACEHOLDER.findall(command)]

@@ -17,7 +17,8 @@ from wheelmatrix.release.model import LEVELS, Level, WheelRecord
 from wheelmatrix.toolchain import runtime as vendor_runtime
 from wheelmatrix.util import text
 from wheelmatrix.util.versions import Platform, PythonVersion
-from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.vendors.toolkit import CPU, Toolkit
+from wheelmatrix.wheel import names
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,6 +32,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     """None if it is not known, as for a wheel that something else built."""
     archs: tuple[str, ...] = ()
     """What the wheel was built for. It is not tried on other GPUs; with none, it is tried on all."""
+    placeholders: dict[str, str] = {}
+    """The values of ``{version}`` and ``{label}``. See ``for_wheel``."""
     cpu_level: str = "v1"
     torch: bool = False
     """Whether to import torch first, also if the wheel neither requires nor links it."""
@@ -107,15 +110,22 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         }
         return cls(**(declared | overrides))
 
+    def for_wheel(self, record: WheelRecord) -> Self:
+        """The options, with the placeholders that only a finished wheel can fill."""
+        version = names.parse(record.file).version
+        label = record.label or version.partition("+")[2]
+        placeholders = {"{version}": names.without_label(version, label), "{label}": label}
+        return msgspec.structs.replace(self, placeholders=placeholders)
+
     def hide(self, output: str) -> str:
         """Some output without the secrets that a test may have been given."""
         return text.redactor(self.secrets)(output)
 
     def expand(self, command: str) -> str:
-        """A command with the wheel's toolkit and archs in place of their placeholders."""
-        if self.toolkit is None:
-            return command
-        return templates.expand(command, self.toolkit, self.archs)
+        """A command with the wheel's version, label, toolkit and archs in place of their placeholders."""
+        if self.toolkit is None and templates.used_in([command], templates.JOB_PLACEHOLDERS):
+            return command  # It cannot run.
+        return templates.expand(command, self.toolkit or CPU, self.archs, self.placeholders)
 
     def command(self, level: Level) -> str:
         """The user's command for a level; empty if it has none."""

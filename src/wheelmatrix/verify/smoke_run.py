@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from wheelmatrix import wheelhouse
 from wheelmatrix.compat import package_indexes
+from wheelmatrix.config import templates
 from wheelmatrix.config.settings import Smoke, resolve
 from wheelmatrix.engine.protocol import ContainerImage
 from wheelmatrix.planning import redaction
@@ -262,7 +263,7 @@ def _options_for(subject: Subject, request: Request, release: Sequence[WheelReco
         options = replace(options, smoke=smoke, toolkit=None)
 
     options = replace(
-        options,
+        options.for_wheel(record),
         smoke=replace(options.smoke, **request.smoke),
         cpu_level=record.cpu_level,
         archs=record.requested,
@@ -434,10 +435,11 @@ def without_outdated_passes(manifest: Manifest, folder: Path, plan: Plan, *, is_
             else:
                 shared = _shared_smoke(plan, cells, record)
                 options = Options.for_cell(plan, cells[0], smoke=shared, declared=(shared,))
+            options = options.for_wheel(record)
             smoke = options.smoke
             # A flag may give another level its command. But `run` is demanded because the matrix has one.
             demanded: dict[Level, str] = {"run": options.recorded(smoke.run)} if smoke.run else {}
-            has_unknown_archs = not own_cell and options.expand(smoke.run) != smoke.run
+            has_unknown_archs = not own_cell and templates.used_in([smoke.run], templates.JOB_PLACEHOLDERS)
             record = command_inputs.current(record, options, {} if has_unknown_archs else demanded)
         wheels.append(record)
     return replace(manifest, wheels=tuple(wheels))

@@ -172,6 +172,13 @@ def labelled(name: str, version: str, label: str, naming: Naming) -> tuple[str, 
             assert_never(naming)
 
 
+def without_label(version: str, label: str) -> str:
+    """A normalised version without the label that ends its local part, if one does."""
+    public, _, local = version.partition("+")
+    rest = f".{local}".removesuffix("." + ".".join(_SEPARATOR.split(label.lower())))
+    return f"{public}+{rest[1:]}".removesuffix("+")
+
+
 def as_variant_label(label: str) -> str:
     """The label in the form that ends a file name: in lower case, and with ``.`` for ``-``."""
     check_label(label)

@@ -1,4 +1,4 @@
-"""`smoke.images`, with a real engine."""
+"""`smoke.images` with a real engine, and the placeholders that a wheel fills in a test."""
 
 import json
 import shutil
@@ -10,7 +10,10 @@ from support.engines import need_engine
 from support.smoke import python_wheel
 from support.tools import wheelmatrix
 
+from wheelmatrix import api
 from wheelmatrix.engine import containers, images
+from wheelmatrix.release import evidence, files
+from wheelmatrix.verify import smoke_run
 
 ABSENT = "localhost/wheelmatrix-test/absent:1"
 
@@ -47,3 +50,21 @@ def test_each_image_has_its_own_result(tmp_path):
 
     done, later = smoke([bare], "--image", stock_image.NAME, code=0)
     assert (later, bare in done.stdout) == (statuses, False)
+
+
+def test_a_pass_that_used_the_version_and_label_outlasts_a_new_list_of_images(tmp_path):
+    project = tmp_path / "demo"
+    project.mkdir()
+    (project / "pyproject.toml").write_text('[project]\nname = "demo"\n')
+    house = tmp_path / "house"
+    python_wheel(house, version="1.0+cu128.hopper")
+    matrix = {"builds": [{"cpu": True}], "smoke": {"run": "echo {version} {label} {{version}}"}}
+    (project / "matrix.yaml").write_text(yaml.safe_dump(matrix))
+    done = wheelmatrix("smoke", house, "--level=run", "-v", cwd=project)
+    assert "1.0 cu128.hopper {version}" in done.stderr.splitlines()
+
+    matrix["smoke"]["images"] = [ABSENT]
+    (project / "matrix.yaml").write_text(yaml.safe_dump(matrix))
+    plan = api.plan(project / "matrix.yaml")
+    (record,) = smoke_run.without_outdated_passes(files.read(house), house, plan, is_named=True).wheels
+    assert evidence.status(record, "run") == "passed"
