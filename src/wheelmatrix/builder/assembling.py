@@ -56,7 +56,7 @@ def _slices(specs: Sequence[WheelSpec], built: Built, folder: Path, build: Build
     outputs = []
     for spec in specs:
         slice_to = None if spec.archs == built.job.archs else spec.archs
-        outputs.append(rewrite.Output(spec.label, spec.packaging.naming, slice_to, spec.parts[0].requires))
+        outputs.append(_labelled(spec, build)._replace(archs=slice_to, requires=spec.parts[0].requires))
     # The cells of one compile have equal settings, so the first speaks for all.
     paths = _write(specs[0], specs[0].parts[0], built, outputs, folder, build)
     return [Assembled(spec, path, [built]) for spec, path in zip(specs, paths, strict=True)]
@@ -78,9 +78,13 @@ def _combined(spec: WheelSpec, compiles: Sequence[Built], folder: Path, build: B
         wheels.append(union.Part(job.label, wheel, part.preference))
 
     joined = union.join(wheels, folder / "joined")
-    (path,) = rewrite.rewrite(joined.wheel, [rewrite.Output(spec.label, spec.packaging.naming)], folder)
+    (path,) = rewrite.rewrite(joined.wheel, [_labelled(spec, build)], folder)
     parts = [AuditedPart(each.name, each.wheel, joined.members[each.name]) for each in wheels]
     return Assembled(spec, path, in_order, parts)
+
+
+def _labelled(spec: WheelSpec, build: BuildContext) -> rewrite.Output:
+    return rewrite.Output(spec.label, spec.packaging.naming, renamed=build.setups.graph.suffixed_names(spec))
 
 
 def _write(

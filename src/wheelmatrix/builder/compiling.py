@@ -3,6 +3,7 @@
 import functools
 import shlex
 from collections.abc import Callable, Sequence
+from pathlib import PurePosixPath
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -144,6 +145,8 @@ def _attempt(job: Compile, build: BuildContext, log: JobLog, compilers: int, set
             # It was repaired for a policy like any other, so that it brings the same libraries.
             wheel = rewrite.for_platform(wheel, f"linux_{job.platform}", folder.path / "retagged")
         compiled = repair.finish(wheel, job, setup, commands, observation)
+        if _lacks_gpu_code(job, commands) and not compiled.borrowed:
+            raise failures.no_device_compile(job, setup.source, outcome.output)
         compiled = replace(compiled, notes=tuple(sorted({*compiled.notes, *notes})))
         up_to_date.remember_files(setup.source)
         return results.save(staleness.inputs_of(job, setup), compiled, wheel.parent)
@@ -166,11 +169,21 @@ def _raise_if_failed(
     log: JobLog,
     log_start: int,
 ) -> None:
-    compiled_for_gpu = any(command.device and command.code == 0 for command in commands)
-    lacks_gpu_code = bool(job.archs) and job.needs_gpu_code and not compiled_for_gpu
     # A project that skips its extension makes a pure wheel, and only the repair then fails.
     made_a_wheel = outcome.ok or failures.made_pure_wheel(outcome.output)
-    if lacks_gpu_code and made_a_wheel:
+    if _lacks_gpu_code(job, commands) and made_a_wheel and not (outcome.ok and _may_be_bindings(setup)):
         raise failures.no_device_compile(job, setup.source, outcome.output)
     if not outcome.ok:
         raise failures.explain(job, setup, outcome, log.path, log_start, commands)
+
+
+def _lacks_gpu_code(job: Compile, commands: Sequence[command_log.Record]) -> bool:
+    compiled_for_gpu = any(command.device and command.code == 0 for command in commands)
+    return bool(job.archs) and job.needs_gpu_code and not compiled_for_gpu
+
+
+def _may_be_bindings(setup: Setup) -> bool:
+    """Whether a package may leave all GPU code to another. One that has kernels has skipped them."""
+    package = PurePosixPath(setup.source.package)
+    kernels = (PurePosixPath(name) for name in setup.source.files if name.endswith((".cu", ".hip")))
+    return bool(setup.build_siblings) and not any(path.is_relative_to(package) for path in kernels)

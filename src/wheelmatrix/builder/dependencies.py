@@ -1,58 +1,60 @@
-"""What a package's own dependencies mean: the order of packages, and the torch that pip will bring."""
+"""A package's own dependencies: those on the matrix's other packages, and the torch that pip will bring."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.utils import canonicalize_name
 
 from wheelmatrix.builder.context import BuildContext
-from wheelmatrix.planning.model import Compile, Target
+from wheelmatrix.builder.failures import JobError
+from wheelmatrix.builder.setups import Setups
+from wheelmatrix.planning import packages
+from wheelmatrix.planning.model import Cell, Target, WheelSpec
+from wheelmatrix.release.model import Failure
 from wheelmatrix.vendors import torch
-from wheelmatrix.wheel import metadata
+from wheelmatrix.wheel import metadata, names
 
 
-def package_order(jobs: Sequence[Compile], build: BuildContext) -> list[str]:
-    """The packages of these jobs, each after those that it depends on, since its import test installs them.
+def require_siblings(cell: Cell, setups: Setups, failed: Sequence[Failure] = ()) -> None:
+    """Raise unless the wheels of the other packages that a cell needs are there, and are what it asks for."""
+    for dependency in setups.graph.of(cell):
+        for failure in failed:
+            if failure.cell in dependency.spec.cell_ids:
+                cause = f"it needs {failure.cell}, which failed: {failure.cause}"
+                raise JobError("dependency-failed", cause, failure.fix or f"fix {failure.cell}")
+    for dependency in setups.siblings.lacking(cell):
+        cause = f"it needs {dependency.spec.id}, which has no wheel"
+        raise JobError("dependency-failed", cause, "build that cell first")
 
-    Otherwise they keep the order of the matrix, which is all there is to go by for a setup.py.
-    """
-    first_jobs: dict[str, Compile] = {}
-    for job in jobs:
-        first_jobs.setdefault(job.options.package, job)
-    projects = {package: build.setups.source(job).project for package, job in first_jobs.items()}
-    package_by_name = {canonicalize_name(project.name): package for package, project in projects.items()}
+    for sibling in setups.siblings.of(cell):
+        file, project = sibling.path.name, sibling.dependency.project
+        name = names.parse(file)
+        if not name.supports(cell.python_version):
+            cause = f"it needs {project}, and {file} is not for Python {cell.python}"
+            raise JobError("dependency-unmet", cause, f"build {project} for that Python too")
+        for requirement in sibling.dependency.asked:
+            if not requirement.specifier.contains(name.version, prereleases=True):
+                cause = f"its build requires {requirement}, and the matrix builds {project} {name.version}"
+                raise JobError("dependency-unmet", cause, "change the requirement, or that package's version")
 
-    order: list[str] = []
-    entered: set[str] = set()
 
-    def place(package: str) -> None:
-        if package in entered:  # It is placed already, or two packages depend on each other.
-            return
-        entered.add(package)
-        for requirement in metadata.requirements(
-            (*projects[package].dependencies, *build.plan.part_of(first_jobs[package].cells[0]).requires)
-        ):
-            sibling = package_by_name.get(canonicalize_name(requirement.name))
-            if sibling:
-                place(sibling)
-        order.append(package)
-
-    for package in projects:
-        place(package)
-    return order
+def suffix_warnings(requires: Iterable[str], spec: WheelSpec, build: BuildContext) -> Iterator[str]:
+    """A warning for each requirement that the release meets only under several other names."""
+    required = {canonicalize_name(each.name) for each in metadata.requirements(requires)}
+    for sibling in build.setups.siblings.of(spec):
+        project, name = sibling.dependency.project, names.parse(sibling.path.name).name
+        if project in required and name != project:
+            yield (
+                f"it requires {project}, whose wheels have names such as {name}; "
+                f"users need a selector for {project}, or the requirement belongs in an extra"
+            )
 
 
 def torch_warning(requires: Iterable[str], cell: Target) -> str:
     """A warning if a wheel with these dependencies would bring the wrong build of torch; else empty."""
-    environment = {
-        "python_version": cell.python_version.number,
-        "python_full_version": f"{cell.python_version.number}.0",
-        "platform_machine": str(cell.platform),
-        "extra": "",
-    }
     candidates = torch.releases()
     depends_on_torch = False
     for requirement in metadata.requirements(requires):
-        applies = requirement.marker is None or requirement.marker.evaluate(environment)
+        applies = packages.applies(requirement, cell)
         if canonicalize_name(requirement.name) == "torch" and applies and not requirement.url:
             depends_on_torch = True
             candidates = list(requirement.specifier.filter(candidates))

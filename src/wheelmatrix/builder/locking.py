@@ -6,6 +6,7 @@ from wheelmatrix.builder import sources
 from wheelmatrix.engine import containers, images
 from wheelmatrix.planning import toolchain_rules
 from wheelmatrix.planning.model import Compile, Part, Plan
+from wheelmatrix.planning.packages import Packages
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.toolchain import gcc, pythons, requirements, tools
 from wheelmatrix.toolchain.conda import NoSolutionError
@@ -17,12 +18,13 @@ from wheelmatrix.util.versions import Platform
 def pin_all(plan: Plan, pins: Pins) -> None:
     """Ask ``pins`` for everything, so that its ``used`` is the whole lock. No toolchain is installed."""
     plan_sources = sources.Sources(plan, pins)
+    graph = Packages(plan, plan_sources.project)
     for job in plan.jobs:
         source = plan_sources.of(job)
         sources.check(job, source.project)
         for machine in _machines(job):
             try:
-                _pin_job(job, plan.part_of(job.cells[0]), source, pins.on_machine(machine))
+                _pin_job(job, plan.part_of(job.cells[0]), source, graph, pins.on_machine(machine))
             except NoSolutionError:
                 # A mirror of conda-forge may have packages for the machines of its users alone.
                 if machine == pins.machine or pins.machine not in _machines(job):
@@ -36,7 +38,7 @@ def _machines(job: Compile) -> set[Platform]:
     return {job.platform, Platform.X86_64}
 
 
-def _pin_job(job: Compile, part: Part, source: Snapshot, pins: Pins) -> None:
+def _pin_job(job: Compile, part: Part, source: Snapshot, graph: Packages, pins: Pins) -> None:
     toolchains = Toolchains(pins, use_machine=False)
     toolchains.pin(job, source.project)
     tools.packages(pins, git=bool(source.git))
@@ -46,7 +48,8 @@ def _pin_job(job: Compile, part: Part, source: Snapshot, pins: Pins) -> None:
     tools.auditwheel(pins)
     pythons.pin(job.python_version, pins, job.platform)
     pythons.pin(job.python_version, pins)  # A cross build installs packages with this one.
-    requirements.for_build(job, source.project, pins)
+    for cell in job.cells:
+        requirements.for_build(job, graph.from_an_index(cell, source.project), pins)
     for cell in part.environments:
         requirements.for_torch(cell, pins)
     _pin_images(job, toolchains, pins)

@@ -86,6 +86,10 @@ def run(
         share = FamilyShare(number, new_split, folders, progress)
         for job in sorted(family, key=lambda job: job.python_version):
             process.check_stopped()
+            if needed := setups.get(job).built_against:
+                report.done[job.id] = f"nothing, since it is built against the wheel of {', '.join(needed)}"
+                progress.done(job.id, report.done[job.id])
+                continue
             log = JobLog(
                 request.output, job.id, redaction.secrets_of_cells(plan, job.cells, setups.get(job).project)
             )

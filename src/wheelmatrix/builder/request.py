@@ -10,6 +10,7 @@ import msgspec
 
 from wheelmatrix.planning import shards
 from wheelmatrix.planning.model import Cell, Compile, Plan
+from wheelmatrix.planning.packages import Packages
 from wheelmatrix.release.model import Provenance
 from wheelmatrix.util.errors import InputError
 
@@ -85,16 +86,16 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         return cls(**fields)
 
 
-def select(plan: Plan, request: Request) -> tuple[Compile, ...]:
-    """The plan's jobs that this build is to run, each narrowed to its chosen cells."""
+def select(plan: Plan, request: Request, graph: Packages) -> tuple[Compile, ...]:
+    """The plan's jobs that this build is to run, each narrowed to the chosen cells and what those need."""
     jobs = plan.jobs
     if request.only:
-        jobs = _narrowed(jobs, _matching(plan, request.only))
+        jobs = _narrowed(jobs, graph.with_dependencies(matching(plan, request.only), request.published))
     if request.published:
         jobs = _narrowed(jobs, {cell.id for cell in plan.cells} - request.published.keys())
     if request.shard:
         number, count = request.shard
-        jobs = shards.assign(jobs, count, shards.times_for_matrix(plan.file))[number - 1]
+        jobs = shards.assign(graph.tied(jobs), count, shards.times_for_matrix(plan.file))[number - 1]
     return jobs
 
 
@@ -107,7 +108,7 @@ def _narrowed(jobs: tuple[Compile, ...], chosen: Collection[str]) -> tuple[Compi
     return tuple(narrowed)
 
 
-def _matching(plan: Plan, patterns: tuple[str, ...]) -> set[str]:
+def matching(plan: Plan, patterns: tuple[str, ...]) -> set[str]:
     """The ids of the cells that any pattern matches. Each pattern must match one."""
     chosen = set()
     for pattern in patterns:

@@ -12,6 +12,7 @@ from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.staleness import Inputs
 from wheelmatrix.planning.model import Compile
 from wheelmatrix.util import store
+from wheelmatrix.vendors.code import GpuLibrary
 
 _DESCRIPTION = "result.json"
 
@@ -26,6 +27,8 @@ class Output(msgspec.Struct, frozen=True, kw_only=True):
     """The GPU libraries that the job compiled."""
     requires: tuple[str, ...]
     notes: tuple[str, ...]
+    borrowed: tuple[GpuLibrary, ...] = ()
+    """For bindings with no GPU code of their own: the GPU libraries of the packages that they link."""
     python_free: tuple[str, ...] = ()
     """The sources that were compiled without the Python headers that they include."""
     observation: outside.Observation

@@ -6,17 +6,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from wheelmatrix.builder import executor, output_folder, precompiling, sdist, slots, steps
+from wheelmatrix.builder import dependencies, executor, output_folder, precompiling, sdist, slots, steps
 from wheelmatrix.builder.context import BuildContext, Collaborators
 from wheelmatrix.builder.executor import Step
 from wheelmatrix.builder.progress import Progress
-from wheelmatrix.builder.request import Request, select
+from wheelmatrix.builder.request import Request, matching, select
 from wheelmatrix.builder.setups import Needs, Setups
 from wheelmatrix.builder.steps import Task
 from wheelmatrix.builder.up_to_date import UpToDateCheck
 from wheelmatrix.builder.workspace import object_stores, scratch, workspace
 from wheelmatrix.planning.model import Cell, Compile, Plan
-from wheelmatrix.release import checks, diff
+from wheelmatrix.release import checks, diff, files
 from wheelmatrix.release.model import Manifest
 from wheelmatrix.util import cache, process
 from wheelmatrix.util.errors import InputError, UnavailableError
@@ -34,10 +34,10 @@ class Outcome(NamedTuple):
 
 def build(plan: Plan, request: Request, progress: Progress, collaborators: Collaborators) -> Outcome:
     """Build the chosen cells. Failed cells are in the manifest; other faults are raised."""
-    chosen = select(plan, request)
     baseline = diff.load(request.baseline) if request.baseline else None
     with session(progress) as token:
         setups = Setups(plan, request, progress, collaborators.make_resolver)
+        chosen = select(plan, request, setups.graph)
         _warn_of_sources(chosen, setups, progress)
         skipped = _prepare(plan, chosen, setups, request, progress, token)
 
@@ -45,8 +45,7 @@ def build(plan: Plan, request: Request, progress: Progress, collaborators: Colla
             folders = object_stores.open_shares(request, progress.note)
             context = BuildContext(plan, request, collaborators, setups, house, progress, token, folders)
             tasks = _list_tasks(plan, chosen, skipped, context)
-            sdist.add_missing(_runnable(chosen, skipped), context)
-            _run_tasks(tasks, context)
+            _run_tasks(tasks, _runnable(chosen, skipped), context)
             kept = checks.check(house.manifest(), baseline, request.accept_loss, is_shard=bool(request.shard))
             if kept.against_baseline:
                 house.record_losses(map(str, kept.against_baseline.lost))
@@ -55,24 +54,29 @@ def build(plan: Plan, request: Request, progress: Progress, collaborators: Colla
 
 def precompile(plan: Plan, request: Request, progress: Progress) -> precompiling.Precompiled:
     """Compile one share of the chosen jobs into the output folder, and make no wheel."""
-    chosen = select(plan, request)
     folders = object_stores.open_shares(request, progress.note)
     with session(progress) as token:
         setups = Setups(plan, request, progress)
+        chosen = select(plan, request, setups.graph)
         skipped = _prepare(plan, chosen, setups, request, progress, token)
         return precompiling.run(plan, _runnable(chosen, skipped), setups, request, folders, progress)
 
 
 def shell(plan: Plan, request: Request, progress: Progress) -> int:
     """Open a shell in the environment of the one cell that the request names. Returns its exit code."""
-    jobs = select(plan, request)
-    cells = [cell for job in jobs for cell in job.cells]
+    cell_ids = matching(plan, request.only)
+    cells = [cell for cell in plan.cells if cell.id in cell_ids]
     if len(cells) != 1:
         example = (cells or plan.cells)[0].id
         raise InputError(f"{request.only[0]} names {len(cells)} cells", f"name one, such as {example}")
-    (job,) = jobs
+    job = next(job for job in plan.jobs if job.id == cells[0].job).narrowed(cells)
     with session(progress):
-        setup = Setups(plan, request, progress).get(job, Needs.without_observation("it is a shell"))
+        setups = Setups(plan, request, progress)
+        if setups.get(job).built_against:
+            for record in files.read_or_empty(request.output).wheels:
+                setups.siblings.provide(record.cells, request.output / record.file, record.sha256)
+            dependencies.require_siblings(cells[0], setups)
+        setup = setups.get(job, Needs.without_observation("it is a shell"))
         with workspace.prepared(job, setup, job.run.jobs or slots.capacity()) as recipe:
             progress.note(
                 f"a copy of the source for {job.id}; `python -m build -wnx` builds it, and exit discards it"
@@ -127,8 +131,18 @@ def _prepare(
         for missing in sorted(skipped):
             for other in plan.wheel_of[missing].cell_ids:
                 skipped.setdefault(other, f"it is one wheel with {missing}")
+        _skip_users(plan, jobs, setups, skipped)
     progress.done("", "toolchains are ready")
     return skipped
+
+
+def _skip_users(plan: Plan, jobs: Sequence[Compile], setups: Setups, skipped: dict[str, str]) -> None:
+    """Skip each job that needs the wheel of a skipped cell."""
+    for job in sorted(jobs, key=lambda job: setups.graph.order.index(job.options.package)):
+        needed = [each.spec.id for cell in job.cells for each in setups.graph.of(cell)]
+        for missing in filter(skipped.__contains__, needed):
+            for cell_id in (each for cell in job.cells for each in plan.wheel_of[cell.id].cell_ids):
+                skipped.setdefault(cell_id, f"it needs {missing}, which was skipped: {skipped[missing]}")
 
 
 def _unavailable(skipped: dict[str, str]) -> UnavailableError:
@@ -184,9 +198,16 @@ def _list_tasks(
     return tasks
 
 
-def _run_tasks(tasks: Sequence[Task], build: BuildContext) -> None:
+def _run_tasks(tasks: Sequence[Task], jobs: Sequence[Compile], build: BuildContext) -> None:
+    """Make the wheels, and the sdists of these jobs. An sdist whose setup.py may import a sibling is last."""
+    setups = build.setups
+    users = {job.options.package for job in jobs if setups.get(job).built_against}
+    sdist.add_missing([job for job in jobs if job.options.package not in users], build)
     try:
         steps.run(tasks, build)
+        served = build.wheelhouse.served_cells()
+        ready = [job for job in jobs if job.options.package in users and job.cells[0].id in served]
+        sdist.add_missing(ready, build)
     except process.Stopped:
         stopped_by_a_failure = build.request.fail_fast and build.wheelhouse.manifest().failed
         if not stopped_by_a_failure:

@@ -9,15 +9,17 @@ from typing import Literal, NamedTuple, Self
 import msgspec
 from msgspec.structs import replace
 
-from wheelmatrix.builder import sources
+from wheelmatrix.builder import siblings, sources
 from wheelmatrix.builder.engines import Engines
 from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import Request
+from wheelmatrix.builder.siblings import Sibling
 from wheelmatrix.config import settings, templates
 from wheelmatrix.engine.local import LocalEngine
 from wheelmatrix.engine.protocol import Engine
 from wheelmatrix.planning import redaction
 from wheelmatrix.planning.model import Cell, Compile, Plan, Target
+from wheelmatrix.planning.packages import Packages
 from wheelmatrix.source import cibuildwheel_settings
 from wheelmatrix.source.cibuildwheel_settings import ProjectSettings
 from wheelmatrix.source.reader import Project
@@ -78,9 +80,24 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """The folders of ``repair.library-path``."""
     variables: dict[str, str]
     """The variables of this machine that the build asks for."""
+    package: Project
+    """The source's project, whose ``requires`` are all that its build gets from an index."""
+    built_against: tuple[str, ...] = ()
+    """The other projects of the matrix that its build gets."""
+    siblings: tuple[Sibling, ...] = ()
+    """The wheels of those, and of the projects that its tests need, as far as they are there yet."""
     placeholders: dict[str, str] = {}
     """The values of ``{version}``, ``{date}`` and ``{commit}``, as far as the build uses them."""
     needs: Needs = _NO_NEEDS
+
+    @property
+    def build_siblings(self) -> list[Sibling]:
+        return [sibling for sibling in self.siblings if sibling.dependency.is_for_build]
+
+    def requirements_of_siblings(self, target: Target) -> tuple[Pin, ...]:
+        """What the siblings' metadata asks for besides ``requirements``. No lock file can know it."""
+        wanted = siblings.requirements_of(self.build_siblings, target)
+        return requirements.beside(self.requirements, wanted, target, self.pins)
 
 
 class Resolved(NamedTuple):
@@ -155,6 +172,8 @@ class Setups:
         self._note = progress.note
         self._once = process.Once()
         self._sources = sources.Sources(plan, self.pins, [request.output], request.completes, progress.note)
+        self.graph = Packages(plan, self._sources.project)
+        self.siblings = siblings.Siblings(self.graph, request.published)
 
     def source(self, target: Target, needs: Needs = _NO_NEEDS) -> Snapshot:
         """The snapshot of a cell's package."""
@@ -218,7 +237,7 @@ class Setups:
 
     def local_requirements(self, target: Target) -> dict[str, str]:
         """The digest of each build requirement that is a folder or a file of this machine."""
-        local = requirements.local(target, self.source(target).project, self.pins)
+        local = requirements.local(target, self._package(target), self.pins)
         return {name: requirement.digest for name, requirement in local.items()}
 
     def check(self, target: Target) -> None:
@@ -229,8 +248,11 @@ class Setups:
 
     def get(self, target: Target, needs: Needs = _NO_NEEDS) -> Setup:
         """The setup of a cell or a job. The first call installs what it needs."""
-        setup = self._once(("setup", _without_archs(target)), lambda: self._make(target))
+        key = ("setup", _without_archs(target), self._package(target).requires)
+        setup = self._once(key, lambda: self._make(target))
         _check_archs(target, setup.toolchain)
+        built_against = tuple(each.project for each in self.graph.of(target) if each.is_for_build)
+        setup = replace(setup, built_against=built_against, siblings=self.siblings.of(target))
         source = self.source(target, needs)
         if source is setup.source:
             return replace(setup, needs=needs)
@@ -255,8 +277,12 @@ class Setups:
             library_path=tuple(settings.resolve(self._base, folder) for folder in library_path),
             variables=self.variables(target),
             placeholders=self.placeholders(target, target.options.texts),
-            **self._resolver.resolve(target, source.project)._asdict(),
+            package=self._package(target),
+            **self._resolver.resolve(target, self._package(target))._asdict(),
         )
+
+    def _package(self, target: Target) -> Project:
+        return self.graph.from_an_index(target, self.source(target).project)
 
     def _project_settings(self, target: Target) -> ProjectSettings:
         """The project's own cibuildwheel settings, with the matrix's ``CIBW_*`` variables over them."""

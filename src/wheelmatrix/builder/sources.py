@@ -50,7 +50,7 @@ class Sources:
         of_the_matrix = (plan.file, lockfile.path_for(plan.file), shards.times_path(plan.file))
         self._not_source = (*of_the_matrix, store.cache_dir(), *outputs)
         self._options_by_package: dict[str, list[BuildOptions]] = {}
-        for options in {id(job.options): job.options for job in plan.jobs}.values():
+        for options in {id(cell.options): cell.options for cell in plan.cells}.values():
             self._options_by_package.setdefault(options.package, []).append(options)
 
     def of(self, target: Target, *, with_repository: bool = False) -> Snapshot:
@@ -59,6 +59,14 @@ class Sources:
         with_repository = with_repository and self._original(target).can_get_repository
         key = ("edited", own.package, own.source, own.patches, own.version, with_repository)
         return self._once(key, lambda: self._edited(target, with_repository))
+
+    def project(self, target: Target) -> Project:
+        """What a cell's package states about itself. A folder that is built as it is needs no snapshot."""
+        own = target.options
+        is_as_it_is = not (own.patches or git.parse_source(own.package) or own.package in self._completes)
+        if is_as_it_is and (path := self._path(own.package)).is_dir():
+            return self._once(("project", path), lambda: reader.read(path))
+        return self.of(target).project
 
     def date(self) -> str:
         # A build that runs past midnight must not give its later wheels another version.

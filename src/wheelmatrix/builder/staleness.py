@@ -49,7 +49,7 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True):
     """The variables of this machine that reach the build."""
     archs: tuple[str, ...]
     requirements: InputGroup
-    """torch, the build requirements and auditwheel."""
+    """torch, the build requirements, the wheels of the matrix that are among those, and auditwheel."""
     python: InputGroup
     toolchain: InputGroup
     engine: InputGroup
@@ -71,13 +71,13 @@ def inputs_of(job: Compile, setup: Setup) -> Inputs:
     settings |= {f"`{name}`": _shown(value) for name, value in setup.placeholders.items()}
     # Two checkouts write the same relative path, and mean different folders.
     settings["`repair.library-path`"] = _hidden(setup.library_path)
+    pins = (*setup.torch, *setup.requirements, *setup.requirements_of_siblings(job), *setup.auditwheel)
     return Inputs(
         source=_source(setup.source),
         settings=settings,
         variables=_inherited(setup) | _hidden_values(setup.variables),
         archs=job.archs,
-        requirements=_pins((*setup.torch, *setup.requirements, *setup.auditwheel))
-        | _contents(setup.local_requirements),
+        requirements=_pins(pins) | _contents(setup.local_requirements) | _built_against(setup),
         python={"Python": _shown(job.python, setup.python.parents[1].name)},
         toolchain={
             "the toolchain": _shown(toolchain.compilers.about, toolchain.identity),
@@ -194,6 +194,12 @@ def _contents(local_requirements: Mapping[str, str]) -> InputGroup:
     return {f"the source of {name}": _hidden(digest) for name, digest in local_requirements.items()}
 
 
+def _built_against(setup: Setup) -> InputGroup:
+    """A wheel that is not there yet has no hash, and no job runs without it. So nothing is current then."""
+    hashes = {sibling.dependency.project: sibling.sha256 for sibling in setup.siblings}
+    return {f"the wheel of {project}": _hidden(hashes.get(project)) for project in setup.built_against}
+
+
 def _compile_settings(target: Target) -> InputGroup:
     variant = target.variant
     group = {}
@@ -216,8 +222,10 @@ def _packaging(spec: WheelSpec, setups: Setups) -> object:
         # The part's cells name their job, whose id changes with the other arch sets of the matrix.
         part = redaction.concealed(msgspec.structs.replace(spec.part_of(cell), cells=()))
         placeholders = setups.placeholders(cell, (*cell.options.texts, *in_requires))
-        of_cells.append((cell.id, cell.variant, part, source.version, source.release, placeholders))
-    return of_cells, spec.packaging, spec.expect
+        # A wheel is tested again when one that it needs changes, and goes when that one does.
+        siblings = [sibling.sha256 for sibling in setups.siblings.of(cell)]
+        of_cells.append((cell.id, cell.variant, part, source.version, source.release, placeholders, siblings))
+    return of_cells, spec.packaging, spec.expect, setups.graph.suffixed_names(spec)
 
 
 def _pins(pins: Iterable[Pin]) -> InputGroup:

@@ -43,10 +43,12 @@ def run(tasks: Sequence[Task], build: BuildContext) -> None:
     shared_slots = slots.Slots(capacity, claimants=0)
     steps: list[Step] = []
     with contextlib.ExitStack() as cleanup:
-        # A package's tests install the packages that it depends on, so those are finished first.
+        # A package's build and tests install the packages that it depends on, so those are finished first.
         last_package: list[Step] = []
-        for package in dependencies.package_order([task.job for task in tasks], build):
+        for package in build.setups.graph.order:
             own_tasks = [task for task in tasks if task.job.options.package == package]
+            if not own_tasks:
+                continue
             own_steps = []
             batch_of: dict[str, _Batch] = {}
             for group in _group(own_tasks, build):
@@ -101,7 +103,7 @@ class _Batch:
 
         reuse = Step(
             f"reuse wheels for {self._id}",
-            functools.partial(self._reuse_wheels, leading),
+            functools.partial(self._start, leading),
             after=[*prerequisites, *(step for batch in leading for step in batch._compiles)],
             lane="reuse",
             on_ready=lambda: self._slots.join(len(self._tasks)),
@@ -127,6 +129,17 @@ class _Batch:
         family = [batch for batch in older if batch._tasks[0].job.family == job.family]
         # Where a build sees its real path, the jobs of a family must take turns in one folder.
         return family[:1] if self._build.setups.get(job).engine.isolates_paths else family
+
+    def _start(self, older: Sequence["_Batch"]) -> None:
+        """Fail the wheels that lack another package's, and reuse what can be reused for the rest."""
+        build = self._build
+        self._unserved = []
+        for spec in self._specs:
+            with build.failing(spec.cells, self._logs[self._id]):
+                for cell in filter(build.setups.graph.of, spec.cells):
+                    dependencies.require_siblings(cell, build.setups, build.wheelhouse.manifest().failed)
+                self._unserved.append(spec)
+        self._reuse_wheels(older)
 
     def _reuse_wheels(self, older: Sequence["_Batch"]) -> None:
         """Let a wheel that is there already serve the cells of each spec that it can stand for."""
@@ -158,9 +171,9 @@ class _Batch:
             log.clear()
             log.note(task.reason)
             build.progress.note(f"{job.id}: {task.reason}")
-            compiles = compiling.compile_or_reuse(
-                job.with_cells(cells), task.planned, build, self._slots, log
-            )
+            compiles = []
+            for rest, planned in build.setups.graph.compiles(job.with_cells(cells), task.planned):
+                compiles += compiling.compile_or_reuse(rest, planned, build, self._slots, log)
         finally:
             self._slots.leave()
 
@@ -200,7 +213,7 @@ class _Batch:
         served = self._build.wheelhouse.served_cells()
         made = sum(spec.id in served for spec in self._specs)
         failed = len(self._specs) - made
-        if not self._built and not self._unserved:
+        if not (self._built or self._unserved or failed):
             outcome = "tested the wheels that were there"
         elif self._is_combined:
             outcome = "1 combined wheel" if made else "failed"

@@ -41,15 +41,17 @@ class UpToDateCheck:
         self._wheelhouse = wheelhouse
         self._cells = {cell.id: cell for cell in plan.cells}
         self._planned_jobs = {job.id: job for job in plan.jobs}
-        self._planned_job_of = {cell.id: job for job in plan.jobs for cell in job.cells}
+        compiles = [each for job in plan.jobs for each, _ in setups.graph.compiles(job, job)]
+        self._planned_job_of = {cell.id: job for job in compiles for cell in job.cells}
         self._chosen_jobs = {cell.id: job for job in jobs for cell in job.cells}
 
     def wheels_to_keep(self) -> Kept:
         """Find the wheels to keep. The rest are stale."""
         found = Kept()
-        for wheel in self._wheelhouse.earlier:
+        for wheel in sorted(self._wheelhouse.earlier, key=self._position):
             if self._is_current(wheel):
                 log.debug(f"up to date: {wheel.record.file}")
+                self._provide(wheel.record)
                 found.current.append(self._updated_record(wheel))
             elif not self._is_ours(wheel):
                 log.debug(f"kept, as another matrix built it: {wheel.record.file}")
@@ -68,6 +70,7 @@ class UpToDateCheck:
             return "building: it has no wheel yet"
 
         wheel, made, job_key = earlier
+        job, _ = self._setups.graph.compiles(job, self._planned_jobs[job.id])[0]
         setup = self._setups.get(job, Needs.of_earlier(made.checkout))
         result = results.describe(job_key)
         observation = result.output.observation if result else wheel.observation
@@ -75,15 +78,27 @@ class UpToDateCheck:
             job = job.compile_of(self._cells.get(wheel.record.cell, job.cells[0]), observation.gpu_answers)
         phrases = outside.changes(observation, job, setup.pins) if observation else []
         if result:
-            phrases = (
-                _describe_changes(result.inputs, staleness.inputs_of(job, setup), setup.source) + phrases
-            )
+            inputs = staleness.inputs_of(job, setup)
+            if self._setups.siblings.lacking(job):  # What those wheels will require is not known yet.
+                inputs = replace(inputs, requirements=result.inputs.requirements | inputs.requirements)
+            phrases = _describe_changes(result.inputs, inputs, setup.source) + phrases
         elif not phrases:
             changed = "the source" if made.source != setup.source.release else "an input"
             return f"rebuilding: {changed} changed, or a wheel is missing"
         if phrases:
             return f"rebuilding: {_summarize(phrases)}"
         return "packaging again: a wheel is missing or out of date, and its job is not"
+
+    def _position(self, wheel: EarlierWheel) -> int:
+        """A wheel can be judged only after those that it needs."""
+        cell = self._cells.get(wheel.record.cell)
+        return self._setups.graph.order.index(cell.options.package) if cell else 0
+
+    def _provide(self, record: WheelRecord) -> None:
+        """Offer a current wheel to the packages that need it."""
+        specs = [self._plan.wheel_of[cell] for cell in (record.cell, *record.cells) if cell in self._cells]
+        cell_ids = [spec.id for spec in specs if self._wheelhouse.serves(record, spec)]
+        self._setups.siblings.provide(cell_ids, self._wheelhouse.folder / record.file, record.sha256)
 
     def _is_current(self, wheel: EarlierWheel) -> bool:
         spec = self._plan.wheel_of.get(wheel.record.cell)
@@ -114,7 +129,8 @@ class UpToDateCheck:
             is_tested = spec.id not in self._chosen_jobs or all(
                 _has_passed(record, part) for part in spec.parts
             )
-            return was_served and is_tested and self._wheelhouse.serves(record, spec)
+            has_siblings = not self._setups.siblings.lacking(spec)
+            return was_served and is_tested and has_siblings and self._wheelhouse.serves(record, spec)
 
         done = [cell for cell in record.cells if cell in plan.wheel_of and is_done(plan.wheel_of[cell])]
         provenance = record.provenance

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from wheelmatrix.builder import dependencies, failures, outside, staleness
 from wheelmatrix.builder.assembling import Assembled
@@ -15,7 +16,7 @@ from wheelmatrix.compat import variants
 from wheelmatrix.planning.model import Cell, WheelSpec
 from wheelmatrix.release import evidence, records
 from wheelmatrix.release.model import Evidence, WheelRecord
-from wheelmatrix.verify import smoke_options, smoke_run, static_level
+from wheelmatrix.verify import sibling_wheels, smoke_options, static_level
 from wheelmatrix.wheel import inventory
 from wheelmatrix.wheel.model import Inventory
 
@@ -29,16 +30,23 @@ def verify_and_commit(assembled: Assembled, build: BuildContext, log: JobLog) ->
         if spec.packaging.naming == "variant":
             wheel = variants.add_metadata(wheel, spec.variant, own)
         contents = inventory.read(wheel)
-        results = [static_level.audit(wheel, contents, spec, own, assembled.parts)]
+        borrowed = tuple(library for output in outputs for library in output.borrowed)
+        results = [static_level.audit(wheel, contents, spec, own, assembled.parts, borrowed=borrowed)]
         failures.raise_if_failed(results)
 
         parts = _native_files_by_toolkit(assembled, contents)
-        record = replace(records.describe(wheel, _with_parts(contents, parts), spec, own), parts=parts)
+        # Bindings run where the libraries do that they require, so their record lists those.
+        described = _with_parts(replace(contents, libraries=(*contents.libraries, *borrowed)), parts)
+        own |= {library.path for library in borrowed}
+        record = replace(records.describe(wheel, described, spec, own), parts=parts)
         results += _test(wheel, contents, spec, record, build, log)
         failures.raise_if_failed(results)
 
         notes = sorted({note for output in outputs for note in output.notes})
         notes += _torch_warnings(spec, contents, build)
+        for warning in dependencies.suffix_warnings(contents.requires, spec, build):
+            build.progress.note(f"warning: {spec.id}: {warning}")
+            notes.append(f"warning: {warning}")
         observation = outside.joined(output.observation for output in outputs)
         # If one part asked git, the whole depends on the repository.
         needs = Needs.of_earlier(max(output.checkout for output in outputs))
@@ -47,6 +55,7 @@ def verify_and_commit(assembled: Assembled, build: BuildContext, log: JobLog) ->
         shared = tuple(sorted({source for output in outputs for source in output.python_free}))
         record = replace(record, notes=tuple(notes), shared_across_pythons=shared, provenance=provenance)
         build.wheelhouse.add(wheel, evidence.add(record, results), observation)
+        build.setups.siblings.provide(spec.cell_ids, build.wheelhouse.folder / record.file, record.sha256)
 
 
 def extend(record: WheelRecord, spec: WheelSpec, build: BuildContext, log: JobLog) -> None:
@@ -60,6 +69,7 @@ def extend(record: WheelRecord, spec: WheelSpec, build: BuildContext, log: JobLo
         house.amend(record.file, lambda now: evidence.add_rebuilt(now, results))
         failures.raise_if_failed(results)
         house.amend(record.file, lambda now: replace(now, cells=(*now.cells, *spec.cell_ids)))
+        build.setups.siblings.provide(spec.cell_ids, wheel, record.sha256)
 
 
 def _test(
@@ -74,9 +84,11 @@ def _test(
     for part in spec.parts:
         first = part.cells[0]
         setup = build.setups.get(first)
-        siblings = smoke_run.sibling_wheels(
-            wheel.name, first.label, spec.python_version, house.wheels(), house.folder
-        )
+        # A setup.py may have dependencies that only its wheel shows. The wheelhouse may meet those.
+        planned = {sibling.dependency.project for sibling in setup.siblings}
+        others = [other for other in house.wheels() if canonicalize_name(other.project) not in planned]
+        siblings = sibling_wheels.among(others, record, spec.python_version, house.folder)
+        siblings += tuple(file for sibling in setup.siblings for file in sibling.files)
         tests = smoke_options.without_other_parts(part.smoke, record, first.toolkit)
         for cell in part.environments:
             options = smoke_options.Options.for_cell(build.plan, cell, smoke=tests, siblings=siblings)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from wheelmatrix.builder import siblings
 from wheelmatrix.planning import shards, toolchain_rules
 from wheelmatrix.planning.model import Compile, Plan
 from wheelmatrix.planning.shards import CompileTimes
@@ -49,15 +50,16 @@ def split(plan: Plan, runners: int | None) -> list[Shard]:
         raise InputError(f"{most} is too few shards for this matrix", f"pass --shards {platforms} or more")
 
     times = shards.times_for_matrix(plan.file)
-    total = min(most, shards.most_with_work(plan.jobs))
-    jobs_by_shard = shards.assign(plan.jobs, total, times)
+    tied = siblings.graph_of(plan).tied(plan.jobs)
+    total = min(most, shards.most_with_work(tied))
+    jobs_by_shard = shards.assign(tied, total, times)
     spare_runners = 0 if runners is None else min(runners, shards.MAX_SHARDS) - total
     share_counts = _share_counts(jobs_by_shard, spare_runners, times)
 
     found = []
     for number, (jobs, count) in enumerate(zip(jobs_by_shard, share_counts, strict=True), 1):
         shares = tuple(f"{share}/{count}" for share in range(1, count + 1)) if count > 1 else ()
-        found.append(Shard(number, total, jobs[0].platform, shares))
+        found.append(Shard(number, total, shards.platform_of(jobs), shares))
     return found
 
 

@@ -17,6 +17,7 @@ import msgspec
 from wheelmatrix.planning.model import Compile, Plan
 from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import InputError
+from wheelmatrix.util.versions import Platform
 
 SUFFIX = ".times.json"
 # A year, which no compile takes. It keeps sums of times finite.
@@ -157,12 +158,18 @@ def assign(
     weighed = _join(_weigh(families(jobs), times or CompileTimes()))
     by_platform = defaultdict(list)
     for family in weighed:
-        by_platform[family.jobs[0].platform].append(family)
+        by_platform[platform_of(family.jobs)].append(family)
     if len(by_platform) == 1 or len(by_platform) > count or not weighed:
         return _balance(weighed, count)
     x86, arm = (by_platform[platform] for platform in sorted(by_platform, reverse=True))
     for_x86 = _shards_for_first(x86, arm, count)
     return _balance(x86, for_x86) + _balance(arm, count - for_x86)
+
+
+def platform_of(jobs: Iterable[Compile]) -> Platform:
+    """The kind of machine for jobs that stay together. Only x86_64 can build for another too."""
+    platforms = {job.platform for job in jobs}
+    return platforms.pop() if len(platforms) == 1 else Platform.X86_64
 
 
 def _join(weighed: Sequence[_Family]) -> list[_Family]:

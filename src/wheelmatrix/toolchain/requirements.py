@@ -6,9 +6,12 @@ import shutil
 import tempfile
 import urllib.parse
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from wheelmatrix import machine_facts
 from wheelmatrix.planning.model import Target
@@ -22,7 +25,10 @@ from wheelmatrix.util.errors import InputError
 
 
 def for_build(cell: Target, project: Project, pins: Pins) -> tuple[Pin, ...]:
-    """The exact build requirements, with their hashes and without logins. torch is not among them."""
+    """The exact build requirements, with their hashes and without logins. torch is not among them.
+
+    Here and below, the project's ``requires`` include the matrix's. See ``Packages.from_an_index``.
+    """
     wanted = _wanted(cell, project, pins)
 
     def resolve() -> tuple[Pin, ...]:
@@ -42,7 +48,7 @@ class Local(NamedTuple):
 
 def local(cell: Target, project: Project, pins: Pins) -> dict[str, Local]:
     """The local build requirements, by name. The pin of a folder is only its path, so each is built anew."""
-    if not _may_be_local(cell, project):
+    if not _may_be_local(project):
         return {}
     found = {}
     for pin in for_build(cell, project, pins):
@@ -72,15 +78,39 @@ def newest(cell: Target, wanted: Sequence[str], pins: Pins) -> tuple[str, ...]:
     return pins.once(_lock_key(cell, wanted), resolve)
 
 
-def install_for_build(cell: Target, project: Project, pins: Pins) -> Path:
-    """The cached folder of the build requirements."""
+def beside(pinned: Sequence[Pin], wanted: Sequence[Requirement], cell: Target, pins: Pins) -> tuple[Pin, ...]:
+    """The packages that these requirements add today to those that are pinned, which stay as they are."""
+    versions = {pin.name: pin.version for pin in pinned}
+
+    def is_met(requirement: Requirement) -> bool:
+        version = versions.get(canonicalize_name(requirement.name))
+        if version is None or requirement.extras:
+            return False
+        return not version or requirement.specifier.contains(version, prereleases=True)
+
+    unmet = sorted({str(requirement) for requirement in wanted if not is_met(requirement)})
+    if not unmet:
+        return ()
+    lines = [*unmet, *(pin.requirement for pin in pinned if pin.version)]
+
+    def resolve() -> tuple[Pin, ...]:
+        return sites.resolve(lines, _own_python(cell, pins), cell.platform, offline=pins.offline)
+
+    resolved = pins.once(("beside", _lock_key(cell, lines)), resolve)
+    return tuple(pin for pin in resolved if pin.name not in versions)
+
+
+def install_for_build(
+    cell: Target, project: Project, pins: Pins, more: Sequence[Pin], wheels: Mapping[Path, str]
+) -> Path:
+    """The cached folder of the build requirements, ``more``, and some wheels, each given with its hash."""
     wanted = _wanted(cell, project, pins)
     built = local(cell, project, pins)
-    exact = []
+    exact = list(more)
     for pin in for_build(cell, project, pins):
         with_login = Pin.parse(indexes.restore_login(str(pin), wanted))
         exact.append(built[pin.name].pin if pin.name in built else with_login)
-    return _install("build-requires", cell, exact, pins, defer=True)
+    return _install("build-requires", cell, exact, pins, defer=True, wheels=wheels)
 
 
 def for_torch(cell: Target, pins: Pins) -> tuple[Pin, ...]:
@@ -112,7 +142,7 @@ def install_torch(cell: Target, exact: Sequence[Pin], pins: Pins) -> Path:
 
 
 def _wanted(cell: Target, project: Project, pins: Pins) -> list[str]:
-    wanted = {"build", "pip", *project.requires, *cell.options.build_requires}
+    wanted = {"build", "pip", *project.requires}
     if cell.torch:
         wanted.add("ninja")  # Without it, torch compiles one file at a time.
     if pins.is_cross(cell.platform):
@@ -123,9 +153,9 @@ def _wanted(cell: Target, project: Project, pins: Pins) -> list[str]:
     return sorted(wanted)
 
 
-def _may_be_local(cell: Target, project: Project) -> bool:
+def _may_be_local(project: Project) -> bool:
     """Only a requirement with a URL or a path can lead to a folder, and the others need not be resolved."""
-    return any("/" in line for line in (*project.requires, *cell.options.build_requires))
+    return any("/" in line for line in project.requires)
 
 
 def _built(pin: Pin, folder: Path, python: Path, pins: Pins) -> Local:
@@ -154,11 +184,20 @@ def _own_python(cell: Target, pins: Pins) -> Path:
 
 
 def _install(
-    name: str, cell: Target, exact: Sequence[Pin], pins: Pins, *, index: str = "", defer: bool = False
+    name: str,
+    cell: Target,
+    exact: Sequence[Pin],
+    pins: Pins,
+    *,
+    index: str = "",
+    defer: bool = False,
+    wheels: Mapping[Path, str] = {},
 ) -> Path:
     cross = cell.platform if pins.is_cross(cell.platform) else None
     python = _own_python(cell, pins)
-    return sites.install(name, exact, python, index=index, defer=defer, cross=cross, offline=pins.offline)
+    return sites.install(
+        name, exact, python, index=index, defer=defer, cross=cross, wheels=wheels, offline=pins.offline
+    )
 
 
 def _lock_key(cell: Target, wanted: Sequence[str]) -> str:

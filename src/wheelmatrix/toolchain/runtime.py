@@ -54,6 +54,12 @@ def index_of(cell: Target) -> str:
     return cell.vendor.runtime_index(cell.toolkit_use)
 
 
+def in_site_packages(member: str) -> str:
+    """Where in site-packages a wheel's member is installed; empty if it goes elsewhere."""
+    path = _WHEEL_DATA_FOLDER.sub("", member)
+    return "" if path.partition("/")[0].endswith(".data") else path
+
+
 def relative_rpath(member: str, folder: str) -> str:
     """The RPATH entry that leads from a wheel's library to a folder of site-packages."""
     installed_path = _WHEEL_DATA_FOLDER.sub("", member)

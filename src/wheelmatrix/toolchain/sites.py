@@ -3,7 +3,7 @@
 import sys
 import tempfile
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -15,6 +15,7 @@ from wheelmatrix.util import process, store, text
 from wheelmatrix.util.errors import InputError, UnavailableError
 from wheelmatrix.util.versions import Platform
 from wheelmatrix.version import __version__
+from wheelmatrix.wheel import names
 
 DEFERRED = ".deferred.txt"
 """The file of a site that lists the requirements which a job must build itself, with its compilers."""
@@ -76,6 +77,13 @@ class _Pip(msgspec.Struct, frozen=True):
             return self.run(
                 ["pip", "install", "--no-deps", *options, f"--target={folder}", "-r", listing.name]
             )
+
+    def install_files(self, wheels: Iterable[Path], folder: Path, options: Sequence[str]) -> process.Result:
+        with tempfile.TemporaryDirectory() as links:
+            for wheel in wheels:
+                Path(links, names.for_any_installer(wheel.name)).symlink_to(wheel.resolve())
+            command = ["pip", "install", "--no-deps", "--no-cache", *options, f"--target={folder}"]
+            return self.run([*command, *map(str, Path(links).iterdir())])
 
     def check(self, result: process.Result, task: str) -> None:
         if result.ok:
@@ -162,12 +170,14 @@ def install(
     index: str = "",
     defer: bool = False,
     cross: Platform | None = None,
+    wheels: Mapping[Path, str] = {},
     offline: bool = False,
 ) -> Path:
     """The site that holds exactly these packages.
 
     With ``defer``, those that have no wheel and do not build on this machine are listed in ``DEFERRED``.
     With ``cross``, the wheels are for that platform, and ``python`` is still one of this machine's.
+    ``wheels`` are files to install as well, each with a digest that stands for its bytes.
     """
     pip = _Pip(python, index, offline)
     options = ["--compile-bytecode"]
@@ -186,13 +196,18 @@ def install(
             deferred.append(unbuilt)
             result = pip.install(remaining, folder, options)
         pip.check(result, f"install the packages for {name}")
+        if wheels:
+            pip.check(
+                pip.install_files(wheels, folder, options),
+                f"install {', '.join(each.name for each in wheels)}",
+            )
         (folder / DEFERRED).write_text("\n".join(map(str, deferred)))
         store.write(folder / _LISTING, _listing(folder))
 
     interpreter = python.parents[1].name
     if cross:
         interpreter += f" for {cross}"
-    lines = [text.hide_logins(str(pin)) for pin in pins]
+    lines = [text.hide_logins(str(pin)) for pin in pins] + sorted(wheels.values())
     key = store.digest(lines, interpreter, __version__)[:12]
     return store.cached_folder("toolchains", f"{name}-{key}", fill, _is_intact)
 
@@ -234,8 +249,8 @@ def _unbuilt(pins: Sequence[Pin], result: process.Result) -> Pin | None:
 
 
 def _listing(folder: Path) -> bytes:
-    names = [path.name for path in folder.iterdir() if not path.name.startswith((".", "__pycache__"))]
-    return msgspec.json.encode(sorted(names))
+    found = [path.name for path in folder.iterdir() if not path.name.startswith((".", "__pycache__"))]
+    return msgspec.json.encode(sorted(found))
 
 
 def _is_intact(folder: Path) -> bool:

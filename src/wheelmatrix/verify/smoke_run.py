@@ -1,9 +1,8 @@
 """Testing a folder of wheels, whoever built them, and keeping the evidence in its manifest."""
 
 import fnmatch
-import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -27,7 +26,14 @@ from wheelmatrix.util import cache, store
 from wheelmatrix.util.errors import FailedError, InputError, WheelmatrixError
 from wheelmatrix.util.versions import PythonVersion
 from wheelmatrix.vendors.toolkit import CPU
-from wheelmatrix.verify import command_inputs, foreign_labels, interpreters, smoke_images, static_level
+from wheelmatrix.verify import (
+    command_inputs,
+    foreign_labels,
+    interpreters,
+    sibling_wheels,
+    smoke_images,
+    static_level,
+)
 from wheelmatrix.verify.smoke_options import Options, import_statement, package_folder, without_other_parts
 from wheelmatrix.wheel import inventory, names
 from wheelmatrix.wheel.model import Inventory
@@ -267,7 +273,7 @@ def _options_for(subject: Subject, request: Request, release: Sequence[WheelReco
         smoke=replace(options.smoke, **request.smoke),
         cpu_level=record.cpu_level,
         archs=record.requested,
-        siblings=sibling_wheels(record.file, record.label, python, release, subject.path.parent),
+        siblings=sibling_wheels.among(release, record, python, subject.path.parent),
     )
     if request.container:
         options = replace(options, smoke=replace(options.smoke, images=(request.container.name,)))
@@ -443,25 +449,3 @@ def without_outdated_passes(manifest: Manifest, folder: Path, plan: Plan, *, is_
             record = command_inputs.current(record, options, {} if has_unknown_archs else demanded)
         wheels.append(record)
     return replace(manifest, wheels=tuple(wheels))
-
-
-def sibling_wheels(
-    wheel_file: str, label: str, python: PythonVersion, release: Iterable[WheelRecord], folder: Path
-) -> tuple[Path, ...]:
-    """For each other distribution in the folder, the wheel whose label is most like this wheel's."""
-    name = records.name_of(wheel_file)
-    platform = os.uname().machine if name.platform == "any" else name.platform
-    installable = []
-    for other in release:
-        is_other = records.name_of(other.file).name != name.name
-        if is_other and records.fits_tags(other, str(python), platform) and (folder / other.file).is_file():
-            installable.append(other)
-
-    def likeness(other: WheelRecord) -> tuple[bool, bool, int]:
-        # A label starts with its toolkit, as in cu128.torch2.9.hopper.
-        our_parts, their_parts = label.split("."), other.label.split(".")
-        shared = set(our_parts) & set(their_parts)
-        return other.label == label, our_parts[0] == their_parts[0], len(shared)
-
-    by_name = releases.group_by(installable, lambda other: records.name_of(other.file).name)
-    return tuple(folder / max(candidates, key=likeness).file for candidates in by_name.values())

@@ -41,6 +41,17 @@ def faults(spec: WheelSpec, compiled: Sequence[GpuLibrary], copied: Sequence[Gpu
         yield from _unserved_gpus(spec, library)
 
 
+def faults_of_bindings(spec: WheelSpec, borrowed: Sequence[GpuLibrary]) -> Iterator[str]:
+    """A wheel with no GPU code of its own runs only where the libraries of the packages that it links do."""
+    held = {arch for library in borrowed for arch in _held_archs(library)}
+    unserved = [gpu for gpu in _gpus_named_by(spec.archs) if gpu_rule.serves(held, gpu) == "no"]
+    if unserved:
+        yield (
+            f"it has no GPU code, and that of the package that it links cannot run on {_join(unserved)}: "
+            f"that holds {_join(held)}; give both packages the same archs"
+        )
+
+
 def faults_of_cpu_wheel(libraries: Iterable[GpuLibrary]) -> Iterator[str]:
     """A CPU wheel holds no GPU code, whoever compiled it."""
     for library in libraries:

@@ -23,6 +23,7 @@ from wheelmatrix.release.model import Evidence, WheelRecord
 from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.vendors import gpu_rule, sonames
+from wheelmatrix.vendors.code import GpuLibrary
 from wheelmatrix.verify import attempt, foreign_labels, library_owners, static_archs, static_tags
 from wheelmatrix.version import __version__
 from wheelmatrix.wheel import archive, inventory, linkage, names
@@ -62,11 +63,13 @@ def audit(
     own: Collection[str] | None = None,
     parts: Sequence[AuditedPart] = (),
     optional: Collection[str] = (),
+    borrowed: Sequence[GpuLibrary] = (),
 ) -> Evidence:
     """Check a wheel without running it. ``own`` are the members that the build compiled.
 
     The reason of a failure has one line for each fault. Without a spec, the wheel is held against itself.
     Each of a combined wheel's ``parts`` has been checked against its toolkit and archs already.
+    ``borrowed`` are the GPU libraries of other packages, if the wheel is only their bindings.
     """
     if own is None:
         own = {
@@ -84,7 +87,10 @@ def audit(
         if parts:
             faults += [fault for part in parts for fault in _part_faults(part, wheel, inventory)]
         elif spec:
-            faults += static_archs.faults(spec, compiled, copied)
+            if borrowed:
+                faults += static_archs.faults_of_bindings(spec, borrowed)
+            else:
+                faults += static_archs.faults(spec, compiled, copied)
             faults += _label_faults(name, spec)
         elif _is_labelled_cpu(name):
             faults += static_archs.faults_of_cpu_wheel(inventory.libraries)

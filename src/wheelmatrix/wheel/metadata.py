@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -90,17 +90,19 @@ class Headers:
 
     def rename_project(self, new_name: str) -> None:
         """Set the name, also where an extra requires other extras of the same project."""
-        old_name = canonicalize_name(self.first("Name"))
+        self.rename_requirements({canonicalize_name(self.first("Name")): new_name})
+        self.set("Name", new_name)
+
+    def rename_requirements(self, new_names: Mapping[str, str]) -> None:
+        """Require other projects in the place of some, which are given by their normalised names."""
 
         def renamed(field: re.Match[str]) -> str:
             requirement = field["value"]
             project = _PROJECT_OF_REQUIREMENT.findall(requirement)[0]
-            if canonicalize_name(project) != old_name:
-                return field[0]
+            new_name = new_names.get(canonicalize_name(project), project)
             return field["key"] + new_name + requirement.removeprefix(project)
 
         self._head = _field_pattern("Requires-Dist").sub(renamed, self._head)
-        self.set("Name", new_name)
 
 
 def dist_info(archive: Archive) -> str:

@@ -131,6 +131,12 @@ def plain(filename: str) -> str:
     return f"{parts['plain']}.whl" if parts else filename
 
 
+def for_any_installer(filename: str) -> str:
+    """A name under which pip and uv install a wheel that is known to fit, whatever its tags and label."""
+    name, version, _ = unquote(filename).split("-", 2)
+    return f"{name}-{version}-py3-none-any.whl"
+
+
 def with_variant(filename: str, label: str) -> str:
     """The file name with this variant label, in the place of any that it has."""
     return f"{plain(filename).removesuffix('.whl')}-{label}.whl"

@@ -44,6 +44,8 @@ class Output(NamedTuple):
     """Files to put in the dist-info folder, in the place of any of the same name."""
     version: str = ""
     """Replaces the wheel's version, before the label is added."""
+    renamed: Mapping[str, str] = MappingProxyType({})
+    """The names to require in the place of some projects."""
 
 
 def rewrite(
@@ -166,6 +168,7 @@ class _Copy:
         if output.label and output.naming == "variant":
             self.file_name = names.with_variant(self.file_name, names.as_variant_label(output.label))
         headers.add("Requires-Dist", output.requires)
+        headers.rename_requirements(output.renamed)
         self.metadata = bytes(headers)
 
     def renamed(self, member: str) -> str:

@@ -1,5 +1,6 @@
 """Puts ``programs/run_auditwheel.py`` on a build's PATH."""
 
+import glob
 import json
 from pathlib import Path
 
@@ -16,7 +17,8 @@ NO_REPAIR = "cp {wheel} {dest_dir}"
 
 def install(layout: Layout, cell: Target, setup: Setup) -> None:
     """Give the build an ``auditwheel`` that applies the cell's policy and exclusions."""
-    excluded = runtime.never_vendored(cell)
+    of_siblings = dict(item for each in setup.build_siblings for item in each.library_folders.items())
+    excluded = (*runtime.never_vendored(cell), *map(glob.escape, of_siblings))
     options = []
     for pattern in excluded:
         options += ["--exclude", pattern]
@@ -34,6 +36,7 @@ def install(layout: Layout, cell: Target, setup: Setup) -> None:
         excluded=list(excluded),
         named=runtime.provided_if_opened(cell),
         bundled=runtime.bundled_vendor_libraries(cell),
+        of_siblings=of_siblings,
     )
     layout.write("auditwheel.json", json.dumps(settings))
     # -P and -s keep the working folder and the user's own packages off its import path.

@@ -1,7 +1,7 @@
 """What auditwheel leaves undone: RPATHs, run-time requirements, and which libraries are the job's own."""
 
 import posixpath
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -12,18 +12,20 @@ from wheelmatrix.builder.command_log import Record
 from wheelmatrix.builder.outside import Observation
 from wheelmatrix.builder.results import Output
 from wheelmatrix.builder.setups import Setup
+from wheelmatrix.builder.siblings import Sibling
 from wheelmatrix.builder.workspace import workspace
 from wheelmatrix.planning.model import Target
+from wheelmatrix.release import records
 from wheelmatrix.shim import files
 from wheelmatrix.toolchain import runtime
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import FailedError
-from wheelmatrix.vendors import sonames
+from wheelmatrix.vendors import gpu_rule, sonames
 from wheelmatrix.vendors.code import GpuLibrary
 from wheelmatrix.vendors.vendor import RuntimeWheel
 from wheelmatrix.verify import library_owners
-from wheelmatrix.wheel import archive, inventory
-from wheelmatrix.wheel.model import NativeFile
+from wheelmatrix.wheel import archive, inventory, linkage
+from wheelmatrix.wheel.model import Inventory, NativeFile
 
 
 def finish(
@@ -34,12 +36,13 @@ def finish(
     with_gpu_code = {library.path for library in contents.libraries}
     embedding = {library.path for library in contents.libraries if _only_embeds_its_code(library)}
     linked_by_the_job = {command.fingerprint for command in commands if command.fingerprint}
+    linked = _linked_siblings(contents, setup)
     own = []
     patched = {}
 
     with archive.opened(wheel) as members:
         for number, file in enumerate(contents.native):
-            rpaths = _wanted_rpaths(file, cell, setup)
+            rpaths = _wanted_rpaths(file, cell, setup, linked)
             if file.path not in with_gpu_code and rpaths == file.rpaths:
                 continue
             copy = wheel.with_name(f"member-{number}")
@@ -52,17 +55,42 @@ def finish(
                 _set_rpaths(copy, rpaths, setup)
                 patched[file.path] = copy.name
 
+    is_bindings = linked and cell.toolkit.is_for_gpu and not gpu_rule.holds_kernels(contents.libraries)
     built = [command for command in commands if command.code == 0]
     python_free = {command.unit.partition(" -> ")[0] for command in built if command.is_python_free}
     return Output(
         wheel=wheel.name,
         patched=patched,
         own=tuple(own),
-        requires=_requirements(contents.native, cell, setup),
+        requires=(*_requirements(contents.native, cell, setup), *_pins_of(linked.values())),
+        borrowed=_kernels_of_siblings(cell, setup) if is_bindings else (),
         notes=command_log.notes(commands),
         python_free=tuple(sorted(python_free)),
         observation=observation,
         checkout=setup.source.checkout,
+    )
+
+
+def _linked_siblings(contents: Inventory, setup: Setup) -> dict[str, Sibling]:
+    """For each library that the wheel links, lacks, and gets from another package: that package's wheel."""
+    own = {posixpath.basename(file.path) for file in contents.native}
+    external = linkage.external_libraries(contents) - own
+    return {name: each for each in setup.build_siblings for name in each.library_folders if name in external}
+
+
+def _pins_of(linked: Iterable[Sibling]) -> list[str]:
+    """Another build of a library may have another ABI, so a wheel requires the very one that it links."""
+    return sorted({f"{sibling.contents.name}=={sibling.contents.version}" for sibling in linked})
+
+
+def _kernels_of_siblings(cell: Target, setup: Setup) -> tuple[GpuLibrary, ...]:
+    libraries = [
+        each for sibling in setup.build_siblings for each in records.libraries(sibling.contents, cell.toolkit)
+    ]
+    return tuple(
+        each
+        for each in libraries
+        if gpu_rule.holds_kernels([each]) and not library_owners.is_vendored(each.path)
     )
 
 
@@ -85,7 +113,9 @@ def _vendor_wheels(file: NativeFile, cell: Target, setup: Setup) -> list[Runtime
     return wheels
 
 
-def _wanted_rpaths(file: NativeFile, cell: Target, setup: Setup) -> tuple[str, ...]:
+def _wanted_rpaths(
+    file: NativeFile, cell: Target, setup: Setup, linked: Mapping[str, Sibling]
+) -> tuple[str, ...]:
     """A file's relative RPATHs, followed by the ways to the other wheels whose libraries it needs.
 
     An absolute entry names a folder of the build machine, and is dropped.
@@ -98,6 +128,7 @@ def _wanted_rpaths(file: NativeFile, cell: Target, setup: Setup) -> tuple[str, .
         elif entry.startswith(("$ORIGIN", "${ORIGIN}")):
             rpaths.append(entry)
     folders += [wheel.folder for wheel in _vendor_wheels(file, cell, setup)]
+    folders += [linked[name].library_folders[name] for name in file.needed if name in linked]
     if sonames.has_torch(file.needed):
         folders.append("torch/lib")
     for folder in folders:

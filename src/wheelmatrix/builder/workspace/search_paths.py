@@ -105,9 +105,12 @@ def variables(layout: Layout, cell: Target, setup: Setup) -> dict[str, str]:
     if "CMAKE_PREFIX_PATH" in found and cell.toolkit.is_for_gpu:
         # CMake looks for programs there before it tries PATH, and would find the real nvcc.
         found["CMAKE_PREFIX_PATH"] = f"{layout.toolkit(cell.toolkit)}:{found['CMAKE_PREFIX_PATH']}"
+    # scikit-build-core shows CMake only the environment's own packages, and these lie apart from those.
+    packages = [f"site/{module}" for sibling in setup.build_siblings for module in sibling.contents.modules]
     if cell.torch:
-        # scikit-build-core shows CMake only the environment's own packages, and torch lies apart from those.
-        prefixes = [found.get("CMAKE_PREFIX_PATH"), f"{layout.home}/torch/torch/share/cmake"]
+        packages.append("torch/torch/share/cmake")
+    if packages:
+        prefixes = [found.get("CMAKE_PREFIX_PATH"), *(f"{layout.home}/{folder}" for folder in packages)]
         found["CMAKE_PREFIX_PATH"] = ":".join(filter(None, prefixes))
     if _hides_usr(cell, setup):
         found.setdefault("PKG_CONFIG_LIBDIR", ":".join(_LOCAL_PKG_CONFIG))

@@ -39,12 +39,14 @@ _FOR_PEOPLE = ("doc", "i18n", "info", "locale", "man", "terminfo", "zoneinfo")
 def install(job: Compile, setup: Setup) -> dict[str, Path]:
     """Install what the job needs into the cache, and return each part by its name in the job's folder."""
     tools_prefix = tools.install(setup.tools, setup.pins)
+    of_siblings = setup.requirements_of_siblings(job)
+    wheels = {file: sibling.sha256 for sibling in setup.build_siblings for file in sibling.files}
     installs = {
         "tools": tools_prefix,
         "auditwheel": tools.install_auditwheel(tools_prefix, setup.pins),
         "uv": uv.program().resolve(),
         "python": setup.python.parents[1],
-        "site": requirements.install_for_build(job, setup.source.project, setup.pins),
+        "site": requirements.install_for_build(job, setup.package, setup.pins, of_siblings, wheels),
         **setup.toolchain.mounts,
     }
     if job.torch:

@@ -1,12 +1,16 @@
 """A job's working folder: how it is filled, and its removal."""
 
 import contextlib
+import json
 import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from wheelmatrix.builder.outside import Observation
 from wheelmatrix.builder.setups import Setup
@@ -31,6 +35,7 @@ from wheelmatrix.shim import python_free
 from wheelmatrix.source import cibuildwheel_settings, snapshot
 from wheelmatrix.toolchain import tools as build_tools
 from wheelmatrix.util import process, store
+from wheelmatrix.wheel import names
 
 _PROGRAMS = Path(__file__).with_name("programs")
 
@@ -123,6 +128,7 @@ def _fill(work: Path, job: Compile, setup: Setup, installs: dict[str, Path], job
     search_paths.install(layout, job, setup)
     auditwheel.install(layout, job, setup)
     config_settings = _config_settings(layout, job, setup)
+    layout.write("siblings.json", json.dumps(setup.built_against))
 
     # The repair reads these, and a hook on the local engine may fill them.
     library_folders = [Mount(folder) for folder in setup.library_path]
@@ -136,7 +142,7 @@ def _fill(work: Path, job: Compile, setup: Setup, installs: dict[str, Path], job
         before_build=hooks.before_build(layout, job, setup, config_settings),
         config_settings=_as_pairs(config_settings),
         repair=auditwheel.NO_REPAIR if job.is_pure else setup.project.repair or auditwheel.DEFAULT_COMMAND,
-        tests=setup.project.tests,
+        tests=_project_tests(layout, setup),
         shared=tuple(installs.values()),
         mounts=(*library_folders, Mount(shim_config.objects_dir(), writable=True)),
         shared_access=access,
@@ -144,6 +150,19 @@ def _fill(work: Path, job: Compile, setup: Setup, installs: dict[str, Path], job
         is_pure=job.is_pure,
     )
     return gpu_queries.only_for_the_build(recipe, layout, job)
+
+
+def _project_tests(layout: Layout, setup: Setup) -> cibuildwheel_settings.Tests | None:
+    """The project's own tests. Their environment gets the siblings first, or pip would ask an index."""
+    tests = setup.project.tests
+    if not (tests and setup.siblings):
+        return tests
+    folder = layout.folder / "siblings"
+    folder.mkdir()
+    for file in (file for sibling in setup.siblings for file in sibling.files):
+        shutil.copyfile(file, folder / names.for_any_installer(file.name))
+    install = f"python -m pip install {shlex.quote(layout.home)}/siblings/*.whl"
+    return replace(tests, before=f"{install} || exit\n{tests.before}")
 
 
 def _copy_source(source: snapshot.Snapshot, work: Path, *, whole_seconds: bool) -> None:

@@ -25,11 +25,18 @@ def main() -> None:
             sys.exit(1)  # The backend has said why, and a traceback of ours would bury that.
         raise
 
-    # Each is a chain that starts with what the backend asked for. The matrix alone chooses torch.
-    asked_for = {chain[0] for chain in unmet}
+    # Each is a chain that starts with what the backend asked for.
+    # The matrix alone chooses torch, and gives the wheels of its own packages.
+    siblings = json.loads(Path(home, "siblings.json").read_text())
+    asked_for = {chain[0] for chain in unmet if _project_of(chain[0]) not in siblings}
     wanted = sorted(line for line in asked_for if not line.lower().startswith("torch"))
     if wanted:
         sys.exit(_install(wanted, Path(home)))
+
+
+def _project_of(requirement: str) -> str:
+    """The normalised name that a requirement starts with."""
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
 
 
 def _install(wanted: list[str], home: Path) -> int:
@@ -48,8 +55,7 @@ def _installed() -> set[str]:
     pins = set()
     for metadata in Path(sys.prefix).glob("lib/python*/site-packages/*.dist-info"):
         package = importlib.metadata.Distribution.at(metadata)
-        name = re.sub(r"[-_.]+", "-", package.metadata["Name"]).lower()
-        pins.add(f"{name}=={package.version}")
+        pins.add(f"{_project_of(package.metadata['Name'])}=={package.version}")
     return pins
 
 

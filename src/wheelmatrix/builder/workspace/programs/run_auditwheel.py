@@ -47,6 +47,8 @@ class Settings(TypedDict):
     """The libraries that the wheel is to get if it opens them, as globs such as ``nvrtc`` and ``nppi*``."""
     bundled: list[str]
     """The vendors' libraries that are copied in with all that they open, as such globs."""
+    of_siblings: dict[str, str]
+    """The libraries of the matrix's other packages, each with its folder in site-packages."""
 
 
 def missing_rpaths(
@@ -238,12 +240,14 @@ def _folder_of(member: str) -> str:
     return posixpath.dirname(f"/{member}")
 
 
-def _connect_libraries(wheel: Path, scratch: Path, patchelf: str) -> Path:
+def _connect_libraries(wheel: Path, scratch: Path, of_siblings: dict[str, str], patchelf: str) -> Path:
     """The wheel, or if it lacks RPATHs a copy that has them. auditwheel will write its RECORD anew."""
     with zipfile.ZipFile(wheel) as archive:
         # What lies in NAME.data is installed elsewhere, so no relative path leads to it.
         members = [name for name in archive.namelist() if not name.partition("/")[0].endswith(".data")]
         libraries = [name for name in members if posixpath.basename(name).startswith("lib") and ".so" in name]
+        own = set(map(posixpath.basename, members))
+        libraries += [posixpath.join(folder, name) for name, folder in of_siblings.items() if name not in own]
         if not libraries:
             return wheel
 
@@ -303,7 +307,7 @@ def _prepare(wheel: Path, scratch: str, settings: Settings, patchelf: str) -> Pa
     """The wheel as auditwheel is to get it."""
     if settings["named"] or settings["bundled"]:
         wheel = _OpenedLibraries(wheel, Path(tempfile.mkdtemp(dir=scratch)), settings, patchelf).provide()
-    return _connect_libraries(wheel, Path(tempfile.mkdtemp(dir=scratch)), patchelf)
+    return _connect_libraries(wheel, Path(tempfile.mkdtemp(dir=scratch)), settings["of_siblings"], patchelf)
 
 
 def main() -> None:
