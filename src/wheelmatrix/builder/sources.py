@@ -50,7 +50,9 @@ class Sources:
         of_the_matrix = (plan.file, lockfile.path_for(plan.file), shards.times_path(plan.file))
         self._not_source = (*of_the_matrix, store.cache_dir(), *outputs)
         self._options_by_package: dict[str, list[BuildOptions]] = {}
-        for options in {id(cell.options): cell.options for cell in plan.cells}.values():
+        for options in {
+            id(cell.options): cell.options for spec in plan.wheels for cell in spec.cells
+        }.values():
             self._options_by_package.setdefault(options.package, []).append(options)
 
     def of(self, target: Target, *, with_repository: bool = False) -> Snapshot:

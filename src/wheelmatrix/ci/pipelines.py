@@ -9,7 +9,6 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wheelmatrix.builder import siblings
 from wheelmatrix.planning import shards, toolchain_rules
 from wheelmatrix.planning.model import Compile, Plan
 from wheelmatrix.planning.shards import CompileTimes
@@ -44,6 +43,8 @@ def split(plan: Plan, runners: int | None) -> list[Shard]:
 
     Setting up a runner takes minutes, so no job is shared out unless the user has given a number.
     """
+    from wheelmatrix.builder import siblings  # It is slow to import, and a plain `plan` does without.
+
     most = DEFAULT_SHARDS if runners is None else runners
     platforms = len({cell.platform for cell in plan.cells})
     if most < platforms:

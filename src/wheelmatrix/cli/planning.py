@@ -75,11 +75,12 @@ def run_plan(args: argparse.Namespace) -> int:
 def _chosen_part(plan: Plan, args: argparse.Namespace) -> Plan:
     """The plan with only the cells and jobs that ``build`` would run with the same flags."""
     from wheelmatrix.builder import request as requests  # These are slow to import.
+    from wheelmatrix.builder import siblings
     from wheelmatrix.cli.progress import Display
 
     request = requests.Request.from_options({**vars(args), "output": "wheelhouse"})
     with Display() as display:
-        jobs = requests.select(plan, api.with_published(plan, request, display))
+        jobs = requests.select(plan, api.with_published(plan, request, display), siblings.graph_of(plan))
     chosen = {cell.id for job in jobs for cell in job.cells}
     return msgspec.structs.replace(
         plan, jobs=jobs, cells=tuple(cell for cell in plan.cells if cell.id in chosen)

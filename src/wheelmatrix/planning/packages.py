@@ -43,20 +43,22 @@ class Packages:
 
     def __init__(self, plan: Plan, project_of: Callable[[Cell], Project]) -> None:
         self._plan = plan
+        # A plan that is narrowed to some cells still has the wheels that those need.
+        self._cells = [cell for spec in plan.wheels for cell in spec.cells]
         self._projects: dict[str, Project] = {}
         self._by_name: dict[str, list[WheelSpec]] = defaultdict(list)
         self._dependencies: dict[str, tuple[Dependency, ...]] = {}
-        self.order = list(dict.fromkeys(job.options.package for job in plan.jobs))
+        self.order = list(dict.fromkeys(cell.options.package for cell in self._cells))
         """The packages, each after those that it needs, and otherwise as in the matrix."""
-        if len({cell.options.package for cell in plan.cells}) == 1:
+        if len(self.order) == 1:
             return
 
         completed = functools.cache(_with_install_requires)
-        self._projects = {cell.id: completed(project_of(cell)) for cell in plan.cells}
+        self._projects = {cell.id: completed(project_of(cell)) for cell in self._cells}
         for spec in plan.wheels:
             for name in {self._project_name(spec), self._wheel_name(spec)} - {""}:
                 self._by_name[name].append(spec)
-        self._dependencies = {cell.id: self._resolve(cell) for cell in plan.cells}
+        self._dependencies = {cell.id: self._resolve(cell) for cell in self._cells}
         self.order = self._in_order()
 
     def of(self, target: Target) -> tuple[Dependency, ...]:
@@ -205,9 +207,8 @@ class Packages:
 
     def _in_order(self) -> list[str]:
         needs: dict[str, dict[str, None]] = {package: {} for package in self.order}
-        for cell in self._plan.cells:
-            needed = needs.setdefault(cell.options.package, {})
-            needed |= dict.fromkeys(each.spec.options.package for each in self.of(cell))
+        for cell in self._cells:
+            needs[cell.options.package] |= dict.fromkeys(each.spec.options.package for each in self.of(cell))
         try:
             graphlib.TopologicalSorter(needs).prepare()
         except graphlib.CycleError as error:

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from support.fake_build import FakeBuild
+from support.tools import wheelmatrix
 
 from wheelmatrix import api
 from wheelmatrix.builder import siblings
@@ -192,6 +193,8 @@ def test_shards_keep_packages_together(farm):
     farm.matrix(CUDA | {"cuda": ["12.8", "13.0"]}, package=["top", "base"], python="3.12")
     shards = pipelines.split(api.plan(farm.source / "matrix.yaml"), None)
     assert list(map(str, shards)) == ["1/2", "2/2"]
+    part = wheelmatrix("plan", "--only=cu130-top-*", "--format=slurm", cwd=farm.source)
+    assert part.stdout == "build 1/1\n"
     for number in (1, 2):
         assert not farm.build(shard=(number, 2)).failed
         assert compiled(farm) == ["base", "top"]
