@@ -279,7 +279,9 @@ class OutputFolder:
         """A wheel that was built again to the same bytes keeps its results, and never loses a failure."""
         results = evidence.all_failures(self._before)
         for wheel in self.earlier:
-            if wheel.record.file == record.file:
+            old, new = wheel.record.provenance, record.provenance
+            # A pass says nothing of the same bytes with another package's new wheel.
+            if wheel.record.file == record.file and old and new and old.siblings == new.siblings:
                 results += wheel.record.evidence
         earlier = evidence.combine(replace(record, evidence=()), results)
         cell = next(cell for cell in self.plan.cells if cell.id == record.cell)

@@ -110,6 +110,7 @@ def provenance(
         packages=setup.toolchain.packages,
         image=setup.engine.image,
         build_requires=sites.versions((*setup.requirements, *setup.torch)),
+        siblings=tuple(sorted({each.sha256 for cell in cells for each in setups.siblings.of(cell)})),
         settings=_portable_key(spec, setups, needs),
         key=_wheel_key(spec, compile_of, setups, needs),
         jobs=_job_keys(spec, compile_of, setups, needs),

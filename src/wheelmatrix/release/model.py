@@ -92,6 +92,8 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     """The toolchain's conda packages, as ``name=version=build#sha256``."""
     image: str = ""
     build_requires: tuple[str, ...] = ()
+    siblings: tuple[str, ...] = ()
+    """The sha256 of each wheel of the matrix that it was built against or tested with."""
     settings: str = ""
     """The digest of what the matrix, its lock and the variables that it names say about the cell."""
     key: str = ""

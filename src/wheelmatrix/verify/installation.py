@@ -207,9 +207,12 @@ def _applicable(lines: Iterable[str], options: Options) -> list[Requirement]:
 
 def _check_rocm_torch_is_available(options: Options) -> None:
     """Refuse to go on without a source of ROCm's torch, before gigabytes of CUDA's are downloaded."""
-    has_own_index = any(os.environ.get(name) for name in ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_FIND_LINKS"))
-    if not (options.torch_index or has_own_index or "torch" in _installed_versions(options.sites)):
+    if not (options.torch_index or _has_own_index() or "torch" in _installed_versions(options.sites)):
         raise UnavailableError("the wheel needs a torch for ROCm, which PyPI lacks", _GET_ROCM_TORCH)
+
+
+def _has_own_index() -> bool:
+    return any(os.environ.get(name) for name in ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_FIND_LINKS"))
 
 
 def _installed_versions(sites: Sequence[Path]) -> dict[str, str]:
@@ -240,6 +243,11 @@ def _install_requirements(requirements: list[Requirement], sandbox: Sandbox, whe
             continue
         if name == "torch" and name in linked:
             raise UnavailableError(f"the wheel needs {requirement}, and torch {linked[name]} is here")
+        is_here = any(names.parse(sibling.name).name == name for sibling in options.siblings)
+        if name in options.published_siblings and not (is_here or _has_own_index()):
+            # The usual index may have a stranger's package of that name.
+            cause = f"it needs {name}, whose wheel was published before and is not in this folder"
+            raise UnavailableError(cause, "name its index in UV_INDEX")
         linked.pop(name, None)
         missing.append(requirement)
 

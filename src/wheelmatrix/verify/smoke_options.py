@@ -52,6 +52,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     """Folders of installed packages, such as torch, which are used and not installed again."""
     siblings: tuple[Path, ...] = ()
     """Wheels of the release's other projects. A dependency on one of those is met by its wheel."""
+    published_siblings: tuple[str, ...] = ()
+    """The names of those whose wheels are not here, since the project's index has them."""
     torch_index: str = ""
     """The index of the torch that the wheel was built for; empty for the usual one."""
     runtime_index: str = ""

@@ -112,12 +112,15 @@ def run(folder: Path, request: Request, listener: Listener) -> Report:
     subjects = _gather(folder, manifest, request, listener)
     release = {record.file: record for record in (*manifest.wheels, *(each.record for each in subjects))}
 
+    published = tuple(records.name_of(cell.file).name for cell in manifest.published)
+
     report = Report()
     images = smoke_images.Images(request.container.runtime if request.container else request.engine)
     with cache.in_use():
         for number, subject in enumerate(subjects, 1):
             listener.note(f"[{number}/{len(subjects)}] {subject.record.file}")
             options = _options_for(subject, request, list(release.values()))
+            options = replace(options, published_siblings=published)
             results = _test(subject, options, request, images, listener)
             saved = _save(subject, results, options, request, plan_at_start=manifest.plan)
             if saved is None:

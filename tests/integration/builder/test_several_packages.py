@@ -1,6 +1,7 @@
 """A library's wheel and thin bindings, with real compilers."""
 
 import json
+import shutil
 import zipfile
 
 import pytest
@@ -119,8 +120,46 @@ def test_bindings_with_no_kernels_run_where_the_library_does(tmp_path):
     assert records["tiny"]["runs_on"] == records["wm-base"]["runs_on"] != {}
     with zipfile.ZipFile(tmp_path / "wheelhouse" / records["tiny"]["file"]) as archive:
         assert not [name for name in archive.namelist() if "libbase" in name]
+    wheelmatrix("smoke", "--level=static", "--level=load", cwd=tmp_path)
     wheelmatrix("publish", "wheelhouse", "--to", "site", cwd=tmp_path)
 
     write(tmp_path, {"top/skipped.cu": KERNEL})
     done, records = build(tmp_path, matrix, code=1)
     assert ("no-gpu-at-build" in done.stderr, list(records)) == (True, ["wm-base"])
+
+
+CMAKE = """
+cmake_minimum_required(VERSION 3.21)
+project(tiny C)
+find_package(Python COMPONENTS Interpreter Development.Module REQUIRED)
+find_path(HEADERS base.h REQUIRED)
+find_library(BASE base REQUIRED)
+python_add_library(tiny MODULE module.c WITH_SOABI)
+target_include_directories(tiny PRIVATE ${HEADERS})
+target_link_libraries(tiny PRIVATE ${BASE})
+install(TARGETS tiny DESTINATION .)
+"""
+
+
+@pytest.mark.slow
+def test_cmake_finds_a_sibling_that_only_the_index_has(tmp_path, monkeypatch):
+    matrix = farm(tmp_path, CPU)
+    (tmp_path / "top/setup.py").unlink()
+    backend = PYPROJECT.replace("setuptools.build_meta", "scikit_build_core.build")
+    pyproject = backend.replace('"setuptools"', '"scikit-build-core", "wm-base"')
+    write(tmp_path, {"top/pyproject.toml": pyproject, "top/CMakeLists.txt": CMAKE})
+    build(tmp_path, matrix, "--only=*-base-*")
+    shell = wheelmatrix(
+        "build", "--shell=*-top-*", cwd=tmp_path, input="python -c 'import wm_base; print(6*7)'"
+    )
+    assert "42" in shell.stdout
+    wheelmatrix("publish", "wheelhouse", "--to", "site", "--allow-partial", cwd=tmp_path)
+    shutil.rmtree(tmp_path / "wheelhouse")
+
+    _, records = build(tmp_path, matrix, "--missing-from=site")
+    assert {name: statuses(record)["import"] for name, record in records.items()} == {"tiny": "passed"}
+    smoke = ["smoke", "--level=import", "--require=import"]
+    wheelmatrix(*smoke, cwd=tmp_path, env={"UV_INDEX": (tmp_path / "site/cpu").as_uri()})
+    for name in ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_FIND_LINKS"):
+        monkeypatch.delenv(name, raising=False)
+    assert "it needs wm-base, whose wheel was published" in wheelmatrix(*smoke, cwd=tmp_path, code=1).stderr

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from msgspec.structs import replace
 from support.fake_build import FakeBuild
 from support.tools import wheelmatrix
 
@@ -11,6 +12,8 @@ from wheelmatrix import api
 from wheelmatrix.builder import siblings
 from wheelmatrix.builder.request import PublishedWheel
 from wheelmatrix.ci import pipelines
+from wheelmatrix.release import evidence, files
+from wheelmatrix.release.model import Evidence
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.wheel import inventory
 
@@ -78,10 +81,13 @@ def test_a_change_in_base_rebuilds_top_and_no_other_change_does(farm):
 
 def test_a_change_in_what_only_the_tests_install_repeats_the_tests(farm):
     package(farm, "top", depends_on=["base"])
-    farm.build()
+    top, base = farm.build().wheels
+    top = evidence.add(top, [Evidence(level="load", status="passed")])
+    files.write(replace(farm.manifest, wheels=(top, base)), farm.output)
     farm.write("base/k.cu", "edited")
-    farm.build()
+    again, _ = farm.build().wheels
     assert (compiled(farm), len(farm.imported)) == (["base"], 2)
+    assert (again.sha256, evidence.status(again, "load")) == (top.sha256, "not-run")
 
 
 def test_the_index_is_asked_for_what_a_sibling_needs_and_never_for_the_sibling(farm):
