@@ -96,16 +96,27 @@ def github(
 
 
 def gitlab(
-    plan: Plan, file: str, runners: int | None, labels: Mapping[str, str], gpu_runners: Sequence[str]
+    plan: Plan,
+    file: str,
+    runners: int | None,
+    labels: Mapping[str, str],
+    gpu_runners: Sequence[str],
+    choice: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """A child pipeline: the shares, the shards, smoke on each GPU runner, and a merge into wheelhouse/."""
+    """A child pipeline: the shares, the shards, smoke on each GPU runner, and a merge into wheelhouse/.
+
+    ``choice`` holds the flags that chose the plan's cells, which each build must repeat.
+    """
+    if not plan.jobs:  # GitLab refuses a pipeline with no job.
+        return {"workflow": {"rules": [{"when": "always"}]}, "nothing is missing": {"script": ["true"]}}
+    merge = "merge --allow-pending" if any(flag.startswith("--only") for flag in choice) else "merge"
     matrix_flag = f"-f {shlex.quote(file)}"
     labels = {**_GITLAB_RUNNERS, **labels}
     jobs: dict[str, Any] = {}
 
     build_jobs = []
     for shard in split(plan, runners):
-        build = f"build {matrix_flag} --shard {shard}"
+        build = " ".join(["build", matrix_flag, *map(shlex.quote, choice), f"--shard {shard}"])
         share_folders = {}
         for part, share in enumerate(shard.shares, 1):
             name, folder = f"precompile {share} of {shard}", f"shares/{shard.number}-{part}"
@@ -128,13 +139,13 @@ def gitlab(
     smoke_jobs = []
     for index, runner in enumerate(gpu_runners, 1):
         folder = f"smoke/{index}"
-        commands = [f"merge shards/* -o {folder}", f"smoke {folder} {matrix_flag}"]
+        commands = [f"{merge} shards/* -o {folder}", f"smoke {folder} {matrix_flag}"]
         smoke_jobs.append(f"smoke {index}")
         # Artifacts are limited in size, and the evidence is all that a GPU runner has to send back.
         jobs[smoke_jobs[-1]] = _gitlab_job("smoke", runner, commands, f"{folder}/manifest.json", build_jobs)
 
     parts = "shards/* smoke/*" if smoke_jobs else "shards/*"
-    command = f"merge {parts} -o wheelhouse"
+    command = f"{merge} {parts} -o wheelhouse"
     jobs["merge"] = _gitlab_job("merge", labels["x86_64"], [command], "wheelhouse", build_jobs + smoke_jobs)
 
     stages = ["build", "smoke", "merge"]

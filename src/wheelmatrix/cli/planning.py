@@ -61,7 +61,9 @@ def run_plan(args: argparse.Namespace) -> int:
     if args.format == "github":
         output.data(json.dumps(pipelines.github(plan, args.shards, _runners(args.runner), args.gpu_runner)))
     elif args.format == "gitlab":
-        pipeline = pipelines.gitlab(plan, str(args.file), args.shards, _runners(args.runner), args.gpu_runner)
+        pipeline = pipelines.gitlab(
+            plan, str(args.file), args.shards, _runners(args.runner), args.gpu_runner, _choice(args)
+        )
         output.data(json.dumps(pipeline) if args.json else yaml.safe_dump(pipeline, sort_keys=False).rstrip())
     elif args.format == "slurm":
         output.data(pipelines.slurm(plan, args.shards))
@@ -85,6 +87,17 @@ def _chosen_part(plan: Plan, args: argparse.Namespace) -> Plan:
     return msgspec.structs.replace(
         plan, jobs=jobs, cells=tuple(cell for cell in plan.cells if cell.id in chosen)
     )
+
+
+def _choice(args: argparse.Namespace) -> list[str]:
+    flags = [f"--only={glob}" for glob in args.only]
+    if args.missing_from:
+        if hide_logins(args.missing_from) != args.missing_from:
+            raise InputError("a pipeline would show the login of --missing-from", "put it in ~/.netrc")
+        flags.append(f"--missing-from={args.missing_from}")
+    if args.release:
+        flags.append(f"--release={args.release}")
+    return flags
 
 
 def _runners(pairs: Sequence[str]) -> dict[str, str]:

@@ -104,10 +104,10 @@ def system_title(system: str) -> str:
 
 
 def oldest_system(wheel: WheelRecord) -> str:
-    """Return ``glibc 2.28`` or ``macOS 11.0``, or an empty string if the tags ask for no version."""
+    """Return ``glibc 2.28`` or ``macOS 11.0``, or an empty string if the wheel asks for no version."""
     name = records.name_of(wheel.file)
-    if name.glibc:
-        return f"glibc {name.glibc}"
+    if glibc := records.glibc(wheel):
+        return f"glibc {glibc}"
     macos = _MACOS_VERSION.match(name.platform)
     if macos:
         return f"macOS {macos['major']}.{macos['minor']}"

@@ -7,9 +7,10 @@ against what each project's files state. None of their code is run.
 import ast
 import functools
 import graphlib
+import itertools
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -39,7 +40,7 @@ class Dependency(NamedTuple):
 
 
 class Packages:
-    """The dependencies between a plan's cells. ``InputError`` is raised for a cycle, or if no wheel fits."""
+    """The dependencies between a plan's cells. ``InputError`` is raised if they cannot be met."""
 
     def __init__(self, plan: Plan, project_of: Callable[[Cell], Project]) -> None:
         self._plan = plan
@@ -206,17 +207,10 @@ class Packages:
         return name and canonicalize_name(names.labelled(name, "0", spec.label, spec.packaging.naming)[0])
 
     def _in_order(self) -> list[str]:
-        needs: dict[str, dict[str, None]] = {package: {} for package in self.order}
-        for cell in self._cells:
-            needs[cell.options.package] |= dict.fromkeys(each.spec.options.package for each in self.of(cell))
-        try:
-            graphlib.TopologicalSorter(needs).prepare()
-        except graphlib.CycleError as error:
-            cycle = ", which needs ".join(map(text.hide_logins, reversed(error.args[1])))
-            raise InputError(
-                f"the packages need each other in a cycle: {cycle}",
-                "one must be built and tested first, so move its dependency on the other to an extra",
-            ) from None
+        needs = self._needs()
+        while cycle := _cycle_in(needs):
+            self._break(cycle)
+            needs = self._needs()
 
         order: list[str] = []
 
@@ -228,6 +222,35 @@ class Packages:
 
         place(needs)
         return order
+
+    def _needs(self) -> dict[str, dict[str, None]]:
+        needs: dict[str, dict[str, None]] = {package: {} for package in self.order}
+        for cell in self._cells:
+            needs[cell.options.package] |= dict.fromkeys(each.spec.options.package for each in self.of(cell))
+        return needs
+
+    def _break(self, cycle: Sequence[str]) -> None:
+        """One package must be tested first. Its test then gets the next one's wheel from an index."""
+        for user, needed in itertools.pairwise(cycle):
+            cells = [cell for cell in self._cells if cell.options.package == user]
+            links = [each for cell in cells for each in self.of(cell) if each.spec.options.package == needed]
+            if not any(each.is_for_build for each in links):
+                for cell in cells:
+                    self._dependencies[cell.id] = tuple(each for each in self.of(cell) if each not in links)
+                return
+        raise InputError(
+            f"the packages are built against each other: {', which needs '.join(map(text.hide_logins, cycle))}",
+            "one must be built first, so take the other out of its build requirements",
+        )
+
+
+def _cycle_in(needs: Mapping[str, Iterable[str]]) -> list[str]:
+    """Packages of which each needs the next, the first one last again. Empty if there is no such cycle."""
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
 
 
 def applies(requirement: Requirement, target: Target, extras: Iterable[str] = ()) -> bool:

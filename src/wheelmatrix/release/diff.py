@@ -282,7 +282,7 @@ def _distinct(wheels: Wheels) -> Wheels:
     by_needs = {}
     for wheel in wheels:
         cpu_level = wheel.cpu_level if wheel.cell else ""
-        glibc = records.name_of(wheel.file).glibc
+        glibc = records.glibc(wheel)
         by_needs[wheel.libraries, wheel.archs, wheel.needs_rocm, glibc, cpu_level] = wheel
     return list(by_needs.values())
 
@@ -361,7 +361,7 @@ def _floors(wheels: Wheels, gpu_arch: str) -> dict[Kind, str]:
         needs["driver"] = [records.support(wheel, gpu_arch).driver for wheel in wheels]
         if archs.is_amd(gpu_arch):
             needs["rocm"] = [_oldest_rocm(wheel, gpu_arch) for wheel in wheels]
-    needs["glibc"] = [records.name_of(wheel.file).glibc for wheel in wheels]
+    needs["glibc"] = [records.glibc(wheel) for wheel in wheels]
     # Only a build knows its CPU level. Other wheels have the default.
     needs["cpu-level"] = [wheel.cpu_level for wheel in wheels if wheel.cell]
     return {kind: _oldest(versions) for kind, versions in needs.items() if any(versions)}

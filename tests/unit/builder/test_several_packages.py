@@ -144,11 +144,19 @@ def test_no_fit_and_two_fits_are_refused(farm, base, top, words):
         farm.build()
 
 
-def test_a_cycle_is_refused_also_through_a_setup_py(farm):
+def test_a_cycle_of_builds_is_refused(farm):
+    package(farm, "base", builds_with=["top"])
+    with pytest.raises(InputError, match="each other: top, which needs base, which needs top"):
+        farm.build()
+
+
+@pytest.mark.parametrize("builds_with", [[], ["base"]])
+def test_packages_may_import_each_other_also_through_a_setup_py(farm, builds_with):
+    package(farm, "top", builds_with=builds_with, depends_on=["base"])
     (farm.source / "base/pyproject.toml").unlink()
     farm.write("base/setup.py", "setup(name='base', install_requires=['top'])")
-    with pytest.raises(InputError, match="cycle: top, which needs base, which needs top"):
-        farm.build()
+    assert len(farm.build().wheels) == 2
+    assert len(farm.got["cu128-top-cp312-x86_64"][0]) == len(builds_with)
 
 
 @pytest.mark.parametrize(("tag", "failed"), [("cp311-abi3", []), ("cp311-cp311", ["dependency-unmet"])])

@@ -71,6 +71,8 @@ def test_only_what_the_index_lacks_is_built_and_published(start):
         planned = wheelmatrix_json("plan", "-f", project.source, "--missing-from", server.url)
     assert [cell["id"] for cell in planned["cells"]] == ["cu130-cp312-x86_64"]
 
+    assert f"--missing-from={project.site} --shard 1/1" in plan(project.site, "--format", "gitlab").stdout
+
     manifest = project.top_up()
     assert [job for job, _ in project.compiled] == ["cu130-cp312-x86_64"]
     assert ([each.cell for each in manifest.published], manifest.pending) == (["cu128-cp312-x86_64"], ())
@@ -89,6 +91,7 @@ def test_only_what_the_index_lacks_is_built_and_published(start):
     shutil.rmtree(project.output)
     assert (project.top_up().wheels, project.compiled, project.publish().wheels) == ((), [], [])
     assert "nothing is missing" in plan(project.site).stdout
+    assert "nothing is missing" in plan(project.site, "--format", "gitlab").stdout
     assert '"build": {"include": []}' in plan(project.site, "--format", "github").stdout
 
 
@@ -235,5 +238,6 @@ def test_an_adopted_wheel_counts_as_done(tmp_path, monkeypatch, naming):
     assert wheelmatrix_json("plan", "-f", project.source, "--missing-from", project.site)["cells"] == []
 
     project.write("pyproject.toml", '[project]\nname = "demo"\nversion = "1.1"\n')
+    project.matrix(OLD, NEW, {"cpu": True}, naming=naming)
     with pytest.raises(InputError, match="published from other code"):
         project.top_up(release="1.0")

@@ -2,6 +2,7 @@ import json
 import re
 
 import pytest
+from msgspec.structs import replace
 from support import wheelhouses as w
 
 from wheelmatrix.publish.index import additions, storage
@@ -72,3 +73,14 @@ def test_the_page_offers_one_command_for_it_and_no_choice(cli, house, site, name
     assert f'pip install {name}==1.0 --no-deps --index-url <a class="address" href="../../../simple/">' in own
     assert "First install the compiled packages" in own
     assert "<li>CPU</li>" not in own
+
+
+def test_a_library_is_listed_with_the_bindings_that_pin_it(cli, house, site):
+    libraries = [w.record(house, label, "sm_90", name="base") for label in ("cu128", "cu130")]
+    bindings = replace(w.record(house, "cu130.torch2.9", "sm_90"), requires=("Base==1.0+cu130",))
+    cli("publish", w.write(house, [*libraries, bindings]), "--to", site)
+    held = w.snapshot(site)
+    assert w.listed(held, "cu130.torch2.9", "base") == [libraries[1].file]
+    w.check_links(held)
+    cli("publish", house, "--to", site)
+    assert w.snapshot(site) == held

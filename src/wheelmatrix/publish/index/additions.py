@@ -80,6 +80,8 @@ def publish(
         _check_losses(changed.losses, accepted_losses)
         planned = relied_on.union(*(addition.wheels for addition in additions))
         after = listings.with_pure_packages(changed.catalog, planned)
+        new = [wheel for addition in additions for wheel in addition.release.manifest.wheels]
+        after = listings.with_pinned_wheels(after, planned, new)
         after = overwrites.check_pages(storage, catalog, after)
         overwrites.check_files(storage, catalog, after, paths)
         return changed._replace(catalog=after)

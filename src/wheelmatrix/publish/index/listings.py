@@ -4,9 +4,11 @@ An installer must never pick the wrong wheel, so an index lists several variants
 installer can tell them apart. And an index that has listed a release goes on listing it.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelmatrix.compat import choose
@@ -14,11 +16,11 @@ from wheelmatrix.planning import shared_indexes
 from wheelmatrix.planning.model import Variant
 from wheelmatrix.planning.shared_indexes import MAIN
 from wheelmatrix.publish import gate
-from wheelmatrix.publish.index.catalog import Catalog, File
+from wheelmatrix.publish.index.catalog import Catalog, File, Release
 from wheelmatrix.release.model import Manifest, WheelRecord
 from wheelmatrix.release.releases import group_by, toolkit_of
 from wheelmatrix.vendors.toolkit import CPU
-from wheelmatrix.wheel import names
+from wheelmatrix.wheel import metadata, names
 from wheelmatrix.wheel.variant_json import Properties
 
 _QUALITY_OF_VERDICT = {"native": 3, "jit": 2, "partial": 1}
@@ -120,6 +122,35 @@ def with_pure_packages(catalog: Catalog, planned: Collection[str]) -> Catalog:
                 catalog = catalog.with_release(
                     name, replace(release, files=tuple(map(listed, release.files)))
                 )
+    return catalog
+
+
+def with_pinned_wheels(catalog: Catalog, planned: Collection[str], new: Iterable[WheelRecord]) -> Catalog:
+    """List a plan's library in the indexes of the new wheels that require that very build of it.
+
+    Bindings may have an axis that their library lacks, such as torch, and so another index.
+    """
+    entries = catalog.files_by_name()
+    wanted: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for wheel in new:
+        entry = entries[wheel.file]
+        for requirement in metadata.requirements(() if wheel.pure else wheel.requires or ()):
+            pin = (canonicalize_name(requirement.name), str(requirement.specifier).lower())
+            wanted[pin].update(filter(None, (entry.own_index, entry.alias)))
+
+    def listed(file: File, release: Release) -> File:
+        if file.file not in planned or file.pure or names.variant_label(file.file):
+            return file
+        # No page may offer pip two variants of one release.
+        taken = {index for other in release.files if other.variant != file.variant for index in other.indexes}
+        more = wanted[file.name, f"=={file.version}".lower()] - taken - set(file.indexes)
+        return replace(file, shared=(*file.shared, *sorted(more)))
+
+    for name, project in catalog.projects.items():
+        for release in project.releases:
+            files = tuple(listed(file, release) for file in release.files)
+            if files != release.files:
+                catalog = catalog.with_release(name, replace(release, files=files))
     return catalog
 
 
