@@ -18,6 +18,7 @@ from wheelmatrix.vendors import torch
 
 NIGHTS = 30
 KEPT = 5
+INSTALLERS = ("pip", "uv pip")
 # Two releases of torch that no table knows.
 SPRING, AUTUMN, NIGHTLY = (f"2.{int(torch.releases()[-1].split('.')[1]) + ahead}" for ahead in (1, 2, 3))
 TAG = f"cp3{sys.version_info.minor}-cp3{sys.version_info.minor}"
@@ -74,10 +75,10 @@ class Year:
             shutil.rmtree(cache / part, ignore_errors=True)
         return {"cwd": home, "env": {"WHEELMATRIX_CACHE_DIR": str(cache)}}
 
-    def installed(self, arguments):
+    def installed(self, arguments, installers=INSTALLERS):
         """The version and the answer of what both pip and uv install with these arguments."""
         found = set()
-        for installer in ("pip", "uv pip"):
+        for installer in installers:
             for old in (*self.venv.site.glob("tiny*"), *self.venv.site.glob("torch*")):
                 store.remove(old)
             done = self.venv.shell(f"{installer} install -q {arguments} --extra-index-url {self.url}/torch")
@@ -193,8 +194,11 @@ def test_a_year(year):
     assert year.installed(f"tiny {autumn}") == f"1.0+cu128.torch{AUTUMN} 42"
     old_urls_work()
 
-    # The release is yanked. Its users fall back to the adopted one, unless they pin it.
+    # The release is yanked, and only those who pin it get it. uv ignores a yank on a flat page.
     wheelmatrix("yank", "tiny", "1.0", "--from", site, "--reason", "wrong sums")
-    assert year.installed(f"tiny {spring}") == "0.9 0"
+    assert year.installed(f"tiny {spring}", installers=["pip"]) == "0.9 0"
+    for installer in INSTALLERS:
+        refused = year.venv.shell(f"{installer} install --no-deps 'tiny>0.9' {autumn}")
+        assert (refused.returncode, "yanked" in refused.stderr) == (1, True), refused.stderr
     assert year.installed(f"tiny==1.0+cu128.torch{AUTUMN} {autumn}") == f"1.0+cu128.torch{AUTUMN} 42"
     old_urls_work()

@@ -238,8 +238,9 @@ class Packages:
                 for cell in cells:
                     self._dependencies[cell.id] = tuple(each for each in self.of(cell) if each not in links)
                 return
+        chain = ", which needs ".join(map(text.hide_logins, cycle))
         raise InputError(
-            f"the packages are built against each other: {', which needs '.join(map(text.hide_logins, cycle))}",
+            f"the packages are built against each other: {chain}",
             "one must be built first, so take the other out of its build requirements",
         )
 

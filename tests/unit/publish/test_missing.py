@@ -71,7 +71,8 @@ def test_only_what_the_index_lacks_is_built_and_published(start):
         planned = wheelmatrix_json("plan", "-f", project.source, "--missing-from", server.url)
     assert [cell["id"] for cell in planned["cells"]] == ["cu130-cp312-x86_64"]
 
-    assert f"--missing-from={project.site} --shard 1/1" in plan(project.site, "--format", "gitlab").stdout
+    pipeline = plan(project.site, "--format", "gitlab", "--json").stdout
+    assert f"--missing-from={project.site} --shard 1/1" in pipeline
 
     manifest = project.top_up()
     assert [job for job, _ in project.compiled] == ["cu130-cp312-x86_64"]
