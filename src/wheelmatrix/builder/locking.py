@@ -17,7 +17,7 @@ from wheelmatrix.util.versions import Platform
 
 def pin_all(plan: Plan, pins: Pins) -> None:
     """Ask ``pins`` for everything, so that its ``used`` is the whole lock. No toolchain is installed."""
-    plan_sources = sources.Sources(plan, pins)
+    plan_sources = sources.Sources(plan, pins, with_versions=False)
     graph = Packages(plan, plan_sources.project)
     for job in plan.jobs:
         source = plan_sources.of(job)

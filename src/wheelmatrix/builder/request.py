@@ -32,6 +32,7 @@ class PublishedRelease(NamedTuple):
     version: str
     made: tuple[Provenance, ...]
     """How its wheels were built. Empty if something else built them."""
+    has_sdist: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"

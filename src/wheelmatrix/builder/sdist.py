@@ -34,7 +34,9 @@ def add_missing(jobs: Sequence[Compile], build: BuildContext) -> None:
     """Give the wheelhouse a current sdist of each package that these jobs build, where one is wanted."""
     first_jobs: dict[str, Compile] = {}
     for job in jobs:
-        if job.makes_sdist:
+        # A second sdist of a release would have the first one's name, and perhaps not its bytes.
+        release = build.request.completes.get(job.options.package)
+        if job.makes_sdist and not (release and release.has_sdist):
             # To make an sdist is another job than to make a wheel, and may have other needs.
             first_jobs.setdefault(job.options.package, replace(job, family=f"sdist-{job.family}"))
 

@@ -39,8 +39,14 @@ class Sources:
         outputs: Collection[Path] = (),
         completes: Mapping[str, PublishedRelease] = {},
         note: Callable[[str], object] = log.debug,
+        *,
+        with_versions: bool = True,
     ) -> None:
-        """``outputs`` are folders that this run writes to. ``completes`` is that of the request."""
+        """``outputs`` are folders that this run writes to. ``completes`` is that of the request.
+
+        Without ``with_versions``, the matrix's ``version`` is left out, and its variables need not be set.
+        """
+        self._with_versions = with_versions
         self._base = plan.file.parent
         self._pins = pins
         self._completes = completes
@@ -128,7 +134,7 @@ class Sources:
         return edits
 
     def _version(self, own: BuildOptions, source: Snapshot) -> str:
-        if not own.version:
+        if not (own.version and self._with_versions):
             return ""
         commit = self._required_commit(own, source) if "{commit}" in own.version else ""
         return templates.fill_in_source(own.version, date=self.date(), commit=commit)

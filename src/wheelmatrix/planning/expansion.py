@@ -107,11 +107,13 @@ class _Expander:
             if defaults not in by_defaults:
                 by_defaults[defaults] = self._settings_by_feature(entry, product, toolkit)
 
+        has_cells: dict[object, bool] = {}
         variants = itertools.product(
             product.toolkits_and_torches, product.features, product.cpu_levels, product.arch_sets
         )
         for (toolkit, chosen_torch), feature, cpu_level, arch_set in variants:
             torch_version = chosen_torch.version
+            found = "" if isinstance(chosen_torch, Pin) else chosen_torch.found
             by_package = by_defaults[_defaults_of(toolkit)][feature]
             settings = by_package[0]  # They differ in nothing but the package.
             # A wheel for torch's stable ABI is not for one torch, so its names have none.
@@ -129,9 +131,7 @@ class _Expander:
                 toolkit=toolkit,
                 torch=torch_version,
                 torch_build=chosen_torch.build if isinstance(chosen_torch, Pin) else "",
-                found_torches=()
-                if isinstance(chosen_torch, Pin)
-                else tuple(filter(None, [chosen_torch.found])),
+                found_torches=(found,) if found else (),
                 feature=feature,
                 cpu_level=cpu_level or "v1",
                 arch_set=arch_set,
@@ -139,8 +139,19 @@ class _Expander:
             filling["{label}"] = variant.common_label if settings.combine == "toolkits" else label
             for settings in by_package:
                 for origin in self._cells_of_variant(variant, settings, filling, entry, product):
-                    if product.has(chosen_torch, origin.cell.python_version, origin.cell.platform):
+                    cell = origin.cell
+                    named: list[object] = [toolkit, cell.platform]
+                    if not product.pythons[cell.python_version]:
+                        named.append(cell.python_version)
+                    exists = product.has(chosen_torch, cell.python_version, cell.platform)
+                    has_cells |= {value: exists or has_cells.get(value, False) for value in named}
+                    if exists:
                         yield origin
+
+        # A range leaves out the cells that torch has no wheel for, but never all for something that is named.
+        for value in (value for value in has_cells if not has_cells[value]):
+            cause = f"none of this entry's torches has a wheel for {value} with the rest of the entry"
+            self._faults.add(entry.location.line, cause, f"widen the range, or leave out {value}")
 
     def _filled(self, settings: Settings, placeholders: Mapping[str, str], line: int) -> Settings:
         """The settings with the label's placeholders filled in.

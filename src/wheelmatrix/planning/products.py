@@ -72,19 +72,6 @@ class Product(NamedTuple):
         )
 
 
-def _check_ranges_meet(entry: Entry, product: Product, faults: Faults) -> None:
-    """Ranges leave out the cells that torch has no wheel for, but never all for something that is named."""
-    pairs = list(itertools.product(product.toolkits_and_torches, product.pythons, product.platforms))
-    kept = [pair for pair in pairs if product.has(pair[0][1], *pair[1:])]
-    named: list[object] = [*product.toolkits, *product.platforms]
-    named += [python for python, is_from_a_range in product.pythons.items() if not is_from_a_range]
-    served = {value for (toolkit, _), python, platform in kept for value in (toolkit, python, platform)}
-    for value in named if len(kept) < len(pairs) else ():
-        if value not in served:
-            cause = f"none of this entry's torches has a wheel for {value} with the rest of the entry"
-            faults.add(entry.location.line, cause, f"widen the range, or remove {value}")
-
-
 def of_entries(matrix: Matrix, faults: Faults, get_finder: Callable[[], Finder]) -> list[Product]:
     """Each entry's product. The cells are counted before any is made."""
     entry_products = []
@@ -97,7 +84,6 @@ def of_entries(matrix: Matrix, faults: Faults, get_finder: Callable[[], Finder])
         if count > MAX_CELLS:
             cause = f"with this entry the matrix has {count:,} cells; the limit is {MAX_CELLS:,}"
             raise faults.fatal(entry.location.line, cause, "shorten its lists, or split the file")
-        _check_ranges_meet(entry, product, faults)
     return entry_products
 
 

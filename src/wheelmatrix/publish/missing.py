@@ -79,7 +79,10 @@ def with_published(
             published |= found
             if release or Version(version) in _adopted_versions(adopted, project):
                 made = tuple(wheel.provenance for wheel in wheels if wheel.provenance)
-                completes[package] = PublishedRelease(project, version, made)
+                has_sdist = bool(release and release.sdist) or _has_adopted_sdist(catalog, project, version)
+                completes[package] = PublishedRelease(project, version, made, has_sdist)
+            elif catalog.project(project).releases:
+                progress.note(f"that is a new release; `--release {LATEST}` would complete the last one")
     return replace(request, published=published, completes=completes)
 
 
@@ -148,6 +151,11 @@ def _adopted_wheels(catalog: Catalog) -> Iterator[_Adopted]:
         for link in links:
             with contextlib.suppress(InputError):  # It is no wheel.
                 yield _Adopted(names.parse(link.file), page, link)
+
+
+def _has_adopted_sdist(catalog: Catalog, project: str, version: str) -> bool:
+    others = (link for links in catalog.adopted.values() for link in links if not link.file.endswith(".whl"))
+    return any(link.distribution == (project, Version(version)) for link in others)
 
 
 def _adopted_versions(adopted: Sequence[_Adopted], project: str) -> dict[Version, bool]:

@@ -27,6 +27,7 @@ def test_a_version_from_git_reaches_the_build_and_names_the_release_to_complete(
         git(project.folder, *command.split())
     variables = {"NUMBER": "7", "WHEELMATRIX_DATE": "20270102"}
 
+    wheelmatrix("lock", cwd=project.folder)  # It needs no build number.
     project.build(env=variables)
     (wheel,) = project.wheels
     told = runpy.run_path(os.fspath(unpacked(wheel) / "tiny_version.py"))

@@ -96,8 +96,10 @@ def test_a_wrong_range_is_refused(tmp_path, line, words):
 
 
 def test_a_named_python_that_no_torch_has_is_not_dropped_in_silence(tmp_path):
-    ((_, message),) = faults(tmp_path, f'torch: ">=2.9,<2.12"\npython: [3.9, 3.12]\n{CUDA_13}')
+    text = f'torch: ">=2.9,<2.12"\npython: [3.9, 3.12]\n{CUDA_13}'
+    ((_, message),) = faults(tmp_path, text)
     assert "has a wheel for 3.9" in message
+    assert len(planned(tmp_path, text + "exclude: {cuda: 13.0, python: 3.9}").cells) == 3
 
 
 def test_a_torch_that_is_newer_than_the_table_is_found_and_the_lock_pins_the_list(tmp_path, index):

@@ -6,7 +6,7 @@ import zipfile
 from urllib.parse import quote
 
 import pytest
-from support import servers, wheels
+from support import servers, wheelhouses, wheels
 from support.fake_build import FakeBuild
 from support.tools import wheelmatrix, wheelmatrix_json
 from support.workflows import git
@@ -222,11 +222,14 @@ def test_some_wheels_are_published_and_the_rest_later(start):
 
 @pytest.mark.parametrize("naming", ["local", "variant"])
 def test_an_adopted_wheel_counts_as_done(tmp_path, monkeypatch, naming):
-    project = Released(tmp_path, monkeypatch).matrix(OLD, NEW, naming=naming, index_folder="whl/{label}")
+    project = Released(tmp_path, monkeypatch).matrix(
+        OLD, NEW, naming=naming, index_folder="whl/{label}", sdist=True
+    )
     project.site = tmp_path / "site"
     version = "1.0+cu128" if naming == "local" else "1.0"
     old = wheels.wheel(project.site / "whl/cu128/demo", {}, version=version, tag="cp312-cp312-linux_x86_64")
-    (old.parent / "index.html").write_text(f'<a href="{quote(old.name)}">{old.name}</a>')
+    names = (old.name, wheelhouses.sdist(old.parent).file)
+    (old.parent / "index.html").write_text("".join(f'<a href="{quote(name)}">{name}</a>' for name in names))
     wheelmatrix("adopt", project.site)
 
     request = Request(output=project.output, missing_from=str(project.site), release="latest")
@@ -234,7 +237,7 @@ def test_an_adopted_wheel_counts_as_done(tmp_path, monkeypatch, naming):
     assert {cell: wheel.download().read_bytes() for cell, wheel in found.items()} == {
         "cu128-cp312-x86_64": old.read_bytes()
     }
-    project.top_up()
+    assert project.top_up().sdists == ()
     assert [wheel.indexes[0] for wheel in project.publish().wheels] == ["whl/cu130"]
     assert wheelmatrix_json("plan", "-f", project.source, "--missing-from", project.site)["cells"] == []
 
