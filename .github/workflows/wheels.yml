@@ -609,7 +609,7 @@ jobs:
             if [[ -n $branch ]]; then
               git fetch --depth 1 origin refs/heads/gh-pages
               if [[ -n $(git ls-tree FETCH_HEAD releases) ]]; then
-                git archive FETCH_HEAD releases | tar -x -C "$index"
+                git archive FETCH_HEAD catalog.json releases | tar -x -C "$index"
               fi
             fi
           fi
@@ -620,9 +620,10 @@ jobs:
           if [[ -n $BASELINE ]]; then flags+=("$BASELINE"); else flags+=(--index "$index"); fi
           status=0
           wheelmatrix diff "${flags[@]}" "$new" | tee -a "$GITHUB_STEP_SUMMARY" || status=$?
-          # A nightly may be built for fewer cells than the release. `publish` compares it with the last nightly.
-          is_nightly=$(jq 'all(.wheels[]; .version | contains(".dev"))' "$new")
-          if [[ $status == 1 && $is_nightly == true && -z $BASELINE && $PUBLISH =~ pages|releases|s3:// ]]; then status=0; fi
+          # Neither a nightly nor more wheels for a release take that release's place. `publish` judges those.
+          is_apart=$(jq 'all(.wheels[]; .version | contains(".dev"))' "$new")
+          if [[ $FOLLOW == true ]]; then is_apart=true; fi
+          if [[ $status == 1 && $is_apart == true && -z $BASELINE && $PUBLISH =~ pages|releases|s3:// ]]; then status=0; fi
           exit "$status"
 
   # It has whatever permissions its caller grants. Asking for one that a caller lacks would stop the whole run.
@@ -636,8 +637,8 @@ jobs:
       ACCEPT_LOSS: ${{ inputs.accept-loss }}
       ALLOW_UNTESTED: ${{ inputs.allow-untested }}
       SELECTOR: ${{ inputs.selector }}
-      INDEX_ONLY: ${{ inputs.index-only || inputs.only }}
-      PYPI_ONLY: ${{ inputs.pypi-only || inputs.only }}
+      INDEX_ONLY: ${{ inputs.index-only }}
+      PYPI_ONLY: ${{ inputs.pypi-only }}
       ROLE_REGION: ${{ inputs.aws-region }}
     steps:
       - *checkout
@@ -682,6 +683,8 @@ jobs:
           for level in $REQUIRE; do flags+=("--require=$level"); done
           read -ra losses -d '' <<< "$ACCEPT_LOSS" || true
           for loss in "${losses[@]}"; do flags+=("--accept-loss=$loss"); done
+          # A cell that failed has stopped the run by now, so this excuses only those that `only` left out.
+          if [[ -n $ONLY ]]; then flags+=(--allow-partial); fi
           if [[ $ALLOW_UNTESTED == true ]]; then flags+=(--allow-untested); fi
           if [[ -n $SELECTOR ]]; then flags+=("--selector=$SELECTOR"); fi
 
@@ -694,7 +697,7 @@ jobs:
           for_pypi=("${globs[@]/#/--only=}")
 
           prune() {
-            if ((KEEP_NIGHTLIES)); then wheelmatrix prune --from "$1" --keep "$KEEP_NIGHTLIES"; fi
+            if ((KEEP_NIGHTLIES)); then wheelmatrix prune --from "$1" --keep "$KEEP_NIGHTLIES" "${@:2}"; fi
           }
 
           # GitHub's token lasts only minutes, so each command gets a new one. boto3 trades it for the role.
@@ -711,14 +714,6 @@ jobs:
               <<< "Authorization: bearer $ACTIONS_ID_TOKEN_REQUEST_TOKEN" | jq -j .value > "$AWS_WEB_IDENTITY_TOKEN_FILE"
           }
 
-          # The file names of the wheels that the site links to, and does not hold.
-          linked_files() {
-            if [[ -f $site/catalog.json ]]; then
-              wheelmatrix prune --from "$site" --keep 999999 --dry-run --json |
-                jq -r '.linked[] | split("/")[-1] | gsub("%2B"; "+") | gsub("%21"; "!")'
-            fi
-          }
-
           add_to_site() {
             branch=$(git ls-remote origin refs/heads/gh-pages)
             if [[ -n $branch ]]; then
@@ -726,10 +721,11 @@ jobs:
             else
               git init --initial-branch gh-pages "$site"
             fi
-            if [[ -n $ROLLING_RELEASE ]]; then linked_files > "$RUNNER_TEMP/linked"; fi
+            if [[ -n $ROLLING_RELEASE ]]; then delete_pruned_assets; fi
             publish --to "$site" "${for_index[@]}" "$@" --json > "$RUNNER_TEMP/published.json"
             jq -r '(.wheels + .sdists)[] | "\(.status) \(.file)"' "$RUNNER_TEMP/published.json"
-            prune "$site"
+            prune "$site" --json | jq -r '.elsewhere[]' >> "$site/.pruned-assets"
+            [[ -s $site/.pruned-assets ]] || rm "$site/.pruned-assets"
 
             megabytes=$(du -sm --exclude .git "$site" | cut -f 1)
             too_large=$(find "$site" -name .git -prune -o -size +100M -print)
@@ -761,14 +757,21 @@ jobs:
             gh release edit "$tag" --draft=false
           }
 
-          # Pages serves the old site for some minutes more. So an asset goes one run after its links.
-          delete_unlinked_assets() {
-            linked_files >> "$RUNNER_TEMP/linked"
-            while IFS= read -r asset; do
-              if [[ $asset =~ \.dev[0-9].*\.(whl|tar\.gz)$ ]] && ! grep -qxF "$asset" "$RUNNER_TEMP/linked"; then
+          # Pages serves the old site for some minutes. So a pruned asset is noted there, and goes a run later.
+          delete_pruned_assets() {
+            touch "$site/.pruned-assets"
+            mapfile -t urls < "$site/.pruned-assets"
+            : > "$site/.pruned-assets"
+            assets=$(gh release view "$tag" --json assets --jq '.assets[].name') || assets=
+            for url in "${urls[@]}"; do
+              asset=${url#"$downloads/$tag/"}
+              asset=$(printf %b "${asset//%/\\x}")
+              if [[ $url != "$downloads/$tag/"* ]]; then
+                echo "$url" >> "$site/.pruned-assets"
+              elif grep -qxF "$asset" <<< "$assets" && ! grep -qF "\"$url\"" "$site/catalog.json"; then
                 gh release delete-asset "$tag" "$asset" --yes
               fi
-            done <<< "$assets"
+            done
           }
 
           push_site() {
@@ -791,10 +794,10 @@ jobs:
             assume_role
             prune "$bucket"
           elif [[ $PUBLISH == *releases* ]]; then
-            add_to_site "--base-url=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$tag"
+            downloads=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download
+            add_to_site "--base-url=$downloads/$tag"
             upload_assets
             push_site
-            if [[ -n $ROLLING_RELEASE ]] && ((KEEP_NIGHTLIES)); then delete_unlinked_assets; fi
           elif [[ $PUBLISH == *pages* ]]; then
             add_to_site
             push_site

@@ -37,6 +37,8 @@ class World:
 
     engine: str = "local"
     image: str = ""
+    version: str = "1.0"
+    """That of every wheel that a job makes."""
     inherited: dict = field(default_factory=lambda: {"PATH": "/usr/bin"})
     toolchain: str = "first"
     tools: tuple = ()
@@ -111,7 +113,7 @@ class FakeEngine:
             world.tags.get(job.python) or f"{job.python_version.interpreter_tag}-{job.python_version.abi_tag}"
         )
         tag = f"{python}-manylinux_2_28_x86_64"
-        wheels.wheel(work / "out", files, name=source.project.name or "demo", tag=tag)
+        wheels.wheel(work / "out", files, name=source.project.name or "demo", version=world.version, tag=tag)
         return shim_files.gpu_fingerprint(str(library))
 
 

@@ -108,7 +108,9 @@ def _write(
     own_version = names.parse(compiled.wheel).version
     version = _version(job, own_version, build)
     values = build.setups.placeholders(job, templates.used_in(part.requires, ["{date}", "{commit}"]))
-    values["{version}"] = version or Version(own_version).public
+    _require_version_of_release(job, version or own_version, build)
+    told = build.setups.get(job).placeholders.get("{version}")
+    values["{version}"] = told or version or own_version
 
     def completed(output: rewrite.Output) -> rewrite.Output:
         added = [templates.expand(line, job.toolkit, job.archs, values) for line in output.requires]
@@ -127,13 +129,21 @@ def _version(job: Compile, own_version: str, build: BuildContext) -> str:
     if told and Version(own_version).public == Version(told).public:
         return told if template else ""
     version = templates.fill_in_version(template, own_version) if template else ""
-    if told and version != told:
+    if told and not (version and Version(version).public == Version(told).public):
         raise JobError(
             "version-differs",
             f"the build got {told} as {{version}}, and its wheel has {version or own_version}",
             "set the version with `version:`, and not in a hook",
         )
     return version
+
+
+def _require_version_of_release(job: Compile, version: str, build: BuildContext) -> None:
+    """A wheel of another version would go out as a new release that nobody has asked for."""
+    release = build.request.completes.get(job.options.package)
+    if release and not release.has_version(version):
+        cause = f"it was to complete {release}, and its wheel has the version {version}"
+        raise JobError("version-differs", cause, "give the build the variables that the release had")
 
 
 def _require_no_python_api(wheel: Path) -> None:

@@ -37,6 +37,23 @@ def require_siblings(cell: Cell, setups: Setups, failed: Sequence[Failure] = ())
                 raise JobError("dependency-unmet", cause, "change the requirement, or that package's version")
 
 
+def require_versions_of_siblings(requires: Iterable[str], spec: WheelSpec, build: BuildContext) -> None:
+    """Fail a wheel that rules out the version which the matrix gives another package."""
+    built = {
+        each.dependency.project: names.parse(each.path.name).version
+        for each in build.setups.siblings.of(spec)
+    }
+    for requirement in metadata.requirements(requires):
+        name = canonicalize_name(requirement.name)
+        is_checked = name in built and packages.applies(requirement, spec)
+        if is_checked and not requirement.specifier.contains(built[name], prereleases=True):
+            raise JobError(
+                "dependency-unmet",
+                f"it requires {requirement}, and the matrix builds {name} {built[name]}",
+                f'drop the version from that requirement, and set `requires: "{name}=={{version}}"`',
+            )
+
+
 def suffix_warnings(requires: Iterable[str], spec: WheelSpec, build: BuildContext) -> Iterator[str]:
     """A warning for each requirement that the release meets only under several other names."""
     required = {canonicalize_name(each.name) for each in metadata.requirements(requires)}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from packaging.version import Version
 
 from wheelmatrix.planning import shards
 from wheelmatrix.planning.model import Cell, Compile, Plan
@@ -33,6 +34,12 @@ class PublishedRelease(NamedTuple):
     made: tuple[Provenance, ...]
     """How its wheels were built. Empty if something else built them."""
     has_sdist: bool = False
+    is_named: bool = False
+    """Whether ``--release`` chose it, so that the checkout may have moved on to another version."""
+
+    def has_version(self, version: str) -> bool:
+        """Whether a wheel of this version, whatever its local part, would belong to the release."""
+        return Version(Version(version).public) == Version(self.version)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"

@@ -132,8 +132,19 @@ def _prepare(
             for other in plan.wheel_of[missing].cell_ids:
                 skipped.setdefault(other, f"it is one wheel with {missing}")
         _skip_users(plan, jobs, setups, skipped)
+    for job in _runnable(jobs, skipped):
+        _require_version_of_adopted_release(job, setups, request)
     progress.done("", "toolchains are ready")
     return skipped
+
+
+def _require_version_of_adopted_release(job: Compile, setups: Setups, request: Request) -> None:
+    release = request.completes.get(job.options.package)
+    if release and not release.made:
+        version = setups.identity(job).version
+        if not release.has_version(version):
+            cause = f"the source that was found for {release} builds the version {version}"
+            raise InputError(cause, f"tag the release's commit as v{release.version}")
 
 
 def _skip_users(plan: Plan, jobs: Sequence[Compile], setups: Setups, skipped: dict[str, str]) -> None:

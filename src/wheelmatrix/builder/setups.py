@@ -208,7 +208,9 @@ class Setups:
             job = self._jobs[target.job] if isinstance(target, Cell) else self._jobs[target.id]
             key = ("identity", store.digest(redaction.concealed(job.options)))
             name, version = self._once(key, lambda: backend.name_and_version(job, self, self._note))
-        return Identity(name, templates.fill_in_version(source.version or "{version}", version))
+        return Identity(
+            name, templates.fill_in_version(source.version, version) if source.version else version
+        )
 
     def expected_needs(self, job: Compile) -> Needs:
         """A job whose family asked git last time gets the repository at once, and need not start twice."""

@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
 from wheelmatrix.builder.request import PublishedRelease
 from wheelmatrix.config import settings, templates
@@ -117,27 +116,35 @@ class Sources:
             source,
             version=self._version(own, plain),
             release=release_digests.current(plain, edits),
-            code=self._once(("code", own.package, own.source), lambda: release_digests.of_code(plain, edits)),
+            code=self._once(
+                ("code", own.package, own.source),
+                lambda: release_digests.of_code(plain, self._patches(own.package)),
+            ),
             checkout=checkout,
         )
+
+    def _patches(self, package: str) -> set[str]:
+        named = (patch for each in self._options_by_package[package] for patch in each.patches)
+        return {patches.digest_of(self._path(patch)) for patch in named}
 
     def _edits(self, package: str, original: Snapshot) -> set[str]:
         """Every patch and version that the matrix gives a package.
 
         An entry may have patches of its own. But all cells need one digest, as `merge` refuses to mix two.
         """
-        edits: set[str] = set()
-        for each in self._options_by_package[package]:
-            edits.update(patches.digest_of(self._path(patch)) for patch in each.patches)
-            if each.version:
-                edits.add(self._version(each, original))
-        return edits
+        versions = {self._version(each, original) for each in self._options_by_package[package]}
+        return self._patches(package) | versions - {""}
 
     def _version(self, own: BuildOptions, source: Snapshot) -> str:
         if not (own.version and self._with_versions):
             return ""
-        commit = self._required_commit(own, source) if "{commit}" in own.version else ""
-        return templates.fill_in_source(own.version, date=self.date(), commit=commit)
+        template = own.version
+        release = self._completes.get(own.package)
+        if release and release.is_named:  # Its date or its build number is not today's.
+            _, plus, local = template.partition("+")
+            template = release.version + plus + local
+        commit = self._required_commit(own, source) if "{commit}" in template else ""
+        return templates.fill_in_source(template, date=self.date(), commit=commit)
 
     def _commit_of(self, source: Snapshot) -> str:
         return self._once(("commit", source.root), lambda: git.head(source.root))
@@ -177,34 +184,34 @@ class Sources:
 
         obstacles = []
         # A wheel may have been built before its source was committed, so the usual tags are tried too.
-        tags = [f"v{release.version}", release.version]
-        for revision in (*commits, *tags) if self._commit_of(present) else ():
+        is_in_git = bool(self._commit_of(present))
+        for revision in (*commits, *git.tags_of_version(present.root, release.version)) if is_in_git else ():
             try:
                 if self._is_source_of(release, self._at(revision, target), package):
                     self._note(f"{release} is built from its own source, at {revision}")
                     return revision
-                obstacles.append(f"{revision} has other code, or the matrix other patches or another version")
+                obstacles.append(f"at {revision} the files or the matrix's patches differ from the release's")
             except WheelmatrixError as error:
-                if revision in commits:
-                    obstacles.append(error.cause)
-        if self._is_source_of(release, present, package):
+                obstacles.append(error.cause)
+        # Nothing but a tag tells the code of an adopted release from later work under the same version.
+        is_unknown = release.is_named and not release.made
+        if not is_unknown and self._is_source_of(release, present, package):
             return _AS_IT_IS
         cause = f"{release} was published from other code than that of {_shown(package)}"
+        if is_unknown:
+            cause = f"{release} was adopted, and no tag tells its code"
         raise InputError(
             "; ".join([cause, *obstacles]),
-            "give the project a new version, or build in a clone with all history (fetch-depth: 0) "
-            f"that has the release's commit or the tag {tags[0]}",
+            f"give the project a new version; or build in a clone that has the release's commit or the tag "
+            f"v{release.version} (fetch-depth: 0), with the submodules and extra-files that it had",
         )
 
     def _is_source_of(self, release: PublishedRelease, source: Snapshot, package: str) -> bool:
-        if not release.made:  # Of wheels that something else built, only the version is known.
-            stated = source.project.version
-            is_replaced = any(each.version for each in self._options_by_package[package])
-            return is_replaced or not stated or Version(Version(stated).public) == Version(release.version)
+        """Of wheels that something else built, only the version is known, and the build checks that."""
         edits = self._edits(package, source)
         new = Provenance(
             source=release_digests.current(source, edits),
-            code=release_digests.of_code(source, edits),
+            code=release_digests.of_code(source, self._patches(package)),
             former_sources=tuple(release_digests.former(source, edits)),
         )
         # An older scheme may have counted git's history, which only a build's own digests can tell.

@@ -34,6 +34,7 @@ def verify_and_commit(assembled: Assembled, build: BuildContext, log: JobLog) ->
         results = [static_level.audit(wheel, contents, spec, own, assembled.parts, borrowed=borrowed)]
         failures.raise_if_failed(results)
 
+        dependencies.require_versions_of_siblings(contents.requires, spec, build)
         parts = _native_files_by_toolkit(assembled, contents)
         # Bindings run where the libraries do that they require, so their record lists those.
         described = _with_parts(replace(contents, libraries=(*contents.libraries, *borrowed)), parts)

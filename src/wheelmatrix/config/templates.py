@@ -47,6 +47,9 @@ _NAME_IN_BRACES = r"\{[A-Za-z][\w-]{1,30}(?::[A-Za-z _-]{0,20})?\}"
 # After one of these signs, braces are the shell's or git's, as in ${HOME} and HEAD^{commit}.
 _IN_TEXT = re.compile(rf"(?<![$^@%{{])(?:\{{(?P<doubled>{_NAME_IN_BRACES})\}}|{_NAME_IN_BRACES})")
 _TYPO_SIMILARITY = 0.8
+_OPEN_F_STRING = re.compile(r"""(?<![\w./-])r?fr?\\?(["'])(?:(?!\1).)*\Z""")
+_LONGEST_F_STRING = 200
+_VERSION_WITH_LABEL = re.compile(r"(?<![$^@%{])\{version\}\+(?P<label>[A-Za-z0-9]+(?:\.[A-Za-z0-9]+)*)")
 
 VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 """A variable that a value in ``env:`` or ``version:`` refers to."""
@@ -110,12 +113,27 @@ def check_folder(written: str) -> str:
 
 def fill(text: str, values: Mapping[str, str]) -> str:
     """The text with some of its placeholders filled in. The others stay for a later step."""
-    return _IN_TEXT.sub(lambda found: values.get(found[0], found[0]), text)
+
+    def replacement(found: re.Match[str]) -> str:
+        return found[0] if _is_in_an_f_string(found) else values.get(found[0], found[0])
+
+    def with_label(found: re.Match[str]) -> str:
+        """A version has one plus sign, so a label joins the local part that it may have already."""
+        if _is_in_an_f_string(found):
+            return found[0]
+        from wheelmatrix.wheel import names  # Most plans need not pay for this import.
+
+        return names.labelled("", values["{version}"], found["label"], "local")[1]
+
+    if "+" in values.get("{version}", ""):
+        text = fill(text, {name: value for name, value in values.items() if name != "{version}"})
+        text = _VERSION_WITH_LABEL.sub(with_label, text)
+    return _IN_TEXT.sub(replacement, text)
 
 
 def used_in(texts: Iterable[str], placeholders: Collection[str]) -> list[str]:
     """Those of some placeholders that these texts hold."""
-    found = {match[0] for text in texts for match in _IN_TEXT.finditer(text)}
+    found = {match[0] for text in texts for match in _IN_TEXT.finditer(text) if not _is_in_an_f_string(match)}
     return [placeholder for placeholder in placeholders if placeholder in found]
 
 
@@ -124,19 +142,25 @@ def expand(text: str, toolkit: Toolkit, archs: Iterable[str], more: Mapping[str,
     if "{" not in text:
         return text
     archs = tuple(archs)
-    values = {"{toolkit}": str(toolkit), **more}
+    values = {"{toolkit}": str(toolkit)}
     for style in get_args(Style):
         values[f"{{archs:{style}}}"] = spell(archs, style)
-    return _IN_TEXT.sub(lambda found: found["doubled"] or values.get(found[0], found[0]), text)
+
+    def replacement(found: re.Match[str]) -> str:
+        if found["doubled"] and not _is_in_an_f_string(found):
+            return found["doubled"]
+        return values.get(found[0], found[0])
+
+    return _IN_TEXT.sub(replacement, fill(text, more))
 
 
 def check_placeholders(text: str, known: Collection[str], *, is_command: bool = False) -> str:
     """Return the text, or raise if it holds a placeholder that would not be filled in."""
     for found in _IN_TEXT.finditer(text):
         written = found[0]
-        if found["doubled"] or written in (*known, *_PATH_PLACEHOLDERS):
+        if found["doubled"] or written in (*known, *_PATH_PLACEHOLDERS) or _is_in_an_f_string(found):
             continue
-        if is_command and _is_in_a_program(text, found.start()) and not _is_typo(written, known):
+        if is_command and (written.isupper() or (_is_in_a_program(found) and not _is_typo(written, known))):
             continue
         if not known:
             raise InputError(f"{written} is not filled in here", "write the value itself")
@@ -145,17 +169,22 @@ def check_placeholders(text: str, known: Collection[str], *, is_command: bool = 
     return text
 
 
-def _is_in_a_program(command: str, position: int) -> bool:
-    """Whether a place lies in single quotes or a here-document, where awk and Python have braces too."""
-    before = command[:position]
-    return before.count("'") % 2 == 1 or "<<" in before
+def _is_in_an_f_string(found: re.Match[str]) -> bool:
+    """In a line of Python, such braces name a variable."""
+    return bool(_OPEN_F_STRING.search(found.string, max(found.start() - _LONGEST_F_STRING, 0), found.start()))
+
+
+def _is_in_a_program(found: re.Match[str]) -> bool:
+    """Whether braces may lie in single quotes or a here-document, where awk and the like have them too."""
+    before, after = found.string[: found.start()], found.string[found.end() :]
+    return ("'" in before and "'" in after) or "<<" in before
 
 
 def _is_typo(written: str, known: Collection[str]) -> bool:
     if written.startswith(("{archs", "{arch:", "{toolkit:")):
         return True
-    names = [placeholder.strip("{}") for placeholder in known]
-    return bool(difflib.get_close_matches(written.strip("{}"), names, cutoff=_TYPO_SIMILARITY))
+    words = [placeholder.strip("{}") for placeholder in known]
+    return bool(difflib.get_close_matches(written.strip("{}"), words, cutoff=_TYPO_SIMILARITY))
 
 
 def check_version(written: str) -> str:

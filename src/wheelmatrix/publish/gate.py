@@ -8,7 +8,6 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
-from packaging.version import Version
 
 from wheelmatrix.compat.needs import is_for_gpu
 from wheelmatrix.publish.index import catalog
@@ -61,7 +60,6 @@ def check(
     checks = [
         _Check(empty, "run `wheelmatrix build`"),
         _Check([] if allow_partial else unbuilt, "build or merge the missing cells, or pass --allow-partial"),
-        _Check(list(_of_other_versions(manifest)), "build with --missing-from again, in an empty wheelhouse"),
         _Check(
             unmet if is_all_known else [], "add the archs to the matrix, or take the GPU out of `supports`"
         ),
@@ -165,23 +163,6 @@ def _unbuilt_cells(manifest: Manifest) -> Iterator[str]:
     for cell in manifest.cells:
         if cell.id not in accounted_for:
             yield f"{cell.id} has no wheel"
-
-
-def _of_other_versions(manifest: Manifest) -> Iterator[str]:
-    """A cell that was left out for one version is not done for another, which a build turned out to make."""
-    versions: dict[str, set[Version]] = {}
-    for wheel in manifest.wheels:
-        if wheel.provenance:
-            versions.setdefault(wheel.provenance.package, set()).add(_release_of(wheel.file))
-    package_of = {cell.id: cell.package for cell in manifest.cells}
-    for each in manifest.published:
-        built = versions.get(package_of.get(each.cell, ""))
-        if built and _release_of(each.file) not in built:
-            yield f"{each.cell} was left out for {each.file}, but the build made {max(built)}"
-
-
-def _release_of(file: str) -> Version:
-    return Version(Version(records.name_of(file).version).public)
 
 
 def _mixed_sources(manifest: Manifest) -> Iterator[str]:

@@ -24,7 +24,8 @@ from wheelmatrix.planning.model import Plan, WheelSpec
 from wheelmatrix.publish.index.catalog import AdoptedLink, Catalog, Release
 from wheelmatrix.publish.index.reading import Reader
 from wheelmatrix.release import records, releases
-from wheelmatrix.release.model import Absence, Manifest, PublishedCell, WheelRecord
+from wheelmatrix.release.model import Absence, Manifest, Provenance, PublishedCell, WheelRecord
+from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import InputError
 from wheelmatrix.vendors import torch
@@ -80,10 +81,21 @@ def with_published(
             if release or Version(version) in _adopted_versions(adopted, project):
                 made = tuple(wheel.provenance for wheel in wheels if wheel.provenance)
                 has_sdist = bool(release and release.sdist) or _has_adopted_sdist(catalog, project, version)
-                completes[package] = PublishedRelease(project, version, made, has_sdist)
+                completes[package] = PublishedRelease(
+                    project, version, made, has_sdist, bool(request.release)
+                )
+                if not request.release and _has_other_code(setups.source(specs[0]), made):
+                    progress.note(
+                        f"warning: the checkout has changed since {project} {version} was published; "
+                        "to release those changes, give the project a new version"
+                    )
             elif catalog.project(project).releases:
                 progress.note(f"that is a new release; `--release {LATEST}` would complete the last one")
     return replace(request, published=published, completes=completes)
+
+
+def _has_other_code(source: Snapshot, made: Sequence[Provenance]) -> bool:
+    return any(each.code and each.code != source.code for each in made)
 
 
 def _release_of(
@@ -114,7 +126,7 @@ def _release_of(
             raise InputError(f"--release {wanted} is not a version", f"write one, or {LATEST}") from None
     if not candidates:
         which = "release" if wanted == LATEST else f"release {wanted}"
-        fix = "publish it first, or run `wheelmatrix adopt` if something else wrote the index"
+        fix = "publish it first, or leave it out of this matrix; another tool's index needs `adopt`"
         raise InputError(f"{where} has no {which} of {project}", fix)
     return project, str(max(candidates, key=lambda version: (not version.is_prerelease, version)))
 
@@ -143,7 +155,14 @@ def _difference(wheel: WheelRecord, spec: WheelSpec) -> str:
         return "other archs"
     if set(wheel.parts or [wheel.toolkit]) != {str(cell.toolkit) for cell in spec.cells}:
         return "another toolkit"
-    return "another torch" if wheel.torch != torch.minor(spec.torch) else ""
+    # A wheel for a release candidate or a nightly has the label of the final torch, and serves no other.
+    pins = {line for line in wheel.requires or () if line.startswith("torch==") and "*" not in line}
+    is_for_another = torch.is_prerelease(spec.torch) != any(
+        torch.is_prerelease(pin.removeprefix("torch==")) for pin in pins
+    )
+    if spec.torch and (wheel.torch != torch.minor(spec.torch) or is_for_another):
+        return "another torch"
+    return ""
 
 
 def _adopted_wheels(catalog: Catalog) -> Iterator[_Adopted]:
@@ -176,10 +195,11 @@ def _adopted_wheel(
     name, labelled_version = names.labelled(project, version, spec.label, naming)
     wanted = (canonicalize_name(name), Version(labelled_version))
     # Variants that have one file name are told apart by their folders.
-    folder = (spec.index_folder or spec.label) if naming == "variant" else ""
+    folder = {"variant": spec.index_folder or spec.label, "none": spec.index_folder}.get(naming, "")
+    platform = "any" if spec.packaging.is_pure else spec.platform
     for wheel in adopted:
         is_in_folder = not folder or wheel.page.startswith((f"{folder}/", f"{folder}.html"))
-        is_for_cell = wheel.name.platform in (spec.platform, "any") and not wheel.name.is_for_musl
+        is_for_cell = wheel.name.platform == platform and not wheel.name.is_for_musl
         is_same = wheel.name.name == wanted[0] and Version(wheel.name.version) == wanted[1]
         if is_same and is_in_folder and is_for_cell and wheel.name.supports(spec.python_version):
             link = wheel.link

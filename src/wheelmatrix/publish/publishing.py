@@ -60,8 +60,14 @@ def publish(request: Request, progress: Progress, warn: Progress) -> Publication
                 "--only names only an sdist, which a static index lists beside wheels", "name some"
             )
     elif request.only:
-        others += manifest.wheels
-        manifest = _only(manifest, request.only)
+        whole, manifest = manifest, _only(manifest, request.only)
+        others += whole.wheels
+        needed = {
+            sha256 for wheel in manifest.wheels if wheel.provenance for sha256 in wheel.provenance.siblings
+        }
+        for wheel in whole.wheels:
+            if wheel.sha256 in needed and wheel not in manifest.wheels:
+                warn(f"--only leaves out {wheel.file}, which a chosen wheel needs; its users must get it too")
     if manifest.published and not manifest.wheels and not merge.unbuilt_cells(manifest):
         return Publication(wheels=[], sdists=[], warnings=[])
     warnings = gate.check(

@@ -54,6 +54,8 @@ class Diff(msgspec.Struct, frozen=True):
     """The accepted names that match no loss."""
     wheels: tuple[contents.WheelChange, ...] = ()
     """Each wheel that has a counterpart in the older release."""
+    has_earlier: bool = True
+    """False if an index had no release to compare with."""
     is_partial: bool = False
     """Whether the newer one has only some cells, and was compared with those alone."""
 

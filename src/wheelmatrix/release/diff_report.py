@@ -27,6 +27,11 @@ def lines(changes: Diff) -> list[str]:
 
 def markdown(changes: Diff) -> str:
     parts = ["### Compared with the last release"]
+    if not changes.has_earlier:
+        parts.append(
+            "**Nothing was compared:** the index has no earlier release. Is its URL that of its root?"
+        )
+        return "\n\n".join(parts)
     if changes.is_partial:
         parts.append("This build has only some of the cells, and is compared with the same ones.")
     support = [f"- **{title}** {_plain(str(change))}" for title, change in _support(changes)]

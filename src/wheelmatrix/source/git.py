@@ -79,6 +79,12 @@ def head(folder: Path) -> str:
     return ""
 
 
+def tags_of_version(folder: Path, version: str) -> list[str]:
+    """The tags that end in a version, as ``v1.0`` and ``release-1.0`` do. The shortest comes first."""
+    pattern = re.compile(rf"(?:.*[-_/@])?v?{re.escape(version)}")
+    return sorted(filter(pattern.fullmatch, answer(folder, "tag", "--list").split()), key=len)
+
+
 def names(folder: Path, command: str, *args: str) -> list[str]:
     """What a command lists, one item for each file."""
     return output(folder, command, "-z", *args).split("\0")[:-1]

@@ -16,7 +16,7 @@ import os
 import re
 from collections.abc import Collection
 
-from wheelmatrix.source import digests, git
+from wheelmatrix.source import digests, git, reader
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.util import store
 
@@ -32,6 +32,7 @@ _DOCUMENTATION = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_MATRIX = re.compile(r"^builds:(?s:.*)\b(?:cuda|rocm|cpu|pure):", re.MULTILINE)
 
 
 def current(source: Snapshot, edits: Collection[str]) -> str:
@@ -39,14 +40,15 @@ def current(source: Snapshot, edits: Collection[str]) -> str:
     return f"3:{_with_edits(source.digest, edits)}"
 
 
-def of_code(source: Snapshot, edits: Collection[str]) -> str:
-    """Like ``current``, without the documentation of the source and of the package in it."""
+def of_code(source: Snapshot, patches: Collection[str]) -> str:
+    """Like ``current``, without the version, any matrix file, and the documentation of source and package."""
     code = {}
     for name, entry in source.files.items():
         names = (name, name.removeprefix(f"{source.package}/"))
-        if entry.kind != "empty-folder" and not any(map(_DOCUMENTATION.fullmatch, names)):
+        is_matrix = name.endswith((".yaml", ".yml")) and _MATRIX.search(reader.read_text(source.root / name))
+        if entry.kind != "empty-folder" and not (is_matrix or any(map(_DOCUMENTATION.fullmatch, names))):
             code[name] = entry
-    return f"1:{_with_edits(digests.of_tree(code, source.package), edits)}"
+    return f"1:{_with_edits(digests.of_tree(code, source.package), patches)}"
 
 
 def of_checkout(source: Snapshot) -> str:

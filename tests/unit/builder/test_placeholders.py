@@ -59,6 +59,8 @@ def test_a_placeholder_that_would_arrive_as_text_is_refused(tmp_path, setting, w
     "command",
     [
         "awk '{print}' f",
+        "echo \"it's\" && awk '{print}' f && sed -i s/{VERSION}/1/ f",
+        "python -c \"print(f'{label} {{label}} {archs}')\"",
         "python -c \"print(f'{name}')\"",
         'python - <<END\nprint(f"{name}")\nEND',
         "git rev-parse HEAD^{commit} @{upstream}",
@@ -68,6 +70,14 @@ def test_a_placeholder_that_would_arrive_as_text_is_refused(tmp_path, setting, w
 def test_other_programs_keep_their_braces(command):
     checked = templates.check_placeholders(command, templates.BUILD_PLACEHOLDERS, is_command=True)
     assert templates.expand(checked, CPU, (), {"{commit}": "a", "{label}": "b"}) == command
+
+
+@pytest.mark.parametrize(
+    ("version", "whole"), [("1.0", "1.0+cu130"), ("1.0+g12ab", "1.0+g12ab.cu130"), ("1.0+cu130", "1.0+cu130")]
+)
+def test_the_version_with_the_label_is_the_wheels(version, whole):
+    values = {"{version}": version, "{label}": "cu130"}
+    assert templates.expand("V='{version}+{label}' {version}", CPU, (), values) == f"V='{whole}' {version}"
 
 
 def test_doubled_braces_give_the_text_itself():

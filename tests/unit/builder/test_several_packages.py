@@ -219,3 +219,14 @@ def test_a_shard_with_two_platforms_goes_to_the_machine_that_can_build_both(farm
     farm.matrix(top, {"package": "base", "pure": True}, platform=["aarch64", "x86_64"])
     (shard,) = pipelines.split(api.plan(farm.source / "matrix.yaml"), None)
     assert shard.platform == "x86_64"
+
+
+def test_a_pin_of_a_sibling_that_the_matrix_gives_another_version_fails_with_the_fix(farm):
+    farm.matrix(
+        CUDA | {"package": "top", "requires": "base==1.0"},
+        CUDA | {"package": "base"},
+        version="{version}.dev1",
+    )
+    package(farm, "top")
+    (failure,) = farm.build().failed
+    assert (failure.kind, "base=={version}" in failure.fix) == ("dependency-unmet", True)

@@ -241,7 +241,107 @@ def test_an_adopted_wheel_counts_as_done(tmp_path, monkeypatch, naming):
     assert [wheel.indexes[0] for wheel in project.publish().wheels] == ["whl/cu130"]
     assert wheelmatrix_json("plan", "-f", project.source, "--missing-from", project.site)["cells"] == []
 
+
+def adopted_project(tmp_path, monkeypatch, folder, version, tag="cp312-cp312-linux_x86_64"):
+    project = Released(tmp_path, monkeypatch)
+    project.site = tmp_path / "site"
+    wheels.wheel(project.site / folder, {}, version=version, tag=tag)
+    wheelmatrix("adopt", project.site)
+    return project
+
+
+def test_an_adopted_release_is_completed_only_from_its_tag(tmp_path, monkeypatch):
+    project = adopted_project(tmp_path, monkeypatch, "cu121", "1.0+cu121").matrix(NEW)
+    git(project.source, "init")
+    project.commit()
+    project.write("k.cu", "unreleased")
     project.write("pyproject.toml", '[project]\nname = "demo"\nversion = "1.1"\n')
-    project.matrix(OLD, NEW, {"cpu": True}, naming=naming)
-    with pytest.raises(InputError, match="published from other code"):
-        project.top_up(release="1.0")
+    project.commit()
+    with pytest.raises(InputError, match="no tag tells its code"):
+        project.top_up(release="latest")
+    git(project.source, "tag", "demo-v1.0")
+    with pytest.raises(InputError, match=r"builds the version 1\.1"):
+        project.top_up(release="latest")
+    git(project.source, "tag", "--force", "demo-v1.0", "HEAD~")
+    project.top_up(release="latest")
+    assert project.code_of_new_wheel() == "one"
+
+
+@pytest.mark.parametrize(
+    ("folder", "tag"), [("whl/cu121", "cp312-cp312-linux_x86_64"), ("whl/cu130", "py3-none-any")]
+)
+def test_an_adopted_wheel_of_another_variant_does_not_count(tmp_path, monkeypatch, folder, tag):
+    project = adopted_project(tmp_path, monkeypatch, folder, "1.0", tag)
+    assert project.matrix(NEW, naming="none", index_folder="whl/{label}").top_up().published == ()
+
+
+def test_a_release_is_followed_with_another_matrix_file_and_keeps_its_build_number(tmp_path, monkeypatch):
+    project = Released(tmp_path, monkeypatch).matrix(OLD, version="{version}.post$NUMBER")
+    project.site = tmp_path / "site"
+    monkeypatch.setenv("NUMBER", "4")
+    project.build()
+    project.publish()
+    monkeypatch.setenv("NUMBER", "5")
+    project.write("follow.yaml", "version: '{version}.post$NUMBER'\nbuilds: [{cuda: 13.0, archs: 9.0}]")
+    options = {"missing_from": project.site, "release": "latest"}
+    (wheel,) = project.public_build(project.source / "follow.yaml", tmp_path / "more", **options).wheels
+    assert wheel.version == "1.0.post4+cu130"
+    project.output = tmp_path / "more"
+    assert len(project.publish().wheels) == 1
+
+
+def test_a_wheel_of_another_version_does_not_complete_a_release(start):
+    project = start()
+    project.world.version = "1.1"
+    assert [failure.kind for failure in project.top_up(release="latest").failed] == ["version-differs"]
+
+
+def test_what_cannot_be_published_under_this_version_is_named(tmp_path, monkeypatch):
+    project = Released(tmp_path, monkeypatch).matrix(OLD, torch="2.9.0rc1")
+    project.site = tmp_path / "site"
+    project.build()
+    project.publish()
+    project.write("k.cu", "a fix")
+    project.matrix(OLD, torch="2.9").top_up()
+    warnings = " ".join(note for note in project.notes if note.startswith("warning"))
+    assert ("another torch" in warnings, "the checkout has changed since" in warnings) == (True, True)
+
+
+def test_a_fix_for_an_old_release_is_compared_with_that_one(tmp_path):
+    site = tmp_path / "site"
+    for version, archs in {"1.0": "sm_80", "2.0": "sm_80 sm_90", "1.0.1": "sm_80"}.items():
+        house = wheelhouses.wheelhouse(tmp_path / version, {"cu128": archs}, version=version)
+        assert (
+            wheelmatrix_json("diff", "--index", tmp_path if version == "1.0" else site, house)["lost"] == []
+        )
+        wheelmatrix("publish", house, "--to", site)
+    assert (
+        "Nothing was compared"
+        in wheelmatrix("diff", "--index", site / "cu128", house, "--format=markdown").stdout
+    )
+
+
+@pytest.mark.parametrize("adopt_again", [True, False])
+@pytest.mark.parametrize("place", ["", "https://files.example/"])
+def test_a_link_that_was_removed_with_its_file_does_not_return(tmp_path, place, adopt_again):
+    folder = tmp_path / "site/cu128/demo"
+    kept, removed = (wheels.wheel(folder, {}, version=version) for version in ("0.9", "2.0.dev1"))
+    page = folder / "index.html"
+    page.write_text("".join(f'<a href="{place}{each.name}">{each.name}</a>\n' for each in (kept, removed)))
+    wheelmatrix("adopt", tmp_path / "site")
+    removed.unlink()
+    page.write_text(page.read_text().splitlines()[0])
+    if adopt_again:
+        wheelmatrix("adopt", tmp_path / "site")
+    wheelmatrix(
+        "publish", wheelhouses.wheelhouse(tmp_path / "house", {"cu128": "sm_80"}), "--to", tmp_path / "site"
+    )
+    assert [text in page.read_text() for text in (kept.name, "demo-1.0", removed.name)] == [True, True, False]
+
+
+def test_a_nightly_that_sorts_below_the_last_one_is_named(tmp_path):
+    warned = []
+    for version in ("3.0a0.dev1", "3.0.dev2"):
+        house = wheelhouses.wheelhouse(tmp_path / version, {"cu128": "sm_80"}, version=version)
+        warned.append("sorts below" in wheelmatrix("publish", house, "--to", tmp_path / "site").stderr)
+    assert warned == [False, True]

@@ -308,6 +308,7 @@ def _report(additions: list[_Addition], before: Catalog, after: Catalog) -> Publ
             indexes = tuple(index for index, listed in listed_sdists.items() if listed == sdist)
             publication.sdists.append(_published_file(sdist, sdist in known_sdists, indexes))
 
+        publication.warnings.extend(_outranked_nightly_warnings(project_name, release, after))
         previous = after.project(project_name).previous_release(version)
         publication.warnings.extend(_warnings_for(project_name, release, previous))
         publication.warnings.extend(_old_page_warnings(project_name, release, after))
@@ -330,7 +331,11 @@ def _warnings_for(project: str, release: Release, previous: Release | None) -> I
 def _old_page_warnings(project: str, release: Release, catalog: Catalog) -> Iterator[str]:
     """Warn where a release does not reach the pages that its users had before ``adopt``."""
     mirrors = ", ".join(place or "./" for place in catalog.mirrors)
-    if mirrors and MAIN not in _indexes(release) and not any(file.folder for file in release.files):
+    is_left_out = mirrors and MAIN not in _indexes(release)
+    if is_left_out and any(file.folder for file in release.files):
+        if not Version(release.version).is_devrelease:  # Nightlies are meant to stay apart.
+            yield f"{project} {release.version} has an index-folder, and so is not listed in {mirrors}"
+    elif is_left_out:
         yield (
             f"{project} {release.version} is not listed in {mirrors}, where an installer could take "
             "the wrong variant; `naming: variant` and --selector URL let it choose"
@@ -338,6 +343,16 @@ def _old_page_warnings(project: str, release: Release, catalog: Catalog) -> Iter
     for key, listed in sorted(layout.of(catalog).items()):
         if key in catalog.foreign and listed.files_of & release.pages(project):
             yield f"{key} is more than a list of links, so it does not list {project} {release.version}"
+
+
+def _outranked_nightly_warnings(project: str, release: Release, catalog: Catalog) -> Iterator[str]:
+    """As when a project goes from 3.0a0 to 3.0, since 3.0.dev2 sorts below 3.0a0.dev1."""
+    nightlies = [each for each in catalog.project(project).releases if Version(each.version).is_devrelease]
+    if release in nightlies[:-1]:
+        yield (
+            f"{project} {release.version} sorts below {nightlies[-1].version}, "
+            "so installers prefer that one, and `prune` takes this one for the older"
+        )
 
 
 def _dropped_index_warnings(project: str, release: Release, previous: Release) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Recording in the catalog what the pages of another tool hold, so that no later write loses it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
@@ -64,6 +65,24 @@ def take_in(catalog: Catalog, found: Mapping[str, bytes]) -> Catalog:
     seen = {layout.page_at(key) for key in found}
     foreign |= {key: links for key, links in catalog.foreign.items() if key not in seen}
     return replace(catalog, adopted={key: adopted[key] for key in adopted.keys() - foreign}, foreign=foreign)
+
+
+def without_removed(catalog: Catalog, found: Mapping[str, bytes], storage: Storage) -> Catalog:
+    """Forget the links that were taken off these pages, unless their files are still in the index."""
+    on_page: dict[str, set[str]] = defaultdict(set)
+    for stored_key, data in found.items():
+        key = layout.page_at(stored_key)
+        on_page[key].update(link.url for link in old_pages.parse(key, data, ()).links)
+
+    def stays(key: str, link: AdoptedLink) -> bool:
+        # A page that is unsettled has yet to get some of its links.
+        if key not in on_page or key in catalog.unsettled_pages or link.url in on_page[key]:
+            return True
+        file = link.key_from(key)
+        return not link.distribution or bool(file and storage.size(file) is not None)
+
+    kept = {key: tuple(link for link in links if stays(key, link)) for key, links in catalog.adopted.items()}
+    return replace(catalog, adopted=kept)
 
 
 def join(known: Iterable[AdoptedLink], found: Iterable[AdoptedLink]) -> tuple[AdoptedLink, ...]:

@@ -63,9 +63,9 @@ def _survey(storage: Storage, catalog: Catalog) -> Catalog:
     keys = {key for key in stored_keys if key.isprintable() and not KEY_BY_DIGEST.fullmatch(key)}
     found = adopted.read(storage, sorted(filter(_is_page, set(map(layout.page_at, keys)))))
     now = adopted.take_in(replace(catalog, adopted={}, foreign={}), found)
-    known = adopted.take_in(replace(catalog, foreign={}), found)
+    known = adopted.take_in(adopted.without_removed(replace(catalog, foreign={}), found, storage), found)
 
-    # A link is forgotten only if it is gone from its page, and its file is gone from the index.
+    # Where a whole page is gone, a link is forgotten only with its file.
     links = {}
     targets = {None, *stored_keys}
     for key, old in known.adopted.items():

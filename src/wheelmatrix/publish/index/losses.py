@@ -46,8 +46,17 @@ def find(storage: Storage, project: Project, release: Release, manifest: Manifes
 def last_release(index: Reader, new: Manifest) -> Manifest:
     """The wheels of the index's newest release of each project in ``new``. It may have none."""
     wheels: list[WheelRecord] = []
-    for project in sorted({release.project for release in releases.split(new)}):
+    catalog = index.catalog()
+    for project, version in sorted(
+        {release.project: release.version for release in releases.split(new)}.items()
+    ):
         key = f"{RELEASES}/{project}/{files.NAME}"
+        # A fix for an old release follows that one, and not the newest.
+        offered = [each.version for each in catalog.project(project).releases if not each.yanked]
+        finals = [each for each in offered if not Version(each).is_prerelease]
+        earlier = [each for each in finals if Version(each) <= Version(version)]
+        if earlier and earlier != finals and not Version(version).is_prerelease:
+            key = f"{RELEASES}/{project}/{earlier[-1]}/{files.NAME}"
         data = index.read(key)
         if data is not None:
             wheels += files.parse(data, f"{index.name.rstrip('/')}/{key}").wheels
