@@ -266,9 +266,8 @@ def test_a_variant_may_have_the_plain_name_of_an_adopted_file_in_another_folder(
 @pytest.mark.parametrize("base_url", [[], ["--base-url", "https://example.org/new"]])
 def test_what_the_old_pipeline_adds_later_is_kept(cli, adopt, release, site, base_url):
     page = site / "cpu/demo/index.html"
-    adopt({"cpu/demo/index.html": link(), f"cpu/demo/{OLD}": "bytes"})
+    adopt({"cpu/demo/index.html": link()})
     release(CPU, *base_url, version="1.0.dev1")
-    (page.parent / "demo-0.9.1.zip").write_text("bytes")
     page.write_text(page.read_text().replace("</body>", link("demo-0.9.1.zip")))
     cli("prune", "--from", site, "--keep", "0", "--yes")
     assert texts(page) == [OLD, "demo-0.9.1.zip"]

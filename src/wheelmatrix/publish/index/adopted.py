@@ -37,8 +37,7 @@ def take_in(catalog: Catalog, found: Mapping[str, bytes]) -> Catalog:
             return False
         if link.href in {f"{name}/" for name in (*packages[key], *(page.name for page in listed.packages))}:
             return True
-        is_in_the_index = KEY_BY_DIGEST.fullmatch(link.key_from(key) or "")
-        return bool(is_in_the_index) or old_pages.MARK in link.attributes or link.url in own_urls
+        return _is_in_files(link, key) or old_pages.MARK in link.attributes or link.url in own_urls
 
     # A list of packages is known by the pages below it, so those come first.
     for stored_key in sorted(found, key=lambda key: (-key.count("/"), key)):
@@ -69,10 +68,16 @@ def take_in(catalog: Catalog, found: Mapping[str, bytes]) -> Catalog:
 
 def without_removed(catalog: Catalog, found: Mapping[str, bytes], storage: Storage) -> Catalog:
     """Forget the links that were taken off these pages, unless their files are still in the index."""
+    contents = layout.of(catalog)
     on_page: dict[str, set[str]] = defaultdict(set)
     for stored_key, data in found.items():
         key = layout.page_at(stored_key)
-        on_page[key].update(link.url for link in old_pages.parse(key, data, ()).links)
+        links = old_pages.parse(key, data, ()).links
+        listed = contents.get(layout.formats(key)[-1])
+        has_ours = any(old_pages.MARK in each.attributes or _is_in_files(each, key) for each in links)
+        # A page that has lost our links too was not edited, but overwritten, and gets them all back.
+        if has_ours or not (listed and listed.files_of):
+            on_page[key].update(link.url for link in links)
 
     def stays(key: str, link: AdoptedLink) -> bool:
         # A page that is unsettled has yet to get some of its links.
@@ -83,6 +88,11 @@ def without_removed(catalog: Catalog, found: Mapping[str, bytes], storage: Stora
 
     kept = {key: tuple(link for link in links if stays(key, link)) for key, links in catalog.adopted.items()}
     return replace(catalog, adopted=kept)
+
+
+def _is_in_files(link: AdoptedLink, page: str) -> bool:
+    """Whether a link leads to a file that ``publish`` has stored."""
+    return bool(KEY_BY_DIGEST.fullmatch(link.key_from(page) or ""))
 
 
 def join(known: Iterable[AdoptedLink], found: Iterable[AdoptedLink]) -> tuple[AdoptedLink, ...]:

@@ -45,7 +45,7 @@ def check_pages(storage: Storage, before: Catalog, after: Catalog) -> Catalog:
             raise InputError(f"{cause}, and publishing would hide them", _run_adopt(storage))
 
     shared = adopted.read(storage, sorted(contents.keys() & after.adopted.keys()))
-    after = adopted.without_removed(after, shared, storage)
+    after = replace(after, adopted=adopted.without_removed(before, shared, storage).adopted)
     after = adopted.take_in(replace(after, foreign=after.foreign | surveyed.foreign), shared)
     for key in sorted(after.foreign.keys() & contents):
         if contents[key].name and contents[key].files_of - before.pages():
