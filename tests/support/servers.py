@@ -178,6 +178,7 @@ class Venv:
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PIP_NO_CACHE_DIR": "1",
             "UV_INDEX_URL": (folder / "no-index").as_uri(),
+            "UV_PYTHON": str(self.python),  # nox sets it to the test run's own.
             "UV_NO_CONFIG": "1",
             "UV_NO_CACHE": "1",
         }

@@ -116,6 +116,8 @@ def compare(old: Manifest, new: Manifest, accept: Sequence[str] = ()) -> Diff:
     counterparts = _counterparts(old.wheels, new.wheels)
     is_lone_wheel = not new.plan and len(new.wheels) == 1 < len(old.wheels) and bool(counterparts)
     is_partial = is_lone_wheel or bool(new.pending or new.skipped or new.published)
+    if old.pending and old.plan == new.plan and not counterparts:
+        is_partial = False  # Whoever names two shards of one build asks how those differ.
     if len(old.wheels) == len(new.wheels) == 1 and not is_partial:
         counterparts = [(old.wheels[0], new.wheels[0])]  # Whatever their labels.
     before = _same_cells(old, new, counterparts) if is_partial else old.wheels

@@ -52,6 +52,10 @@ def web(tmp_path_factory):
         wheelmatrix(
             "publish", variant, "--to", root / "variant", "--selector", f"{server.url}/variant", cwd=root
         )
+        nightly = tmp_path_factory.mktemp("nightly")
+        options = {"version": "1.1.dev1", "index_folder": "nightly/cu130", **EXAMPLE}
+        w.write(nightly, [w.record(nightly, "cu130", "sm_90", **options)])
+        wheelmatrix("publish", nightly, "--to", root / "variant", cwd=root)
         for usual in ("namesake", "selector"):
             wheels.wheel(root / usual / "helper", {"helper.py": ""}, name="helper", tag="py3-none-any")
         for version in ("1.0", "99"):
@@ -76,7 +80,7 @@ def run(command, web, venv, **variables):
 
 @pytest.mark.parametrize("command", [c for c in documented_commands() if " cache " not in c])
 def test_it_installs_our_wheel_and_its_dependency(web, venv, command):
-    named = re.search(r"pt28cu128|cu124|cu128\.ampere", command)
+    named = re.search(r"pt28cu128|cu124|cu130|cu128\.ampere", command)
     assert run(command, web, venv) == (named[0] if named else "cu128.hopper")
 
 
