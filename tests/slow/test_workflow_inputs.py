@@ -91,4 +91,4 @@ def test_shares_a_second_attempt_foreign_wheels_and_s3(tmp_path, bucket):
 
     # The next release is compared with the one in the bucket.
     assert run.jobs("merge", **inputs | {"extra-wheels": ""}) == {"merge": "failure"}
-    assert "lost     win_amd64" in run.log
+    assert "**lost** `win_amd64" in run.summary.read_text()
