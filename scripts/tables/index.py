@@ -1,16 +1,12 @@
 """Listing a project's released wheels on a package index."""
 
-import re
 from typing import NamedTuple
-from urllib.parse import unquote
 
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from wheelmatrix.util import net
-
-_LINK = re.compile(r'<a\s[^>]*href="(?:[^"]*/)?(?P<file>[^"/#]+\.whl)[^>]*>')
+from wheelmatrix.util import links, net
 
 
 class Wheel(NamedTuple):
@@ -26,8 +22,10 @@ def wheels(index: str, project: str) -> list[Wheel]:
         raise SystemExit(f"{net.without_login(url)} answers {response.status}")
 
     found = []
-    for link in _LINK.finditer(response.body.decode()):
-        _name, version, _build, tags = parse_wheel_filename(unquote(link["file"]))
-        if not version.is_prerelease and "data-yanked" not in link[0]:
+    for link in links.of_page(response.body):
+        if not link.file.endswith(".whl") or "data-yanked" in link.attributes:
+            continue
+        _name, version, _build, tags = parse_wheel_filename(link.file)
+        if not version.is_prerelease:
             found += [Wheel(version, tag) for tag in tags]
     return found

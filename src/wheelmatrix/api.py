@@ -151,7 +151,7 @@ def lock(file: Path, *, update: bool, only_ranges: bool) -> "tuple[Plan, Lock]":
     from wheelmatrix.toolchain import lockfile, torch_releases
 
     path = lockfile.path_for(planner.locate(file))
-    keeps_earlier = path.exists() and (only_ranges or not update)
+    keeps_earlier = only_ranges or not update
     earlier = lockfile.read(path) if keeps_earlier else lockfile.Lock()
     pins = lockfile.Pins(None if update else earlier, fresh=True)
     planned = planner.plan(file, lambda: torch_releases.IndexFinder(pins))

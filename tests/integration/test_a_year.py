@@ -9,7 +9,7 @@ from urllib.parse import quote, urljoin
 
 import pytest
 from support import servers, torch_indexes, wheels
-from support.projects import HOST, KERNEL, PYTHON, Project, empty_cache
+from support.projects import HOST, KERNEL, PYPROJECT, PYTHON, Project, empty_cache
 from support.tools import need, wheelmatrix, wheelmatrix_json
 from support.workflows import git
 
@@ -23,15 +23,6 @@ INSTALLERS = ("pip", "uv pip")
 SPRING, AUTUMN, NIGHTLY = (f"2.{int(torch.releases()[-1].split('.')[1]) + ahead}" for ahead in (1, 2, 3))
 TAG = f"cp3{sys.version_info.minor}-cp3{sys.version_info.minor}"
 
-PYPROJECT = """
-[build-system]
-requires = ["setuptools"]
-build-backend = "setuptools.build_meta"
-
-[project]
-name = "tiny"
-version = "{}"
-"""
 MATRIX = """
 python: {python}
 engine: local
@@ -48,7 +39,7 @@ class Year:
     def __init__(self, folder, server):
         self.folder, self.url = folder, server.url
         self.site = folder / "www/whl"
-        self.project = Project(folder, {"k.cu": KERNEL, "pyproject.toml": PYPROJECT.format("1.0")})
+        self.project = Project(folder, {"k.cu": KERNEL, "pyproject.toml": PYPROJECT})
         self.source = self.project.folder
         script = self.source / "setup.py"
         script.write_text(script.read_text().replace("py_modules=[]", "py_modules=['tiny_version']"))
@@ -151,7 +142,7 @@ def test_a_year(year):
     assert year.installed(f"tiny {spring}") == f"1.0+cu128.torch{SPRING} 42"
 
     # Work goes on, and a new torch comes. The release gains a wheel of its own code.
-    year.commit({"k.cu": KERNEL.replace("42", "43"), "pyproject.toml": PYPROJECT.format("1.1")})
+    year.commit({"k.cu": KERNEL.replace("42", "43"), "pyproject.toml": PYPROJECT.replace("1.0", "1.1")})
     follow = ("--missing-from", f"{year.url}/whl", "--release", "latest")
     runner = year.new_runner()
     assert wheelmatrix_json("plan", *follow, **runner)["cells"] == []

@@ -14,6 +14,7 @@ from wheelmatrix.planning.model import Cell, Compile, Plan
 from wheelmatrix.planning.packages import Packages
 from wheelmatrix.release.model import Provenance
 from wheelmatrix.util.errors import InputError
+from wheelmatrix.wheel import names
 
 ENGINES = ("auto", "docker", "podman", "local")
 
@@ -39,7 +40,7 @@ class PublishedRelease(NamedTuple):
 
     def has_version(self, version: str) -> bool:
         """Whether a wheel of this version, whatever its local part, would belong to the release."""
-        return Version(Version(version).public) == Version(self.version)
+        return names.public_version(version) == Version(self.version)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"

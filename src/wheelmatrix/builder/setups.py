@@ -163,7 +163,7 @@ class Setups:
         lock_file = lockfile.path_for(plan.file)
         if request.locked and not lock_file.exists():
             raise InputError(f"there is no {lock_file}", "run `wheelmatrix lock`, and commit the result")
-        lock = lockfile.read(lock_file) if lock_file.exists() else None
+        lock = lockfile.read(lock_file)
         self.pins = lockfile.Pins(lock, strict=request.locked, offline=request.offline)
         self.lock_digest = store.digest(self.pins.lock)
         self._resolver = make_resolver(self.pins, request.engine, progress.note)

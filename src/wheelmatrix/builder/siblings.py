@@ -84,8 +84,7 @@ class Siblings:
 
 def graph_of(plan: Plan) -> Packages:
     """The dependencies between a plan's packages, for a command that builds nothing."""
-    lock_file = lockfile.path_for(plan.file)
-    pins = lockfile.Pins(lockfile.read(lock_file) if lock_file.exists() else None)
+    pins = lockfile.Pins(lockfile.read(lockfile.path_for(plan.file)))
     return Packages(plan, Sources(plan, pins).project)
 
 

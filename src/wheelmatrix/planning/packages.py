@@ -4,11 +4,9 @@ The planner does not read a package, so this graph lies beside the plan. Require
 against what each project's files state. None of their code is run.
 """
 
-import ast
 import functools
 import graphlib
 import itertools
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -54,7 +52,7 @@ class Packages:
         if len(self.order) == 1:
             return
 
-        completed = functools.cache(_with_install_requires)
+        completed = functools.cache(reader.with_install_requires)
         self._projects = {cell.id: completed(project_of(cell)) for cell in self._cells}
         for spec in plan.wheels:
             for name in {self._project_name(spec), self._wheel_name(spec)} - {""}:
@@ -304,16 +302,3 @@ def _name_in(line: str) -> str:
     """The project that a requirement asks an index for. Empty if it names a URL, or is not valid."""
     requirement = next(metadata.requirements([templates.example_of(line)]), None)
     return canonicalize_name(requirement.name) if requirement and not requirement.url else ""
-
-
-def _with_install_requires(project: Project) -> Project:
-    """The project, also with the plain texts in its setup.py's ``install_requires=[...]``."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = ast.walk(ast.parse(reader.read_text(project.folder / "setup.py")))
-    except (SyntaxError, ValueError, RecursionError):
-        return project
-    lists = [node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == "install_requires"]
-    items = [item for value in lists if isinstance(value, ast.List) for item in value.elts]
-    stated = (str(item.value) for item in items if isinstance(item, ast.Constant))
-    return replace(project, dependencies=(*project.dependencies, *stated))

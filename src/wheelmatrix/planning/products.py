@@ -126,7 +126,8 @@ class _Versions:
                 self._faults.add(
                     self._line("python"), f"no Python is {wanted}", f"the known ones are {known}"
                 )
-            found = {**found, **{python: found.get(python, True) for python in in_range}}
+            for python in in_range:
+                found.setdefault(python, True)
         return found
 
     def torches(

@@ -51,12 +51,11 @@ def check(
     unbuilt = list(_unbuilt_cells(manifest))
     losses = [f"lost since the baseline: {loss}" for loss in manifest.lost]
     untested = list(_untested(manifest, except_for=require))
-    whole = replace(
-        manifest, wheels=tuple({wheel.file: wheel for wheel in (*others, *manifest.wheels)}.values())
-    )
+    by_file = {wheel.file: wheel for wheel in (*others, *manifest.wheels)}
+    whole = replace(manifest, wheels=tuple(by_file.values()))
     unmet = unmet_supports(whole)
     # Of a wheel that was adopted, or that lies in another index, nothing says where it runs.
-    is_all_known = {each.file for each in manifest.published} <= {wheel.file for wheel in whole.wheels}
+    is_all_known = {each.file for each in manifest.published} <= by_file.keys()
     checks = [
         _Check(empty, "run `wheelmatrix build`"),
         _Check([] if allow_partial else unbuilt, "build or merge the missing cells, or pass --allow-partial"),

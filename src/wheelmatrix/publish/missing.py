@@ -134,7 +134,6 @@ def _release_of(
 def _built_wheel(
     spec: WheelSpec, wheels: Sequence[WheelRecord], release: Release, index: Reader, progress: Progress
 ) -> PublishedWheel | None:
-    entries = {file.file: file for file in release.files}
     for wheel in wheels:
         if any(records.serves(wheel, cell.label, cell.python, cell.platform) for cell in spec.cells):
             if wheel.cell and (difference := _difference(wheel, spec)):
@@ -142,7 +141,7 @@ def _built_wheel(
                     f"warning: {spec.id} asks for {difference} than the published {wheel.file} has; "
                     "that takes a new version, or a new label"
                 )
-            entry = entries[wheel.file]
+            entry = next(file for file in release.files if file.file == wheel.file)
             place = entry.url or entry.key(entry.plain_name)
             return PublishedWheel(
                 wheel.file, functools.partial(_download, index, place, wheel.sha256, wheel.file)
@@ -182,7 +181,7 @@ def _adopted_versions(adopted: Sequence[_Adopted], project: str) -> dict[Version
     found: dict[Version, bool] = {}
     for wheel in adopted:
         if wheel.name.name == project:
-            version = Version(Version(wheel.name.version).public)
+            version = names.public_version(wheel.name.version)
             found[version] = found.get(version, False) or not wheel.link.yanked
     return found
 
@@ -243,14 +242,15 @@ def against_index(manifest: Manifest, index: Reader) -> tuple[Manifest, list[Whe
     listed = {*catalog.files_by_name(), *(wheel.link.file for wheel in _adopted_wheels(catalog))}
     file_by_cell |= {each.cell: each.file for each in manifest.published if each.file in listed}
     elsewhere = [each.cell for each in manifest.published if each.cell not in file_by_cell]
-    pending = [
-        *manifest.pending,
-        *(Absence(cell=cell, reason=f"{index.name} lacks it") for cell in elsewhere),
-    ]
+    lacking = [Absence(cell=cell, reason=f"{index.name} lacks it") for cell in elsewhere]
+
+    def still_absent(absences: Sequence[Absence]) -> tuple[Absence, ...]:
+        return tuple(absence for absence in absences if absence.cell not in file_by_cell)
+
     manifest = replace(
         manifest,
         published=tuple(PublishedCell(cell=cell, file=file) for cell, file in file_by_cell.items()),
-        pending=tuple(absence for absence in pending if absence.cell not in file_by_cell),
-        skipped=tuple(absence for absence in manifest.skipped if absence.cell not in file_by_cell),
+        pending=still_absent([*manifest.pending, *lacking]),
+        skipped=still_absent(manifest.skipped),
     )
     return manifest, list(found.values())

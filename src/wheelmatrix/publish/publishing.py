@@ -62,12 +62,7 @@ def publish(request: Request, progress: Progress, warn: Progress) -> Publication
     elif request.only:
         whole, manifest = manifest, _only(manifest, request.only)
         others += whole.wheels
-        needed = {
-            sha256 for wheel in manifest.wheels if wheel.provenance for sha256 in wheel.provenance.siblings
-        }
-        for wheel in whole.wheels:
-            if wheel.sha256 in needed and wheel not in manifest.wheels:
-                warn(f"--only leaves out {wheel.file}, which a chosen wheel needs; its users must get it too")
+        _warn_of_needed_wheels(whole, manifest, warn)
     if manifest.published and not manifest.wheels and not merge.unbuilt_cells(manifest):
         return Publication(wheels=[], sdists=[], warnings=[])
     warnings = gate.check(
@@ -90,7 +85,7 @@ def publish(request: Request, progress: Progress, warn: Progress) -> Publication
 
 def _names_only_sdists(manifest: Manifest, patterns: Sequence[str]) -> bool:
     sdists = [sdist.file for sdist in manifest.sdists]
-    of_wheels = [name for wheel in manifest.wheels for name in (wheel.file, wheel.label, *wheel.cells)]
+    of_wheels = _names_of_wheels(manifest.wheels)
     return bool(patterns) and all(
         fnmatch.filter(sdists, pattern) and not fnmatch.filter(of_wheels, pattern) for pattern in patterns
     )
@@ -98,38 +93,47 @@ def _names_only_sdists(manifest: Manifest, patterns: Sequence[str]) -> bool:
 
 def _only(manifest: Manifest, patterns: Sequence[str]) -> Manifest:
     """The wheels that ``--only`` names, their sdists, and those of the unbuilt cells that it names."""
-    unused = set(patterns)
+    names = _names_of_wheels(manifest.wheels)
+    names += [name for cell in manifest.cells for name in (cell.id, cell.label)]
+    names += [each.file for each in manifest.published] + [sdist.file for sdist in manifest.sdists]
+    matching = {pattern: fnmatch.filter(names, pattern) for pattern in patterns}
+    if unused := [pattern for pattern in patterns if not matching[pattern]]:
+        labels = {wheel.label for wheel in manifest.wheels} | {cell.label for cell in manifest.cells}
+        fix = f"name a file, a cell or one of the labels {', '.join(sorted(labels))}"
+        raise InputError(f"no wheel matches {min(unused)}", fix)
 
-    def matches(*names: str) -> bool:
-        matching = {pattern for pattern in patterns for name in names if fnmatch.fnmatchcase(name, pattern)}
-        unused.difference_update(matching)
-        return bool(matching)
+    named = {name for found in matching.values() for name in found}
+    wheels = tuple(wheel for wheel in manifest.wheels if named.intersection(_names_of_wheels([wheel])))
+    chosen = merge.built_cells(wheels)
+    chosen |= {cell.id for cell in manifest.cells if cell.id in named or cell.label in named}
+    chosen |= {each.cell for each in manifest.published if each.file in named}
 
-    wheels = tuple(wheel for wheel in manifest.wheels if matches(wheel.file, wheel.label, *wheel.cells))
-    chosen = merge.built_cells(wheels) | {cell.id for cell in manifest.cells if matches(cell.id, cell.label)}
-    for each in manifest.published:
-        if matches(each.file):
-            chosen.add(each.cell)
-    for sdist in manifest.sdists:
-        matches(sdist.file)
-    if unused:
-        labels = ", ".join(
-            sorted({wheel.label for wheel in manifest.wheels} | {c.label for c in manifest.cells})
-        )
-        raise InputError(
-            f"no wheel matches {min(unused)}", f"name a file, a cell or one of the labels {labels}"
-        )
+    def of_chosen(entries: Sequence[merge.Unbuilt]) -> tuple[merge.Unbuilt, ...]:
+        return tuple(entry for entry in entries if entry.cell in chosen)
 
     projects = {canonicalize_name(wheel.project) for wheel in wheels}
+    sdists = tuple(sdist for sdist in manifest.sdists if canonicalize_name(sdist.name) in projects)
     return replace(
         manifest,
         cells=tuple(cell for cell in manifest.cells if cell.id in chosen),
         wheels=wheels,
-        sdists=tuple(sdist for sdist in manifest.sdists if canonicalize_name(sdist.name) in projects),
-        failed=tuple(failure for failure in manifest.failed if failure.cell in chosen),
-        skipped=tuple(absence for absence in manifest.skipped if absence.cell in chosen),
-        pending=tuple(absence for absence in manifest.pending if absence.cell in chosen),
+        sdists=sdists,
+        failed=of_chosen(manifest.failed),
+        skipped=of_chosen(manifest.skipped),
+        pending=of_chosen(manifest.pending),
     )
+
+
+def _names_of_wheels(wheels: Sequence[WheelRecord]) -> list[str]:
+    """What ``--only`` can call these wheels."""
+    return [name for wheel in wheels for name in (wheel.file, wheel.label, *wheel.cells)]
+
+
+def _warn_of_needed_wheels(whole: Manifest, chosen: Manifest, warn: Progress) -> None:
+    needed = {sha256 for wheel in chosen.wheels if wheel.provenance for sha256 in wheel.provenance.siblings}
+    for wheel in whole.wheels:
+        if wheel.sha256 in needed and wheel not in chosen.wheels:
+            warn(f"--only leaves out {wheel.file}, which a chosen wheel needs; its users must get it too")
 
 
 def _with_current_evidence(manifest: Manifest, folder: Path, named: Path | None, warn: Progress) -> Manifest:

@@ -114,21 +114,13 @@ def compare(old: Manifest, new: Manifest, accept: Sequence[str] = ()) -> Diff:
     A build of some cells can lose only what the same cells had.
     """
     counterparts = _counterparts(old.wheels, new.wheels)
-    is_lone_wheel = not new.plan and len(new.wheels) == 1 < len(old.wheels) and bool(counterparts)
-    is_partial = is_lone_wheel or bool(new.pending or new.skipped or new.published)
-    if old.pending and old.plan == new.plan and not counterparts:
-        is_partial = False  # Whoever names two shards of one build asks how those differ.
+    is_partial = _is_partial(old, new, has_counterparts=bool(counterparts))
     if len(old.wheels) == len(new.wheels) == 1 and not is_partial:
         counterparts = [(old.wheels[0], new.wheels[0])]  # Whatever their labels.
     before = _same_cells(old, new, counterparts) if is_partial else old.wheels
     losses = _only_in_each_project(before, new.wheels, is_gain=False)
-    if is_partial and new.cells:
-        # An abi3 wheel that is built for one cell alone lacks the older Pythons.
-        left_out = {each.cell for each in (*new.pending, *new.skipped)} | {
-            each.cell for each in new.published
-        }
-        not_tried = {f"python-{cell.python}" for cell in new.cells if cell.id in left_out}
-        not_tried -= {f"python-{cell.python}" for cell in new.cells if cell.id not in left_out}
+    if is_partial:
+        not_tried = {f"python-{python}" for python in _pythons_left_out(new)}
         losses = [loss for loss in losses if loss.name not in not_tried]
 
     accepted_names = split_names(accept)
@@ -142,17 +134,32 @@ def compare(old: Manifest, new: Manifest, accept: Sequence[str] = ()) -> Diff:
         else:
             lost.append(loss)
 
+    closest = {wheel.file: (older, wheel) for older, wheel in counterparts}
     return Diff(
         lost=tuple(lost),
         gained=tuple(_only_in_each_project(new.wheels, old.wheels, is_gain=True)),
         accepted=tuple(accepted),
         changed=tuple(_between_native_and_jit(before, new.wheels)),
         unused=tuple(name for name in accepted_names if name not in used_names),
-        wheels=tuple(
-            contents.compare(*pair) for pair in {pair[1].file: pair for pair in counterparts}.values()
-        ),
+        wheels=tuple(contents.compare(*pair) for pair in closest.values()),
         is_partial=is_partial,
     )
+
+
+def _is_partial(old: Manifest, new: Manifest, *, has_counterparts: bool) -> bool:
+    """Whether ``new`` stands for only some of the cells that ``old`` does."""
+    if old.pending and old.plan == new.plan and not has_counterparts:
+        return False  # Whoever names two shards of one build asks how those differ.
+    is_lone_wheel = not new.plan and len(new.wheels) == 1 and len(old.wheels) > 1
+    return (is_lone_wheel and has_counterparts) or bool(new.pending or new.skipped or new.published)
+
+
+def _pythons_left_out(build: Manifest) -> set[str]:
+    """The Pythons of which no cell was tried. An abi3 wheel that is built without them may lack them."""
+    left_out = {each.cell for each in (*build.pending, *build.skipped)}
+    left_out |= {each.cell for each in build.published}
+    tried = {cell.python for cell in build.cells if cell.id not in left_out}
+    return {cell.python for cell in build.cells} - tried
 
 
 def _counterparts(old: Wheels, new: Wheels) -> list[tuple[WheelRecord, WheelRecord]]:

@@ -51,8 +51,7 @@ def merge(inputs: Mapping[str, Manifest]) -> Manifest:
     # A cell takes the first of these states that any input gives it: built, failed, published, skipped,
     # pending.
     settled = built_cells(wheels) | {failure.cell for failure in failed}
-    published = _sorted_set(each for manifest in manifests for each in manifest.published)
-    published = tuple({each.cell: each for each in published if each.cell not in settled}.values())
+    published = _one_per_cell((each for manifest in manifests for each in manifest.published), settled)
     settled |= {each.cell for each in published}
     skipped_anywhere: list[Absence] = []
     for manifest in manifests:
@@ -263,8 +262,8 @@ def _standing_failures(manifests: Sequence[Manifest], wheels: Iterable[WheelReco
     return _sorted_set(failure for failure in failures if failure.cell not in cleared)
 
 
-def _one_per_cell(absences: Iterable[Absence], settled: Collection[str]) -> tuple[Absence, ...]:
-    by_cell = {absence.cell: absence for absence in _sorted_set(absences) if absence.cell not in settled}
+def _one_per_cell(entries: Iterable[Unbuilt], settled: Collection[str]) -> tuple[Unbuilt, ...]:
+    by_cell = {entry.cell: entry for entry in _sorted_set(entries) if entry.cell not in settled}
     return tuple(by_cell.values())
 
 

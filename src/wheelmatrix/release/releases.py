@@ -69,7 +69,7 @@ def toolkit_of(wheel: WheelRecord) -> Toolkit | None:
 
 
 def _is_sdist_of(sdist: SdistRecord, project: str, version: str) -> bool:
-    same_release = Version(Version(sdist.version).public) == Version(version)
+    same_release = names.public_version(sdist.version) == Version(version)
     return canonicalize_name(sdist.name) == project and same_release
 
 

@@ -46,7 +46,9 @@ def path_for(matrix_file: Path) -> Path:
 
 
 def read(path: Path) -> Lock:
-    """Read a lock file of this release or an earlier one."""
+    """Read a lock file of this release or an earlier one. Where there is no file, nothing is pinned."""
+    if not path.exists():
+        return Lock()
     data = path.read_bytes()
     try:
         # The standard library's parser takes every encoding that an editor may save JSON in.

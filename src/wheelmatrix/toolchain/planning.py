@@ -14,8 +14,7 @@ def plan(file: Path | str, *, locked: bool = False, offline: bool = False) -> Pl
         # These are slow to import, and most matrices have no range.
         from wheelmatrix.toolchain import lockfile, torch_releases
 
-        path = lockfile.path_for(planner.locate(file))
-        lock = lockfile.read(path) if path.exists() else None
+        lock = lockfile.read(lockfile.path_for(planner.locate(file)))
         return torch_releases.IndexFinder(lockfile.Pins(lock, strict=locked, offline=offline))
 
     return planner.plan(file, get_finder)

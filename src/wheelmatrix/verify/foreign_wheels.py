@@ -201,4 +201,4 @@ def _project(wheel: WheelRecord) -> str:
 
 
 def _public_version(wheel: WheelRecord) -> Version:
-    return Version(Version(records.name_of(wheel.file).version).public)
+    return names.public_version(records.name_of(wheel.file).version)

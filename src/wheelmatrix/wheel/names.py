@@ -178,6 +178,11 @@ def labelled(name: str, version: str, label: str, naming: Naming) -> tuple[str, 
             assert_never(naming)
 
 
+def public_version(version: str | Version) -> Version:
+    """A version without its local part: the release that it belongs to."""
+    return Version(Version(str(version)).public)
+
+
 def without_label(version: str, label: str) -> str:
     """A normalised version without the label that ends its local part, if one does."""
     public, _, local = version.partition("+")

@@ -25,6 +25,7 @@ from wheelmatrix.util.errors import FailedError, InputError
 from wheelmatrix.vendors import torch
 from wheelmatrix.vendors.code import Verdict
 from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.wheel import names
 
 _MOST_RELEASES_TRIED = 20
 _MOST_NAMES_SUGGESTED = 5
@@ -183,8 +184,9 @@ def select(
             raise FailedError(cause, fix) from None
         raise FailedError(f"{error.cause}\n{cause}", f"{error.fix}; or {fix}" if error.fix else fix) from None
 
-    own = Version(Version(chosen.version).public)
-    newer = [each for each in index.adopted(wanted) if Version(each.public) > own and not each.is_prerelease]
+    own = names.public_version(chosen.version)
+    finals = [each for each in index.adopted(wanted) if not each.is_prerelease]
+    newer = [each for each in finals if names.public_version(each) > own]
     if newer:
         return replace(chosen, warnings=(*chosen.warnings, _why_not_adopted(wanted, max(newer))))
     return chosen

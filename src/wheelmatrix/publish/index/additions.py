@@ -137,16 +137,19 @@ def _apply(storage: Storage, catalog: Catalog, additions: list[_Addition], selec
         manifest_bytes = manifests.encode(manifest)
         variants = _join_variants(addition, old)
         generation = project.generation_of(version)
-        files = _entries(manifest, addition.wheels, variants, old, _is_mirrored(catalog, manifest))
+        entries = _entries(manifest, addition.wheels, variants, old, _is_mirrored(catalog, manifest))
+        files = tuple(replace(file, generation=generation) for file in entries)
         # Two sdists of one source may differ in their dates, and the first one stays.
         sdist = (old and old.sdist) or addition.sdist
+        if sdist:
+            sdist = replace(sdist, generation=generation)
         now = datetime.now(UTC).replace(microsecond=0) if Version(version).is_devrelease else None
         release = Release(
             version=old.version if old else version,
             manifest=hashlib.sha256(manifest_bytes).hexdigest(),
-            files=tuple(replace(file, generation=generation) for file in files),
+            files=files,
             variants=variants,
-            sdist=replace(sdist, generation=generation) if sdist else None,
+            sdist=sdist,
             selector=old.selector if old else None,
             published=old.published if old else now,
             generation=generation,

@@ -5,7 +5,7 @@ installer can tell them apart. And an index that has listed a release goes on li
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
@@ -109,20 +109,14 @@ def with_pure_packages(catalog: Catalog, planned: Collection[str]) -> Catalog:
     """
     files = [file for name, file in catalog.files_by_name().items() if name in planned]
 
-    def listed(wheel: File) -> File:
+    def listed(wheel: File, _release: Release) -> File:
         if not (wheel.pure and wheel.file in planned):
             return wheel
         companions = [file for file in files if not file.pure and file.name != wheel.name]
         indexes = {*wheel.shared, *(index for file in companions for index in file.indexes)}
         return replace(wheel, shared=tuple(sorted(indexes - {MAIN})))
 
-    for name, project in catalog.projects.items():
-        for release in project.releases:
-            if any(file.pure for file in release.files):
-                catalog = catalog.with_release(
-                    name, replace(release, files=tuple(map(listed, release.files)))
-                )
-    return catalog
+    return _relisted(catalog, listed)
 
 
 def with_pinned_wheels(catalog: Catalog, planned: Collection[str], new: Iterable[WheelRecord]) -> Catalog:
@@ -146,6 +140,11 @@ def with_pinned_wheels(catalog: Catalog, planned: Collection[str], new: Iterable
         more = wanted[file.name, f"=={file.version}".lower()] - taken - set(file.indexes)
         return replace(file, shared=(*file.shared, *sorted(more)))
 
+    return _relisted(catalog, listed)
+
+
+def _relisted(catalog: Catalog, listed: Callable[[File, Release], File]) -> Catalog:
+    """The catalog, with each wheel's entry replaced by what ``listed`` makes of it."""
     for name, project in catalog.projects.items():
         for release in project.releases:
             files = tuple(listed(file, release) for file in release.files)

@@ -47,9 +47,8 @@ def last_release(index: Reader, new: Manifest) -> Manifest:
     """The wheels of the index's newest release of each project in ``new``. It may have none."""
     wheels: list[WheelRecord] = []
     catalog = index.catalog()
-    for project, version in sorted(
-        {release.project: release.version for release in releases.split(new)}.items()
-    ):
+    versions = {release.project: release.version for release in releases.split(new)}
+    for project, version in sorted(versions.items()):
         key = f"{RELEASES}/{project}/{files.NAME}"
         # A fix for an old release follows that one, and not the newest.
         offered = [each.version for each in catalog.project(project).releases if not each.yanked]

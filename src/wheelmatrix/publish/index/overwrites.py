@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from wheelmatrix.page import page as compatibility_page
 from wheelmatrix.publish import gate
@@ -16,6 +15,7 @@ from wheelmatrix.publish.index import adopted, layout, pages, release_pages
 from wheelmatrix.publish.index.catalog import KEY, AdoptedLink, Catalog, Distribution, distribution_named
 from wheelmatrix.publish.index.storage import Storage
 from wheelmatrix.util.errors import InputError
+from wheelmatrix.wheel import names
 
 
 def check_pages(storage: Storage, before: Catalog, after: Catalog) -> Catalog:
@@ -97,7 +97,7 @@ def _wheels_by_release(files: Iterable[str]) -> dict[Distribution, dict[str | No
     for file in files:
         wheel = distribution_named(file)
         if wheel and file.endswith(".whl"):
-            found[Distribution(wheel.name, Version(wheel.version.public))][wheel.version.local] = file
+            found[Distribution(wheel.name, names.public_version(wheel.version))][wheel.version.local] = file
     return found
 
 

@@ -1,6 +1,5 @@
 """Reading a static index wherever it is: in a folder, in a bucket, or behind a URL."""
 
-import hashlib
 from pathlib import Path
 from urllib.parse import quote, urljoin
 
@@ -9,7 +8,7 @@ from wheelmatrix.publish.index import storage
 from wheelmatrix.publish.index.catalog import Catalog, Release
 from wheelmatrix.release import files
 from wheelmatrix.release.model import Manifest
-from wheelmatrix.util import net, text
+from wheelmatrix.util import net, store, text
 from wheelmatrix.util.errors import InputError
 
 
@@ -58,11 +57,8 @@ class Reader:
         else:
             raise InputError(f"the index at {self.name} lacks {shown}", "restore the file from a backup")
 
-        with target.open("rb") as file:
-            if sha256 and hashlib.file_digest(file, "sha256").hexdigest() != sha256:
-                raise InputError(
-                    f"{shown} is not the file that {self.name} lists", "restore it from a backup"
-                )
+        if sha256 and not store.has_digest(target, sha256):
+            raise InputError(f"{shown} is not the file that {self.name} lists", "restore it from a backup")
 
 
 def root_of(place: str) -> str:

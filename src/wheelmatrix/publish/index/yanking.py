@@ -12,6 +12,7 @@ from wheelmatrix.publish.index import release_pages, selectors, transaction
 from wheelmatrix.publish.index.catalog import AdoptedLink, Catalog, File, Release, ReleaseId
 from wheelmatrix.publish.index.storage import Storage, add_bytes
 from wheelmatrix.util.errors import InputError
+from wheelmatrix.wheel import names
 
 _MOST_VERSIONS_LISTED = 10
 
@@ -30,7 +31,11 @@ def yank(storage: Storage, name: str, version: str, variant: str, mark: bool | s
     def is_chosen(page: str, link: AdoptedLink) -> bool:
         """An adopted file's variant is its local version, or a folder or a page that lists it."""
         found = link.distribution
-        if not found or found.name != project or Version(found.version.public) != Version(wanted.public):
+        if (
+            not found
+            or found.name != project
+            or names.public_version(found.version) != names.public_version(wanted)
+        ):
             return False
         variants = ("", found.version.local, *page.removesuffix(".html").split("/"))
         return variant in variants and (not wanted.local or found.version == wanted)
@@ -86,17 +91,17 @@ def _mark_adopted(
     def target(page: str, link: AdoptedLink) -> str:
         return link.key_from(page) or unquote(link.url)
 
-    def marked(link: AdoptedLink) -> AdoptedLink:
+    targets = {target(page, link) for page, link in catalog.old_links() if is_chosen(page, link)}
+
+    def marked(page: str, link: AdoptedLink) -> AdoptedLink:
+        if target(page, link) not in targets:
+            return link
         attributes = {name: value for name, value in link.attributes.items() if name != "data-yanked"}
         if mark:
             attributes["data-yanked"] = "" if mark is True else mark
         return replace(link, attributes=attributes)
 
-    targets = {target(page, link) for page, link in catalog.old_links() if is_chosen(page, link)}
-    adopted = {
-        page: tuple(marked(link) if target(page, link) in targets else link for link in links)
-        for page, links in catalog.adopted.items()
-    }
+    adopted = {page: tuple(marked(page, link) for link in links) for page, links in catalog.adopted.items()}
     changed = {page for page in adopted if adopted[page] != catalog.adopted[page]}
     return replace(
         catalog, adopted=adopted, unsettled_pages=tuple(sorted(changed.union(catalog.unsettled_pages)))
@@ -120,15 +125,16 @@ def _not_found(catalog: Catalog, name: str, version: Version, variant: str, wher
         for release in project.releases:
             held[project_name][Version(release.version)].update(file.variant for file in release.files)
     for found in filter(None, (link.distribution for links in catalog.adopted.values() for link in links)):
-        held[found.name][Version(found.version.public)].update(filter(None, [found.version.local]))
+        held[found.name][names.public_version(found.version)].update(filter(None, [found.version.local]))
 
     if name not in held:
         hint = f"it has {', '.join(sorted(held))}" if held else "there is no index there, or an empty one"
         return InputError(f"{where} has no package {name}", hint)
-    if Version(version.public) not in held[name]:
+    release_version = names.public_version(version)
+    if release_version not in held[name]:
         newest = ", ".join(map(str, sorted(held[name])[-_MOST_VERSIONS_LISTED:]))
         return InputError(f"{where} has no release {version.public} of {name}", f"its newest are {newest}")
-    variants = ", ".join(sorted(held[name][Version(version.public)])) or "none"
+    variants = ", ".join(sorted(held[name][release_version])) or "none"
     return InputError(
         f"{name} {version.public} has no variant {variant or version.local}", f"it has {variants}"
     )
