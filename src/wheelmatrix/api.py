@@ -220,7 +220,8 @@ def diff(
     earlier = losses.last_release(reading.Reader(old), later)
     if not earlier.wheels:
         note("there is no earlier release to compare with")
-        return diff.Diff(lost=(), gained=(), accepted=(), changed=(), unused=(), has_earlier=False)
+        unused = tuple(diff.split_names(accept))
+        return diff.Diff(lost=(), gained=(), accepted=(), changed=(), unused=unused, has_earlier=False)
     return diff.compare(earlier, later, accept)
 
 

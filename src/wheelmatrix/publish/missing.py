@@ -21,6 +21,7 @@ from wheelmatrix.builder.progress import Progress
 from wheelmatrix.builder.request import PublishedRelease, PublishedWheel, Request
 from wheelmatrix.builder.setups import MakeResolver, Resolver, Setups
 from wheelmatrix.planning.model import Plan, WheelSpec
+from wheelmatrix.publish.index import storage
 from wheelmatrix.publish.index.catalog import AdoptedLink, Catalog, Release
 from wheelmatrix.publish.index.reading import Reader
 from wheelmatrix.release import records, releases
@@ -46,7 +47,7 @@ def with_published(
     plan: Plan, request: Request, progress: Progress, make_resolver: MakeResolver = Resolver
 ) -> Request:
     """The request, with what the index of ``--missing-from`` has of the plan."""
-    if request.offline and request.missing_from.startswith(("http://", "https://", "s3://")):
+    if request.offline and storage.scheme_of(request.missing_from) in ("http", "https", "s3"):
         raise InputError("--missing-from must read the index, and --offline forbids that", "leave one out")
     index = Reader(request.missing_from)
     catalog = index.catalog()

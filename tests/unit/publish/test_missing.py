@@ -204,6 +204,13 @@ def test_with_no_index_yet_everything_is_missing(tmp_path, monkeypatch):
     assert not (tmp_path / "site").exists()
 
 
+@pytest.mark.parametrize("scheme", ["http", "HTTP"])
+def test_an_offline_build_does_not_read_an_index_at_a_url(start, scheme):
+    project = start()
+    with servers.file_server(project.site) as server, pytest.raises(InputError, match="--offline forbids"):
+        project.build(missing_from=server.url.replace("http", scheme, 1), offline=True)
+
+
 def test_some_wheels_are_published_and_the_rest_later(start):
     project = start()
     project.site = project.folder / "second"
@@ -319,6 +326,12 @@ def test_a_fix_for_an_old_release_is_compared_with_that_one(tmp_path):
         "Nothing was compared"
         in wheelmatrix("diff", "--index", site / "cu128", house, "--format=markdown").stdout
     )
+
+
+def test_a_first_release_has_no_loss_to_accept(tmp_path):
+    house = wheelhouses.wheelhouse(tmp_path / "house", {"cu128": "sm_80"})
+    changes = wheelmatrix_json("diff", "--index", tmp_path, house, "--accept-loss", "T4,sm_50")
+    assert (changes["has_earlier"], changes["unused"]) == (False, ["T4", "sm_50"])
 
 
 @pytest.mark.parametrize("adopt_again", [True, False])
