@@ -7,7 +7,7 @@ Each imports what it needs when it is called, so that ``import wheelmatrix`` and
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from wheelmatrix.util.errors import FailedError, InputError
 
@@ -18,13 +18,15 @@ if TYPE_CHECKING:
     from wheelmatrix.builder.run import Outcome
     from wheelmatrix.compat.check import CheckResult, EnvironmentResult
     from wheelmatrix.compat.slicer import SliceResult
+    from wheelmatrix.lint.room import FileSize
     from wheelmatrix.planning.model import Plan
     from wheelmatrix.publish.index.catalog import File
     from wheelmatrix.release.diff import Diff
-    from wheelmatrix.release.model import Manifest
+    from wheelmatrix.release.model import ContentWarning, Manifest
     from wheelmatrix.toolchain.lockfile import Lock
     from wheelmatrix.verify import smoke_run
     from wheelmatrix.wheel.model import Inventory
+    from wheelmatrix.wheel.sbom import Component
 
 StrPath = str | os.PathLike[str]
 
@@ -41,6 +43,29 @@ def inspect(file: StrPath) -> "Inventory":
     from wheelmatrix.wheel import inventory
 
     return inventory.read(Path(file))
+
+
+class Review(NamedTuple):
+    """What ``inspect`` says of a wheel besides its GPU code. The fields are those of its JSON."""
+
+    sizes: "list[FileSize]"
+    bundled: "list[Component]"
+    warnings: "list[ContentWarning]"
+
+
+def review(file: Path) -> "tuple[Inventory, Review]":
+    """What the command ``inspect`` shows."""
+    from wheelmatrix.binary.span import located
+    from wheelmatrix.lint import room, rules
+    from wheelmatrix.wheel import archive, inventory, sbom
+
+    contents = inventory.read(file, traits=True)
+    bundled = []
+    with located(file.name):
+        if contents.dist_info:
+            with archive.opened(file) as wheel:
+                bundled = sbom.components_in(wheel)
+        return contents, Review(room.of_binaries(file, contents), bundled, rules.check(file, contents))
 
 
 def check(

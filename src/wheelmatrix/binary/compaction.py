@@ -12,16 +12,14 @@ Every change is planned before anything is written, and a layout that is not und
 """
 
 import math
-import os
-import struct
 from collections.abc import Iterable, Iterator, Sequence
 from struct import Struct
 from typing import IO, NamedTuple
 
-from wheelmatrix.binary import dynamic, elf, finder, limits
+from wheelmatrix.binary import dynamic, editing, elf, finder, limits
 from wheelmatrix.binary.device_code import Container
 from wheelmatrix.binary.elf import Elf, Section, Segment
-from wheelmatrix.binary.span import CHUNK, DamagedError, Span
+from wheelmatrix.binary.span import DamagedError, Span
 from wheelmatrix.util.errors import FailedError
 
 _WORD = Struct("<Q")
@@ -34,7 +32,6 @@ _RELA = Struct("<QIIq")
 _ADDEND_OFFSET = 16
 # By machine: R_*_RELATIVE, which adds the load address.
 _RELATIVE = {elf.EM_X86_64: 8, elf.EM_AARCH64: 1027}
-_ET_DYN = 3
 
 # Each section of containers, with the section of the records that register them with the runtime.
 _REGISTRATION_SECTIONS = {b".nv_fatbin": b".nvFatBinSegment", b".hip_fatbin": b".hipFatBinSegment"}
@@ -103,24 +100,18 @@ def compact(stream: IO[bytes]) -> None:
             _check_result(stream, plan)
 
 
-class Editor:
-    """A shared library that is open for writing. The tables are edited in memory, until ``save``."""
+class Editor(editing.Editor):
+    """A shared library whose relocations are understood."""
 
     def __init__(self, file: Elf, stream: IO[bytes]) -> None:
         header = file.header
-        is_understood = file.layout is elf.LITTLE_ENDIAN_64 and header.machine in _RELATIVE
-        # With more sections than the header can count, some of its fields mean something else.
-        if not is_understood or header.type != _ET_DYN or not header.section_count:
+        if not editing.can_edit(file) or header.machine not in _RELATIVE or header.type != elf.ET_DYN:
             raise UnknownLayoutError
         if any(section.type in (elf.SHT_REL, *_SHT_ANDROID) for section in file.sections):
             raise UnknownLayoutError
         if not all(map(_is_ordinary, file.segments)):
             raise UnknownLayoutError
-        self.file = file
-        self.header = header
-        self.sections = list(file.sections)
-        self.segments = list(file.segments)
-        self._descriptor = stream.fileno()
+        super().__init__(file, stream)
 
     def pointers_into(self, index: int) -> Iterator[Pointer]:
         """The pointers that lead into a section, from the dynamic relocations."""
@@ -131,51 +122,6 @@ class Editor:
                 yield from self._in_rela_table(table, index, addresses)
             elif table.type == _SHT_RELR:
                 yield from self._in_relr_table(table, addresses)
-
-    def write(self, offset: int, data: bytes) -> None:
-        while data:
-            # On a full disk, a write stops short before one fails.
-            written = os.pwrite(self._descriptor, data, offset)
-            offset += written
-            data = data[written:]
-
-    def copy(self, source: int, destination: int, size: int) -> None:
-        """Copy bytes within the file. If the two ranges overlap, the destination must come first."""
-        if source == destination:
-            return
-        for done in range(0, size, CHUNK):
-            data = os.pread(self._descriptor, min(CHUNK, size - done), source + done)
-            self.write(destination + done, data)
-
-    def cut_out(self, offset: int, size: int) -> None:
-        """Remove bytes from the file, and lower the offsets of all that lies behind them."""
-
-        def lowered(old: int) -> int:
-            return old - size if old >= offset + size else min(old, offset)
-
-        file_size = self.file.span.size
-        self.copy(offset + size, offset, file_size - offset - size)
-        os.ftruncate(self._descriptor, file_size - size)
-        self.sections = [section._replace(offset=lowered(section.offset)) for section in self.sections]
-        self.segments = [segment._replace(offset=lowered(segment.offset)) for segment in self.segments]
-        self.header = self.header._replace(
-            segments_offset=lowered(self.header.segments_offset),
-            sections_offset=lowered(self.header.sections_offset),
-        )
-
-    def save(self) -> None:
-        """Write the header and both tables."""
-        layout = self.file.layout
-        header = self.header._replace(segment_count=len(self.segments))
-        self.write(elf.IDENT_SIZE, layout.header.pack(*header))
-        try:
-            segments = b"".join(layout.segment.pack(*segment) for segment in self.segments)
-            sections = b"".join(layout.section.pack(*section) for section in self.sections)
-        except struct.error:
-            # An address that was moved became negative, so it never agreed with its offset.
-            raise DamagedError("its ELF sections and segments contradict each other") from None
-        self.write(header.segments_offset, segments)
-        self.write(header.sections_offset, sections)
 
     def _in_rela_table(self, table: Section, index: int, addresses: range) -> Iterator[Pointer]:
         symbol_values = {}

@@ -84,6 +84,8 @@ class Entry(NamedTuple):
     unread: str = ""
     lto_arch: str = ""
     """For NVIDIA's LTO IR, the oldest arch that it can be linked for, such as ``compute_70``."""
+    is_unoptimised: bool = False
+    """Whether its header says that it was compiled without optimisation. Only a fatbin's does."""
 
     @property
     def arch(self) -> str:

@@ -11,8 +11,10 @@ from wheelmatrix.binary.span import DamagedError, Span
 DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_SONAME, DT_RPATH, DT_RUNPATH = 1, 4, 5, 6, 14, 15, 29
 DT_GNU_HASH, DT_VERNEED = 0x6FFFFEF5, 0x6FFFFFFE
 
-_STB_GLOBAL = 1
+_STB_GLOBAL, _STB_WEAK = 1, 2
 _USUAL_NAME = 256
+LONGEST_NAME = 4096
+"""``weak_definitions`` cuts a name here."""
 
 
 class Linking(NamedTuple):
@@ -36,7 +38,7 @@ class Symbols(NamedTuple):
 def entries(file: Elf) -> Iterator[tuple[int, int, int]]:
     """Yield the file offset, the tag and the value of each dynamic entry."""
     segments = [segment for segment in file.segments if segment.type == elf.PT_DYNAMIC and segment.size]
-    if not segments or _is_debug_information(file):
+    if not segments or is_debug_information(file):
         return
     layout = file.layout.dynamic
     for index, (tag, value) in enumerate(file.contents(segments[0]).records(layout)):
@@ -97,9 +99,7 @@ def symbols_like(file: Elf, pattern: re.Pattern[bytes], budget: limits.Budget) -
     table = _symbol_table(file)
     if table is None:
         return Symbols(frozenset(), frozenset())
-    strings = file.contents(file.sections[table.link])
-    limits.check_size(strings.size, limits.SYMBOL_NAMES, "the table of its symbols' names")
-    names = strings.read()
+    names = _symbol_names(file, table)
     if not pattern.search(names):
         return Symbols(frozenset(), frozenset())
 
@@ -116,12 +116,32 @@ def symbols_like(file: Elf, pattern: re.Pattern[bytes], budget: limits.Budget) -
     return Symbols(frozenset(defined), frozenset(undefined))
 
 
+def weak_definitions(file: Elf, budget: limits.Budget) -> set[bytes]:
+    """The names of the weak symbols that it exports. Every instance of a template is one."""
+    table = _symbol_table(file)
+    if table is None:
+        return set()
+    names = _symbol_names(file, table)
+    budget.spend(file.contents(table).size // file.layout.symbol.size, "dynamic symbols")
+    found = set()
+    for symbol in file.symbols(table):
+        if symbol.section and symbol.info >> 4 == _STB_WEAK:
+            found.add(names[symbol.name_offset : symbol.name_offset + LONGEST_NAME].partition(b"\0")[0])
+    return found
+
+
+def _symbol_names(file: Elf, table: elf.Section) -> bytes:
+    strings = file.contents(file.sections[table.link])
+    limits.check_size(strings.size, limits.SYMBOL_NAMES, "the table of its symbols' names")
+    return strings.read()
+
+
 def _symbol_table(file: Elf) -> elf.Section | None:
     table = next((section for section in file.sections if section.type == elf.SHT_DYNSYM), None)
     return table if table and table.link < len(file.sections) else None
 
 
-def _is_debug_information(file: Elf) -> bool:
+def is_debug_information(file: Elf) -> bool:
     """Whether a file is split debug information, which has its library's headers and not the contents."""
     empty = (section for section in file.sections if section.type == elf.SHT_NOBITS)
     return any(file.name(section) == b".dynamic" for section in empty)

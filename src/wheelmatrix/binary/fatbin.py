@@ -27,6 +27,7 @@ _CUBIN = 2
 _LTO_IR = 8
 
 # An entry's flags
+_DEBUG = 0x2
 _ZLIB = 0x1000
 _LZ4 = 0x2000
 _OTHER_LZ4 = 0x4000
@@ -36,6 +37,7 @@ _ARCH_SPECIFIC = 0x100000
 _FAMILY_SPECIFIC = 0x200000
 
 _ARCH_NUMBERS = range(10, 10_000)
+_LONGEST_OPTIONS = 4096
 
 
 class _EntryHeader(NamedTuple):
@@ -115,7 +117,9 @@ class Fatbin(Container):
         image = _image(header.kind, header.arch, header.major, header.minor, header.flags)
         if image.compression:
             limits.check_unpacked(header.payload_size, header.unpacked_size)
-        return header, Entry(span, image)
+        # The header of PTX ends with the options for the assembler.
+        has_level_0 = header.kind == _PTX and b"-O0 " in span.peek(0, min(header.size, _LONGEST_OPTIONS))
+        return header, Entry(span, image, is_unoptimised=bool(header.flags & _DEBUG) or has_level_0)
 
     def _is_ptx(self, entry: Entry) -> bool:
         return self._headers[entry].kind == _PTX

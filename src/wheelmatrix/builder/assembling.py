@@ -11,11 +11,12 @@ from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.failures import JobError
 from wheelmatrix.builder.progress import JobLog
 from wheelmatrix.builder.results import Built
+from wheelmatrix.builder.workspace import components
 from wheelmatrix.config import templates
 from wheelmatrix.planning.model import Compile, Part, WheelSpec
 from wheelmatrix.verify import static_level
 from wheelmatrix.verify.static_level import AuditedPart
-from wheelmatrix.wheel import inventory, linkage, names, rewrite, union
+from wheelmatrix.wheel import inventory, linkage, names, rewrite, sbom, union
 
 
 class Assembled(NamedTuple):
@@ -56,7 +57,8 @@ def _slices(specs: Sequence[WheelSpec], built: Built, folder: Path, build: Build
     outputs = []
     for spec in specs:
         slice_to = None if spec.archs == built.job.archs else spec.archs
-        outputs.append(_labelled(spec, build)._replace(archs=slice_to, requires=spec.parts[0].requires))
+        output = _finished(spec, [built], build)
+        outputs.append(output._replace(archs=slice_to, requires=spec.parts[0].requires))
     # The cells of one compile have equal settings, so the first speaks for all.
     paths = _write(specs[0], specs[0].parts[0], built, outputs, folder, build)
     return [Assembled(spec, path, [built]) for spec, path in zip(specs, paths, strict=True)]
@@ -78,13 +80,27 @@ def _combined(spec: WheelSpec, compiles: Sequence[Built], folder: Path, build: B
         wheels.append(union.Part(job.label, wheel, part.preference))
 
     joined = union.join(wheels, folder / "joined")
-    (path,) = rewrite.rewrite(joined.wheel, [_labelled(spec, build)], folder)
+    (path,) = rewrite.rewrite(joined.wheel, [_finished(spec, in_order, build)], folder)
     parts = [AuditedPart(each.name, each.wheel, joined.members[each.name]) for each in wheels]
     return Assembled(spec, path, in_order, parts)
 
 
-def _labelled(spec: WheelSpec, build: BuildContext) -> rewrite.Output:
-    return rewrite.Output(spec.label, spec.packaging.naming, renamed=build.setups.graph.suffixed_names(spec))
+def _finished(spec: WheelSpec, compiles: Sequence[Built], build: BuildContext) -> rewrite.Output:
+    """What belongs to a wheel as a whole: its label, its licences and its SBOM."""
+    bundled = components.joined(built.result.output.bundled for built in compiles)
+    toolkits = sorted({cell.toolkit for cell in spec.cells if cell.toolkit.is_for_gpu}, key=str)
+    origin = sbom.Origin(
+        commit=build.setups.commit(spec.cells[0]),
+        is_modified=build.setups.differs_from_commit(spec.cells[0]),
+        toolkits=tuple((toolkit.vendor.title, toolkit.version) for toolkit in toolkits),
+    )
+    return rewrite.Output(
+        spec.label,
+        spec.packaging.naming,
+        renamed=build.setups.graph.suffixed_names(spec),
+        bundled=bundled,
+        bill=sbom.make(origin, bundled.components),
+    )
 
 
 def _write(

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -56,8 +57,19 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """How many of those came from the cache."""
     fingerprint: str = ""
     """For a link: the digest of the GPU code in its output."""
+    host_fingerprint: str = ""
+    """The same for its host code."""
+    archives: tuple[str, ...] = ()
+    """For a link: the static archives from outside the project that it took code from."""
+    is_unoptimised: bool = False
+    """For a device compile: whether its flags turn optimisation off. See ``recording``."""
     fails: dict[str, bool] = {}
     """For a failed device command: whether each arch fails alone."""
+
+    @property
+    def source(self) -> str:
+        """For the compile of one source: its path in the project. Otherwise the compiler's name."""
+        return self.unit.partition(" -> ")[0] or posixpath.basename(self.argv[0])
 
     @property
     def made_object(self) -> bool:

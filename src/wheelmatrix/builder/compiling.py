@@ -144,7 +144,7 @@ def _attempt(job: Compile, build: BuildContext, log: JobLog, compilers: int, set
         elif job.options.manylinux == NO_POLICY:
             # It was repaired for a policy like any other, so that it brings the same libraries.
             wheel = rewrite.for_platform(wheel, f"linux_{job.platform}", folder.path / "retagged")
-        compiled = repair.finish(wheel, job, setup, commands, observation)
+        compiled = repair.finish(wheel, job, setup, commands, records_folder, observation)
         if _lacks_gpu_code(job, commands) and not compiled.borrowed:
             raise failures.no_device_compile(job, setup.source, outcome.output)
         compiled = replace(compiled, notes=tuple(sorted({*compiled.notes, *notes})))
@@ -157,8 +157,7 @@ def _log_commands(commands: Sequence[command_log.Record], log: JobLog) -> None:
         line = f"ran in {command.cwd}, exit {command.code}: {shlex.join(command.argv)}"
         log.note(line.replace("\n", " "))
         if command.needs_python:
-            source = command.unit.partition(" -> ")[0]
-            log.note(text.one_line(f"{source} has Python's headers, since {command.needs_python}"))
+            log.note(text.one_line(f"{command.source} has Python's headers, since {command.needs_python}"))
 
 
 def _raise_if_failed(

@@ -20,6 +20,7 @@ from wheelmatrix.planning.model import Plan, WheelSpec
 from wheelmatrix.release import evidence, files
 from wheelmatrix.release.model import (
     Absence,
+    DebugRecord,
     Failure,
     Manifest,
     PlannedCell,
@@ -130,13 +131,21 @@ class OutputFolder:
             self._ledger[name] = replace(entry, set_aside=set_aside.get(name))
         # The manifest drops a wheel before the folder does, so it never names a file that is gone.
         self._save()
-        for name in sorted(self._ledger.keys() - self._wheels.keys() - set_aside.keys() - spared_sdists):
+        staying = (*self._wheels.values(), *set_aside.values())
+        spared = spared_sdists | {each.file for record in staying for each in (record, *record.debug_files)}
+        for name in sorted(self._ledger.keys() - spared):
             self._remove(name)
         store.sweep(self.folder)
         self._save()
 
-    def add(self, wheel: Path, record: WheelRecord, observation: outside.Observation) -> None:
-        """Move in a verified wheel from ``staging``."""
+    def add(
+        self,
+        wheel: Path,
+        record: WheelRecord,
+        observation: outside.Observation,
+        debug_files: Mapping[DebugRecord, Path],
+    ) -> None:
+        """Move in a verified wheel from ``staging``, and copy in its debug files."""
         with self._guard:
             other = self._wheels.get(record.file)
             if other:
@@ -146,8 +155,14 @@ class OutputFolder:
             self._remove_superseded_by(record)
             self._reconcile_added_wheels(record)
             self._claim(record, LedgerEntry(record.sha256, observation, self._matrix))
+            new_files = {}
+            for each, path in debug_files.items():
+                # Its name is a digest, so a file of that name with other bytes is a damaged copy.
+                self._ledger[each.file] = LedgerEntry(each.sha256, matrix=self._matrix)
+                if not self.is_intact(each):
+                    new_files[each.file] = path
             self._wheels[record.file] = self._with_earlier_evidence(record)
-            self._save({record.file: wheel})
+            self._save(new_files | {record.file: wheel})
 
     def sdist_entry(self, package: str) -> LedgerEntry | None:
         """What is known of the package's sdist, if there is one."""
@@ -258,7 +273,7 @@ class OutputFolder:
 
         spared = {record.file for record in self._sdists.values()}
         for name, entry in self._ledger.items():
-            if not name.endswith(".whl") and entry.matrix != self._matrix:
+            if name.endswith(SdistRecord.SUFFIXES) and entry.matrix != self._matrix:
                 spared.add(name)
         return spared
 
@@ -271,6 +286,8 @@ class OutputFolder:
             if entry is None or entry.sha256 != record.sha256:
                 # `merge` brought it. It is ours all the same, though no build noted it.
                 entry = self._ledger[name] = LedgerEntry(record.sha256)
+            for each in record.debug_files:
+                self._ledger.setdefault(each.file, LedgerEntry(each.sha256))
             of_this_matrix = entry.matrix == self._matrix if entry.matrix else None
             wheels.append(EarlierWheel(record, entry.observation, of_this_matrix))
         return wheels

@@ -11,8 +11,10 @@ from wheelmatrix.builder import outside, staleness
 from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.staleness import Inputs
 from wheelmatrix.planning.model import Compile
+from wheelmatrix.release.model import DebugRecord
 from wheelmatrix.util import store
 from wheelmatrix.vendors.code import GpuLibrary
+from wheelmatrix.wheel.rewrite import Bundled
 
 _DESCRIPTION = "result.json"
 
@@ -22,7 +24,7 @@ class Output(msgspec.Struct, frozen=True, kw_only=True):
 
     wheel: str
     patched: dict[str, str]
-    """The files that replace some members, to give them the right RPATH."""
+    """The files that replace some members, to give them the right RPATH or less debug information."""
     own: tuple[str, ...]
     """The GPU libraries that the job compiled."""
     requires: tuple[str, ...]
@@ -31,6 +33,12 @@ class Output(msgspec.Struct, frozen=True, kw_only=True):
     """For bindings with no GPU code of their own: the GPU libraries of the packages that they link."""
     python_free: tuple[str, ...] = ()
     """The sources that were compiled without the Python headers that they include."""
+    bundled: Bundled = Bundled()
+    debug_files: tuple[DebugRecord, ...] = ()
+    without_debug_info: tuple[str, ...] = ()
+    """With ``debug-info: split``: the libraries that the job linked, and that had none."""
+    unoptimised: tuple[str, ...] = ()
+    """The sources whose kernels were compiled without optimisation, going by their flags."""
     observation: outside.Observation
     checkout: str
     """The digest of git's checkout, if the build got that."""
@@ -84,8 +92,8 @@ def load(job: Compile, setup: Setup) -> Result | None:
 
 def save(inputs: Inputs, output: Output, source: Path) -> Result:
     """Move a compile from ``source`` into the cache. Its description is written last."""
-    names = (output.wheel, *output.patched.values())
-    digests = {name: store.file_digest(source / name) for name in names}
+    names = {output.wheel, *output.patched.values(), *(each.file for each in output.debug_files)}
+    digests = {name: store.file_digest(source / name) for name in sorted(names)}
     result = Result(output=output, inputs=inputs, digests=digests)
     store.mark_used(_entry(inputs.key))
     for name in names:

@@ -15,6 +15,7 @@ from wheelmatrix.builder.setups import Needs, Setups
 from wheelmatrix.builder.steps import Task
 from wheelmatrix.builder.up_to_date import UpToDateCheck
 from wheelmatrix.builder.workspace import object_stores, scratch, workspace
+from wheelmatrix.lint import changes
 from wheelmatrix.planning.model import Cell, Compile, Plan
 from wheelmatrix.release import checks, diff, files
 from wheelmatrix.release.model import Manifest
@@ -34,7 +35,9 @@ class Outcome(NamedTuple):
 
 def build(plan: Plan, request: Request, progress: Progress, collaborators: Collaborators) -> Outcome:
     """Build the chosen cells. Failed cells are in the manifest; other faults are raised."""
-    baseline = diff.load(request.baseline) if request.baseline else None
+    baseline = None
+    if request.baseline:
+        baseline = changes.with_every_file(diff.load(request.baseline), request.baseline)
     with session(progress) as token:
         setups = Setups(plan, request, progress, collaborators.make_resolver)
         chosen = select(plan, request, setups.graph)
@@ -46,10 +49,21 @@ def build(plan: Plan, request: Request, progress: Progress, collaborators: Colla
             context = BuildContext(plan, request, collaborators, setups, house, progress, token, folders)
             tasks = _list_tasks(plan, chosen, skipped, context)
             _run_tasks(tasks, _runnable(chosen, skipped), context)
+            _warn_of_changes(baseline, house)
             kept = checks.check(house.manifest(), baseline, request.accept_loss, is_shard=bool(request.shard))
             if kept.against_baseline:
                 house.record_losses(map(str, kept.against_baseline.lost))
             return Outcome(house.manifest(), kept)
+
+
+def _warn_of_changes(baseline: Manifest | None, house: output_folder.OutputFolder) -> None:
+    found = (
+        changes.check(baseline, changes.with_every_file(house.manifest(), house.folder)) if baseline else {}
+    )
+    for record in house.wheels():
+        amended = changes.recorded(found.get(record.file, ()), record)
+        if amended != record:
+            house.amend(record.file, functools.partial(changes.recorded, found.get(record.file, ())))
 
 
 def precompile(plan: Plan, request: Request, progress: Progress) -> precompiling.Precompiled:

@@ -187,6 +187,10 @@ class Setups:
         """The commit that a cell's source has checked out; empty if it is in no repository."""
         return self._sources.commit(target)
 
+    def differs_from_commit(self, target: Target) -> bool:
+        """Whether a cell's source has changes or patches that its commit lacks."""
+        return self._sources.differs_from_commit(target)
+
     def placeholders(self, target: Target, texts: Iterable[str]) -> dict[str, str]:
         """The values of the source's placeholders that some texts hold."""
         find: dict[str, Callable[[], str]] = {

@@ -83,6 +83,18 @@ class Sources:
         """The commit that a cell's source has checked out; empty if it is in no repository."""
         return self._commit_of(self._original(target))
 
+    def differs_from_commit(self, target: Target) -> bool:
+        source = self._original(target)
+
+        def differs() -> bool:
+            # A file that is no part of the source, such as the matrix, does not count. A deleted one does.
+            changed = git.uncommitted(source.root)
+            return any(name in source.files or not (source.root / name).is_file() for name in changed)
+
+        if not self._commit_of(source):
+            return False
+        return bool(target.options.patches) or self._once(("differs", source.digest), differs)
+
     def short_commit(self, target: Target) -> str:
         """The value of ``{commit}``."""
         return self._required_commit(target.options, self._original(target))[: templates.SHORT_COMMIT_LENGTH]

@@ -120,12 +120,9 @@ def provenance(
 
 
 def with_current_lock(made: Provenance, spec: WheelSpec, setups: Setups) -> Provenance:
-    """Update a current wheel's provenance, so that it counts as of this release under a newer lock file.
-
-    Its files may also have been committed since it was built.
-    """
+    """Update a current wheel's provenance, so that it counts as of this release under a newer lock file."""
     settings = _portable_key(spec, setups, Needs.of_earlier(made.checkout))
-    return msgspec.structs.replace(made, settings=settings, commit=setups.commit(spec.cells[0]))
+    return msgspec.structs.replace(made, settings=settings)
 
 
 def is_current(
@@ -169,7 +166,8 @@ def _job_keys(
 
 
 def _wheel_key(spec: WheelSpec, compile_of: Mapping[str, Compile], setups: Setups, needs: Needs) -> str:
-    return store.digest(_job_keys(spec, compile_of, setups, needs), _packaging(spec, setups))
+    commit = setups.commit(spec.cells[0])  # The SBOM names it.
+    return store.digest(_job_keys(spec, compile_of, setups, needs), _packaging(spec, setups), commit)
 
 
 def _portable_key(spec: WheelSpec, setups: Setups, needs: Needs) -> str:

@@ -87,6 +87,8 @@ class UpToDateCheck:
             return f"rebuilding: {changed} changed, or a wheel is missing"
         if phrases:
             return f"rebuilding: {_summarize(phrases)}"
+        if made.commit != self._setups.commit(job):
+            return "packaging again: the commit has changed, and its source has not"
         return "packaging again: a wheel is missing or out of date, and its job is not"
 
     def _position(self, wheel: EarlierWheel) -> int:
@@ -103,7 +105,8 @@ class UpToDateCheck:
     def _is_current(self, wheel: EarlierWheel) -> bool:
         spec = self._plan.wheel_of.get(wheel.record.cell)
         made = wheel.record.provenance
-        if spec is None or made is None or not self._wheelhouse.is_intact(wheel.record):
+        files = (wheel.record, *wheel.record.debug_files)
+        if spec is None or made is None or not all(map(self._wheelhouse.is_intact, files)):
             return False
         observation = _observation(wheel, made)
         try:

@@ -1,7 +1,7 @@
 """Verifying an assembled wheel, and committing it to the wheelhouse if it passes."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,9 +13,10 @@ from wheelmatrix.builder.context import BuildContext
 from wheelmatrix.builder.progress import JobLog
 from wheelmatrix.builder.setups import Needs
 from wheelmatrix.compat import variants
+from wheelmatrix.lint import rules
 from wheelmatrix.planning.model import Cell, WheelSpec
 from wheelmatrix.release import evidence, records
-from wheelmatrix.release.model import Evidence, WheelRecord
+from wheelmatrix.release.model import ContentWarning, DebugRecord, Evidence, WheelRecord
 from wheelmatrix.verify import sibling_wheels, smoke_options, static_level
 from wheelmatrix.wheel import inventory
 from wheelmatrix.wheel.model import Inventory
@@ -29,7 +30,7 @@ def verify_and_commit(assembled: Assembled, build: BuildContext, log: JobLog) ->
     with build.failing(spec.cells, log):
         if spec.packaging.naming == "variant":
             wheel = variants.add_metadata(wheel, spec.variant, own)
-        contents = inventory.read(wheel)
+        contents = inventory.read(wheel, traits=True)
         borrowed = tuple(library for output in outputs for library in output.borrowed)
         results = [static_level.audit(wheel, contents, spec, own, assembled.parts, borrowed=borrowed)]
         failures.raise_if_failed(results)
@@ -40,7 +41,8 @@ def verify_and_commit(assembled: Assembled, build: BuildContext, log: JobLog) ->
         described = _with_parts(replace(contents, libraries=(*contents.libraries, *borrowed)), parts)
         own |= {library.path for library in borrowed}
         record = replace(records.describe(wheel, described, spec, own), parts=parts)
-        results += _test(wheel, contents, spec, record, build, log)
+        at_import: list[ContentWarning] = []
+        results += _test(wheel, contents, spec, record, build, log, at_import.append)
         failures.raise_if_failed(results)
 
         notes = sorted({note for output in outputs for note in output.notes})
@@ -55,7 +57,14 @@ def verify_and_commit(assembled: Assembled, build: BuildContext, log: JobLog) ->
         provenance = staleness.provenance(spec, compile_of, build.setups, observation, needs)
         shared = tuple(sorted({source for output in outputs for source in output.python_free}))
         record = replace(record, notes=tuple(notes), shared_across_pythons=shared, provenance=provenance)
-        build.wheelhouse.add(wheel, evidence.add(record, results), observation)
+        debug_files = _debug_files(assembled)
+        warnings = _warnings(assembled, wheel, contents, at_import)
+        record = replace(
+            record,
+            warnings=tuple(warning for warning in warnings if warning.name not in record.ignored_warnings),
+            debug_files=tuple(debug_files),
+        )
+        build.wheelhouse.add(wheel, evidence.add(record, results), observation, debug_files)
         build.setups.siblings.provide(spec.cell_ids, build.wheelhouse.folder / record.file, record.sha256)
 
 
@@ -74,7 +83,13 @@ def extend(record: WheelRecord, spec: WheelSpec, build: BuildContext, log: JobLo
 
 
 def _test(
-    wheel: Path, contents: Inventory, spec: WheelSpec, record: WheelRecord, build: BuildContext, log: JobLog
+    wheel: Path,
+    contents: Inventory,
+    spec: WheelSpec,
+    record: WheelRecord,
+    build: BuildContext,
+    log: JobLog,
+    warn: Callable[[ContentWarning], object] | None = None,
 ) -> list[Evidence]:
     """Import a wheel and run ``smoke.run`` in each of its environments, until a part fails.
 
@@ -92,7 +107,9 @@ def _test(
         siblings += tuple(file for sibling in setup.siblings for file in sibling.files)
         tests = smoke_options.without_other_parts(part.smoke, record, first.toolkit)
         for cell in part.environments:
-            options = smoke_options.Options.for_cell(build.plan, cell, smoke=tests, siblings=siblings)
+            options = smoke_options.Options.for_cell(
+                build.plan, cell, smoke=tests, siblings=siblings, warn=warn
+            )
             options = options.for_wheel(record)
             found = build.collaborators.run_tests(wheel, contents, cell, setup, options, record, log)
             results += [_located(result, spec, cell) for result in found]
@@ -109,6 +126,27 @@ def _located(result: Evidence, spec: WheelSpec, cell: Cell) -> Evidence:
     if spec.packaging.is_combined and is_of_this_part:
         result = replace(result, part=str(cell.toolkit))
     return result
+
+
+def _debug_files(assembled: Assembled) -> dict[DebugRecord, Path]:
+    """The debug files of a wheel's libraries, each with its place in the cache."""
+    results = [built.result for built in assembled.compiles]
+    return {record: result.path(record.file) for result in results for record in result.output.debug_files}
+
+
+def _warnings(
+    assembled: Assembled, wheel: Path, contents: Inventory, at_import: Sequence[ContentWarning]
+) -> list[ContentWarning]:
+    """Where several witnesses give the same warning, the most exact one speaks."""
+    outputs = [built.result.output for built in assembled.compiles]
+    of_commands = rules.unoptimised(sorted({source for output in outputs for source in output.unoptimised}))
+    found: list[ContentWarning] = []
+    for witness in (at_import, rules.check(wheel, contents), of_commands):
+        said = {warning.name for warning in found}
+        found += [warning for warning in dict.fromkeys(witness) if warning.name not in said]
+
+    found += rules.no_debug_info(sorted({path for output in outputs for path in output.without_debug_info}))
+    return found
 
 
 def _torch_warnings(spec: WheelSpec, contents: Inventory, build: BuildContext) -> list[str]:

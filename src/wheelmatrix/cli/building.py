@@ -14,6 +14,7 @@ from wheelmatrix.builder import run as builder
 from wheelmatrix.builder.request import ENGINES, Request
 from wheelmatrix.cli import options, output, releases
 from wheelmatrix.cli.progress import Display
+from wheelmatrix.lint import report as lint_report
 from wheelmatrix.planning import planner
 from wheelmatrix.planning.model import Plan
 from wheelmatrix.planning.shards import JobTimes
@@ -95,6 +96,7 @@ def run_build(args: argparse.Namespace) -> int:
     else:
         _show_wheels(manifest)
     _show_remarks(manifest)
+    _show_warnings(manifest)
     _show_times(display.times)
     # Python's macros and inline functions leave no symbol in a library, so the compiles are asked too.
     needs_python = any(file.needs_python for job in display.times for file in job.files.values())
@@ -106,7 +108,7 @@ def run_build(args: argparse.Namespace) -> int:
     _report_promises(promises)
     _show_total(manifest, args.output)
     if manifest.wheels and output.summary_file():
-        output.summarize(table.render(manifest))
+        output.summarize(table.render(manifest) + lint_report.markdown(manifest))
     return 1 if manifest.failed or promises.broken else 0
 
 
@@ -178,12 +180,14 @@ def _show_wheels(manifest: Manifest) -> None:
 
 
 def _show_remarks(manifest: Manifest) -> None:
-    """Print what the shim repaired, which tests did not run or have failed, and which cells were skipped."""
+    """Print what the shim repaired, what is bundled, which tests did not pass, and what was skipped."""
     subjects_by_remark = defaultdict(list)
     for record in manifest.wheels:
         for note in record.notes:
             remark = note if note.startswith("warning: ") else f"the shim {note}"
             subjects_by_remark[remark].append(record.label)
+        for component in record.bundled:
+            subjects_by_remark[lint_report.bundles(component)].append(record.label)
         for item in record.evidence:
             if item.level in ("static", "import", "run") and item.status == "not-run":
                 name = "smoke.run" if item.level == "run" else item.level
@@ -201,6 +205,15 @@ def _show_remarks(manifest: Manifest) -> None:
         remarks_by_heading[heading].append(remark)
     for heading, lines in remarks_by_heading.items():
         output.note("\n  ".join((heading, *lines)))
+
+
+def _show_warnings(manifest: Manifest) -> None:
+    warnings = lint_report.of_release(manifest)
+    for warning, cells in warnings.items():
+        output.warn(f"{lint_report.as_text(warning)}\n  in: {cells}")
+        output.annotate(f"{warning.name}: {cells}", f"{warning.message}\n{warning.fix}", "warning")
+    if warnings:
+        output.note(lint_report.HOW_TO_IGNORE)
 
 
 def _show_times(times: Sequence[JobTimes]) -> None:

@@ -110,11 +110,11 @@ def fold(title: str, log: Path) -> None:
     command(f"::{token}::\n::endgroup::")
 
 
-def annotate(title: str, message: str) -> None:
-    """Show an error on the run's page."""
+def annotate(title: str, message: str, level: str = "error") -> None:
+    """Show an error or a warning on the run's page."""
     if is_on_github():
         name = _escaped(title).replace(":", "%3A").replace(",", "%2C")
-        command(f"::error title={name}::{_escaped(message)}")
+        command(f"::{level} title={name}::{_escaped(message)}")
 
 
 def summary_file() -> str:

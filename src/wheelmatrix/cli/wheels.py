@@ -18,6 +18,7 @@ from wheelmatrix.wheel.variant_json import Properties
 
 if TYPE_CHECKING:
     from wheelmatrix.compat.check import CheckResult, EnvironmentResult
+    from wheelmatrix.lint.room import FileSize
     from wheelmatrix.machine_facts import Machine
 
 _MOST_SHAPES = 8
@@ -45,13 +46,43 @@ def configure_inspect(parser: argparse.ArgumentParser) -> None:
 
 
 def run_inspect(args: argparse.Namespace) -> int:
-    inventory = api.inspect(args.file)
+    from wheelmatrix.lint import report  # Slow to import, and `check` does without.
+
+    inventory, review = api.review(args.file)
     if args.json:
-        output.json(_inventory_as_json(inventory))
-    else:
-        _show_inventory(inventory, args.all)
-        _show_claims(inventory.variants)
+        output.json(_inventory_as_json(inventory) | review._asdict())
+        return 0
+    _show_inventory(inventory, args.all)
+    _show_room(inventory, review.sizes, args.all)
+    _show_claims(inventory.variants)
+    lines = [
+        *map(report.bundles, review.bundled),
+        *(f"warning: {report.as_text(each)}" for each in review.warnings),
+    ]
+    if lines:
+        output.result("\n".join(["", *lines]))
     return 0
+
+
+def _show_room(inventory: Inventory, sizes: Sequence["FileSize"], every_file: bool) -> None:
+    """Print the largest binary files. The last rows stand for the other binaries, and for all other files."""
+
+    def row(title: str, files: Sequence["FileSize"]) -> tuple[str, ...]:
+        columns = zip(
+            *((each.zipped, each.size, each.gpu_code, each.debug_info) for each in files), strict=True
+        )
+        return title, *(text.size(total) if total else "-" for total in map(sum, columns))
+
+    shown = sizes if every_file else sizes[:_MOST_GROUPS]
+    rows = [row(each.path, [each]) for each in shown]
+    if others := sizes[len(shown) :]:
+        rows.append(row(f"{len(others):,} more", others))
+    if inventory.dist_info:
+        rest = inventory.size - sum(each.zipped for each in sizes)
+        rows.append(("all other files", text.size(rest), "", "", ""))
+    if sizes:
+        output.result()
+        output.table(("file", "takes", "unpacked", "GPU code", "debug info"), rows)
 
 
 def _inventory_as_json(inventory: Inventory) -> dict[str, object]:

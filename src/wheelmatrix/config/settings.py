@@ -25,11 +25,34 @@ Combine = Literal["none", "toolkits"]
 PythonTag = Literal["auto", "py3"]
 TorchAbi = Literal["exact", "stable"]
 Slicing = Literal["auto", "always", "never"]
+DebugInfo = Literal["keep", "strip", "split"]
+WarningName = Literal[
+    "unknown-licence",
+    "copyleft-licence",
+    "unoptimised-kernels",
+    "mostly-debug-info",
+    "no-debug-info",
+    "duplicate-library",
+    "second-runtime",
+    "exported-kernels",
+    "exported-runtime",
+    "stray-files",
+    "common-name",
+    "starts-cuda",
+    "enables-gil",
+    "files-removed",
+    "size-jump",
+    "new-dependency",
+]
 Toolchain = Literal["auto", "conda", "pip", "image", "system"]
 
 WORDS = r"[\s,;]+"
 _COMMANDS = many(values.HOOK)
 _REQUIREMENTS = many(values.REQUIREMENT, split="\n")
+
+
+def _in_our_spelling(name: str) -> str:
+    return name.replace("_", "-").replace("license", "licence").replace("optimized", "optimised")
 
 
 class Smoke(msgspec.Struct, frozen=True):
@@ -177,6 +200,15 @@ class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
         ),
     ] = "pip"
     repair: Annotated[Repair, Key(record("table", Repair), "How auditwheel repairs the wheel.")] = Repair()
+    debug_info: Annotated[
+        DebugInfo,
+        Key(
+            choice(DebugInfo),
+            "What becomes of the libraries' debug information. `split` compiles with `-g`, and makes it "
+            "files of the release, which gdb finds by build id.",
+            "`keep`",
+        ),
+    ] = "keep"
 
     @property
     def policy(self) -> str:
@@ -322,6 +354,13 @@ class Settings(BuildOptions, frozen=True, kw_only=True):
         ),
     ] = "every"
     max_size: Annotated[int | None, Key(values.SIZE, "A larger wheel fails its cell.")] = None
+    ignore: Annotated[
+        tuple[WarningName, ...],
+        Key(
+            many(choice(WarningName, _in_our_spelling)._replace(name="warning"), split=WORDS),
+            "The warnings about a wheel's contents that are not wanted, such as `exported-kernels`.",
+        ),
+    ] = ()
     smoke: Annotated[Smoke, Key(record("table", Smoke), "The tests of a built wheel.")] = Smoke()
 
     def build_options(self) -> BuildOptions:

@@ -271,6 +271,7 @@ class Expectations(msgspec.Struct, frozen=True, kw_only=True):
     arch_coverage: ArchCoverage = "every"
     torch_abi: TorchAbi = "exact"
     max_size: int | None = None
+    ignored_warnings: tuple[str, ...] = ()
 
 
 class Part(msgspec.Struct, frozen=True, kw_only=True):

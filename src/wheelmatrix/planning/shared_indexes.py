@@ -12,7 +12,15 @@ from collections.abc import Collection, Iterable
 from wheelmatrix.planning.model import Variant
 
 MAIN = "simple"
-_OWN_FILES_OF_AN_INDEX = ("files", "releases", "catalog.json", "index", "index.html", "manifest.json")
+_OWN_FILES_OF_AN_INDEX = (
+    "buildid",
+    "files",
+    "releases",
+    "catalog.json",
+    "index",
+    "index.html",
+    "manifest.json",
+)
 
 
 def is_reserved(folder: str) -> bool:

@@ -95,6 +95,7 @@ def _part(origins: Sequence[Origin]) -> Part:
             arch_coverage=settings.arch_coverage,
             torch_abi=settings.torch_abi,
             max_size=settings.max_size,
+            ignored_warnings=tuple(sorted(set(settings.ignore))),
         ),
         smoke=settings.smoke,
         preference=preferred.index(cell.toolkit.label) if cell.toolkit.label in preferred else None,

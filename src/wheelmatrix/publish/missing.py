@@ -8,7 +8,7 @@ the cell's other settings nor a yank make it missing again.
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from wheelmatrix.planning.model import Plan, WheelSpec
 from wheelmatrix.publish.index import storage
 from wheelmatrix.publish.index.catalog import AdoptedLink, Catalog, Release
 from wheelmatrix.publish.index.reading import Reader
-from wheelmatrix.release import records, releases
+from wheelmatrix.release import evidence, records, releases
 from wheelmatrix.release.model import Absence, Manifest, Provenance, PublishedCell, WheelRecord
 from wheelmatrix.source.snapshot import Snapshot
 from wheelmatrix.util import store, text
@@ -214,6 +214,32 @@ def _download(index: Reader, place: str, sha256: str, file: str) -> Path:
 
     key = store.digest(sha256 or (index.name, place), file)
     return store.cached_folder("sources", f"published-{key[:24]}", fill) / file
+
+
+def without_repackaged(manifest: Manifest, index: Reader, warn: Callable[[str], object]) -> Manifest:
+    """The manifest, with a wheel as ``published`` if the index has it with only another SBOM.
+
+    An SBOM names its commit. So a commit that only adds a variant to the matrix changes every wheel's bytes.
+    """
+    if not any(wheel.provenance and wheel.provenance.commit for wheel in manifest.wheels):
+        return manifest
+    catalog = index.catalog()
+    known: dict[str, WheelRecord] = {}
+    for own in releases.split(manifest):
+        if release := catalog.project(own.project).release(own.version):
+            known |= {wheel.file: wheel for wheel in index.manifest(release).wheels}
+
+    new = []
+    published = list(manifest.published)
+    for wheel in manifest.wheels:
+        old = known.get(wheel.file, wheel)
+        is_repackaged = old.sha256 != wheel.sha256 and wheel.payload and old.payload == wheel.payload
+        if is_repackaged and not evidence.failed_levels(wheel):
+            warn(f"{wheel.file} is published already, and stays as it is: only its SBOM differs")
+            published += [PublishedCell(cell=cell, file=wheel.file) for cell in wheel.cells]
+        else:
+            new.append(wheel)
+    return replace(manifest, wheels=tuple(new), published=tuple(published))
 
 
 def against_index(manifest: Manifest, index: Reader) -> tuple[Manifest, list[WheelRecord]]:

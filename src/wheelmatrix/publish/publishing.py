@@ -1,5 +1,6 @@
 """Publishing a release: check the options, pass the gate, and then write to an index or upload."""
 
+import contextlib
 import fnmatch
 import re
 from collections.abc import Sequence
@@ -9,16 +10,18 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from wheelmatrix.builder import output_folder
+from wheelmatrix.lint import changes, report
 from wheelmatrix.planning import planner, shared_indexes
 from wheelmatrix.planning.model import Plan
 from wheelmatrix.publish import gate, missing
-from wheelmatrix.publish.index import storage
+from wheelmatrix.publish.index import losses, storage
 from wheelmatrix.publish.index.reading import Reader
 from wheelmatrix.publish.outcome import Progress, Publication
 from wheelmatrix.publish.upload import repository
-from wheelmatrix.release import evidence, files, merge
+from wheelmatrix.release import evidence, files, merge, releases
 from wheelmatrix.release.model import Level, Manifest, WheelRecord
 from wheelmatrix.toolchain import planning
 from wheelmatrix.util import net, store
@@ -52,7 +55,10 @@ def publish(request: Request, progress: Progress, warn: Progress) -> Publication
     manifest = _with_current_evidence(manifest, folder, request.file, warn)
     others: list[WheelRecord] = []
     if not is_upload:
-        manifest, others = missing.against_index(manifest, Reader(request.to))
+        index = Reader(request.to)
+        built = manifest.wheels
+        manifest, others = missing.against_index(missing.without_repackaged(manifest, index, warn), index)
+        others += [wheel for wheel in built if wheel not in manifest.wheels]
     if _names_only_sdists(manifest, request.only):
         # Such an sdist often downloads a wheel, so the whole release still goes through the gate.
         if not is_upload:
@@ -76,11 +82,28 @@ def publish(request: Request, progress: Progress, warn: Progress) -> Publication
     for warning in warnings:
         warn(warning)
 
+    if not is_upload:
+        _warn_of_changes(manifest, Reader(request.to), warn)
+    elif manifest.debug_files:
+        warn("the debug files stay behind, since only a static index can serve them")
+
     send = _upload if is_upload else _add_to_index
     publication = send(request, manifest, folder, _selector_root(request, warn), progress)
     for warning in publication.warnings:
         warn(warning)
     return publication
+
+
+def _warn_of_changes(manifest: Manifest, index: Reader, warn: Progress) -> None:
+    """A nightly is spared, or it would be told of the same change every night until the next release."""
+    wheels = [
+        wheel for wheel in manifest.wheels if not Version(releases.identified(wheel).version).is_devrelease
+    ]
+    finals = replace(manifest, wheels=tuple(wheels))
+    with contextlib.suppress(InputError):  # Damage to another release must not stop this one.
+        found = changes.check(losses.last_release(index, finals), finals)
+        for warning, where in report.grouped(found).items():
+            warn(f"{report.as_text(warning)}\n  in: {where}")
 
 
 def _names_only_sdists(manifest: Manifest, patterns: Sequence[str]) -> bool:

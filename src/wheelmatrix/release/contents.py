@@ -9,12 +9,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelmatrix.release.model import WheelRecord
+from wheelmatrix.vendors import sonames
 
 # A manifest lists hundreds of wheels, and a wheel may hold thousands of headers.
 _MOST_LISTED = 300
-# These parts of a path change with every release, or with every build of a vendored library.
+# This part of a path changes with every release.
 _VERSION_IN_FOLDER = re.compile(r"^[^/]*\.(dist-info|data)/")
-_HASH_OF_VENDORED = re.compile(r"-[0-9a-f]{8}(?=\.so)")
 # Compilers and paths move a size a little, which tells nobody anything.
 _NOTABLE_RATIO = 1.1
 _NOTABLE_BYTES = 10_000
@@ -79,7 +79,7 @@ def _file_changes(old: Mapping[str, int], new: Mapping[str, int]) -> tuple[FileC
     depths = [path.count("/") for path in (*old, *new) if path.endswith("/")]
     if depths:
         old, new = _down_to(min(depths), old), _down_to(min(depths), new)
-    before, after = _by_lasting_name(old), _by_lasting_name(new)
+    before, after = by_lasting_name(old), by_lasting_name(new)
 
     changes = []
     for path in sorted(before.keys() | after.keys()):
@@ -97,10 +97,10 @@ def _down_to(depth: int, sizes: Mapping[str, int]) -> dict[str, int]:
     return dict(summed)
 
 
-def _by_lasting_name(sizes: Mapping[str, int]) -> dict[str, int]:
+def by_lasting_name(sizes: Mapping[str, int]) -> dict[str, int]:
+    """A listing without the versions and the hashes in its paths."""
     return {
-        _HASH_OF_VENDORED.sub("", _VERSION_IN_FOLDER.sub(r"*.\1/", path)): size
-        for path, size in sizes.items()
+        sonames.without_hash(_VERSION_IN_FOLDER.sub(r"*.\1/", path)): size for path, size in sizes.items()
     }
 
 

@@ -21,6 +21,7 @@ from wheelmatrix.wheel import inventory
 
 Kind = Literal["gpu", "driver", "rocm", "python", "platform", "glibc", "torch", "cpu-level"]
 Wheels = Sequence[WheelRecord]
+Pair = tuple[WheelRecord, WheelRecord]
 
 _WORTH: dict[Verdict, int] = {"native": 2, "jit": 2, "partial": 1, "unknown": 1, "no": 0}
 _NO_GPU = ""
@@ -113,10 +114,7 @@ def compare(old: Manifest, new: Manifest, accept: Sequence[str] = ()) -> Diff:
 
     A build of some cells can lose only what the same cells had.
     """
-    counterparts = _counterparts(old.wheels, new.wheels)
-    is_partial = _is_partial(old, new, has_counterparts=bool(counterparts))
-    if len(old.wheels) == len(new.wheels) == 1 and not is_partial:
-        counterparts = [(old.wheels[0], new.wheels[0])]  # Whatever their labels.
+    counterparts, is_partial = _matched(old, new)
     before = _same_cells(old, new, counterparts) if is_partial else old.wheels
     losses = _only_in_each_project(before, new.wheels, is_gain=False)
     if is_partial:
@@ -134,16 +132,34 @@ def compare(old: Manifest, new: Manifest, accept: Sequence[str] = ()) -> Diff:
         else:
             lost.append(loss)
 
-    closest = {wheel.file: (older, wheel) for older, wheel in counterparts}
     return Diff(
         lost=tuple(lost),
         gained=tuple(_only_in_each_project(new.wheels, old.wheels, is_gain=True)),
         accepted=tuple(accepted),
         changed=tuple(_between_native_and_jit(before, new.wheels)),
         unused=tuple(name for name in accepted_names if name not in used_names),
-        wheels=tuple(contents.compare(*pair) for pair in closest.values()),
+        wheels=tuple(contents.compare(*pair) for pair in _closest(counterparts)),
         is_partial=is_partial,
     )
+
+
+def closest_counterparts(old: Manifest, new: Manifest) -> list[Pair]:
+    """Each new wheel that has a counterpart in the older release, after that counterpart."""
+    counterparts, _ = _matched(old, new)
+    return _closest(counterparts)
+
+
+def _closest(counterparts: Iterable[Pair]) -> list[Pair]:
+    return list({wheel.file: (older, wheel) for older, wheel in counterparts}.values())
+
+
+def _matched(old: Manifest, new: Manifest) -> tuple[list[Pair], bool]:
+    """The counterparts, and whether ``new`` is partial."""
+    counterparts = _counterparts(old.wheels, new.wheels)
+    is_partial = _is_partial(old, new, has_counterparts=bool(counterparts))
+    if len(old.wheels) == len(new.wheels) == 1 and not is_partial:
+        counterparts = [(old.wheels[0], new.wheels[0])]  # Whatever their labels.
+    return counterparts, is_partial
 
 
 def _is_partial(old: Manifest, new: Manifest, *, has_counterparts: bool) -> bool:
@@ -162,7 +178,7 @@ def _pythons_left_out(build: Manifest) -> set[str]:
     return {cell.python for cell in build.cells} - tried
 
 
-def _counterparts(old: Wheels, new: Wheels) -> list[tuple[WheelRecord, WheelRecord]]:
+def _counterparts(old: Wheels, new: Wheels) -> list[Pair]:
     """Each older wheel with each new one that its users get instead. A new one's closest comes last."""
     by_variant = defaultdict(list)
     for wheel in old:
@@ -190,9 +206,7 @@ def _variant_keys(wheel: WheelRecord) -> list[Hashable]:
     return [by_label, by_file]
 
 
-def _same_cells(
-    old: Manifest, new: Manifest, counterparts: Iterable[tuple[WheelRecord, WheelRecord]]
-) -> Wheels:
+def _same_cells(old: Manifest, new: Manifest, counterparts: Iterable[Pair]) -> Wheels:
     """The older wheels of the cells that a build made, or failed to make."""
     same = {wheel.file for wheel, _ in counterparts}
     failed = {failure.cell for failure in new.failed}

@@ -34,17 +34,17 @@ def markdown(changes: Diff) -> str:
         return "\n\n".join(parts)
     if changes.is_partial:
         parts.append("This build has only some of the cells, and is compared with the same ones.")
-    support = [f"- **{title}** {_plain(str(change))}" for title, change in _support(changes)]
+    support = [f"- **{title}** {plain(str(change))}" for title, change in _support(changes)]
     parts.append("\n".join(support) or "No GPU, driver, Python or platform is lost or gained.")
 
     by_growth = sorted(changes.wheels, key=lambda wheel: -abs(wheel.size - wheel.old_size))
     rows = []
     for wheel in by_growth[:_MOST_ROWS]:
         growth = _growth(wheel.old_size, wheel.size)
-        rows.append(f"| {_plain(wheel.file)} | {f'**{growth}**' if wheel.has_new_size else growth} |")
+        rows.append(f"| {plain(wheel.file)} | {f'**{growth}**' if wheel.has_new_size else growth} |")
     if rows:
         parts.append("\n".join(["| Wheel | Size |", "|---|---|", *rows]))
-    contents = [f"- **{title}** {_plain(name + rest)}" for title, name, rest in _contents(changes.wheels)]
+    contents = [f"- **{title}** {plain(name + rest)}" for title, name, rest in _contents(changes.wheels)]
     if contents:
         parts.append("\n".join(contents[:_MOST_ROWS]))
     if max(len(by_growth), len(contents)) > _MOST_ROWS:
@@ -101,7 +101,7 @@ def _growth(old_size: int, size: int) -> str:
     return f"{sizes} ({ratio:.1f} times as large)" if ratio >= 2 else f"{sizes} ({ratio - 1:+z.0%})"
 
 
-def _plain(words: str) -> str:
+def plain(words: str) -> str:
     """Text that Markdown shows as it is. A pull request chooses the names of its files."""
     # In a code span nothing is a link or a mention. A table still ends its cell at a bar.
     return "`" + re.sub(r"[`|]", "?", text.one_line(words)) + "`"

@@ -1,10 +1,11 @@
 """manifest.json: what each wheel holds, where it runs, and how that is known."""
 
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
 from wheelmatrix.vendors.code import GpuLibrary, Verdict
+from wheelmatrix.wheel.sbom import Component
 
 SCHEMA = 1
 Level = Literal["static", "import", "run", "cpu", "load", "gpu"]
@@ -126,6 +127,27 @@ class ReleaseFile(msgspec.Struct, frozen=True, kw_only=True):
     size: int = 0
 
 
+class DebugRecord(ReleaseFile, frozen=True, kw_only=True):
+    """The debug information that was split off one library. The slices of a compile share it."""
+
+    NOUN = "a file of debug information"
+    SUFFIXES = (".debug",)
+    IS_REPRODUCIBLE = True
+
+    build_id: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{2,128}$")]
+    library: str = ""
+    """Its path in the wheel."""
+
+
+class ContentWarning(msgspec.Struct, frozen=True, order=True):
+    """Something in a wheel that works, and that its maintainer is unlikely to have meant."""
+
+    name: str
+    """What ``ignore:`` takes."""
+    message: str
+    fix: str
+
+
 class WheelRecord(ReleaseFile, frozen=True, kw_only=True):
     """One wheel. For a wheel built by something else, what the plan would have given is empty."""
 
@@ -181,6 +203,14 @@ class WheelRecord(ReleaseFile, frozen=True, kw_only=True):
     evidence: tuple[Evidence, ...] = ()
     notes: tuple[str, ...] = ()
     """What the compiler shim repaired or noticed."""
+    bundled: tuple[Component, ...] = ()
+    """The packages of others that it holds code of, as its SBOM lists them."""
+    warnings: tuple[ContentWarning, ...] = ()
+    ignored_warnings: tuple[str, ...] = ()
+    """The matrix's ``ignore``."""
+    debug_files: tuple[DebugRecord, ...] = ()
+    payload: str = ""
+    """The digest of all its files but the SBOM. It is the same for two commits with the same source."""
     shared_across_pythons: tuple[str, ...] = ()
     """The sources that include Python's headers, and were compiled without them."""
     provenance: Provenance | None = None
@@ -270,4 +300,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def files(self) -> tuple[ReleaseFile, ...]:
         """Every file that it lists."""
-        return (*self.wheels, *self.sdists)
+        return (*self.wheels, *self.sdists, *self.debug_files)
+
+    @property
+    def debug_files(self) -> tuple[DebugRecord, ...]:
+        """Those of all its wheels, each once."""
+        return tuple({each.file: each for wheel in self.wheels for each in wheel.debug_files}.values())

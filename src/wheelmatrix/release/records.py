@@ -19,7 +19,7 @@ from wheelmatrix.util.versions import PythonVersion
 from wheelmatrix.vendors import archs, gpu_rule
 from wheelmatrix.vendors.code import GpuLibrary, Image, Shape, Verdict
 from wheelmatrix.vendors.toolkit import CPU, Kind, Toolkit, vendor_of
-from wheelmatrix.wheel import archive, linkage, names, variant_json
+from wheelmatrix.wheel import archive, linkage, names, sbom, variant_json
 from wheelmatrix.wheel.model import Inventory
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ def describe(
     gpu_libraries = libraries(inventory, toolkit, own)
     with archive.opened(wheel) as opened:
         sizes = {name: member.file_size for name, member in opened.members.items()}
+        bundled = sbom.components_in(opened)
+        payload = _payload(opened, inventory.dist_info) if spec else ""
 
     record = WheelRecord(
         file=wheel.name,
@@ -59,12 +61,21 @@ def describe(
         cpu_level=variant_json.cpu_level(inventory.variants) or "v1",
         archs=_compiled_archs(gpu_libraries),
         contents=contents.listing(sizes),
+        bundled=tuple(bundled),
+        payload=payload,
         libraries=gpu_libraries,
         runs_on=_runs_on(gpu_libraries),
     )
     if spec is None:
         return record
     return _with_spec(record, spec)
+
+
+def _payload(wheel: archive.Archive, dist_info: str) -> str:
+    """RECORD has the digest of every file, and the static level checks that it is right."""
+    rows = b"".join(wheel.chunks(wheel.members[f"{dist_info}/RECORD"])).splitlines()
+    of_bill = f"{dist_info}/{sbom.NAME},".encode()
+    return store.digest([row for row in rows if not row.startswith(of_bill)])
 
 
 def _compiled_archs(gpu_libraries: Iterable[GpuLibrary]) -> tuple[str, ...]:
@@ -112,6 +123,9 @@ def _with_spec(record: WheelRecord, spec: "WheelSpec") -> WheelRecord:
         cpu_level=spec.cpu_level,
         arch_set=spec.arch_set,
         requested=spec.archs,
+        ignored_warnings=tuple(
+            sorted({name for part in spec.parts for name in part.expect.ignored_warnings})
+        ),
     )
     if not spec.packaging.is_combined:
         return record

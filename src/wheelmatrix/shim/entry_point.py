@@ -69,12 +69,15 @@ def _run(command: Command, recording: Recording, scratch: str) -> int:
             recording.fields["reused_arch_steps"] = compiled.steps.reused
         return compiled.output.code
 
-    code = programs.run(command.argv, command.env)
+    link_map = f"{scratch}/map"
+    # It comes first, so that a project that asks for a map still gets its own.
+    ask_for_map = ["-Xlinker", f"-Map={link_map}"] if command.is_link and not command.is_probe else []
+    code = programs.run([*command.compiler, *ask_for_map, *command.args], command.env)
     if code == 0 and not command.is_probe and os.path.isfile(command.output):
         if command.role == "nvcc":
             files.erase_process_id(command.output)
         if command.is_link:
-            recording.fields["fingerprint"] = files.gpu_fingerprint(command.output)
+            recording.add_link(link_map)
     return code
 
 

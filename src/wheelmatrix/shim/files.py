@@ -62,9 +62,18 @@ def gpu_fingerprint(path: str) -> str:
 
     It is empty for a file without GPU code.
     """
+    return _fingerprint(path, _GPU_SECTIONS)
+
+
+def host_fingerprint(path: str) -> str:
+    """The same for its code for the CPU."""
+    return _fingerprint(path, (b".text",))
+
+
+def _fingerprint(path: str, names: tuple[bytes, ...]) -> str:
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return _digest_gpu_section(data)
+            return _digest_section(data, names)
     except (OSError, ValueError, IndexError, struct.error):
         return ""
 
@@ -80,7 +89,7 @@ def erase_process_id(path: str) -> None:
             data[start:end] = b"0" * (end - start)
 
 
-def _digest_gpu_section(data: mmap.mmap) -> str:
+def _digest_section(data: mmap.mmap, wanted: tuple[bytes, ...]) -> str:
     if data[: len(_ELF64_MAGIC)] != _ELF64_MAGIC:
         return ""
     table, header_size, count, names_index = _FILE_HEADER.unpack_from(data)
@@ -88,7 +97,7 @@ def _digest_gpu_section(data: mmap.mmap) -> str:
     _, names, _ = sections[names_index]
     for name_offset, offset, size in sections:
         start = names + name_offset
-        if data[start : data.find(b"\0", start)] in _GPU_SECTIONS:
+        if data[start : data.find(b"\0", start)] in wanted:
             with memoryview(data) as view:
                 return digest(view[offset : offset + size])
     return ""

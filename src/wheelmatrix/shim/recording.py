@@ -4,7 +4,7 @@ import os
 import re
 import time
 
-from wheelmatrix.shim import files, headers
+from wheelmatrix.shim import arguments, files, headers
 from wheelmatrix.shim.command import PREPROCESS_FLAGS, Command
 
 LOG_NAME = "commands"
@@ -12,6 +12,8 @@ LOG_NAME = "commands"
 # What differs between runs or Pythons in the names of build folders: tmpk3_x9a0z, cpython-312 and cp314t.
 CHANGING_PARTS = re.compile(r"(?<=tmp)[a-z0-9_]{8}|(?:cpython-|cp|python|py)3\.?\d+t?")
 
+_MAP_OPTION = re.compile(r"-Map(?:=|,|\0-Xlinker\0)([^,\0]+)")
+_NUMBERS = re.compile(rb"^(?:\s+(?:0x)?[0-9a-f]+(?=\s))*\s*")
 _TORCH_INCLUDE = re.compile(rb'#\s*include\s*[<"](torch/[\w/.]+)')
 _TORCH_NAME = re.compile(
     rb"""
@@ -37,6 +39,8 @@ class Recording:
             "device": command.is_device and bool(command.sources) and not is_probe,
             "notes": [] if is_probe else command.notes,
         }
+        if self.fields["device"]:
+            self.fields["is_unoptimised"] = _is_unoptimised(command)
         if command.is_cacheable:
             self.fields["unit"] = unit_name(command)
 
@@ -56,9 +60,34 @@ class Recording:
         self.fields["torch_headers"] = sorted(map(os.fsdecode, included))
         self.fields["torch_names"] = sorted(map(os.fsdecode, names))
 
+    def add_link(self, link_map: str) -> None:
+        """Note how to recognise a link's output, and whose static archives it took code from."""
+        command = self._command
+        own_maps = _MAP_OPTION.findall("\0".join(command.args))
+        # GNU ld starts a line with ARCHIVE(MEMBER). lld and mold put numbers before that.
+        lines = files.read([link_map, *own_maps][-1]).splitlines()
+        starts = {line.partition(b".a(")[0] for line in lines if b".a(" in line}
+        named = {os.fsdecode(_NUMBERS.sub(b"", start)) + ".a" for start in starts}
+        paths = {os.path.realpath(path) for path in named if os.path.isfile(path)}
+        # Like crt1.o, libc_nonshared.a is the part of a system library that every program gets.
+        archives = [path for path in paths if not path.endswith("_nonshared.a")]
+        self.fields["archives"] = sorted(path for path in archives if not command.config.is_in_project(path))
+        self.fields["fingerprint"] = files.gpu_fingerprint(command.output)
+        self.fields["host_fingerprint"] = files.host_fingerprint(command.output)
+
     def finish(self, code: int) -> None:
         self.fields |= {"code": code, "ended": time.monotonic()}
         files.append_json(f"{self._command.config.records}/{LOG_NAME}", self.fields)
+
+
+def _is_unoptimised(command: Command) -> bool:
+    """Whether a device compile has optimisation off. ``-G`` is not looked for, as its output shows it."""
+    if command.role == "nvcc":
+        options = arguments.values_of(command.args, ("-Xptxas", "--ptxas-options", "-Xcicc"))
+        return "-O0" in re.split(r"[\s,]", " ".join(options))
+    levels = [arg for arg in command.args if re.fullmatch(r"-O\w*", arg)]
+    default = "-O3" if command.role == "hipcc" else "-O0"
+    return [default, *levels][-1] == "-O0"
 
 
 def unit_name(command: Command) -> str:

@@ -79,6 +79,15 @@ def head(folder: Path) -> str:
     return ""
 
 
+def uncommitted(folder: Path) -> list[str]:
+    """The files and submodules in a folder that are new, edited or gone since the commit."""
+    command = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", ".")
+    # Without the variable, git would rewrite the user's index.
+    lines = output(folder, *command, variables={"GIT_OPTIONAL_LOCKS": "0"}).split("\0")[:-1]
+    prefix = answer(folder, "rev-parse", "--show-prefix")
+    return [line[len("XY ") :].removeprefix(prefix) for line in lines]
+
+
 def tags_of_version(folder: Path, version: str) -> list[str]:
     """The tags that end in a version, as ``v1.0`` and ``release-1.0`` do. The shortest comes first."""
     pattern = re.compile(rf"(?:.*[-_/@])?v?{re.escape(version)}")

@@ -5,6 +5,7 @@ import asyncio
 import contextlib
 import contextvars
 import os
+import shutil
 import struct
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Sequence
@@ -24,6 +25,8 @@ GLIBC = "2.28"
 """The oldest glibc that the packages must run on, and the one that wheels are built for by default."""
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 """conda's name for each platform."""
+PACKAGE_INFO = "conda-meta/info"
+"""In a prefix: a folder for each package, with its ``index.json`` and its ``licenses``."""
 
 _T = TypeVar("_T")
 _PROGRAM_SIZES = ".wheelmatrix-sizes.json"
@@ -189,13 +192,29 @@ def install(
 
     def fill(prefix: Path) -> None:
         install_at(prefix, packages, offline=offline)
+        _keep_licences(prefix, packages)
         if adapt:
             adapt(prefix)
         store.write(prefix / _PROGRAM_SIZES, msgspec.json.encode(_program_sizes(prefix)))
 
     # What an earlier release installed is not trusted: its builds could change it.
-    key = store.digest(packages, adapt_inputs, __version__)
+    key = store.digest(packages, adapt_inputs, __version__, PACKAGE_INFO)
     return store.cached_folder("toolchains", f"{name}-{key[:12]}", fill, _is_intact)
+
+
+def _keep_licences(prefix: Path, packages: Sequence[Package]) -> None:
+    """conda leaves these in its downloads, which a build does not see and the cache may lose."""
+    for package in packages:
+        info = _downloads() / "-".join(package.parts) / "info"
+        kept = prefix / PACKAGE_INFO / package.parts[0]
+        kept.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(info / "index.json", kept / "index.json")
+        if (info / "licenses").is_dir():
+            shutil.copytree(info / "licenses", kept / "licenses", ignore_dangling_symlinks=True)
+
+
+def _downloads() -> Path:
+    return store.cache_dir() / "downloads" / "conda"
 
 
 def _program_sizes(prefix: Path) -> dict[str, int]:
@@ -226,7 +245,7 @@ def install_at(
         installing = rattler.install(
             records,
             prefix,
-            cache_dir=store.cache_dir() / "downloads" / "conda",
+            cache_dir=_downloads(),
             client=_client(offline=offline),
             show_progress=False,
             execute_link_scripts=False,

@@ -168,6 +168,8 @@ def _merge_wheels(cell: Target, wheels: Sequence[Pin], platform: str, prefix: Pa
     # Most parts of CUDA 13 share nvidia/cu13. Every other library has a folder of its own.
     for part in (*site.glob("nvidia/*/"), *site.glob("cutensor/")):
         prefixes.link_tree(part, prefix / _FOLDER)
+    for info in site.glob("*.dist-info"):  # They hold the licences.
+        prefixes.link_tree(info, prefix / _FOLDER / info.name)
     shutil.rmtree(site)
 
 

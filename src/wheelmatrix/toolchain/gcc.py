@@ -77,6 +77,22 @@ def adapt(prefix: Path, platform: Platform, old_runtime: Path) -> None:
         copies.update(prefix.glob(f"{triple(platform)}/lib*/{name}"))
         for path in copies:
             _replace_file(path, script)
+    _add_licence_texts(prefix)
+
+
+def _add_licence_texts(prefix: Path) -> None:
+    """GCC's packages name their licence, and lack its text. make, which every prefix has, brings the GPL."""
+    info = prefix / conda.PACKAGE_INFO
+    texts = [
+        *info.glob("make/licenses/COPYING"),
+        *prefix.glob("share/licenses/gcc*/RUNTIME.LIBRARY.EXCEPTION"),
+    ]
+    for index in info.glob("*/index.json"):
+        folder = index.with_name("licenses")
+        if "WITH GCC-exception" in index.read_text() and not folder.exists():
+            folder.mkdir()
+            for text in texts:
+                shutil.copyfile(text, folder / text.name)
 
 
 def _replace_file(path: Path, content: str) -> None:

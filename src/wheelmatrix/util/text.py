@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from urllib.parse import unquote
 
 from wheelmatrix.util.errors import InputError
@@ -184,6 +184,12 @@ def duration(seconds: float) -> str:
 def plural(count: int, noun: str) -> str:
     """Format a count with its noun, as ``1 wheel`` or ``2 wheels``."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def first_few(items: Sequence[str], most: int = 3) -> str:
+    """As in ``a, b, c and 4 more``."""
+    listed = ", ".join(items[:most])
+    return f"{listed} and {len(items) - most:,} more" if len(items) > most else listed
 
 
 def parse_size(written: str) -> int:

@@ -55,6 +55,7 @@ ROCM = (
     "rocalution*", "rocdecode", "rocfft-device-*", "rocjpeg", "rocm-*", "rocm_*", "rocprofiler*",
     "rocroller", "roctracer64", "roctx64",
 )  # fmt: skip
+OPENMP = ("gomp", "omp", "iomp5")
 TORCH = (
     "torch", "torch_cpu", "torch_cuda*", "torch_global_deps", "torch_hip", "torch_nvshmem", "torch_python",
     "c10", "c10_cuda", "c10_hip", "caffe2_nvrtc",
@@ -83,6 +84,17 @@ def find(path: str, names: Iterable[str]) -> str:
         if fnmatch.fnmatchcase(file[1], name):
             return name
     return ""
+
+
+def is_vendored(member: str) -> bool:
+    """Whether a wheel's member lies where auditwheel puts other people's libraries."""
+    *folders, _file = member.split("/")
+    return any(folder.endswith(".libs") for folder in folders)
+
+
+def without_hash(path: str) -> str:
+    """A vendored library's path, with the name that it had before auditwheel copied it."""
+    return re.sub(r"(?:-[0-9a-f]{8})+(?=\.[^/]*$)", "", path)
 
 
 def has_torch(paths: Iterable[str]) -> bool:

@@ -16,9 +16,10 @@ from typing import NamedTuple
 from wheelmatrix.binary import disabling
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import FailedError, UnavailableError
+from wheelmatrix.vendors import sonames
 from wheelmatrix.vendors.toolkit import vendor_of
 from wheelmatrix.vendors.vendor import Vendor
-from wheelmatrix.verify import attempt, library_owners, shell_command
+from wheelmatrix.verify import attempt, shell_command
 from wheelmatrix.verify.gpu_driver import Device
 from wheelmatrix.verify.installation import Installed
 
@@ -112,7 +113,7 @@ def _members_with_kernels(installed: Installed, vendor: Vendor) -> list[str]:
         images = [image for shape in library.shapes if shape.kernels for image in shape.images]
         if any(vendor_of(image.arch) == vendor for image in images):
             members.append(library.path)
-    own = [member for member in members if not library_owners.is_vendored(member)]
+    own = [member for member in members if not sonames.is_vendored(member)]
     return own or members
 
 
@@ -162,7 +163,7 @@ def _own_code(installed: Installed) -> list[str]:
         paths.append(f"{folder}/" if folder.is_dir() else f"{folder}.")
     for file in installed.inventory.native:
         path = str(installed.path(file.path))
-        if not library_owners.is_vendored(file.path) and not path.startswith(tuple(paths)):
+        if not sonames.is_vendored(file.path) and not path.startswith(tuple(paths)):
             paths.append(path)
     start = len(os.fspath(installed.sandbox.folder.parent))
     return [path[start:] for path in paths]

@@ -6,7 +6,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from wheelmatrix.machine_facts import numbers
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import FailedError, UnavailableError, WheelmatrixError
 from wheelmatrix.vendors import amd_index, sonames
-from wheelmatrix.verify import attempt, library_owners
+from wheelmatrix.verify import attempt, library_owners, side_effects
 from wheelmatrix.verify.installation import Installed
 from wheelmatrix.verify.smoke_options import Options
 from wheelmatrix.wheel import archive, linkage, names
@@ -69,6 +69,8 @@ class _Step:
     crash: str = ""
     """How it ended its process."""
     loaded_files: list[Path] = field(default_factory=list)
+    output: str = ""
+    """For the first step of a Python: all that it printed."""
 
     @property
     def ok(self) -> bool:
@@ -78,7 +80,8 @@ class _Step:
 def test(installed: Installed) -> str:
     """Import the modules and load every library. The result says which HIP runtime served, if one did."""
     options = installed.sandbox.options
-    steps = _run_steps(installed)
+    notes = installed.sandbox.empty_folder()
+    steps = _run_steps(installed, side_effects.variables(notes) if options.warn else {})
     stub_folders = options.library_dirs if options.stub_runtime else ()
     origin = ""
 
@@ -100,13 +103,17 @@ def test(installed: Installed) -> str:
         else:
             problems += _problems(step, installed)
     attempt.raise_worst(problems)
+    if options.warn:
+        loaded = {path for step in steps if not _is_library(step) for path in step.loaded_files}
+        for warning in side_effects.check(installed, loaded, steps[0].output, notes):
+            options.warn(warning)
     return _describe_rocm(steps, stub_folders, origin, installed)
 
 
-def _run_steps(installed: Installed) -> list[_Step]:
+def _run_steps(installed: Installed, variables: Mapping[str, str] = {}) -> list[_Step]:
     """Import the modules, and then load every library, whether or not the modules did."""
     libraries = _libraries_to_load(installed)
-    steps = _probe(installed, installed.modules, libraries)
+    steps = _probe(installed, installed.modules, libraries, variables)
 
     # A library may be an alternative to one that the package chose, such as a build for other CPUs,
     # and clash with it. So one that failed gets a second try, in a Python that has not imported the package.
@@ -190,9 +197,7 @@ def _roots(libraries: Sequence[NativeFile], everything: Sequence[NativeFile]) ->
 
     # auditwheel also vendors for the wheel's programs, and such a library relies on the program's RPATH.
     for_programs = {dependency.path for file in everything for dependency in linked_by(file)}
-    return [
-        root for root in roots if not (root.path in for_programs and library_owners.is_vendored(root.path))
-    ]
+    return [root for root in roots if not (root.path in for_programs and sonames.is_vendored(root.path))]
 
 
 def _misnamed_libraries(installed: Installed) -> list[str]:
@@ -234,7 +239,12 @@ def _is_optional(library: Library, patterns: Iterable[str]) -> bool:
     return any(fnmatch.filter(filter(None, spellings), pattern) for pattern in patterns)
 
 
-def _probe(installed: Installed, modules: Sequence[str], libraries: Sequence[Library]) -> list[_Step]:
+def _probe(
+    installed: Installed,
+    modules: Sequence[str],
+    libraries: Sequence[Library],
+    variables: Mapping[str, str] = {},
+) -> list[_Step]:
     """Import modules and load libraries in one Python, and return how each step went."""
     sandbox = installed.sandbox
     folder = sandbox.empty_folder()
@@ -247,12 +257,12 @@ def _probe(installed: Installed, modules: Sequence[str], libraries: Sequence[Lib
 
     argv: process.Argv = [installed.python, "-I", sandbox.probe("load_everything.py"), request, report]
     # The package may open a library lazily, and a second dlopen would then resolve no further symbols.
-    result = sandbox.run(argv, cwd=sandbox.empty_folder(), env={"LD_BIND_NOW": "1"})
+    result = sandbox.run(argv, cwd=sandbox.empty_folder(), env={"LD_BIND_NOW": "1", **variables})
     ending = attempt.describe_failure(result, sandbox.options.smoke.timeout)
     if not report.exists():
         raise UnavailableError(f"Python did not start: it {ending}")
 
-    steps = [_Step("starting Python")]
+    steps = [_Step("starting Python", output=result.output)]
     finished = False
     for event in msgspec.json.Decoder(_Event).decode_lines(report.read_bytes()):
         match event.kind:

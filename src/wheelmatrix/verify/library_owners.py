@@ -24,12 +24,6 @@ def is_shared(member: str) -> bool:
     return _SHARED_LIBRARY.search(member) is not None and not member.endswith((".debug", ".dbg"))
 
 
-def is_vendored(member: str) -> bool:
-    """Whether a wheel's member lies where auditwheel puts other people's libraries."""
-    *folders, _file = member.split("/")
-    return any(folder.endswith(".libs") for folder in folders)
-
-
 def is_cuda_runtime(name: str) -> bool:
     """Whether it is one of NVIDIA's run-time libraries. A build vendors cuTENSOR, and none of the rest."""
     return bool(sonames.find(name, (*sonames.CUDA, "cutensor")))

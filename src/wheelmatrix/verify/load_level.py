@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import FailedError, UnavailableError, WheelmatrixError
-from wheelmatrix.vendors import archs, gpu_rule
+from wheelmatrix.vendors import archs, gpu_rule, sonames
 from wheelmatrix.vendors.code import Shape
 from wheelmatrix.vendors.toolkit import vendor_of
 from wheelmatrix.verify import attempt, gpu_driver, library_owners
@@ -182,7 +182,7 @@ def _problem(answers: Sequence[_Answer], sandbox: Sandbox, device: Device) -> Wh
     )
 
     loads_in_part = len(refused) < len(answers) and all(answer.code == _NO_IMAGE for answer in refused)
-    if loads_in_part and library_owners.is_vendored(example.member):
+    if loads_in_part and sonames.is_vendored(example.member):
         return None  # Such as cuBLAS, which keeps the kernels for one arch in containers of their own.
     if loads_in_part and sandbox.options.partial:
         return UnavailableError(cause, "`arch-coverage: some` allows that, so rely on the gpu level")

@@ -13,7 +13,7 @@ from wheelmatrix.config.settings import Runtime, Smoke, resolve
 from wheelmatrix.engine.protocol import ContainerImage
 from wheelmatrix.planning import redaction
 from wheelmatrix.planning.model import Cell, Plan
-from wheelmatrix.release.model import LEVELS, Level, WheelRecord
+from wheelmatrix.release.model import LEVELS, ContentWarning, Level, WheelRecord
 from wheelmatrix.toolchain import runtime as vendor_runtime
 from wheelmatrix.util import text
 from wheelmatrix.util.versions import Platform, PythonVersion
@@ -81,6 +81,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     """Gives a folder with the toolkit's stubs of the driver, for a machine that has no driver."""
     stub_driver: bool = False
     """Whether ``library_dirs`` hold those stubs."""
+    warn: Callable[[ContentWarning], object] | None = None
+    """Is told of the import's side effects. Without it, they are not looked for."""
 
     @property
     def machine(self) -> str:

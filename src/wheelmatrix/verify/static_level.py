@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from wheelmatrix.compat import rule
 from wheelmatrix.compat.needs import Needs
+from wheelmatrix.lint import room
 from wheelmatrix.machine_facts import Machine, Version
 from wheelmatrix.planning.model import WheelSpec
 from wheelmatrix.release.model import Evidence, WheelRecord
@@ -24,12 +25,10 @@ from wheelmatrix.util import store, text
 from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.vendors import gpu_rule, sonames
 from wheelmatrix.vendors.code import GpuLibrary
-from wheelmatrix.verify import attempt, foreign_labels, library_owners, static_archs, static_tags
+from wheelmatrix.verify import attempt, foreign_labels, static_archs, static_tags
 from wheelmatrix.version import __version__
 from wheelmatrix.wheel import archive, inventory, linkage, names
 from wheelmatrix.wheel.model import Inventory
-
-_MOST_NAMED = 3
 
 _STRONG_HASHES = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s")
 _LARGEST_RECORD = 64 << 20
@@ -72,9 +71,7 @@ def audit(
     ``borrowed`` are the GPU libraries of other packages, if the wheel is only their bindings.
     """
     if own is None:
-        own = {
-            library.path for library in inventory.libraries if not library_owners.is_vendored(library.path)
-        }
+        own = {library.path for library in inventory.libraries if not sonames.is_vendored(library.path)}
     own = inventory.libraries_among(own)
     if spec:
         optional = spec.part_of(spec.cells[0]).smoke.optional
@@ -100,7 +97,7 @@ def audit(
         faults += _requirement_faults(inventory)
         faults += _record_faults(wheel, inventory)
         if spec:
-            faults += _size_faults(inventory, spec)
+            faults += _size_faults(wheel, inventory, spec)
         try:
             faults += static_tags.module_faults(wheel, name, inventory, optional)
         except UnavailableError:  # abi3audit could not tell, and a known fault says more.
@@ -192,26 +189,19 @@ def _library_faults(inventory: Inventory) -> Iterator[str]:
 
     if driver_libraries:
         yield (
-            f"the wheel vendors the driver ({_first_few(driver_libraries)}), which must be the "
+            f"the wheel vendors the driver ({text.first_few(driver_libraries)}), which must be the "
             "machine's own; keep it out with `repair.exclude`"
         )
     if torch_libraries:
         yield (
-            f"the wheel vendors torch's libraries ({_first_few(torch_libraries)}), which must be the "
+            f"the wheel vendors torch's libraries ({text.first_few(torch_libraries)}), which must be the "
             "installed torch's; set `torch`, or keep them out with `repair.exclude`"
         )
     if absolute_rpaths:
         yield (
-            f"an absolute RPATH names the build machine ({_first_few(absolute_rpaths)}); "
+            f"an absolute RPATH names the build machine ({text.first_few(absolute_rpaths)}); "
             "use paths from $ORIGIN, or remove it with `patchelf --remove-rpath`"
         )
-
-
-def _first_few(items: Sequence[str]) -> str:
-    listed = ", ".join(items[:_MOST_NAMED])
-    if len(items) > _MOST_NAMED:
-        return f"{listed} and {len(items) - _MOST_NAMED} more"
-    return listed
 
 
 def _name_faults(name: names.WheelName, inventory: Inventory) -> Iterator[str]:
@@ -253,7 +243,8 @@ def _record_faults(wheel: Path, inventory: Inventory) -> Iterator[str]:
     }
     for wording, members in wordings.items():
         if members:
-            yield f"RECORD {wording} {_first_few(members)}, so the wheel was changed after its build; {fix}"
+            named = text.first_few(members)
+            yield f"RECORD {wording} {named}, so the wheel was changed after its build; {fix}"
 
 
 def _check_record(wheel: Path, dist_info: str) -> _RecordMismatches:
@@ -305,18 +296,16 @@ def _matches_record(zipped: archive.Archive, member: ZipInfo, row: _RecordRow) -
     return actual.rstrip("=") == expected.rstrip("=")
 
 
-def _size_faults(inventory: Inventory, spec: WheelSpec) -> Iterator[str]:
+def _size_faults(wheel: Path, inventory: Inventory, spec: WheelSpec) -> Iterator[str]:
     limit = spec.expect.max_size
     if limit is None or inventory.size <= limit:
         return
     cause = f"the wheel is {text.size(inventory.size)}, over the max-size of {text.size(limit)}"
-    if not inventory.arch_bytes:
-        yield f"{cause}; raise `max-size`"
-        return
-    largest_first = sorted(inventory.arch_bytes.items(), key=lambda item: item[1], reverse=True)
-    sizes = ", ".join(f"{arch} {text.size(count)}" for arch, count in largest_first)
-    fix = "split the archs into smaller sets, or raise `max-size`"
-    yield f"{cause} (GPU code before zipping: {sizes}); {fix}"
+    if inventory.arch_bytes:
+        largest_first = sorted(inventory.arch_bytes.items(), key=lambda item: item[1], reverse=True)
+        sizes = ", ".join(f"{arch} {text.size(count)}" for arch, count in largest_first)
+        cause += f" (GPU code before zipping: {sizes})"
+    yield f"{cause}; {room.how_to_fit(wheel, limit)}"
 
 
 def _refusals_of_check(inventory: Inventory, spec: WheelSpec | None) -> Iterator[str]:

@@ -10,7 +10,8 @@ from wheelmatrix.binary import dynamic, finder, limits, windows
 from wheelmatrix.binary.span import Span
 from wheelmatrix.vendors import archs, counterparts, drivers, gpu_rule, sonames
 from wheelmatrix.vendors.code import GpuLibrary, Shape
-from wheelmatrix.wheel.model import NativeFile
+from wheelmatrix.wheel import traits
+from wheelmatrix.wheel.model import NativeFile, Traits
 
 
 class Binary(NamedTuple):
@@ -23,14 +24,18 @@ class Binary(NamedTuple):
     """What it may import from NVIDIA's driver, if it links that."""
     driver_like_exports: frozenset[str]
     """The functions that it defines, and that are named like the driver's."""
+    traits: Traits | None
 
 
-def read(name: str, file: Span, budget: limits.Budget, *, symbols: bool = False) -> Binary:
+def read(
+    name: str, file: Span, budget: limits.Budget, *, symbols: bool = False, with_traits: bool = False
+) -> Binary:
     """Read a file for which ``finder.is_binary`` holds."""
     shapes: Counter[Shape] = Counter()
     arch_bytes: Counter[str] = Counter()
     unread = set()
     lto_archs = set()
+    unoptimised = 0
     for found in finder.scan(file, budget):
         if isinstance(found, str):
             unread.add(found)
@@ -46,6 +51,7 @@ def read(name: str, file: Span, budget: limits.Budget, *, symbols: bool = False)
         shape = shape_of(found)
         if shape.images:
             shapes[shape] += 1
+            unoptimised += shape.kernels and any(entry.is_unoptimised for entry in found.container.entries)
             limits.check(len(shapes), limits.SHAPES, "different shapes of container")
 
     if _may_have_counterparts(name, shapes):
@@ -53,7 +59,9 @@ def read(name: str, file: Span, budget: limits.Budget, *, symbols: bool = False)
     native = native_file(name, file, budget, symbols=symbols)
     shapes = _mark_embedded(name, shapes, is_loaded=native is not None)
     library = _library(name, shapes, unread, lto_archs) if shapes or unread else None
-    return Binary(native, library, arch_bytes, *_driver_symbols(file, native, budget))
+    of_gpu_code = Traits(path=name, gpu_bytes=arch_bytes.total(), unoptimised=unoptimised)
+    all_traits = traits.with_host_code(of_gpu_code, file, budget) if with_traits else None
+    return Binary(native, library, arch_bytes, *_driver_symbols(file, native, budget), all_traits)
 
 
 def libraries(found: Sequence[Binary]) -> list[GpuLibrary]:

@@ -4,11 +4,12 @@ Files in a format that cannot be read, and that may hold GPU code all the same, 
 """
 
 import csv
+import functools
 import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 from zipfile import ZipInfo
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
 _MOST_THREADS = 4
-_INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
+INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
 # The group that matches is the module's name. A plain libfoo.so is a library that something loads.
 _MODULE_FILE = re.compile(
     r"(\w+)\.py|(\w+)\.(?:cpython|abi3|pypy)[\w-]*\.so|(?!lib)(\w+)\.so|(\w+)(?:\.[\w-]+)?\.pyd"
@@ -77,18 +78,19 @@ class UnlistedError(InputError):
     """An installation does not say where its libraries are."""
 
 
-def read(path: Path, *, symbols: bool = False) -> Inventory:
+def read(path: Path, *, symbols: bool = False, traits: bool = False) -> Inventory:
     """The inventory of a wheel, a library, a static archive or a file of GPU code.
 
-    ``symbols`` asks for the dynamic symbols of its ELF files too.
+    ``symbols`` asks for the dynamic symbols of its ELF files too, and ``traits`` for what ``lint`` needs.
     """
+    read_binary = functools.partial(binaries.read, symbols=symbols, with_traits=traits)
     with located(path.name or str(path)):
         if _is_wheel(path):
             with archive.opened(path) as wheel:
-                return _read_wheel(path, wheel, symbols)
+                return _read_wheel(path, wheel, read_binary)
         with path.open("rb") as file:
             span = Span.of_file(file)
-            binary = binaries.read(_file_name(path), span, limits.Budget(span.size), symbols=symbols)
+            binary = read_binary(_file_name(path), span, limits.Budget(span.size))
             return _with_contents(Inventory(_file_name(path), span.size), [binary], {})
 
 
@@ -121,7 +123,7 @@ def containers(path: Path) -> Iterator[tuple[str, Shape, bytes]]:
     """Each container that holds an image: its member's name, its shape, and its bytes."""
     budget = limits.Budget(path.stat().st_size)
     with located(path.name):
-        for name, span in _binary_files(path):
+        for name, span in binary_files(path):
             with located(name):
                 for found in finder.scan(span, budget):
                     if isinstance(found, str):
@@ -161,14 +163,16 @@ def _is_wheel(path: Path) -> bool:
     )
 
 
-def _read_wheel(path: Path, wheel: Archive, symbols: bool) -> Inventory:
+def _read_wheel(
+    path: Path, wheel: Archive, read_binary: Callable[[str, Span, limits.Budget], Binary]
+) -> Inventory:
     packaging = _read_packaging(path, wheel)
     heads = _read_heads(wheel)
     budget = limits.Budget(wheel.size)
 
     def read_member(member: ZipInfo) -> Binary:
         with located(member.filename), wheel.extracted(member) as span:
-            return binaries.read(member.filename, span, budget, symbols=symbols)
+            return read_binary(member.filename, span, budget)
 
     # Inflating takes most of the time and frees the interpreter, so threads share the members.
     with process.ThreadPool(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
@@ -202,7 +206,7 @@ def _file_name(path: Path) -> str:
 def _top_level_modules(members: Iterable[str]) -> tuple[str, ...]:
     modules = set()
     for member in members:
-        *folders, file = _INSTALLED_AT_TOP.sub("", member).split("/")
+        *folders, file = INSTALLED_AT_TOP.sub("", member).split("/")
         module_file = _MODULE_FILE.fullmatch(file)
         if module_file:
             module = next(filter(None, module_file.groups()))
@@ -240,6 +244,7 @@ def _with_contents(packaging: Inventory, found: Sequence[Binary], heads: Mapping
     for binary in found:
         arch_bytes.update(binary.arch_bytes)
 
+    traits = [binary.traits for binary in found if binary.traits]
     native_paths = {file.path for file in native}
     skipped_files = []
     for name, head in sorted(heads.items()):
@@ -256,6 +261,7 @@ def _with_contents(packaging: Inventory, found: Sequence[Binary], heads: Mapping
         arch_bytes={arch: arch_bytes[arch] for arch in archs.ordered(arch_bytes)},
         skipped=tuple(skipped_files),
         kernel_sources=tuple(sorted(filter(_is_kernel_source, heads))),
+        traits=tuple(sorted(traits, key=lambda each: each.path)),
     )
 
 
@@ -302,7 +308,8 @@ def _read_files(packaging: Inventory, files: Mapping[str, Path]) -> Inventory:
     return _with_contents(msgspec.structs.replace(packaging, size=budget.size), found, heads)
 
 
-def _binary_files(path: Path) -> Iterator[tuple[str, Span]]:
+def binary_files(path: Path) -> Iterator[tuple[str, Span]]:
+    """The name and the contents of each binary file in a wheel; or of a lone one."""
     if not _is_wheel(path):
         with path.open("rb") as file:
             yield _file_name(path), Span.of_file(file)

@@ -31,6 +31,25 @@ class NativeFile(msgspec.Struct, frozen=True):
     """Read only on request."""
 
 
+class Traits(msgspec.Struct, frozen=True, kw_only=True):
+    """What the warnings about a wheel's contents ask of one binary file."""
+
+    path: str
+    gpu_bytes: int = 0
+    debug_bytes: int = 0
+    """The host's debug information. That of kernels counts as GPU code."""
+    checksum: int = 0
+    """Of its code and data, which renaming and patchelf leave alone; 0 for a file without code."""
+    unoptimised: int = 0
+    """How many of its containers hold kernels that were compiled without optimisation."""
+    exported_kernels: tuple[str, ...] = ()
+    """The mangled names of the kernels that it exports as weak symbols."""
+    exported_runtimes: tuple[str, ...] = ()
+    """The runtimes, such as ``CUDA``, of which it exports an entry point."""
+    needs_gil: bool = False
+    """Whether it makes a module in the old, single-phase way, and never says that it is free-threaded."""
+
+
 class SkippedFile(msgspec.Struct, frozen=True):
     """A file that may hold GPU code, and is of a format that cannot be read."""
 
@@ -63,6 +82,8 @@ class Inventory(msgspec.Struct, frozen=True):
     """The files of CUDA or HIP source that it may compile at run time."""
     variants: dict[str, dict[str, dict[str, list[str]]]] = {}
     """For a wheel variant: its label, with the properties that it claims."""
+    traits: tuple[Traits, ...] = ()
+    """Read only on request."""
 
     @property
     def is_for_windows(self) -> bool:

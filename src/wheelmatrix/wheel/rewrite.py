@@ -17,7 +17,7 @@ from wheelmatrix.binary import finder, limits, slicing
 from wheelmatrix.binary.span import DamagedError, Span, located
 from wheelmatrix.util import process
 from wheelmatrix.util.errors import InputError
-from wheelmatrix.wheel import archive, metadata, names, writer
+from wheelmatrix.wheel import archive, licences, metadata, names, sbom, writer
 from wheelmatrix.wheel.archive import Archive
 from wheelmatrix.wheel.names import Naming
 from wheelmatrix.wheel.writer import Content
@@ -29,6 +29,14 @@ _IN_OWN_FOLDER = re.compile(r"[^/]+(?P<rest>\.(?:dist-info|data)/.*)", re.DOTALL
 _IN_DATA_FOLDER = re.compile(r"[^/]+\.data/")
 
 ANY_PYTHON = "py3-none"
+
+
+class Bundled(NamedTuple):
+    """The packages of others that a wheel holds code of."""
+
+    components: tuple[sbom.Component, ...] = ()
+    texts: Mapping[str, bytes] = {}
+    """Their licence files, by the names that the components give."""
 
 
 class Output(NamedTuple):
@@ -46,6 +54,10 @@ class Output(NamedTuple):
     """Replaces the wheel's version, before the label is added."""
     renamed: Mapping[str, str] = MappingProxyType({})
     """The names to require in the place of some projects."""
+    bundled: Bundled = Bundled()
+    """Their licences are added."""
+    bill: bytes = b""
+    """An SBOM to add, in the place of auditwheel's."""
 
 
 def rewrite(
@@ -70,7 +82,7 @@ def rewrite(
             if missing:
                 raise InputError(f"it has no member {min(missing)} to replace")
 
-        copies = [_Copy(wheel, dist_info, old_metadata, output) for output in outputs]
+        copies = [_Copy(wheel, source, dist_info, old_metadata, output) for output in outputs]
         paths = [folder / copy.file_name for copy in copies]
         _check_paths(wheel, paths)
         writers = [stack.enter_context(writer.created(path)) for path in paths]
@@ -87,7 +99,7 @@ def rewrite(
                     may_slice = members is None or name in members
                     contents = _contents(source, member, copies, pool, may_slice, replace.get(name))
                 for copy, target, content in zip(copies, writers, contents, strict=True):
-                    if name not in copy.new_files:
+                    if name not in copy.new_files and name not in copy.dropped:
                         target.add(copy.renamed(name), member, content)
 
         # New members take the date and permissions of METADATA, so that the bytes are reproducible.
@@ -142,10 +154,12 @@ def _checked_dist_info(source: Archive) -> str:
 class _Copy:
     """The names and the metadata that an output gives to its copy of the wheel."""
 
-    def __init__(self, wheel: Path, dist_info: str, old_metadata: bytes, output: Output) -> None:
+    def __init__(
+        self, wheel: Path, source: Archive, dist_info: str, old_metadata: bytes, output: Output
+    ) -> None:
         self.archs = None if output.archs is None else frozenset(output.archs)
         self.budget = limits.Budget(wheel.stat().st_size)
-        self.new_files = {f"{dist_info}/{name}": data for name, data in output.dist_info_files.items()}
+        self.dropped = {f"{dist_info}/{sbom.OF_AUDITWHEEL}"} if output.bill else set()
         self.file_name = unquote(wheel.name)
         self._new_stem = ""
 
@@ -169,6 +183,16 @@ class _Copy:
             self.file_name = names.with_variant(self.file_name, names.as_variant_label(output.label))
         headers.add("Requires-Dist", output.requires)
         headers.rename_requirements(output.renamed)
+
+        expressions = [component.licence for component in output.bundled.components]
+        files = {
+            **output.dist_info_files,
+            **licences.declare(headers, source, expressions, output.bundled.texts),
+        }
+        bill = output.bill or metadata.read_small_member(source, f"{dist_info}/{sbom.NAME}")
+        if bill:
+            files[sbom.NAME] = sbom.for_release(bill, name, version)
+        self.new_files = {f"{dist_info}/{name}": data for name, data in files.items()}
         self.metadata = bytes(headers)
 
     def renamed(self, member: str) -> str:

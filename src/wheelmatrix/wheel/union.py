@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelmatrix import machine_facts
+from wheelmatrix.util import text
 from wheelmatrix.util.errors import FailedError
 from wheelmatrix.wheel import archive, metadata, names, rewrite, writer
 from wheelmatrix.wheel.archive import Archive
 from wheelmatrix.wheel.writer import Content
-
-_MOST_NAMED = 3
 
 
 class Part(NamedTuple):
@@ -125,7 +124,7 @@ def _winners(versions: Mapping[str, Mapping[Part, Content]], dist_info: str) -> 
     conflicting = []
     for name, by_part in versions.items():
         all_agree = len({content.sha256 for content in by_part.values()}) == 1
-        # auditwheel's bill of materials differs for every build, and nothing that runs reads it.
+        # A bill of materials differs for every build. Ours, for the whole, is added afterwards.
         is_a_report = name.startswith(f"{dist_info}/sboms/")
         winner = next(iter(by_part)) if all_agree or is_a_report else _winner(list(by_part))
         if winner is None:
@@ -145,9 +144,7 @@ def _winner(candidates: Sequence[Part]) -> Part | None:
 
 
 def _conflict(files: Sequence[str], candidates: Sequence[Part]) -> FailedError:
-    named = ", ".join(files[:_MOST_NAMED])
-    if len(files) > _MOST_NAMED:
-        named += f" and {len(files) - _MOST_NAMED} more"
+    named = text.first_few(files)
     return FailedError(
         f"{' and '.join(part.name for part in candidates)} have different files under one name: {named}",
         "have the project put the toolkit in the file's name, or say whose file wins with `combine-prefer`",

@@ -2,6 +2,7 @@
 
 import glob
 import json
+import shlex
 from pathlib import Path
 
 from wheelmatrix.builder.setups import Setup
@@ -11,7 +12,7 @@ from wheelmatrix.builder.workspace.programs import run_auditwheel
 from wheelmatrix.planning.model import Target
 from wheelmatrix.toolchain import runtime
 
-DEFAULT_COMMAND = "auditwheel repair -w {dest_dir} {wheel}"
+_DEFAULT_COMMAND = "auditwheel repair -w {dest_dir} {wheel}"
 NO_REPAIR = "cp {wheel} {dest_dir}"
 
 
@@ -42,6 +43,12 @@ def install(layout: Layout, cell: Target, setup: Setup) -> None:
     # -P and -s keep the working folder and the user's own packages off its import path.
     first_line = f"#!{layout.home}/tools/bin/python -Ps\n"
     layout.write("bin/auditwheel", first_line + Path(run_auditwheel.__file__).read_text(), executable=True)
+
+
+def command(layout: Layout, setup: Setup) -> str:
+    """The repair of a compiled wheel, and then the search for its libraries' packages."""
+    program = shlex.join([f"{layout.home}/tools/bin/python", "-IS", f"{layout.programs}/find_packages.py"])
+    return f"(\n{setup.project.repair or _DEFAULT_COMMAND}\n) && {program} {{dest_dir}}"
 
 
 def _system_path(cell: Target, setup: Setup) -> list[str]:

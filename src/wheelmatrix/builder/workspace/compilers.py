@@ -72,6 +72,11 @@ def _flags(layout: Layout, cell: Target, setup: Setup, torch_site: Path | None) 
     hipcc = [*common, march, *of_toolchain.hip]
     if setup.toolchain.has_sysroot:
         hipcc += [*search.last_headers, *for_linker]
+    if cell.options.debug_info == "split":
+        # Only the host's: that of kernels cannot be split off. With a build id, a core dump names the file.
+        gcc += ["-g", "-Wl,--build-id"]
+        nvcc += ["-Xcompiler", "-g", "-Xlinker", "--build-id"]
+        hipcc += ["-Xarch_host", "-g", "-Wl,--build-id"]
     rocm_paths = [setup.toolchain.seen(flag, layout.home) for flag in setup.toolchain.compilers.clang_flags]
     clang = [*hipcc, *rocm_paths, "-Wno-unused-command-line-argument"]
     return {"cc": gcc, "c++": gcc, "nvcc": nvcc, "hipcc": hipcc, "clang": clang}

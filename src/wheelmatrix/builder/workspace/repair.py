@@ -1,4 +1,4 @@
-"""What auditwheel leaves undone: RPATHs, run-time requirements, and which libraries are the job's own."""
+"""What auditwheel leaves undone: RPATHs, debug information, requirements, and whose each library is."""
 
 import posixpath
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -7,44 +7,51 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from wheelmatrix.binary import debug_info, finder
+from wheelmatrix.binary.span import Span
 from wheelmatrix.builder import command_log
 from wheelmatrix.builder.command_log import Record
 from wheelmatrix.builder.outside import Observation
 from wheelmatrix.builder.results import Output
 from wheelmatrix.builder.setups import Setup
 from wheelmatrix.builder.siblings import Sibling
-from wheelmatrix.builder.workspace import workspace
+from wheelmatrix.builder.workspace import components, workspace
 from wheelmatrix.planning.model import Target
 from wheelmatrix.release import records
+from wheelmatrix.release.model import DebugRecord
 from wheelmatrix.shim import files
 from wheelmatrix.toolchain import runtime
-from wheelmatrix.util import process
+from wheelmatrix.util import process, store
 from wheelmatrix.util.errors import FailedError
 from wheelmatrix.vendors import gpu_rule, sonames
 from wheelmatrix.vendors.code import GpuLibrary
 from wheelmatrix.vendors.vendor import RuntimeWheel
-from wheelmatrix.verify import library_owners
 from wheelmatrix.wheel import archive, inventory, linkage
 from wheelmatrix.wheel.model import Inventory, NativeFile
 
 
 def finish(
-    wheel: Path, cell: Target, setup: Setup, commands: Sequence[Record], observation: Observation
+    wheel: Path,
+    cell: Target,
+    setup: Setup,
+    commands: Sequence[Record],
+    records_folder: Path,
+    observation: Observation,
 ) -> Output:
-    """Describe a repaired wheel. Libraries that need another RPATH are written beside it."""
+    """Describe a repaired wheel. Changed libraries and debug files are written beside it."""
     contents = inventory.read(wheel)
-    with_gpu_code = {library.path for library in contents.libraries}
     embedding = {library.path for library in contents.libraries if _only_embeds_its_code(library)}
     linked_by_the_job = {command.fingerprint for command in commands if command.fingerprint}
     linked = _linked_siblings(contents, setup)
     own = []
     patched = {}
+    fingerprints = {}
+    debug_files = []
+    is_split = cell.options.debug_info == "split"
 
     with archive.opened(wheel) as members:
         for number, file in enumerate(contents.native):
             rpaths = _wanted_rpaths(file, cell, setup, linked)
-            if file.path not in with_gpu_code and rpaths == file.rpaths:
-                continue
             copy = wheel.with_name(f"member-{number}")
             with copy.open("wb") as output:
                 output.writelines(members.chunks(members.members[file.path]))
@@ -54,10 +61,19 @@ def finish(
             if rpaths != file.rpaths:
                 _set_rpaths(copy, rpaths, setup)
                 patched[file.path] = copy.name
+            fingerprints[file.path] = files.host_fingerprint(str(copy))
+            if cell.options.debug_info != "keep" and _has_debug_info(copy):
+                if is_split:
+                    debug_files.append(_save_debug_info(copy, file.path))
+                with copy.open("r+b") as stream:
+                    debug_info.strip(stream)
+                patched[file.path] = copy.name
+            if file.path not in patched:
+                copy.unlink()
 
     is_bindings = linked and cell.toolkit.is_for_gpu and not gpu_rule.holds_kernels(contents.libraries)
     built = [command for command in commands if command.code == 0]
-    python_free = {command.unit.partition(" -> ")[0] for command in built if command.is_python_free}
+    python_free = {command.source for command in built if command.is_python_free}
     return Output(
         wheel=wheel.name,
         patched=patched,
@@ -66,9 +82,43 @@ def finish(
         borrowed=_kernels_of_siblings(cell, setup) if is_bindings else (),
         notes=command_log.notes(commands),
         python_free=tuple(sorted(python_free)),
+        bundled=components.find(wheel, fingerprints, commands, records_folder, setup.built_against),
+        debug_files=tuple(debug_files),
+        without_debug_info=_lacking(debug_files, fingerprints, commands) if is_split else (),
+        unoptimised=tuple(sorted({each.source for each in built if each.is_unoptimised})),
         observation=observation,
         checkout=setup.source.checkout,
     )
+
+
+def _has_debug_info(library: Path) -> bool:
+    with library.open("rb") as stream:
+        file = finder.host_elf(Span.of_file(stream))
+        return bool(file and debug_info.sections(file))
+
+
+def _save_debug_info(library: Path, member: str) -> DebugRecord:
+    unnamed = library.with_name("debug")
+    with library.open("r+b") as stream, unnamed.open("wb") as target:
+        build_id = debug_info.save(stream, target)
+    file = unnamed.replace(library.with_name(f"{build_id}.debug"))
+    return DebugRecord(
+        file=file.name,
+        sha256=store.file_digest(file),
+        size=file.stat().st_size,
+        build_id=build_id,
+        library=member,
+    )
+
+
+def _lacking(
+    debug_files: Iterable[DebugRecord], fingerprints: Mapping[str, str], commands: Sequence[Record]
+) -> tuple[str, ...]:
+    """The files that the job linked, and that gave no debug file. Our forwarders count as vendored."""
+    linked = {command.host_fingerprint for command in commands} - {""}
+    own = {path for path, fingerprint in fingerprints.items() if fingerprint in linked}
+    lacking = own - {each.library for each in debug_files}
+    return tuple(sorted(path for path in lacking if not sonames.is_vendored(path)))
 
 
 def _linked_siblings(contents: Inventory, setup: Setup) -> dict[str, Sibling]:
@@ -88,15 +138,13 @@ def _kernels_of_siblings(cell: Target, setup: Setup) -> tuple[GpuLibrary, ...]:
         each for sibling in setup.build_siblings for each in records.libraries(sibling.contents, cell.toolkit)
     ]
     return tuple(
-        each
-        for each in libraries
-        if gpu_rule.holds_kernels([each]) and not library_owners.is_vendored(each.path)
+        each for each in libraries if gpu_rule.holds_kernels([each]) and not sonames.is_vendored(each.path)
     )
 
 
 def _only_embeds_its_code(library: GpuLibrary) -> bool:
     """Whether a file of the project has all its kernels as data, of which no link leaves a fingerprint."""
-    if library_owners.is_vendored(library.path):
+    if sonames.is_vendored(library.path):
         return False
     return {shape.embedded for shape in library.shapes if shape.kernels} == {True}
 

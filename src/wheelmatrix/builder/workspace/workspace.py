@@ -141,7 +141,7 @@ def _fill(work: Path, job: Compile, setup: Setup, installs: dict[str, Path], job
         before_all=hooks.before_all(layout, job, setup),
         before_build=hooks.before_build(layout, job, setup, config_settings),
         config_settings=_as_pairs(config_settings),
-        repair=auditwheel.NO_REPAIR if job.is_pure else setup.project.repair or auditwheel.DEFAULT_COMMAND,
+        repair=auditwheel.NO_REPAIR if job.is_pure else auditwheel.command(layout, setup),
         tests=_project_tests(layout, setup),
         shared=tuple(installs.values()),
         mounts=(*library_folders, Mount(shim_config.objects_dir(), writable=True)),

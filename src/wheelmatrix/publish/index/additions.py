@@ -22,14 +22,14 @@ from wheelmatrix.publish.index import (
     selectors,
     transaction,
 )
-from wheelmatrix.publish.index.catalog import Catalog, File, Release, ReleaseId, Sdist
+from wheelmatrix.publish.index.catalog import Catalog, File, Release, ReleaseId, Sdist, debug_key
 from wheelmatrix.publish.index.entries import LocalWheel
 from wheelmatrix.publish.index.storage import Storage, add_bytes
 from wheelmatrix.publish.outcome import Progress, Publication, PublishedFile, Status, no_progress
 from wheelmatrix.publish.selector import sdist as selector_sdist
 from wheelmatrix.release import diff, merge, releases
 from wheelmatrix.release import files as manifests
-from wheelmatrix.release.model import Manifest
+from wheelmatrix.release.model import DebugRecord, Manifest
 from wheelmatrix.release.releases import ProjectRelease
 from wheelmatrix.util import text
 from wheelmatrix.util.errors import InputError
@@ -98,6 +98,7 @@ def publish(
         # Each attempt sends what is missing, since a prune in between gives the files other keys.
         for addition in additions:
             _send_files(storage, addition, folder, changed.catalog, progress)
+        _send_debug_files(storage, manifest, folder, progress)
         for key, data in changed.new_files.items():
             add_bytes(storage, key, data)
         after = changed.catalog
@@ -107,6 +108,8 @@ def publish(
         ids = [ReleaseId(each.release.project, each.release.version) for each in additions]
         with storage.writing():
             transaction.commit(storage, change, ids)
+            # Releases can share a debug file, so a prune beside us may have taken one with an older release.
+            _send_debug_files(storage, manifest, folder, progress)
     publication = _report(additions, before, after)
     publication.warnings.extend(f"accepted: {loss}" for loss in tried.losses)
     return publication
@@ -273,7 +276,15 @@ def _send_files(
         _send(storage, sdist.key, gate.locate(folder, sdist.file), sdist, progress)
 
 
-def _send(storage: Storage, key: str, path: Path, entry: File | Sdist, progress: Progress) -> None:
+def _send_debug_files(storage: Storage, manifest: Manifest, folder: Path, progress: Progress) -> None:
+    """They go into the index even with ``--base-url``, since gdb follows no link on a page."""
+    for record in manifest.debug_files:
+        _send(storage, debug_key(record.build_id), folder / record.file, record, progress)
+
+
+def _send(
+    storage: Storage, key: str, path: Path, entry: File | Sdist | DebugRecord, progress: Progress
+) -> None:
     if storage.size(key) == entry.size:
         return
     progress(f"sending {entry.file} ({text.size(entry.size)})")

@@ -29,6 +29,7 @@ SCHEMA = 4
 KEY = "catalog.json"
 FILES = "files"
 RELEASES = "releases"
+DEBUG_FILES = "buildid"
 SEGMENT = r"[A-Za-z0-9][A-Za-z0-9._+!-]*"
 FOLDER = rf"{SEGMENT}(?:/{SEGMENT})*"
 _RESTORE = "restore the file from a backup"
@@ -410,6 +411,11 @@ def key_by_digest(sha256: str, name: str, generation: int = 0) -> str:
     """The storage key of a file, which holds its digest so that other bytes can never have it."""
     suffix = f"-{generation}" if generation else ""
     return f"{FILES}/{sha256[:_DIGEST_IN_KEY]}{suffix}/{name}"
+
+
+def debug_key(build_id: str) -> str:
+    """Where a debuginfod client, such as gdb, asks for a debug file. The id is a digest too."""
+    return f"{DEBUG_FILES}/{build_id}/debuginfo"
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from packaging.version import InvalidVersion, Version
 
 from wheelmatrix.publish.index import release_pages, transaction
 from wheelmatrix.publish.index.catalog import (
+    DEBUG_FILES,
     FILES,
     KEY,
     KEY_BY_DIGEST,
@@ -29,6 +30,7 @@ from wheelmatrix.publish.index.catalog import (
     Release,
     ReleaseId,
     Sdist,
+    debug_key,
     distribution_named,
 )
 from wheelmatrix.publish.index.storage import Storage, Stored
@@ -109,11 +111,15 @@ def prune(
     with storage.writing():
         after = transaction.commit(storage, change, ())
         _delete_release_pages(storage, after)
+        abandoned = list(_abandoned_files(storage, after))
         with process.ThreadPool(_WORKERS) as pool:
-            list(pool.map(storage.delete, _abandoned_files(storage, after)))
+            # Only their manifests lead to the debug files, so those go first.
+            list(pool.map(storage.delete, _abandoned_debug_files(storage, abandoned)))
+            list(pool.map(storage.delete, abandoned))
         if any(project.pruned_through for project in after.projects.values()):
             storage.tidy(RELEASES)
             storage.tidy(FILES)
+            storage.tidy(DEBUG_FILES)
     return _report(choice, transaction.load(storage))
 
 
@@ -199,6 +205,26 @@ def _abandoned_files(storage: Storage, catalog: Catalog) -> Iterator[str]:
             projects = [catalog.projects[name] for name in names if owner.name in names[name]]
             if projects and all(generation < each.generation_of(owner.version.public) for each in projects):
                 yield key
+
+
+def _abandoned_debug_files(storage: Storage, abandoned: Collection[str]) -> set[str]:
+    """The keys of the debug files that abandoned manifests name, and that no release of the index does."""
+    unused: set[str] = set()
+    for key in abandoned:
+        data = storage.read(key).data if key.endswith(f"/{manifests.NAME}") else None
+        if data:
+            unused.update(debug_key(each.build_id) for each in manifests.parse(data, key).debug_files)
+
+    def in_use(catalog: Catalog) -> set[str]:
+        published = (release for project in catalog.projects.values() for release in project.releases)
+        files = (
+            each
+            for release in published
+            for each in release_pages.read_manifest(storage, release).debug_files
+        )
+        return {debug_key(each.build_id) for each in files}
+
+    return unused and unused - transaction.read(storage, in_use)
 
 
 def _owner(storage: Storage, key: str, file: str) -> Distribution | None:

@@ -20,12 +20,14 @@ import tempfile
 import zipfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 _ELF_MAGIC = b"\x7fELF"
 # What these libraries open by a name that they put together as they run.
 _OPENED_BY = {"cudnn": "cudnn_*", "nvrtc": "nvrtc-builtins", "hiprtc": "hiprtc-builtins"}
 _LIBRARY_NAME = re.compile(rb"lib([\w-]{1,64})\.so")
+# It runs as bin/auditwheel in the job's home.
+_HOME = Path(sys.argv[0]).absolute().parent.parent
 _STRING_ENDS = (b"\0", b'"', b"'")
 
 
@@ -192,6 +194,7 @@ class _OpenedLibraries:
     def _copy_in(self, soname: str, library: Path) -> None:
         if not self._holds(soname):
             self._changed[f"{self._folder}/{soname}"] = library
+            _note_copy(soname, library)
             sys.stderr.write(f"wheelmatrix: copied in {soname}, which is opened at run time\n")
 
     def _holds(self, soname: str) -> bool:
@@ -310,10 +313,20 @@ def _prepare(wheel: Path, scratch: str, settings: Settings, patchelf: str) -> Pa
     return _connect_libraries(wheel, Path(tempfile.mkdtemp(dir=scratch)), settings["of_siblings"], patchelf)
 
 
+def _note_copy(name: str, original: Path) -> None:
+    """Write down where a library of the wheel came from, for ``find_packages``."""
+    with (_HOME / "records/copies").open("a") as file:
+        file.write(json.dumps([name, os.path.realpath(original)]) + "\n")
+
+
+def _note_auditwheels_copies(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "shutil.copyfile":
+        _note_copy(Path(arguments[1]).name, arguments[0])
+
+
 def main() -> None:
-    home = Path(sys.argv[0]).absolute().parents[1]
-    settings: Settings = json.loads((home / "auditwheel.json").read_text())
-    sys.path.insert(0, str(home / "auditwheel"))
+    settings: Settings = json.loads((_HOME / "auditwheel.json").read_text())
+    sys.path.insert(0, str(_HOME / "auditwheel"))
 
     library_path = list(settings["library_path"])
     if of_project := os.environ.get("AUDITWHEEL_LD_LIBRARY_PATH"):
@@ -329,8 +342,9 @@ def main() -> None:
             sys.argv[after_command:after_command] = settings["options"]
             for index, argument in enumerate(sys.argv):
                 if argument.endswith(".whl") and zipfile.is_zipfile(argument):
-                    prepared = _prepare(Path(argument), scratch, settings, str(home / "tools/bin/patchelf"))
+                    prepared = _prepare(Path(argument), scratch, settings, str(_HOME / "tools/bin/patchelf"))
                     sys.argv[index] = str(prepared)
+        sys.addaudithook(_note_auditwheels_copies)
         runpy.run_module("auditwheel", run_name="__main__", alter_sys=True)
 
 

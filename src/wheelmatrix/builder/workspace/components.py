@@ -1,0 +1,110 @@
+"""Which packages of others a repaired wheel holds code of, and their licences."""
+
+import json
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from wheelmatrix.builder.command_log import Record
+from wheelmatrix.builder.workspace.programs import find_packages
+from wheelmatrix.builder.workspace.programs.find_packages import Package, Report
+from wheelmatrix.vendors import sonames
+from wheelmatrix.wheel import archive, licences, metadata, sbom
+from wheelmatrix.wheel.rewrite import Bundled
+from wheelmatrix.wheel.sbom import Component
+
+# A distribution states one licence for all of GCC, and its runtime libraries have a milder one.
+_GCC_RUNTIME = re.compile(r"lib(?:gcc|gcc_eh|gcc_s|stdc\+\+|stdc\+\+fs|supc\+\+|gomp|gfortran|atomic)\.")
+_LICENCE_OF_GCC_RUNTIME = "GPL-3.0-or-later WITH GCC-exception-3.1"
+_UNSAFE_IN_A_NAME = re.compile(r"[^\w.+/-]|\.(?=\.)", re.ASCII)
+
+
+def find(
+    wheel: Path,
+    fingerprints: Mapping[str, str],
+    commands: Sequence[Record],
+    records: Path,
+    own_projects: Collection[str],
+) -> Bundled:
+    """``fingerprints`` has that of each native file's host code, and ``records`` is the job's folder."""
+    report = Report(copied={}, namesakes={}, archives={})
+    if (records / find_packages.REPORT).exists():
+        report = json.loads((records / find_packages.REPORT).read_bytes())
+
+    packages = {}
+    libraries = defaultdict(set)
+    for library, found in _libraries(fingerprints, commands, report):
+        package = found or Package(name=library, version="", purl="", licence="", texts={})
+        if package["name"] not in own_projects:
+            key = package["name"], package["version"]
+            packages[key] = package
+            libraries[key].add(library)
+
+    components = []
+    texts: dict[str, bytes] = {}
+    for key, package in sorted(packages.items()):
+        folder = "-".join(filter(None, key))
+        files = {
+            _UNSAFE_IN_A_NAME.sub("_", f"{folder}/{name}"): text for name, text in package["texts"].items()
+        }
+        texts |= {name: text.encode("latin-1") for name, text in files.items()}
+        components.append(_component(package, sorted(libraries[key]), sorted(files)))
+    return Bundled((*components, *_known_only_to_auditwheel(wheel, components)), texts)
+
+
+def joined(parts: Iterable[Bundled]) -> Bundled:
+    """What a combined wheel holds."""
+    components: set[Component] = set()
+    texts: dict[str, bytes] = {}
+    for part in parts:
+        components.update(part.components)
+        texts |= part.texts
+    return Bundled(tuple(sorted(components)), texts)
+
+
+def _libraries(
+    fingerprints: Mapping[str, str], commands: Sequence[Record], report: Report
+) -> Iterator[tuple[str, Package | None]]:
+    """The file name of each library that came from outside the project, with its package if that is known."""
+    archives_by_link: dict[str, set[str]] = defaultdict(set)
+    for command in commands:
+        if command.host_fingerprint:
+            archives_by_link[command.host_fingerprint].update(command.archives)
+
+    for path, fingerprint in fingerprints.items():
+        name = posixpath.basename(path)
+        package = report["copied"].get(name) or report["namesakes"].get(name)
+        if fingerprint in archives_by_link and not (package and package["purl"]):
+            for archive_path in archives_by_link[fingerprint]:
+                yield posixpath.basename(archive_path), report["archives"].get(archive_path)
+        elif package or name in report["copied"] or sonames.is_vendored(path):
+            yield sonames.without_hash(name), package
+
+
+def _component(package: Package, libraries: Sequence[str], licence_files: Sequence[str]) -> Component:
+    licence = licences.as_expression(package["licence"])
+    if all(map(_GCC_RUNTIME.match, libraries)) and " WITH GCC-exception" not in licence:
+        licence = _LICENCE_OF_GCC_RUNTIME
+    elif not licence and licence_files and all(map(sonames.is_vendors, libraries)):
+        licence = licences.as_expression(package["name"])  # The vendor's own terms, which its text gives.
+    return Component(
+        name=package["name"],
+        version=package["version"],
+        purl=package["purl"],
+        licence=licence,
+        libraries=tuple(libraries),
+        licence_files=tuple(licence_files),
+    )
+
+
+def _known_only_to_auditwheel(wheel: Path, known: Sequence[Component]) -> list[Component]:
+    """auditwheel asks more package managers than we do. Its bill also lists the wheel itself."""
+    with archive.opened(wheel) as members:
+        listed = sbom.components_in(members, sbom.OF_AUDITWHEEL)
+    project = metadata.read_metadata(wheel).first("Name")
+    names = {canonicalize_name(name) for name in (project, *(component.name for component in known))}
+    return sorted({component for component in listed if canonicalize_name(component.name) not in names})

@@ -1,0 +1,1 @@
+"""Warnings about what a wheel holds. None of them fails a build, or changes a wheel."""

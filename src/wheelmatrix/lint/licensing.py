@@ -1,0 +1,75 @@
+"""Warnings about the licences of the libraries that a wheel bundles."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from wheelmatrix.binary import limits
+from wheelmatrix.release.model import ContentWarning
+from wheelmatrix.util import text
+from wheelmatrix.vendors import sonames
+from wheelmatrix.wheel import licences, sbom
+from wheelmatrix.wheel.archive import Archive
+from wheelmatrix.wheel.model import Inventory
+
+_LICENCE_FILE = re.compile(r"licen[cs]e|copying|notice|third.?party", re.IGNORECASE)
+# A licence names the product, which these libraries' files do not.
+_PRODUCTS = {
+    "gcc runtime": ("gomp", "gfortran", "quadmath", "stdc++", "gcc_s", "atomic"),
+    "nvidia corporation": (*sonames.CUDA, *sonames.OTHER_NVIDIA),
+    "advanced micro devices": sonames.ROCM,
+}
+
+
+def check(wheel: Archive, inventory: Inventory) -> Iterator[ContentWarning]:
+    """It goes by our SBOM. In a wheel without one, only auditwheel's folder shows what is bundled."""
+    components = sbom.components_in(wheel)
+    for component in components:
+        if licences.is_copyleft(component.licence):
+            yield ContentWarning(
+                "copyleft-licence",
+                f"it bundles {component.title}, whose licence {component.licence} is copyleft",
+                "meet that licence's terms for the whole wheel, or do without the library",
+            )
+
+    licensed: set[str] = set()
+    bundled = {_file_name(file.path) for file in inventory.native if sonames.is_vendored(file.path)}
+    if f"{inventory.dist_info}/{sbom.NAME}" in wheel.members:
+        bundled = set()  # The project's own libraries may lie there too.
+    for component in components:
+        bundled.update(component.libraries)
+        if component.licence and component.licence_files:
+            licensed.update(component.libraries)
+
+    candidates = sorted(bundled - licensed)
+    notices = _own_notices(wheel, components) if candidates else ""
+    unknown = [name for name in candidates if not _is_named(name, notices)]
+    if unknown:
+        yield ContentWarning(
+            "unknown-licence",
+            f"it bundles {text.first_few(unknown)}, and does not say under which licence",
+            "add a file with each library's name and licence to the project's `license-files`",
+        )
+
+
+def _file_name(path: str) -> str:
+    return sonames.without_hash(posixpath.basename(path))
+
+
+def _own_notices(wheel: Archive, components: list[sbom.Component]) -> str:
+    """The names and the start of the licence files that the project itself brings, in lower case."""
+    added = tuple(f"/{licences.FOLDER}/{name}" for each in components for name in each.licence_files)
+    found = []
+    room = limits.METADATA
+    for name, member in wheel.members.items():
+        if _LICENCE_FILE.search(name) and not name.endswith(added) and member.file_size <= room:
+            room -= member.file_size
+            found += [name, b"".join(wheel.chunks(member)).decode("latin-1")]
+    return "\n".join(found).lower()
+
+
+def _is_named(library: str, notices: str) -> bool:
+    """Whether some notices name a library, as ``fftw`` names ``libfftw3_omp.so.3``."""
+    names = [product for product, libraries in _PRODUCTS.items() if sonames.find(library, libraries)]
+    names += re.findall(r"^[a-z]+", library.lower().removeprefix("lib"))
+    return any(re.search(rf"(?:\b|_)(?:lib)?{name}(?![a-z])", notices) for name in names)
