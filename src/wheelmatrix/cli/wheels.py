@@ -73,10 +73,11 @@ def _show_room(inventory: Inventory, sizes: Sequence["FileSize"], every_file: bo
         )
         return title, *(text.size(total) if total else "-" for total in map(sum, columns))
 
-    shown = sizes if every_file else sizes[:_MOST_GROUPS]
+    notable = [each for each in sizes[:_MOST_GROUPS] if each.zipped >= inventory.size / 100]
+    shown = sizes if every_file else notable
     rows = [row(each.path, [each]) for each in shown]
     if others := sizes[len(shown) :]:
-        rows.append(row(f"{len(others):,} more", others))
+        rows.append(row(text.plural(len(others), "smaller file"), others))
     if inventory.dist_info:
         rest = inventory.size - sum(each.zipped for each in sizes)
         rows.append(("all other files", text.size(rest), "", "", ""))

@@ -12,6 +12,7 @@ from wheelmatrix.wheel.model import Inventory
 
 # The folders of an installation prefix. CMake fills them unless it is told of the package.
 _PREFIX_FOLDERS = {"bin", "cmake", "etc", "include", "lib64", "libexec", "share"}
+_MORE_COMMON_NAMES = {"benchmark", "benchmarks", "csrc", "samples", "third_party", "tools", "utils"}
 
 
 def check(members: Iterable[str], inventory: Inventory) -> Iterator[ContentWarning]:
@@ -34,14 +35,16 @@ def check(members: Iterable[str], inventory: Inventory) -> Iterator[ContentWarni
         failures = WheelChecker(selected=set(checks)).check_contents(contents)
         return sorted(path for failure in failures for path in failure.args)
 
-    of_a_prefix = sorted(f"{name}/" for name in _PREFIX_FOLDERS.intersection(tree.subdirectories))
-    if stray := failing(Check.W003, Check.W006) + of_a_prefix:
+    def folders(names: set[str]) -> list[str]:
+        return sorted(f"{name}/" for name in names.intersection(tree.subdirectories))
+
+    if stray := failing(Check.W003, Check.W006) + folders(_PREFIX_FOLDERS):
         yield ContentWarning(
             "stray-files",
             f"it installs {text.first_few(stray)} straight into site-packages, outside its package",
             "move what users need into the package, and leave out the rest",
         )
-    if common := failing(Check.W005):
+    if common := failing(Check.W005) + folders(_MORE_COMMON_NAMES):
         yield ContentWarning(
             "common-name",
             f"it installs {text.first_few(common)} at the top level, where other packages use the same name",

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from wheelmatrix.binary import limits
 from wheelmatrix.release.model import ContentWarning
@@ -11,6 +11,7 @@ from wheelmatrix.vendors import sonames
 from wheelmatrix.wheel import licences, sbom
 from wheelmatrix.wheel.archive import Archive
 from wheelmatrix.wheel.model import Inventory
+from wheelmatrix.wheel.sbom import Component
 
 _LICENCE_FILE = re.compile(r"licen[cs]e|copying|notice|third.?party", re.IGNORECASE)
 # A licence names the product, which these libraries' files do not.
@@ -21,9 +22,8 @@ _PRODUCTS = {
 }
 
 
-def check(wheel: Archive, inventory: Inventory) -> Iterator[ContentWarning]:
-    """It goes by our SBOM. In a wheel without one, only auditwheel's folder shows what is bundled."""
-    components = sbom.components_in(wheel)
+def check(wheel: Archive, inventory: Inventory, components: Sequence[Component]) -> Iterator[ContentWarning]:
+    """``components`` are those of our SBOM."""
     for component in components:
         if licences.is_copyleft(component.licence):
             yield ContentWarning(
@@ -32,16 +32,11 @@ def check(wheel: Archive, inventory: Inventory) -> Iterator[ContentWarning]:
                 "meet that licence's terms for the whole wheel, or do without the library",
             )
 
-    licensed: set[str] = set()
-    bundled = {_file_name(file.path) for file in inventory.native if sonames.is_vendored(file.path)}
     if f"{inventory.dist_info}/{sbom.NAME}" in wheel.members:
-        bundled = set()  # The project's own libraries may lie there too.
-    for component in components:
-        bundled.update(component.libraries)
-        if component.licence and component.licence_files:
-            licensed.update(component.libraries)
-
-    candidates = sorted(bundled - licensed)
+        lacking = [each for each in components if not (each.licence and each.licence_files)]
+        candidates = sorted(library for component in lacking for library in component.libraries)
+    else:
+        candidates = _surely_of_others(wheel, inventory)
     notices = _own_notices(wheel, components) if candidates else ""
     unknown = [name for name in candidates if not _is_named(name, notices)]
     if unknown:
@@ -52,11 +47,15 @@ def check(wheel: Archive, inventory: Inventory) -> Iterator[ContentWarning]:
         )
 
 
-def _file_name(path: str) -> str:
-    return sonames.without_hash(posixpath.basename(path))
+def _surely_of_others(wheel: Archive, inventory: Inventory) -> list[str]:
+    """What a wheel without our SBOM bundles. Its own libraries may lie in auditwheel's folder too."""
+    vendored = [file.path for file in inventory.native if sonames.is_vendored(file.path)]
+    files = [sonames.without_hash(posixpath.basename(path)) for path in vendored if _products_of(path)]
+    packages = [component.name for component in sbom.found_by_auditwheel(wheel)]
+    return sorted({_first_word(name): name for name in (*packages, *files)}.values())
 
 
-def _own_notices(wheel: Archive, components: list[sbom.Component]) -> str:
+def _own_notices(wheel: Archive, components: Sequence[Component]) -> str:
     """The names and the start of the licence files that the project itself brings, in lower case."""
     added = tuple(f"/{licences.FOLDER}/{name}" for each in components for name in each.licence_files)
     found = []
@@ -70,6 +69,13 @@ def _own_notices(wheel: Archive, components: list[sbom.Component]) -> str:
 
 def _is_named(library: str, notices: str) -> bool:
     """Whether some notices name a library, as ``fftw`` names ``libfftw3_omp.so.3``."""
-    names = [product for product, libraries in _PRODUCTS.items() if sonames.find(library, libraries)]
-    names += re.findall(r"^[a-z]+", library.lower().removeprefix("lib"))
-    return any(re.search(rf"(?:\b|_)(?:lib)?{name}(?![a-z])", notices) for name in names)
+    names = filter(None, [_first_word(library), *_products_of(library)])
+    return any(re.search(rf"(?<![a-z])(?:lib)?{name}(?![a-z])", notices) for name in names)
+
+
+def _products_of(library: str) -> list[str]:
+    return [product for product, libraries in _PRODUCTS.items() if sonames.find(library, libraries)]
+
+
+def _first_word(library: str) -> str:
+    return re.split("[^a-z]", library.lower().removeprefix("lib"))[0]

@@ -1,5 +1,6 @@
 """The warnings and the bundled libraries of a release's wheels, as text and as Markdown."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -22,13 +23,13 @@ def bundles(component: Component) -> str:
 def grouped(warnings_by_subject: Mapping[str, Sequence[ContentWarning]]) -> dict[ContentWarning, str]:
     """Each warning once, with the cells or files that have it.
 
-    Wheels differ in their file names and sizes, so the first one's wording stands for all of that name.
+    Where messages differ only in sizes and versions, the first stands for all.
     """
-    first: dict[tuple[str, int], ContentWarning] = {}
+    first: dict[tuple[str, str], ContentWarning] = {}
     subjects = defaultdict(list)
     for subject, warnings in warnings_by_subject.items():
-        for index, warning in enumerate(warnings):
-            key = warning.name, sum(earlier.name == warning.name for earlier in warnings[:index])
+        for warning in warnings:
+            key = warning.name, re.sub(r"[\d.,]+(?: \wiB)?", "", warning.message)
             subjects[first.setdefault(key, warning)].append(subject)
     return {warning: text.first_few(each) for warning, each in subjects.items()}
 

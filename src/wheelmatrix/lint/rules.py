@@ -1,6 +1,6 @@
 """The warnings that the bytes of a wheel or a library give. ``build`` and ``inspect`` share them.
 
-A rule speaks only where it is sure, and where a maintainer can act: so not of a vendor's own libraries.
+A rule speaks only where it is sure, and where a maintainer can act: not of how others built a library.
 """
 
 import posixpath
@@ -13,7 +13,7 @@ from wheelmatrix.lint import layout, licensing
 from wheelmatrix.release.model import ContentWarning
 from wheelmatrix.util import text
 from wheelmatrix.vendors import sonames
-from wheelmatrix.wheel import archive, linkage
+from wheelmatrix.wheel import archive, linkage, sbom
 from wheelmatrix.wheel.model import Inventory, Traits
 
 _MIB = 1 << 20
@@ -32,18 +32,22 @@ _SINGLE_RUNTIMES = ("CUDA", "HIP", "OpenMP")
 
 def check(file: Path, inventory: Inventory) -> list[ContentWarning]:
     """The warnings for a wheel or a lone library, whose inventory was read with its traits."""
-    own = [each for each in inventory.traits if not _is_of_others(each.path)]
+    components = []
     unpacked = inventory.size
     of_packaging: list[ContentWarning] = []
     if inventory.dist_info:
         with archive.opened(file) as wheel:
             unpacked = sum(member.file_size for member in wheel.members.values())
-            of_packaging += licensing.check(wheel, inventory)
+            components = sbom.components_in(wheel)
+            of_packaging += licensing.check(wheel, inventory, components)
             of_packaging += layout.check(wheel.members, inventory)
+    of_others = {library for component in components for library in component.libraries}
+    own = [each for each in inventory.traits if _file_name(each.path) not in of_others]
+    own = [each for each in own if not sonames.is_vendors(each.path)]
     return [
         *of_packaging,
         *unoptimised([each.path for each in own if each.unoptimised]),
-        *_mostly_debug_info(inventory.traits, unpacked),
+        *_mostly_debug_info(own, unpacked),
         *_duplicate_libraries(inventory, unpacked),
         *_second_runtimes(inventory),
         *_exported_kernels(own),
@@ -92,8 +96,8 @@ def enables_gil(modules: Sequence[str]) -> Iterator[ContentWarning]:
         )
 
 
-def _is_of_others(path: str) -> bool:
-    return sonames.is_vendored(path) or sonames.is_vendors(path)
+def _file_name(path: str) -> str:
+    return sonames.without_hash(posixpath.basename(path))
 
 
 def _mostly_debug_info(traits: Sequence[Traits], unpacked: int) -> Iterator[ContentWarning]:
@@ -109,11 +113,11 @@ def _mostly_debug_info(traits: Sequence[Traits], unpacked: int) -> Iterator[Cont
 
 
 def duplicates(inventory: Inventory) -> list[list[str]]:
-    """The paths of each library that is there several times."""
+    """The paths of each library that is there several times. An extension module needs its own path."""
     checksums = {each.path: each.checksum for each in inventory.traits}
     copies = defaultdict(list)
     for file in inventory.native:
-        if checksums.get(file.path):
+        if checksums.get(file.path) and _file_name(file.path).startswith("lib"):
             copies[checksums[file.path], sonames.without_hash(file.soname).partition(".so")[0]].append(
                 file.path
             )
@@ -148,7 +152,7 @@ def _copies_of(runtime: str, paths: Iterable[str]) -> list[str]:
 
 
 def _second_runtime(runtime: str, path: str, beside: str) -> ContentWarning:
-    stem = sonames.without_hash(posixpath.basename(path)).partition(".so")[0]
+    stem = _file_name(path).partition(".so")[0]
     return ContentWarning(
         "second-runtime",
         f"{path} is a second {runtime} runtime in the process, beside {beside}",
@@ -164,7 +168,8 @@ def _exported_kernels(own: Sequence[Traits]) -> Iterator[ContentWarning]:
             "exported-kernels",
             f"it exports {text.plural(count, 'kernel template')} from {_paths_of(exporting)}, "
             "so another library's kernel of the same name can run in its place",
-            "compile with `-fvisibility=hidden`, which for nvcc is `-Xcompiler -fvisibility=hidden`",
+            "give nvcc 12.8 or later `-static-global-template-stub=true`; or compile with "
+            "`-fvisibility=hidden`, and mark what the library is to export",
         )
 
 

@@ -139,6 +139,12 @@ def components_in(wheel: Archive, name: str = NAME) -> list[Component]:
     return [_component(entry) for entry in entries if entry.type == "library"]
 
 
+def found_by_auditwheel(wheel: Archive) -> list[Component]:
+    """The system packages that auditwheel's bill names. It says nothing of their files or licences."""
+    listed = components_in(wheel, OF_AUDITWHEEL)
+    return sorted({component for component in listed if not component.purl.startswith("pkg:pypi/")})
+
+
 def _entry(component: Component) -> dict[str, Any]:
     properties = [{"name": _LIBRARY, "value": name} for name in component.libraries]
     properties += [{"name": _LICENCE_FILE, "value": name} for name in component.licence_files]

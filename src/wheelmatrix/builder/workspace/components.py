@@ -7,13 +7,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from wheelmatrix.builder.command_log import Record
 from wheelmatrix.builder.workspace.programs import find_packages
 from wheelmatrix.builder.workspace.programs.find_packages import Package, Report
 from wheelmatrix.vendors import sonames
-from wheelmatrix.wheel import archive, licences, metadata, sbom
+from wheelmatrix.wheel import archive, licences, sbom
 from wheelmatrix.wheel.rewrite import Bundled
 from wheelmatrix.wheel.sbom import Component
 
@@ -102,9 +100,7 @@ def _component(package: Package, libraries: Sequence[str], licence_files: Sequen
 
 
 def _known_only_to_auditwheel(wheel: Path, known: Sequence[Component]) -> list[Component]:
-    """auditwheel asks more package managers than we do. Its bill also lists the wheel itself."""
+    """auditwheel asks more package managers than we do."""
+    names = {component.name for component in known}
     with archive.opened(wheel) as members:
-        listed = sbom.components_in(members, sbom.OF_AUDITWHEEL)
-    project = metadata.read_metadata(wheel).first("Name")
-    names = {canonicalize_name(name) for name in (project, *(component.name for component in known))}
-    return sorted({component for component in listed if canonicalize_name(component.name) not in names})
+        return [component for component in sbom.found_by_auditwheel(members) if component.name not in names]
