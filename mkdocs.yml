@@ -43,6 +43,7 @@ nav:
       - environment.md
       - wheel-shapes.md
       - evidence.md
+      - contents.md
       - inspect-and-slice.md
       - CI and many machines: ci.md
       - large-builds.md

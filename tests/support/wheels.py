@@ -33,15 +33,17 @@ def noise(seed, size):
 def elf(sections, *, machine=62, abi=0, version=1, flags=0, stack=None):
     """A 64-bit ELF file of (name, type, flags, bytes). With ``stack`` flags it has segments too."""
     names = b"\0" + b"".join(name.encode() + b"\0" for name, *_ in sections) + b".shstrtab\0"
-    body, table, dynamic = bytearray(256), bytearray(64), (0, 0)
+    body, table, dynamic, loaded = bytearray(256), bytearray(64), (0, 0), 0
     for name, kind, section_flags, data in [*sections, (".shstrtab", STRTAB, 0, names)]:
         at = names.index(b"\0" + name.encode() + b"\0") + 1
         table += struct.pack(
             "<IIQQQQIIQQ", at, kind, section_flags, len(body), len(body), len(data), 0, 0, 8, 0
         )
         dynamic = (len(body), len(data)) if kind == DYNAMIC else dynamic
+        loaded = len(body) if name == ".debug_info" else loaded
         body += b"" if kind == NOBITS else pad(data, 8)
-    segments = [] if stack is None else [(1, 5, 0, len(body)), (2, 6, *dynamic), (0x6474E551, stack, 0, 0)]
+    load = (1, 5, 0, loaded or len(body))
+    segments = [] if stack is None else [load, (2, 6, *dynamic), (0x6474E551, stack, 0, 0)]
     count = len(table) // 64
     head = struct.pack("<4s5B7xHHIQ", b"\x7fELF", 2, 1, 1, 0, abi, 3, machine, version, 0)
     head += struct.pack("<QQI6H", 64, len(body), flags, 64, 56, len(segments), 64, count, count - 1)

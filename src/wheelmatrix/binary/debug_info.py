@@ -31,7 +31,8 @@ def sections(file: Elf) -> list[Section]:
         return []
     unloaded = [section for section in file.sections if not section.flags & elf.SHF_ALLOC]
     stored = [section for section in unloaded if section.type != elf.SHT_NOBITS]
-    return [section for section in stored if file.name(section).startswith(_DEBUG_NAMES)]
+    named = [section for section in stored if file.name(section).startswith(_DEBUG_NAMES)]
+    return [section for section in named if not any(_holds(each, section) for each in file.segments)]
 
 
 def strip(stream: IO[bytes]) -> None:
@@ -67,6 +68,11 @@ def save(stream: IO[bytes], target: IO[bytes]) -> str:
     editor.write(offset, digest.digest(size))
     _write_without_code(editor.file, target)
     return digest.hexdigest(size)
+
+
+def _holds(segment: Segment, section: Section) -> bool:
+    """A linker script or a packer can put anything into a segment, which must then stay whole."""
+    return segment.offset < section.offset + section.size and section.offset < segment.offset + segment.size
 
 
 def _opened(stream: IO[bytes]) -> Editor:

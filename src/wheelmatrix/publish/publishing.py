@@ -54,8 +54,9 @@ def publish(request: Request, progress: Progress, warn: Progress) -> Publication
     folder = request.folder if request.folder.is_dir() else request.folder.parent
     manifest = _with_current_evidence(manifest, folder, request.file, warn)
     others: list[WheelRecord] = []
-    if not is_upload:
-        index = Reader(request.to)
+    destination = None if is_upload else storage.open_storage(request.to)
+    if destination:
+        index = Reader(destination)
         built = manifest.wheels
         manifest, others = missing.against_index(missing.without_repackaged(manifest, index, warn), index)
         others += [wheel for wheel in built if wheel not in manifest.wheels]
@@ -82,13 +83,14 @@ def publish(request: Request, progress: Progress, warn: Progress) -> Publication
     for warning in warnings:
         warn(warning)
 
-    if not is_upload:
-        _warn_of_changes(manifest, Reader(request.to), warn)
-    elif manifest.debug_files:
-        warn("the debug files stay behind, since only a static index can serve them")
-
-    send = _upload if is_upload else _add_to_index
-    publication = send(request, manifest, folder, _selector_root(request, warn), progress)
+    selector_root = _selector_root(request, warn)
+    if destination:
+        _warn_of_changes(manifest, Reader(destination), warn)
+        publication = _add_to_index(request, destination, manifest, folder, selector_root, progress)
+    else:
+        if manifest.debug_files:
+            warn("the debug files stay behind, since only a static index can serve them")
+        publication = _upload(request, manifest, folder, selector_root, progress)
     for warning in publication.warnings:
         warn(warning)
     return publication
@@ -232,7 +234,12 @@ def _selector_root(request: Request, warn: Progress) -> str:
 
 
 def _add_to_index(
-    request: Request, manifest: Manifest, folder: Path, selector_root: str, progress: Progress
+    request: Request,
+    destination: storage.Storage,
+    manifest: Manifest,
+    folder: Path,
+    selector_root: str,
+    progress: Progress,
 ) -> Publication:
     # Each destination has slow imports that the other does not need.
     from wheelmatrix.publish.index import additions
@@ -240,7 +247,7 @@ def _add_to_index(
     return additions.publish(
         manifest,
         folder,
-        storage.open_storage(request.to),
+        destination,
         base_url=request.base_url or "",
         selector_root=selector_root,
         accepted_losses=request.accept_loss,

@@ -64,6 +64,7 @@ def test_the_example_gives_cuda_rocm_and_cpu_wheels(tmp_path):
         assert set(record["archs"]) == set(record["requested"]) == found[record["label"]]
         assert statuses(record)["static"] == statuses(record)["import"] == "passed"
         assert statuses(record)["cpu"] == "not-run"
+        assert record["warnings"] == []
         assert record["needs_rocm"] == (6 if record["label"].startswith("rocm") else 0)
         metadata = (
             unpacked(tmp_path / "out" / record["file"]) / f"saxpy-1.0+{record['label']}.dist-info/METADATA"

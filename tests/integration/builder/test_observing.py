@@ -103,6 +103,8 @@ def test_a_build_that_stops_asking_git_is_not_rebuilt_by_it(tmp_path):
     project.build()
     assert project.answer() == 1
     commit(project.folder)
+    assert "packaging again: the commit has changed" in project.build().stderr
+    assert "reused a finished compile from the cache" in project.log()
     git(project.folder, "tag", "v1")
     assert "up to date" in project.build().stderr
 

@@ -15,14 +15,14 @@ from wheelmatrix.util.errors import InputError
 class Reader:
     """The files of one index, by key."""
 
-    def __init__(self, place: str) -> None:
+    def __init__(self, place: str | storage.Storage) -> None:
         self._url = ""
         self._storage = None
-        if storage.scheme_of(place) in ("http", "https"):
+        if isinstance(place, str) and storage.scheme_of(place) in ("http", "https"):
             self._url = root_of(place).rstrip("/") + "/"
             self.name = text.hide_logins(net.without_login(self._url))
         else:
-            self._storage = storage.open_storage(place)
+            self._storage = storage.open_storage(place) if isinstance(place, str) else place
             self.name = self._storage.name
 
     def read(self, key: str) -> bytes | None:

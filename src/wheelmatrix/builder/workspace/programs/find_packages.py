@@ -8,6 +8,7 @@ import contextlib
 import functools
 import importlib.metadata
 import json
+import platform
 import posixpath
 import re
 import shutil
@@ -28,6 +29,7 @@ _CODE_SUFFIXES = (".py", ".pyc", ".h", ".hpp", ".c", ".cpp", ".so", ".a", ".cmak
 _COMMON_LICENCE = re.compile(r"/usr/share/common-licenses/[\w.-]*\w")
 # In Debian's format: the licence of the paragraph that covers all files.
 _MAIN_LICENCE = re.compile(r"^Files:\s+\*\s*?\n(?:.+\n)*?License:[ \t]*(.+)", re.MULTILINE)
+_LICENCES_OF_AN_SDK = ("LICENSE", "LICENSE.txt", "LICENSE.md", "LICENCE", "COPYING", "EULA.txt")
 # As in SDK/targets/x86_64-linux/lib.
 _DEEPEST_IN_AN_SDK = 4
 
@@ -51,12 +53,17 @@ class Report(TypedDict):
     """By path, the static archives that the build's links took code from."""
 
 
-def package_of(file: Path, own_folders: Iterable[Path]) -> Package | None:
+def package_of(file: Path, home: Path) -> Package | None:
     """The package that installed a file. Failing that, the folder above it that has a licence."""
+    installs = [(home / name).resolve() for name in ("toolchain", "site", "torch")]
     for folder in file.parents:
-        if found := _conda_package(file, folder) or _python_package(file, folder):
+        # A folder that is listed becomes an input of the job, so one such as /tmp must not be.
+        may_be_a_site = folder.name.endswith("-packages") or any(map(folder.is_relative_to, installs))
+        found = _conda_package(file, folder) or (_python_package(file, folder) if may_be_a_site else None)
+        if found:
             return found
-    return _debian_package(file) or _rpm_package(file) or _unpacked_sdk(file, set(own_folders))
+    own_folders = {home.parent, (home.parent / "project").resolve(), home.parent / "checkout"}
+    return _debian_package(file) or _rpm_package(file) or _unpacked_sdk(file, own_folders)
 
 
 def _conda_package(file: Path, prefix: Path) -> Package | None:
@@ -82,7 +89,7 @@ def _conda_package(file: Path, prefix: Path) -> Package | None:
 @functools.cache
 def _conda_records(prefix: Path) -> dict[str, dict[str, str]]:
     """The record of each file's package."""
-    records = [json.loads(path.read_bytes()) for path in sorted(prefix.glob("conda-meta/*.json"))]
+    records = [json.loads(path.read_bytes()) for path in sorted((prefix / "conda-meta").glob("*.json"))]
     return {name: record for record in records for name in record.get("files", ())}
 
 
@@ -136,7 +143,7 @@ def _unpacked_sdk(file: Path, own_folders: set[Path]) -> Package | None:
         # The licence in those is the project's own, and one directly below the root is no SDK's.
         if folder in own_folders or len(folder.parts) <= 2:
             break
-        if texts := _texts(filter(_is_licence, folder.iterdir())):
+        if texts := _texts(folder / name for name in _LICENCES_OF_AN_SDK):
             return Package(name=file.name.partition(".")[0], version="", purl="", licence="", texts=texts)
     return None
 
@@ -155,8 +162,6 @@ def _texts(files: Iterable[Path], root: Path | None = None) -> dict[str, str]:
 
 
 def _distribution() -> str:
-    import platform
-
     with contextlib.suppress(OSError):
         return platform.freedesktop_os_release()["ID"]
     return "linux"
@@ -177,11 +182,10 @@ def _lines(path: Path) -> list[str]:
 def main(folder: str) -> None:
     home = Path(sys.argv[0]).absolute().parents[1]
     records = home / "records"
-    own_folders = [home.parent, (home.parent / "project").resolve(), home.parent / "checkout"]
 
     @functools.cache
     def find(path: str) -> Package | None:
-        return package_of(Path(path).resolve(), own_folders)
+        return package_of(Path(path).resolve(), home)
 
     report = Report(copied={}, namesakes={}, archives={})
     origins = dict(map(json.loads, _lines(records / COPIES)))
