@@ -60,12 +60,11 @@ def review(file: Path) -> "tuple[Inventory, Review]":
     from wheelmatrix.wheel import archive, inventory, sbom
 
     contents = inventory.read(file, traits=True)
-    bundled = []
-    with located(file.name):
-        if contents.dist_info:
-            with archive.opened(file) as wheel:
-                bundled = sbom.components_in(wheel)
-        return contents, Review(room.of_binaries(file, contents), bundled, rules.check(file, contents))
+    if not contents.dist_info:
+        return contents, Review(room.of_binaries(contents), [], rules.check_binaries(contents, contents.size))
+    with located(file.name), archive.opened(file) as wheel:
+        warnings = rules.check_wheel(wheel, contents)
+        return contents, Review(room.of_binaries(contents, wheel), sbom.components_in(wheel), warnings)
 
 
 def check(

@@ -18,7 +18,7 @@ from wheelmatrix.planning.model import Cell, WheelSpec
 from wheelmatrix.release import evidence, records
 from wheelmatrix.release.model import ContentWarning, DebugRecord, Evidence, WheelRecord
 from wheelmatrix.verify import sibling_wheels, smoke_options, static_level
-from wheelmatrix.wheel import inventory
+from wheelmatrix.wheel import archive, inventory
 from wheelmatrix.wheel.model import Inventory
 
 
@@ -140,8 +140,10 @@ def _warnings(
     """Where several witnesses give the same warning, the most exact one speaks."""
     outputs = [built.result.output for built in assembled.compiles]
     of_commands = rules.unoptimised(sorted({source for output in outputs for source in output.unoptimised}))
+    with archive.opened(wheel) as opened:
+        of_bytes = rules.check_wheel(opened, contents)
     found: list[ContentWarning] = []
-    for witness in (at_import, rules.check(wheel, contents), of_commands):
+    for witness in (at_import, of_bytes, of_commands):
         said = {warning.name for warning in found}
         found += [warning for warning in dict.fromkeys(witness) if warning.name not in said]
 

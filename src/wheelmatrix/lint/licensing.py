@@ -33,7 +33,7 @@ def check(wheel: Archive, inventory: Inventory, components: Sequence[Component])
             )
 
     if f"{inventory.dist_info}/{sbom.NAME}" in wheel.members:
-        lacking = [each for each in components if not (each.licence and each.licence_files)]
+        lacking = [each for each in components if _lacks_licence(each)]
         candidates = sorted(library for component in lacking for library in component.libraries)
     else:
         candidates = _surely_of_others(wheel, inventory)
@@ -45,6 +45,13 @@ def check(wheel: Archive, inventory: Inventory, components: Sequence[Component])
             f"it bundles {text.first_few(unknown)}, and does not say under which licence",
             "add a file with each library's name and licence to the project's `license-files`",
         )
+
+
+def _lacks_licence(component: Component) -> bool:
+    """A compiler's static runtime may be passed on without a text, and a slim image often has none."""
+    is_linked = all(library.endswith(".a") for library in component.libraries)
+    needs_text = not (is_linked and re.search("WITH (GCC|LLVM)-exception", component.licence))
+    return not component.licence or (needs_text and not component.licence_files)
 
 
 def _surely_of_others(wheel: Archive, inventory: Inventory) -> list[str]:

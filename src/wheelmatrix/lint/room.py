@@ -14,6 +14,7 @@ from wheelmatrix.lint import rules
 from wheelmatrix.util import text
 from wheelmatrix.vendors import archs, sonames
 from wheelmatrix.wheel import archive, inventory
+from wheelmatrix.wheel.archive import Archive
 from wheelmatrix.wheel.model import Inventory
 
 # The estimates are good to about a percent of the wheel, and advice that just misses is of no use.
@@ -36,15 +37,12 @@ class _Saving(NamedTuple):
     how: str
 
 
-def of_binaries(file: Path, contents: Inventory) -> list[FileSize]:
+def of_binaries(contents: Inventory, wheel: Archive | None = None) -> list[FileSize]:
     """The binary files of a wheel, or a lone one, the largest first. The inventory must have traits."""
-    sizes = {contents.file: (contents.size, contents.size)}
-    if contents.dist_info:
-        with archive.opened(file) as wheel:
-            sizes = {name: (member.compress_size, member.file_size) for name, member in wheel.members.items()}
     found = []
     for each in contents.traits:
-        zipped, size = sizes.get(each.path, (0, 0))
+        zipped = wheel.members[each.path].compress_size if wheel else contents.size
+        size = wheel.members[each.path].file_size if wheel else contents.size
         found.append(
             FileSize(
                 path=each.path, zipped=zipped, size=size, gpu_code=each.gpu_bytes, debug_info=each.debug_bytes
@@ -56,7 +54,8 @@ def of_binaries(file: Path, contents: Inventory) -> list[FileSize]:
 def how_to_fit(wheel: Path, limit: int) -> str:
     """The fewest changes that get a wheel under a limit, with the size that they leave."""
     contents = inventory.read(wheel, traits=True)
-    zipped = {each.path: each.zipped for each in of_binaries(wheel, contents)}
+    with archive.opened(wheel) as opened:
+        zipped = Counter({name: member.compress_size for name, member in opened.members.items()})
     copies = {path for paths in rules.duplicates(contents) for path in paths[1:]}
     of_vendors = {path for path in zipped if sonames.is_vendored(path) and sonames.is_vendors(path)} - copies
     debug_size, by_arch = _zipped_parts(wheel, without=copies | of_vendors)
@@ -88,7 +87,8 @@ def how_to_fit(wheel: Path, limit: int) -> str:
     if size <= limit and steps:
         return f"to get it to about {text.size(size)}, {', and '.join(steps)}"
     at_best = f"it would still have about {text.size(size)} if you {', and '.join(steps)}; " if steps else ""
-    return f"{at_best}its largest files are {_largest_files(wheel)}; raise `max-size`, or make those smaller"
+    largest = ", ".join(f"{name} ({text.size(count)})" for name, count in zipped.most_common(3))
+    return f"{at_best}its largest files are {largest}; raise `max-size`, or make those smaller"
 
 
 def _zipped_parts(wheel: Path, without: set[str]) -> tuple[int, Counter[str]]:
@@ -131,9 +131,3 @@ def _arch_sets(by_arch: Counter[str], room: float) -> Iterator[list[str]]:
             current = []
         current.append(arch)
     yield current
-
-
-def _largest_files(wheel: Path) -> str:
-    with archive.opened(wheel) as members:
-        sizes = Counter({name: member.compress_size for name, member in members.members.items()})
-    return ", ".join(f"{name} ({text.size(size)})" for name, size in sizes.most_common(3))

@@ -6,14 +6,14 @@ A rule speaks only where it is sure, and where a maintainer can act: not of how 
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from wheelmatrix.lint import layout, licensing
 from wheelmatrix.release.model import ContentWarning
 from wheelmatrix.util import text
 from wheelmatrix.vendors import sonames
-from wheelmatrix.wheel import archive, linkage, sbom
+from wheelmatrix.wheel import linkage, sbom
+from wheelmatrix.wheel.archive import Archive
 from wheelmatrix.wheel.model import Inventory, Traits
 
 _MIB = 1 << 20
@@ -30,22 +30,25 @@ _LIBRARIES_OF_RUNTIME = {
 _SINGLE_RUNTIMES = ("CUDA", "HIP", "OpenMP")
 
 
-def check(file: Path, inventory: Inventory) -> list[ContentWarning]:
-    """The warnings for a wheel or a lone library, whose inventory was read with its traits."""
-    components = []
-    unpacked = inventory.size
-    of_packaging: list[ContentWarning] = []
-    if inventory.dist_info:
-        with archive.opened(file) as wheel:
-            unpacked = sum(member.file_size for member in wheel.members.values())
-            components = sbom.components_in(wheel)
-            of_packaging += licensing.check(wheel, inventory, components)
-            of_packaging += layout.check(wheel.members, inventory)
+def check_wheel(wheel: Archive, inventory: Inventory) -> list[ContentWarning]:
+    """The warnings for a wheel, whose inventory was read with its traits."""
+    components = sbom.components_in(wheel)
     of_others = {library for component in components for library in component.libraries}
+    unpacked = sum(member.file_size for member in wheel.members.values())
+    return [
+        *licensing.check(wheel, inventory, components),
+        *layout.check(wheel.members, inventory),
+        *check_binaries(inventory, unpacked, of_others),
+    ]
+
+
+def check_binaries(
+    inventory: Inventory, unpacked: int, of_others: Collection[str] = ()
+) -> list[ContentWarning]:
+    """The warnings that a lone library can have too. ``of_others`` names the bundled libraries."""
     own = [each for each in inventory.traits if _file_name(each.path) not in of_others]
     own = [each for each in own if not sonames.is_vendors(each.path)]
     return [
-        *of_packaging,
         *unoptimised([each.path for each in own if each.unoptimised]),
         *_mostly_debug_info(own, unpacked),
         *_duplicate_libraries(inventory, unpacked),

@@ -7,7 +7,7 @@ from support import wheels
 from support.tools import wheelmatrix
 
 from wheelmatrix import api
-from wheelmatrix.wheel import licences
+from wheelmatrix.wheel import licences, sbom
 
 MIB = 1 << 20
 
@@ -94,6 +94,17 @@ def test_an_accident_gets_its_warning_and_no_other(tmp_path, files, name, named)
 )
 def test_what_is_meant_gets_none(tmp_path, files):
     assert warnings(tmp_path, files) == {}
+
+
+@pytest.mark.parametrize(
+    ("library_name", "expected"), [("libgcc.a", []), ("libgomp.so.1", ["unknown-licence"])]
+)
+def test_only_a_static_compiler_runtime_needs_no_licence_text(tmp_path, library_name, expected):
+    gcc = sbom.Component(name="gcc", licence="GPL-3.0-only WITH GCC-exception-3.1", libraries=(library_name,))
+    assert (
+        list(warnings(tmp_path, {f"demo-1.0.dist-info/{sbom.NAME}": sbom.make(sbom.Origin(), [gcc])}))
+        == expected
+    )
 
 
 def test_a_project_may_have_a_common_name_itself(tmp_path):
