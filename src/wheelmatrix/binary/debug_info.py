@@ -7,8 +7,7 @@ the file out anew, which breaks some that patchelf has edited. Here the loaded b
 import hashlib
 import struct
 from array import array
-from collections.abc import Iterator
-from typing import IO
+from typing import IO, NamedTuple
 
 from wheelmatrix.binary import dynamic, editing, elf
 from wheelmatrix.binary.editing import Editor
@@ -23,6 +22,19 @@ _NOTE_HEADER = struct.pack("<III4s", 4, _BUILD_ID_SIZE, 3, b"GNU")
 _WORD_SIZE = 8
 # A symbol takes twelve 16-bit words, and the fourth is the index of its section.
 _SECTION_INDEXES_OF_SYMBOLS = slice(3, None, 12)
+
+
+class _Block(NamedTuple):
+    """Bytes of a file that stay together."""
+
+    offset: int
+    size: int
+    alignment: int
+    is_loaded: bool
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
 
 
 def sections(file: Elf) -> list[Section]:
@@ -40,34 +52,42 @@ def strip(stream: IO[bytes]) -> None:
     editor = _opened(stream)
     removed = sections(editor.file)
     _drop_from_tables(editor, removed)
-    for start, end in reversed(list(_ranges(removed))):
-        parts: list[Section | Segment] = [*editor.sections, *editor.segments]
-        alignment = max([_WORD_SIZE, *(part.alignment for part in parts if part.offset >= end)])
-        left = (end - start) % alignment
-        editor.write(start, bytes(left))
-        editor.cut_out(start + left, end - start - left)
+    _close_gaps(editor, min(section.offset for section in removed))
     editor.save()
 
 
-def save(stream: IO[bytes], target: IO[bytes]) -> str:
-    """Write a file's debug information to ``target``, and return the build id that now joins the two.
+def split(stream: IO[bytes], target: IO[bytes], source: str) -> str:
+    """Move a file's debug information to ``target``, and return the build id that now joins the two.
 
-    The id is a digest of the file as it is now. The linker's own may cover a temporary path, or be a
-    constant, and an index must never have two different files for one id.
+    The id is a digest of the stripped file and of ``source``, which stands for the line numbers. The
+    linker's own covers the debug information, whose temporary names differ from build to build.
     """
     if _opened(stream).file.section_named(_BUILD_ID_NAME) is None:
         _add_note(_opened(stream))
-    editor = _opened(stream)
-    note = editor.file.section_named(_BUILD_ID_NAME)
-    assert note
-    offset, size = note.offset + len(_NOTE_HEADER), note.size - len(_NOTE_HEADER)
-    editor.write(offset, bytes(size))
-    digest = hashlib.shake_256()
-    for chunk in editor.file.span.chunks():
+    _write_without_code(_opened(stream).file, target)
+    strip(stream)
+
+    _, size = _build_id_place(_opened(stream).file)
+    _set_build_id(stream, bytes(size))
+    digest = hashlib.shake_256(source.encode())
+    for chunk in Span.of_file(stream).chunks():
         digest.update(chunk)
-    editor.write(offset, digest.digest(size))
-    _write_without_code(editor.file, target)
+    for file in (stream, target):
+        _set_build_id(file, digest.digest(size))
     return digest.hexdigest(size)
+
+
+def _build_id_place(file: Elf) -> tuple[int, int]:
+    """Its offset and its size."""
+    note = file.section_named(_BUILD_ID_NAME)
+    assert note
+    return note.offset + len(_NOTE_HEADER), note.size - len(_NOTE_HEADER)
+
+
+def _set_build_id(stream: IO[bytes], build_id: bytes) -> None:
+    editor = _opened(stream)
+    offset, _ = _build_id_place(editor.file)
+    editor.write(offset, build_id)
 
 
 def _holds(segment: Segment, section: Section) -> bool:
@@ -79,16 +99,57 @@ def _opened(stream: IO[bytes]) -> Editor:
     return Editor(Elf(Span.of_file(stream)), stream)
 
 
-def _ranges(removed: list[Section]) -> Iterator[tuple[int, int]]:
-    """The start and the end of each run of sections that have only padding between them."""
-    first, *others = sorted(removed, key=lambda section: section.offset)
-    start, end = first.offset, first.offset + first.size
-    for section in others:
-        if section.offset - end >= _WORD_SIZE:
-            yield start, end
-            start = section.offset
-        end = section.offset + section.size
-    yield start, end
+def _close_gaps(editor: Editor, start: int) -> None:
+    """Move all that is in use behind an offset as far forward as it can go.
+
+    So the result does not depend on how much debug information there was.
+    """
+    # Linux before 5.18 finds a program's segment table by its offset, and patchelf may have put that last.
+    is_program = any(segment.type == elf.PT_INTERP for segment in editor.segments)
+    may_move_segments = not (is_program and editor.header.segments_offset > start)
+    moves = [(start, start, 0)]
+    end = start
+    for block in _blocks_in_use(editor, start):
+        can_move = may_move_segments or not block.is_loaded
+        offset = end + (block.offset - end) % block.alignment if can_move else block.offset
+        editor.write(end, bytes(offset - end))
+        editor.copy(block.offset, offset, block.size)
+        moves.append((block.offset, offset, block.size))
+        end = offset + block.size
+
+    def moved(offset: int) -> int:
+        if offset < start:
+            return offset
+        old, new, size = max(move for move in moves if move[0] <= offset)
+        return new + min(offset - old, size)
+
+    editor.relocate(moved, end)
+
+
+def _blocks_in_use(editor: Editor, start: int) -> list[_Block]:
+    """What lies behind an offset, in order. Parts that overlap are one block."""
+    header = editor.header
+    stored = [section for section in editor.sections if section.type != elf.SHT_NOBITS]
+    parts = [_Block(each.offset, each.size, each.alignment, False) for each in stored]
+    parts += [_Block(each.offset, each.size, each.alignment, True) for each in editor.segments]
+    parts.append(
+        _Block(header.sections_offset, len(editor.sections) * header.section_size, _WORD_SIZE, False)
+    )
+    # A packer may have appended data that no table knows of.
+    known_end = max(editor.file.size, *(part.end for part in parts))
+    parts.append(_Block(known_end, editor.size - known_end, 1, False))
+
+    blocks: list[_Block] = []
+    for part in sorted(part for part in parts if part.offset >= start and part.size > 0):
+        block = part._replace(alignment=max(part.alignment, 1))
+        if blocks and block.offset < blocks[-1].end:
+            last = blocks.pop()
+            size = max(last.end, block.end) - last.offset
+            block = _Block(
+                last.offset, size, max(last.alignment, block.alignment), last.is_loaded or block.is_loaded
+            )
+        blocks.append(block)
+    return blocks
 
 
 def _drop_from_tables(editor: Editor, removed: list[Section]) -> None:
@@ -99,6 +160,7 @@ def _drop_from_tables(editor: Editor, removed: list[Section]) -> None:
     def of_symbol(index: int) -> int:
         return index if index >= elf.SHN_LORESERVE else new_index.get(index, elf.SHN_ABS)
 
+    _erase_section_table(editor)
     editor.sections = []
     for section in kept.values():
         if section.type in (elf.SHT_SYMTAB, elf.SHT_DYNSYM):
@@ -112,6 +174,12 @@ def _drop_from_tables(editor: Editor, removed: list[Section]) -> None:
     editor.header = editor.header._replace(names_index=new_index[editor.header.names_index])
 
 
+def _erase_section_table(editor: Editor) -> None:
+    """patchelf puts it into a segment, where its old rows would stay."""
+    header = editor.header
+    editor.write(header.sections_offset, bytes(header.section_count * header.section_size))
+
+
 def _add_note(editor: Editor) -> None:
     """Give a file that was linked without a build id the room for one, at its end."""
     note = _NOTE_HEADER + bytes(_BUILD_ID_SIZE)
@@ -121,6 +189,7 @@ def _add_note(editor: Editor) -> None:
     names_offset = note_offset + len(note)
     editor.write(note_offset, note + names)
 
+    _erase_section_table(editor)
     index = editor.header.names_index
     editor.sections[index] = editor.sections[index]._replace(offset=names_offset, size=len(names))
     editor.sections.append(Section(len(old_names), elf.SHT_NOTE, 0, 0, note_offset, len(note), 0, 0, 4, 0))

@@ -57,7 +57,8 @@ def linking(file: Elf) -> Linking:
     values = dict(tags)
     if DT_STRTAB not in values:
         return Linking()
-    strings = _Strings(file.at_address(values[DT_STRTAB]))
+    # patchelf can leave the table's end outside its segment. The loader maps whole pages, and does not mind.
+    strings = _Strings(file.span.after(file.at_address(values[DT_STRTAB]).start - file.span.start))
 
     soname = strings.at(values[DT_SONAME]) if DT_SONAME in values else ""
     needed = [strings.at(value) for tag, value in tags if tag == DT_NEEDED]

@@ -2,6 +2,7 @@
 
 import os
 import struct
+from collections.abc import Callable
 from typing import IO
 
 from wheelmatrix.binary import elf
@@ -54,12 +55,16 @@ class Editor:
 
         file_size = self.size
         self.copy(offset + size, offset, file_size - offset - size)
-        os.ftruncate(self._descriptor, file_size - size)
-        self.sections = [section._replace(offset=lowered(section.offset)) for section in self.sections]
-        self.segments = [segment._replace(offset=lowered(segment.offset)) for segment in self.segments]
+        self.relocate(lowered, file_size - size)
+
+    def relocate(self, new_offset: Callable[[int], int], file_size: int) -> None:
+        """Bring the tables and the file's size in line with bytes that were moved."""
+        os.ftruncate(self._descriptor, file_size)
+        self.sections = [section._replace(offset=new_offset(section.offset)) for section in self.sections]
+        self.segments = [segment._replace(offset=new_offset(segment.offset)) for segment in self.segments]
         self.header = self.header._replace(
-            segments_offset=lowered(self.header.segments_offset),
-            sections_offset=lowered(self.header.sections_offset),
+            segments_offset=new_offset(self.header.segments_offset),
+            sections_offset=new_offset(self.header.sections_offset),
         )
 
     def save(self) -> None:

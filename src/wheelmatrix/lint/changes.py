@@ -1,13 +1,15 @@
 """Warnings about how a wheel differs from its counterpart in the last release."""
 
+import contextlib
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from wheelmatrix.release import contents, diff
+from wheelmatrix.release import contents, diff, records
 from wheelmatrix.release.contents import WheelChange
 from wheelmatrix.release.model import ContentWarning, Manifest, WheelRecord
 from wheelmatrix.util import store, text
@@ -15,6 +17,7 @@ from wheelmatrix.vendors import sonames
 from wheelmatrix.wheel import archive, metadata
 
 _NAMES = ("files-removed", "size-jump", "new-dependency")
+_CODE = re.compile(r"\.(?:py|pyd|so[.\d]*)$")
 _JUMP_RATIO = 1.25
 _JUMP_BYTES = 256 * 1024
 
@@ -53,13 +56,14 @@ def _files_removed(change: WheelChange, wheel: WheelRecord) -> Iterator[ContentW
     files = change.files or ()
     added = [file.path for file in files if file.old_size is None]
     # A module may have become a package, or be for another ABI. A library may have another version.
-    successors = {_without_suffixes(path) for path in added} | _folders(added)
+    successors = {_without_suffixes(path) for path in added if _CODE.search(path)} | _folders(added)
     folders = _folders(contents.by_lasting_name(wheel.contents))
 
     gone = set()
     for path in (file.path for file in files if file.size is None):
         is_ours_to_choose = path.startswith("*.dist-info/") or sonames.is_vendored(path)
-        if not is_ours_to_choose and _without_suffixes(path) not in successors:
+        has_successor = _CODE.search(path) and _without_suffixes(path) in successors
+        if not is_ours_to_choose and not has_successor:
             # A folder that is gone stands for all that it held.
             vanished_folders = [f"{folder}/" for folder in _folders([path]) - folders]
             gone.add(min([path, *vanished_folders], key=len))
@@ -108,5 +112,14 @@ def _new_dependencies(old: WheelRecord, new: WheelRecord) -> Iterator[ContentWar
 
 
 def _dependencies(wheel: WheelRecord) -> set[str]:
-    required = metadata.requirements(wheel.requires or ())
-    return {canonicalize_name(each.name) for each in required if not metadata.is_for_an_extra(each)}
+    """The projects that it requires on Linux, with some Python that it installs on."""
+    platform = records.name_of(wheel.file).platform
+    pythons = [python.rstrip("t") for python in records.pythons([wheel]) if records.fits_tags(wheel, python)]
+    machine = {"platform_machine": platform} if platform != "any" else {}
+    places = [{**machine, "python_version": each, "python_full_version": f"{each}.0"} for each in pythons]
+    found: set[str] = set()
+    for requirement in metadata.requirements(wheel.requires or ()):
+        with contextlib.suppress(ValueError):  # The marker compares what cannot be compared.
+            if requirement.marker is None or any(map(requirement.marker.evaluate, places)):
+                found.add(canonicalize_name(requirement.name))
+    return found

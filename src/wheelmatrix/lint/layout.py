@@ -27,7 +27,8 @@ def check(members: Iterable[str], inventory: Inventory) -> Iterator[ContentWarni
     tree = Directory()
     for name, slash in tops:
         is_the_project = canonicalize_name(name) == canonicalize_name(inventory.name)
-        if name and not is_the_project:
+        # The stub of a top-level module has to lie beside it.
+        if name and not is_the_project and not name.endswith(".pyi"):
             tree.entries[name] = Directory(f"{name}/") if slash else File((name,), None, None)
     contents = WheelContents(inventory.dist_info, data_dir="unused.data", filetree=tree)
 

@@ -14,6 +14,7 @@ from wheelmatrix.wheel.model import Inventory
 from wheelmatrix.wheel.sbom import Component
 
 _LICENCE_FILE = re.compile(r"licen[cs]e|copying|notice|third.?party", re.IGNORECASE)
+_WORDS_IN_A_HEADING = 6
 # A licence names the product, which these libraries' files do not.
 _PRODUCTS = {
     "gcc runtime": ("gomp", "gfortran", "quadmath", "stdc++", "gcc_s", "atomic"),
@@ -42,7 +43,7 @@ def check(wheel: Archive, inventory: Inventory, components: Sequence[Component])
     if unknown:
         yield ContentWarning(
             "unknown-licence",
-            f"it bundles {text.first_few(unknown)}, and does not say under which licence",
+            f"it bundles {text.first_few(unknown)}, whose licence is not known",
             "add a file with each library's name and licence to the project's `license-files`",
         )
 
@@ -63,7 +64,7 @@ def _surely_of_others(wheel: Archive, inventory: Inventory) -> list[str]:
 
 
 def _own_notices(wheel: Archive, components: Sequence[Component]) -> str:
-    """The names and the start of the licence files that the project itself brings, in lower case."""
+    """The names and the texts of the licence files that the project itself brings, in lower case."""
     added = tuple(f"/{licences.FOLDER}/{name}" for each in components for name in each.licence_files)
     found = []
     room = limits.METADATA
@@ -75,9 +76,16 @@ def _own_notices(wheel: Archive, components: Sequence[Component]) -> str:
 
 
 def _is_named(library: str, notices: str) -> bool:
-    """Whether some notices name a library, as ``fftw`` names ``libfftw3_omp.so.3``."""
-    names = filter(None, [_first_word(library), *_products_of(library)])
-    return any(re.search(rf"(?<![a-z])(?:lib)?{name}(?![a-z])", notices) for name in names)
+    """Whether some notices name a library, as ``libfftw`` or a heading with ``fftw`` names ``libfftw3.so``.
+
+    In running text the bare word may be an ordinary one: a licence that says "in no event" names no libevent.
+    """
+    word = _first_word(library)
+    if any(name in notices for name in _products_of(library)):
+        return True
+    headings = "\n".join(line for line in notices.splitlines() if len(line.split()) <= _WORDS_IN_A_HEADING)
+    with_prefix = re.search(rf"\blib{word}(?![a-z])", notices)
+    return bool(word and (with_prefix or re.search(rf"(?<![a-z]){word}(?![a-z])", headings)))
 
 
 def _products_of(library: str) -> list[str]:

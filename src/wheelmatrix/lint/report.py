@@ -41,10 +41,10 @@ def of_release(manifest: Manifest) -> dict[ContentWarning, str]:
 def markdown(manifest: Manifest) -> str:
     """Empty if no wheel has a warning or bundles anything."""
     plain = diff_report.plain
-    warnings = [
-        f"- **{warning.name}** {plain(warning.message)} in {plain(cells)}. Fix: {plain(warning.fix)}"
-        for warning, cells in of_release(manifest).items()
-    ]
+    warnings = []
+    for warning, cells in of_release(manifest).items():
+        fix = plain(warning.fix.replace("`", ""))  # It may name a file, so it is no Markdown either.
+        warnings.append(f"- **{warning.name}** {plain(warning.message)} in {plain(cells)}. Fix: {fix}")
     components = sorted({component for wheel in manifest.wheels for component in wheel.bundled})
     bundled = dict.fromkeys(
         f"- {plain(each.title)}: {plain(each.licence or 'unknown')}" for each in components

@@ -86,7 +86,8 @@ def second_runtimes(own: Iterable[str], others: Iterable[str]) -> Iterator[Conte
         ours = _copies_of(runtime, own)
         copies = ours + _copies_of(runtime, others)
         if ours and len(copies) > 1:
-            yield _second_runtime(runtime, ours[0], " and ".join(copies[1:]))
+            can_share = any(sonames.without_hash(other) == other for other in copies[1:])
+            yield _second_runtime(runtime, ours[0], " and ".join(copies[1:]), can_share=can_share)
 
 
 def enables_gil(modules: Sequence[str]) -> Iterator[ContentWarning]:
@@ -101,6 +102,10 @@ def enables_gil(modules: Sequence[str]) -> Iterator[ContentWarning]:
 
 def _file_name(path: str) -> str:
     return sonames.without_hash(posixpath.basename(path))
+
+
+def _words_in_name(path: str) -> set[str]:
+    return set(re.split(r"[-_.]", posixpath.basename(path).removeprefix("lib")))
 
 
 def _mostly_debug_info(traits: Sequence[Traits], unpacked: int) -> Iterator[ContentWarning]:
@@ -147,20 +152,21 @@ def _second_runtimes(inventory: Inventory) -> Iterator[ContentWarning]:
     renamed = [file.path for file in inventory.native if sonames.without_hash(file.path) != file.path]
     for runtime in _SINGLE_RUNTIMES:
         for path in _copies_of(runtime, renamed)[:1]:
-            yield _second_runtime(runtime, path, "torch's")
+            yield _second_runtime(runtime, path, "torch's", can_share=True)
 
 
 def _copies_of(runtime: str, paths: Iterable[str]) -> list[str]:
     return [path for path in paths if sonames.find(path, _LIBRARIES_OF_RUNTIME[runtime])]
 
 
-def _second_runtime(runtime: str, path: str, beside: str) -> ContentWarning:
+def _second_runtime(runtime: str, path: str, beside: str, *, can_share: bool) -> ContentWarning:
+    """A copy that auditwheel has renamed cannot be shared."""
     stem = _file_name(path).partition(".so")[0]
-    return ContentWarning(
-        "second-runtime",
-        f"{path} is a second {runtime} runtime in the process, beside {beside}",
-        f"use the other one, with `repair: {{exclude: [{stem}.so*]}}`",
-    )
+    fix = f"build without {stem}, or do not load the other one's package at import"
+    if can_share:
+        fix = f"use the other one, with `repair: {{exclude: [{stem}.so*]}}`"
+    message = f"{path} is a second {runtime} runtime in the process, beside {beside}"
+    return ContentWarning("second-runtime", message, fix)
 
 
 def _exported_kernels(own: Sequence[Traits]) -> Iterator[ContentWarning]:
@@ -171,15 +177,16 @@ def _exported_kernels(own: Sequence[Traits]) -> Iterator[ContentWarning]:
             "exported-kernels",
             f"it exports {text.plural(count, 'kernel template')} from {_paths_of(exporting)}, "
             "so another library's kernel of the same name can run in its place",
-            "give nvcc 12.8 or later `-static-global-template-stub=true`; or compile with "
-            "`-fvisibility=hidden`, and mark what the library is to export",
+            "hide them: declare them `static`, or have nvcc 12.8 or later change their visibility with "
+            "`-static-global-template-stub=true`",
         )
 
 
 def _exported_runtimes(own: Sequence[Traits]) -> Iterator[ContentWarning]:
     for runtime, libraries in _LIBRARIES_OF_RUNTIME.items():
         exporting = [each for each in own if runtime in each.exported_runtimes]
-        exporting = [each for each in exporting if not sonames.find(each.path, libraries)]
+        # The runtime itself is meant to export it, and so is a stand-in such as libdyn_cudart.so.
+        exporting = [each for each in exporting if _words_in_name(each.path).isdisjoint(libraries)]
         if exporting:
             yield ContentWarning(
                 "exported-runtime",

@@ -12,8 +12,9 @@ LOG_NAME = "commands"
 # What differs between runs or Pythons in the names of build folders: tmpk3_x9a0z, cpython-312 and cp314t.
 CHANGING_PARTS = re.compile(r"(?<=tmp)[a-z0-9_]{8}|(?:cpython-|cp|python|py)3\.?\d+t?")
 
-_MAP_OPTION = re.compile(r"-Map(?:=|,|\0-Xlinker\0)([^,\0]+)")
+_MAP_OPTION = re.compile(r"-Map(?:=|,|\0-Xlinker\0|\0-Wl,)([^,\0]+)")
 _NUMBERS = re.compile(rb"^(?:\s+(?:0x)?[0-9a-f]+(?=\s))*\s*")
+_KERNEL = re.compile(rb"__global__|<<<|LaunchKernel")
 _TORCH_INCLUDE = re.compile(rb'#\s*include\s*[<"](torch/[\w/.]+)')
 _TORCH_NAME = re.compile(
     rb"""
@@ -82,6 +83,8 @@ class Recording:
 
 def _is_unoptimised(command: Command) -> bool:
     """Whether a device compile has optimisation off. ``-G`` is not looked for, as its output shows it."""
+    if not any(_KERNEL.search(files.read(source)) for source in command.sources):
+        return False
     if command.role == "nvcc":
         options = arguments.values_of(command.args, ("-Xptxas", "--ptxas-options", "-Xcicc"))
         return "-O0" in re.split(r"[\s,]", " ".join(options))

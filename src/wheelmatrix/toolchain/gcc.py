@@ -81,17 +81,23 @@ def adapt(prefix: Path, platform: Platform, old_runtime: Path) -> None:
 
 
 def _add_licence_texts(prefix: Path) -> None:
-    """GCC's packages name their licence, and lack its text. make, which every prefix has, brings the GPL."""
+    """GCC's packages name their licence, and lack its text.
+
+    Every prefix has make, which brings the GPL. glibc brings the LGPL, which libquadmath is under.
+    """
     info = prefix / conda.PACKAGE_INFO
     texts = [
         *info.glob("make/licenses/COPYING"),
         *prefix.glob("share/licenses/gcc*/RUNTIME.LIBRARY.EXCEPTION"),
     ]
+    lesser = list(prefix.glob("*/sysroot/usr/share/licenses/glibc/COPYING.LIB"))
     for index in info.glob("*/index.json"):
         folder = index.with_name("licenses")
         if "WITH GCC-exception" in index.read_text() and not folder.exists():
             folder.mkdir()
-            for text in texts:
+            (record,) = prefix.glob(f"conda-meta/{index.parent.name}-[0-9]*.json")
+            has_quadmath = "libquadmath" in record.read_text()
+            for text in [*texts, *lesser] if has_quadmath else texts:
                 shutil.copyfile(text, folder / text.name)
 
 

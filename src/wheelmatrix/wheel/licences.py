@@ -16,6 +16,9 @@ FOLDER = "licenses"
 
 _FIRST_METADATA_VERSION = "2.4"
 _OPERATOR = re.compile(r"(\s+(?:and|or)\s+(?!later)|[()])", re.IGNORECASE)
+# As Debian and RPM write them: GPL-2+, LGPLv2.1.
+_GNU_LICENCE = re.compile(r"([AL]?GPL)[-v](\d)(\.\d)?(\+?)")
+_IN_SPDX = {"expat": "MIT", "asl 2.0": "Apache-2.0"}
 _COPYLEFT = re.compile(
     r"GPL|General.Public|(?<![a-z])(?:MPL|EPL|CPL|EUPL|CDDL|OSL|SSPL|CECILL(?!-B)|Sleepycat|CC-BY-SA)",
     re.IGNORECASE,
@@ -73,19 +76,24 @@ def declare(
 def _own_files_in_new_place(headers: Headers, wheel: Archive) -> dict[str, bytes]:
     """Before PEP 639, a ``License-File`` could lie anywhere. Now PyPI wants it in the folder."""
     dist_info = metadata.dist_info(wheel)
-    named = headers.all("License-File")
+    named = set(map(posixpath.basename, headers.all("License-File")))
     headers.remove("License-File")
     files = {}
-    for name in named:
-        file = posixpath.basename(name)
-        if f"{dist_info}/{FOLDER}/{name}" in wheel.members:
-            headers.add("License-File", [name])
-        elif f"{dist_info}/{file}" in wheel.members:
-            files[file] = metadata.read_small_member(wheel, f"{dist_info}/{file}")
+    for member in wheel.members:
+        name = member.removeprefix(f"{dist_info}/")
+        if name == member or name.endswith("/"):
+            continue
+        if name.startswith(f"{FOLDER}/"):
+            headers.add("License-File", [name.removeprefix(f"{FOLDER}/")])
+        elif name in named or name.upper().startswith(("LICEN", "COPYING")):
+            files[name] = metadata.read_small_member(wheel, member)
     return files
 
 
 def _as_term(name: str) -> str:
+    name = _IN_SPDX.get(name.strip().lower(), name)
+    if gnu := _GNU_LICENCE.fullmatch(name.strip()):
+        name = f"{gnu[1]}-{gnu[2]}{gnu[3] or '.0'}-{'or-later' if gnu[4] else 'only'}"
     words = re.findall(r"[A-Za-z0-9.]+", name.strip().removeprefix("LicenseRef-"))
     return (_canonical(name) or f"LicenseRef-{'-'.join(words)}") if words else ""
 

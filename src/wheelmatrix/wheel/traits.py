@@ -18,8 +18,11 @@ _RUNTIME_OF_SYMBOL = {
     b"GOMP_parallel": "OpenMP",
 }
 _MAKES_MODULE = b"PyModule_Create2"
-_DECLARES_GIL = b"PyUnstable_Module_SetGIL"
-_TELLING_SYMBOL = re.compile(b"(?:%s)(?=\0)" % b"|".join([*_RUNTIME_OF_SYMBOL, _MAKES_MODULE, _DECLARES_GIL]))
+# With the second, the module is multi-phase, and declares it in data that no symbol shows.
+_MAY_DECLARE_GIL = {b"PyUnstable_Module_SetGIL", b"PyModuleDef_Init"}
+_TELLING_SYMBOL = re.compile(
+    b"(?:%s)(?=\0)" % b"|".join([*_RUNTIME_OF_SYMBOL, _MAKES_MODULE, *_MAY_DECLARE_GIL])
+)
 _MANGLED_NAME = re.compile(rb"_Z\w+\0?")
 _CODE_AND_DATA = (b".text", b".rodata", b".data", b".nv_fatbin", b".hip_fatbin")
 
@@ -37,7 +40,7 @@ def with_host_code(traits: Traits, file: Span, budget: limits.Budget) -> Traits:
         checksum=_checksum(host),
         exported_kernels=_exported_kernels(host, budget) if traits.gpu_bytes else (),
         exported_runtimes=tuple(runtimes),
-        needs_gil=_MAKES_MODULE in symbols.undefined and _DECLARES_GIL not in symbols.undefined,
+        needs_gil=_MAKES_MODULE in symbols.undefined and _MAY_DECLARE_GIL.isdisjoint(symbols.undefined),
     )
 
 

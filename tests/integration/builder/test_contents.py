@@ -59,7 +59,7 @@ def gdb(*commands, target, url="", cache=""):
 
 
 def test_libraries_from_the_toolchain_bring_their_licences(tmp_path):
-    flags = ["-fopenmp", "-lfftw3", "-l:libz.a", "-l:libcudart_static.a"]
+    flags = ["-fopenmp", "-lquadmath", "-lfftw3", "-l:libz.a", "-l:libcudart_static.a"]
     files = {"setup.py": LINKING.format(flags=flags), "a.cpp": WITH_LIBRARIES, "k.cu": ""}
     project = Project(tmp_path, files | {"pyproject.toml": PYPROJECT + 'license = "MIT"\n'})
     summary = tmp_path / "summary.md"
@@ -68,9 +68,11 @@ def test_libraries_from_the_toolchain_bring_their_licences(tmp_path):
 
     found = bundled(project)
     # The CUDA runtime is on the command line, and the link takes nothing from it.
-    assert sorted(found) == ["libfftw3", "libgomp", "libz.a"]
+    assert sorted(found) == ["libfftw3", "libgomp", "libquadmath", "libz.a"]
     assert (found["libfftw3"]["licence"], found["libz.a"]["licence"]) == ("GPL-2.0-or-later", "Zlib")
     assert "GNU GENERAL PUBLIC LICENSE" in found["libgomp"]["text"]
+    assert found["libquadmath"]["licence"] == "LGPL-2.1-or-later"
+    assert "GNU LESSER GENERAL PUBLIC LICENSE" in found["libquadmath"]["text"]
     assert "GCC RUNTIME LIBRARY EXCEPTION" in found["libgomp"]["text"]
     (info,) = unpacked(project.wheels[0]).glob("*.dist-info")
     expression = Metadata.from_email((info / "METADATA").read_bytes()).license_expression
@@ -117,7 +119,7 @@ def test_libraries_from_the_machine_and_from_nowhere(tmp_path):
     assert "GNU GENERAL PUBLIC LICENSE" in found["libstdc++.a"]["text"]
     assert found["libmystery"]["licence"] == ""
     assert sorted(warnings(project)) == ["exported-runtime", "second-runtime", "unknown-licence"]
-    assert warnings(project)["unknown-licence"].startswith("it bundles libmystery.so, and")
+    assert warnings(project)["unknown-licence"].startswith("it bundles libmystery.so, whose")
 
     # Each fix that the report gives ends its warning.
     files["setup.py"] = files["setup.py"].replace("'-fopenmp',", "'-fopenmp', '-Wl,--exclude-libs,ALL',")
@@ -193,10 +195,38 @@ def test_gdb_finds_split_symbols_in_the_published_index(tmp_path):
             assert "module.c:4" in said
         assert "k.cu:7" not in gdb(*commands, target=python)
 
-    before = {path.name: path.read_bytes() for path in (*project.wheels, *project.output.glob("*.debug"))}
+    before = {path.name: path.read_bytes() for path in project.wheels}
     project.output = tmp_path / "again"
     project.matrix(build, arch_sets={"a": "sm_80", "b": "sm_90"}, debug_info="split", env={"X": "1"}).build()
     assert {name: (project.output / name).read_bytes() for name in before} == before
+
+
+def test_a_split_library_is_the_same_whatever_folder_its_debug_information_names(tmp_path):
+    patchelf = conda_prefix("patchelf>=0.19") / "bin/patchelf"
+    (tmp_path / "a.c").write_text("int answer() { return 42; }")
+
+    def split(folder, source):
+        library = tmp_path / "liba.so"
+        argv = [need("gcc"), "-g", "-shared", f"-fdebug-prefix-map={tmp_path}={folder}", "a.c", "-o", library]
+        subprocess.run(argv, cwd=tmp_path, check=True)
+        subprocess.run([patchelf, "--set-rpath", "/long" * 2000, library], check=True)
+        with library.open("r+b") as stream, (tmp_path / "symbols").open("w+b") as target:
+            debug_info.split(stream, target, source)
+        return library.read_bytes()
+
+    assert split("/a", "one") == split("/b" * 3000, "one") != split("/a", "two")
+
+
+def test_a_library_that_the_job_links_is_its_own_whatever_its_name(tmp_path):
+    link = (
+        "cc -r -fPIC -xc - -l:libz.a -o part.o && cc -shared part.o -Wl,-Map -Wl,own.map -o lib/libatomic.so"
+    )
+    hook = f"echo 'char *zlibVersion(); char *f() {{{{ return zlibVersion(); }}}}' | {link}"
+    setup = LINKING.format(flags=[]).replace("py_modules=[]", "packages=['lib'], package_data={'': ['*.so']}")
+    files = {"setup.py": setup, "a.cpp": HOST, "lib/__init__.py": ""}
+    project = Project(tmp_path, files).matrix(CPU, conda=["zlib"], before_build=hook)
+    project.build()
+    assert list(bundled(project)) == ["libz.a"]
 
 
 def test_split_says_where_the_project_has_stripped(tmp_path):
@@ -217,9 +247,8 @@ def test_a_split_program_runs_and_binutils_reads_both_files(tmp_path, flags, is_
         patchelf = conda_prefix("patchelf>=0.19") / "bin/patchelf"
         subprocess.run([patchelf, "--set-rpath", "/long" * 2000, program], check=True)
     size = program.stat().st_size
-    with program.open("r+b") as stream, symbols.open("wb") as target:
-        build_id = debug_info.save(stream, target)
-        debug_info.strip(stream)
+    with program.open("r+b") as stream, symbols.open("w+b") as target:
+        build_id = debug_info.split(stream, target, "source")
 
     assert subprocess.run([program]).returncode == 42
     assert program.stat().st_size < size - 4000

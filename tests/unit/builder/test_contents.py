@@ -189,9 +189,15 @@ def test_changes_since_the_last_release_are_named_by_build_and_by_publish(fake):
     wheelmatrix("publish", fake.output, "--to", fake.folder / "site")
 
     fake.world.files = lambda job: (
-        many | {"demo/io/__init__.py": "", "demo/big.bin": wheels.noise("a", 500_000)}
+        many | {"demo/io/__init__.py": "", "demo/jit.py": "", "demo/big.bin": wheels.noise("a", 500_000)}
     )
-    requires = ["NumPy>=2", "scipy", "plotly; extra == 'plots'"]
+    requires = [
+        "NumPy>=2",
+        "scipy",
+        "plotly; extra == 'plots'",
+        "six; sys_platform == 'win32'",
+        "tomli; python_version < '3.11'",
+    ]
     found = warnings(release(fake, "1.1", requires=requires).build(baseline=fake.folder / "1.0"))
     assert found["files-removed"].startswith("it lacks demo/deep/er/gone.h, demo/jit.cu, demo/ops/, which")
     assert found["new-dependency"].startswith("it requires scipy, which")
@@ -256,8 +262,11 @@ def test_prune_deletes_the_debug_files_that_no_release_needs(fake):
     ids = []
     for version, seed in (("1.0.dev1", "old"), ("1.0.dev2", "kept"), ("1.0.dev3", "kept")):
         fake.world.files = lambda job, seed=seed: {"demo/_c.so": with_debug_info(seed)}
-        ids += [each.build_id for each in release(fake, version, debug_info="split").build().debug_files]
+        fake.write("k.cu", seed)
+        fake.matrix(CPU, python="3.12", version=version, debug_info="split")
+        ids += [each.build_id for each in fake.build().debug_files]
         wheelmatrix("publish", fake.output, "--to", site)
+    assert ids[0] != ids[1] == ids[2]
     assert {path.parent.name for path in site.glob("buildid/*/debuginfo")} == set(ids)
     wheelmatrix("prune", "--from", site, "--keep", "1", "--yes")
     assert [path.name for path in site.glob("buildid/*")] == [ids[-1]]

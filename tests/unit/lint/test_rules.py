@@ -57,6 +57,11 @@ def bill_of_auditwheel(*names):
             "demo.libs/liba-0123abcd.so.1.2",
         ),
         ({"demo.libs/libgomp-0123abcd.so.1": library()}, "unknown-licence", "libgomp.so.1"),
+        (
+            {**bill_of_auditwheel("libevent"), "demo/LICENSE": "IN NO EVENT SHALL THE AUTHORS BE LIABLE"},
+            "unknown-licence",
+            "libevent",
+        ),
         (bill_of_auditwheel("zeromq"), "unknown-licence", "bundles zeromq,"),
         (
             {
@@ -78,7 +83,12 @@ def test_an_accident_gets_its_warning_and_no_other(tmp_path, files, name, named)
 @pytest.mark.parametrize(
     "files",
     [
-        {"demo/tests/test_a.py": "", "demo.pth": "", "_demo.cpython-312-x86_64-linux-gnu.so": library()},
+        {
+            "demo/tests/test_a.py": "",
+            "demo.pth": "",
+            "_demo.pyi": "",
+            "_demo.cpython-312-x86_64-linux-gnu.so": library(),
+        },
         {"demo-1.0.data/data/share/man/demo.1": "", "demo-1.0.data/scripts/demo": "", "./demo/a.py": ""},
         {"demo/_c.so": library(debug=MIB // 2)},
         {"demo/_c.so": library(debug=2 * MIB), "demo/weights.bin": bytes(3 * MIB)},
@@ -132,14 +142,15 @@ def test_inspect_says_what_takes_the_room(tmp_path):
     ("declared", "expression", "is_copyleft"),
     [
         ("", "", False),
+        ("LGPL-2.1+ or Expat", "LGPL-2.1-or-later OR MIT", False),
         ("mit", "MIT", False),
         ("GPL-2.0-or-later", "GPL-2.0-or-later", True),
         ("LGPL-2.1-only AND MIT", "LGPL-2.1-only AND MIT", True),
         ("MPL-2.0", "MPL-2.0", True),
         ("BSD-3-Clause OR GPL-2.0-only", "BSD-3-Clause OR GPL-2.0-only", False),
         ("GPL-3.0-only WITH GCC-exception-3.1", "GPL-3.0-only WITH GCC-exception-3.1", False),
-        ("(GPLv2+ or LGPLv3+) and MIT", "(LicenseRef-GPLv2 OR LicenseRef-LGPLv3) AND MIT", True),
-        ("GPLv2 or BSD", "LicenseRef-GPLv2 OR LicenseRef-BSD", False),
+        ("(GPLv2+ or LGPLv3+) and MIT", "(GPL-2.0-or-later OR LGPL-3.0-or-later) AND MIT", True),
+        ("GPLv2 or BSD", "GPL-2.0-only OR LicenseRef-BSD", False),
         ("GPL v2 or later", "LicenseRef-GPL-v2-or-later", True),
         ("NVIDIA Proprietary Software", "LicenseRef-NVIDIA-Proprietary-Software", False),
         ("Simplified (BSD", "LicenseRef-Simplified-BSD", False),

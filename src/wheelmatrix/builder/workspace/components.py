@@ -15,9 +15,12 @@ from wheelmatrix.wheel import archive, licences, sbom
 from wheelmatrix.wheel.rewrite import Bundled
 from wheelmatrix.wheel.sbom import Component
 
-# A distribution states one licence for all of GCC, and its runtime libraries have a milder one.
-_GCC_RUNTIME = re.compile(r"lib(?:gcc|gcc_eh|gcc_s|stdc\+\+|stdc\+\+fs|supc\+\+|gomp|gfortran|atomic)\.")
-_LICENCE_OF_GCC_RUNTIME = "GPL-3.0-or-later WITH GCC-exception-3.1"
+# A distribution states one licence for all of GCC, and its libraries have their own.
+_GCC_RUNTIMES = ("gcc", "gcc_eh", "gcc_s", "stdc++", "stdc++fs", "supc++", "gomp", "gfortran", "atomic")
+_LICENCES_IN_GCC = {
+    **{f"lib{name}": "GPL-3.0-or-later WITH GCC-exception-3.1" for name in _GCC_RUNTIMES},
+    "libquadmath": "LGPL-2.1-or-later",
+}
 _UNSAFE_IN_A_NAME = re.compile(r"[^\w.+/-]|\.(?=\.)", re.ASCII)
 
 
@@ -72,12 +75,16 @@ def _libraries(
     for command in commands:
         if command.host_fingerprint:
             archives_by_link[command.host_fingerprint].update(command.archives)
+    # The output of `cc -r` goes into a later link, and nothing shows which.
+    of_partial_links = {path for command in commands if "-r" in command.argv for path in command.archives}
 
     for path, fingerprint in fingerprints.items():
         name = posixpath.basename(path)
-        package = report["copied"].get(name) or report["namesakes"].get(name)
-        if fingerprint in archives_by_link and not (package and package["purl"]):
-            for archive_path in archives_by_link[fingerprint]:
+        copied = report["copied"].get(name)
+        package = copied or report["namesakes"].get(name)
+        # Libraries of data alone all have one fingerprint, so a package's record says more.
+        if fingerprint in archives_by_link and not (copied and copied["purl"]):
+            for archive_path in archives_by_link[fingerprint] | of_partial_links:
                 yield posixpath.basename(archive_path), report["archives"].get(archive_path)
         elif package or name in report["copied"] or sonames.is_vendored(path):
             yield sonames.without_hash(name), package
@@ -85,8 +92,9 @@ def _libraries(
 
 def _component(package: Package, libraries: Sequence[str], licence_files: Sequence[str]) -> Component:
     licence = licences.as_expression(package["licence"])
-    if all(map(_GCC_RUNTIME.match, libraries)) and " WITH GCC-exception" not in licence:
-        licence = _LICENCE_OF_GCC_RUNTIME
+    of_gcc = [_LICENCES_IN_GCC.get(library.partition(".")[0], "") for library in libraries]
+    if all(of_gcc):
+        licence = " AND ".join(sorted(set(of_gcc)))
     elif not licence and licence_files and all(map(sonames.is_vendors, libraries)):
         licence = licences.as_expression(package["name"])  # The vendor's own terms, which its text gives.
     return Component(

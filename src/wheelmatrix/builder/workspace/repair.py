@@ -64,9 +64,10 @@ def finish(
             fingerprints[file.path] = files.host_fingerprint(str(copy))
             if cell.options.debug_info != "keep" and _has_debug_info(copy):
                 if is_split:
-                    debug_files.append(_save_debug_info(copy, file.path))
-                with copy.open("r+b") as stream:
-                    debug_info.strip(stream)
+                    debug_files.append(_split_off(copy, file.path, setup))
+                else:
+                    with copy.open("r+b") as stream:
+                        debug_info.strip(stream)
                 patched[file.path] = copy.name
             if file.path not in patched:
                 copy.unlink()
@@ -97,14 +98,16 @@ def _has_debug_info(library: Path) -> bool:
         return bool(file and debug_info.sections(file))
 
 
-def _save_debug_info(library: Path, member: str) -> DebugRecord:
+def _split_off(library: Path, member: str, setup: Setup) -> DebugRecord:
     unnamed = library.with_name("debug")
-    with library.open("r+b") as stream, unnamed.open("wb") as target:
-        build_id = debug_info.save(stream, target)
-    file = unnamed.replace(library.with_name(f"{build_id}.debug"))
+    with library.open("r+b") as stream, unnamed.open("w+b") as target:
+        build_id = debug_info.split(stream, target, setup.source.code)
+    # Two jobs may give one build id files that differ in temporary names.
+    sha256 = store.file_digest(unnamed)
+    file = unnamed.replace(library.with_name(f"{build_id}-{sha256[:8]}.debug"))
     return DebugRecord(
         file=file.name,
-        sha256=store.file_digest(file),
+        sha256=sha256,
         size=file.stat().st_size,
         build_id=build_id,
         library=member,

@@ -21,6 +21,8 @@ def assignments(layout: Layout, job: Compile, setup: Setup, jobs: int) -> list[s
     """The shell assignments that make a build's environment. Of two for one name, the later wins."""
     defaults = _defaults(layout, setup) | search_paths.variables(layout, job, setup)
     defaults |= go_levels(job)
+    if job.options.debug_info == "split":
+        defaults |= {"CARGO_PROFILE_RELEASE_DEBUG": "true", "CARGO_PROFILE_RELEASE_STRIP": "none"}
     for name, value in gpu_queries.variables(job).items():
         if name not in setup.variables:
             defaults[name] = value

@@ -279,7 +279,9 @@ def _send_files(
 def _send_debug_files(storage: Storage, manifest: Manifest, folder: Path, progress: Progress) -> None:
     """They go into the index even with ``--base-url``, since gdb follows no link on a page."""
     for record in manifest.debug_files:
-        _send(storage, debug_key(record.build_id), folder / record.file, record, progress)
+        key = debug_key(record.build_id)
+        if storage.size(key) is None:  # Any file of a build id will do, and the first one stays.
+            _send(storage, key, folder / record.file, record, progress)
 
 
 def _send(

@@ -414,7 +414,7 @@ def key_by_digest(sha256: str, name: str, generation: int = 0) -> str:
 
 
 def debug_key(build_id: str) -> str:
-    """Where a debuginfod client, such as gdb, asks for a debug file. The id is a digest too."""
+    """Where a debuginfod client, such as gdb, asks for a debug file."""
     return f"{DEBUG_FILES}/{build_id}/debuginfo"
 
 

@@ -27,8 +27,8 @@ COPIES = "copies"
 _LICENCE_FILE = re.compile(r"(?:^|[._-])(?:licen[cs]e|copying|copyright|eula|notice)", re.IGNORECASE)
 _CODE_SUFFIXES = (".py", ".pyc", ".h", ".hpp", ".c", ".cpp", ".so", ".a", ".cmake")
 _COMMON_LICENCE = re.compile(r"/usr/share/common-licenses/[\w.-]*\w")
-# In Debian's format: the licence of the paragraph that covers all files.
-_MAIN_LICENCE = re.compile(r"^Files:\s+\*\s*?\n(?:.+\n)*?License:[ \t]*(.+)", re.MULTILINE)
+# In Debian's format: the licence of a paragraph about some files, other than the packaging.
+_LICENCE_OF_FILES = re.compile(r"^Files:(?!\s*debian/).*\n(?:.+\n)*?License:[ \t]*(.+)", re.MULTILINE)
 _LICENCES_OF_AN_SDK = ("LICENSE", "LICENSE.txt", "LICENSE.md", "LICENCE", "COPYING", "EULA.txt")
 # As in SDK/targets/x86_64-linux/lib.
 _DEEPEST_IN_AN_SDK = 4
@@ -79,8 +79,8 @@ def _conda_package(file: Path, prefix: Path) -> Package | None:
         licence = json.loads((info / "index.json").read_bytes()).get("license") or licence
 
     texts = _texts((info / "licenses").rglob("*"), info / "licenses")
-    # Some packages install their licence instead.
-    texts = texts or _texts(prefix / name for name in record["files"] if "share/licenses/" in name)
+    # Some packages install their licence, and keep only their recipe's there.
+    texts |= _texts(prefix / name for name in record["files"] if "share/licenses/" in name)
     qualifiers = f"build={quote(record['build'])}&subdir={record.get('subdir', '')}"
     purl = f"pkg:conda/{record['name']}@{quote(record['version'])}?{qualifiers}"
     return Package(name=record["name"], version=record["version"], purl=purl, licence=licence, texts=texts)
@@ -123,7 +123,9 @@ def _debian_package(file: Path) -> Package | None:
     texts = _texts([Path("/usr/share/doc", name, "copyright")])
     notice = texts.get("copyright", "")
     texts |= _texts(map(Path, _COMMON_LICENCE.findall(notice)))
-    licence = "".join(_MAIN_LICENCE.findall(notice)[:1])
+    # The notice is that of a whole source package. With several licences, it does not say which is ours.
+    stated = set(_LICENCE_OF_FILES.findall(notice))
+    licence = stated.pop() if len(stated) == 1 else ""
     purl = f"pkg:deb/{_distribution()}/{quote(name)}@{quote(version)}"
     return Package(name=name, version=version, purl=purl, licence=licence, texts=texts)
 
