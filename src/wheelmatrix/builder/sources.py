@@ -87,8 +87,11 @@ class Sources:
         source = self._original(target)
 
         def differs() -> bool:
+            try:
+                changed = git.uncommitted(source.root)
+            except UnavailableError:  # As for want of a filter. Nothing then vouches for the commit.
+                return True
             # A file that is no part of the source, such as the matrix, does not count. A deleted one does.
-            changed = git.uncommitted(source.root)
             return any(name in source.files or not (source.root / name).is_file() for name in changed)
 
         if not self._commit_of(source):

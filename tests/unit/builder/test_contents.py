@@ -80,6 +80,14 @@ def test_the_sbom_names_the_wheel_its_toolkit_and_its_commit(fake):
     assert bill(only_wheel(fake))["metadata"]["component"]["pedigree"] == {"commits": [{"uid": second}]}
 
 
+def test_a_checkout_whose_status_git_cannot_tell_counts_as_changed(fake):
+    fake.matrix(CPU, python="3.12")
+    checkouts.commit(fake.source)
+    checkouts.git(fake.source, "config", "status.relativePaths", "no boolean")
+    fake.build()
+    assert "notes" in bill(only_wheel(fake))["metadata"]["component"]["pedigree"]
+
+
 def test_a_commit_that_adds_a_variant_can_still_be_published(fake):
     site = fake.folder / "site"
     fake.matrix(CPU, python="3.12")

@@ -46,7 +46,7 @@ def finish(
     own = []
     patched = {}
     fingerprints = {}
-    debug_files = []
+    debug_files: list[DebugRecord] = []
     is_split = cell.options.debug_info == "split"
 
     with archive.opened(wheel) as members:
@@ -63,11 +63,7 @@ def finish(
                 patched[file.path] = copy.name
             fingerprints[file.path] = files.host_fingerprint(str(copy))
             if cell.options.debug_info != "keep" and _has_debug_info(copy):
-                if is_split:
-                    debug_files.append(_split_off(copy, file.path, setup))
-                else:
-                    with copy.open("r+b") as stream:
-                        debug_info.strip(stream)
+                debug_files += _take_out_debug_info(copy, file.path, setup, is_split=is_split)
                 patched[file.path] = copy.name
             if file.path not in patched:
                 copy.unlink()
@@ -98,20 +94,20 @@ def _has_debug_info(library: Path) -> bool:
         return bool(file and debug_info.sections(file))
 
 
-def _split_off(library: Path, member: str, setup: Setup) -> DebugRecord:
+def _take_out_debug_info(library: Path, member: str, setup: Setup, *, is_split: bool) -> list[DebugRecord]:
+    """Strip a library. With ``is_split``, the result has the record of its debug file."""
     unnamed = library.with_name("debug")
-    with library.open("r+b") as stream, unnamed.open("w+b") as target:
-        build_id = debug_info.split(stream, target, setup.source.code)
+    with library.open("r+b") as stream:
+        if not is_split:
+            debug_info.strip(stream)
+            return []
+        with unnamed.open("w+b") as target:
+            build_id = debug_info.split(stream, target, setup.source.code)
     # Two jobs may give one build id files that differ in temporary names.
     sha256 = store.file_digest(unnamed)
     file = unnamed.replace(library.with_name(f"{build_id}-{sha256[:8]}.debug"))
-    return DebugRecord(
-        file=file.name,
-        sha256=sha256,
-        size=file.stat().st_size,
-        build_id=build_id,
-        library=member,
-    )
+    size = file.stat().st_size
+    return [DebugRecord(file=file.name, sha256=sha256, size=size, build_id=build_id, library=member)]
 
 
 def _lacking(
