@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from wheelmatrix.planning.shards import FileTime, JobTimes
-from wheelmatrix.util.text import duration, one_line, plural
+from wheelmatrix.util.text import duration, first_few, one_line, plural
 
 # Advice is given only if it may save this many seconds, and this part of all the time spent compiling.
 _LEAST_SECONDS = 15
@@ -217,7 +217,4 @@ def _subject(compiles: Iterable[_Compile]) -> str:
     for each in compiles:
         seconds[each.file] += each.seconds
     names = sorted(seconds, key=lambda name: (-seconds[name], name))
-    listed = ", ".join(names[:_MOST_NAMED])
-    if len(names) > _MOST_NAMED:
-        listed += f" and {len(names) - _MOST_NAMED} more"
-    return f"{listed} ({duration(sum(seconds.values()))})"
+    return f"{first_few(names, _MOST_NAMED)} ({duration(sum(seconds.values()))})"

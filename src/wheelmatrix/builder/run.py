@@ -57,13 +57,13 @@ def build(plan: Plan, request: Request, progress: Progress, collaborators: Colla
 
 
 def _warn_of_changes(baseline: Manifest | None, house: output_folder.OutputFolder) -> None:
-    found = (
-        changes.check(baseline, changes.with_every_file(house.manifest(), house.folder)) if baseline else {}
-    )
+    found = {}
+    if baseline:
+        found = changes.check(baseline, changes.with_every_file(house.manifest(), house.folder))
     for record in house.wheels():
-        amended = changes.recorded(found.get(record.file, ()), record)
-        if amended != record:
-            house.amend(record.file, functools.partial(changes.recorded, found.get(record.file, ())))
+        with_warnings = functools.partial(changes.recorded, found.get(record.file, ()))
+        if with_warnings(record) != record:  # Each amendment saves the whole manifest.
+            house.amend(record.file, with_warnings)
 
 
 def precompile(plan: Plan, request: Request, progress: Progress) -> precompiling.Precompiled:

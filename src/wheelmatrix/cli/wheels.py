@@ -68,10 +68,13 @@ def _show_room(inventory: Inventory, sizes: Sequence["FileSize"], every_file: bo
     """Print the largest binary files. The last rows stand for the other binaries, and for all other files."""
 
     def row(title: str, files: Sequence["FileSize"]) -> tuple[str, ...]:
-        columns = zip(
-            *((each.zipped, each.size, each.gpu_code, each.debug_info) for each in files), strict=True
+        totals = (
+            sum(each.zipped for each in files),
+            sum(each.size for each in files),
+            sum(each.gpu_code for each in files),
+            sum(each.debug_info for each in files),
         )
-        return title, *(text.size(total) if total else "-" for total in map(sum, columns))
+        return title, *(text.size(total) if total else "-" for total in totals)
 
     notable = [each for each in sizes[:_MOST_GROUPS] if each.zipped >= inventory.size / 100]
     shown = sizes if every_file else notable
@@ -184,10 +187,8 @@ def _show_other_files(inventory: Inventory, every_file: bool) -> None:
     if paths_by_kind:
         output.result()
     for title, paths in paths_by_kind.items():
-        shown = paths if every_file else paths[:3]
-        listed = ", ".join(map(_one_line, shown))
-        if len(paths) > len(shown):
-            listed += f" and {len(paths) - len(shown):,} more"
+        names = [_one_line(path) for path in paths]
+        listed = ", ".join(names) if every_file else text.first_few(names)
         output.result(f"{title}: {listed}")
 
 

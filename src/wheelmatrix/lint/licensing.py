@@ -1,6 +1,5 @@
 """Warnings about the licences of the libraries that a wheel bundles."""
 
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
@@ -58,7 +57,7 @@ def _lacks_licence(component: Component) -> bool:
 def _surely_of_others(wheel: Archive, inventory: Inventory) -> list[str]:
     """What a wheel without our SBOM bundles. Its own libraries may lie in auditwheel's folder too."""
     vendored = [file.path for file in inventory.native if sonames.is_vendored(file.path)]
-    files = [sonames.without_hash(posixpath.basename(path)) for path in vendored if _products_of(path)]
+    files = [sonames.original_name(path) for path in vendored if _products_of(path)]
     packages = [component.name for component in sbom.found_by_auditwheel(wheel)]
     return sorted({_first_word(name): name for name in (*packages, *files)}.values())
 

@@ -60,15 +60,13 @@ def how_to_fit(wheel: Path, limit: int) -> str:
     of_vendors = {path for path in zipped if sonames.is_vendored(path) and sonames.is_vendors(path)} - copies
     debug_size, by_arch = _zipped_parts(wheel, without=copies | of_vendors)
 
+    def leaving_out(paths: set[str], how: str) -> _Saving:
+        return _Saving(sum(zipped[path] for path in paths), f"{how} {text.first_few(sorted(paths))}")
+
     savings = [
         _Saving(debug_size, "set `debug-info: strip` or `split`"),
-        _Saving(
-            sum(map(zipped.__getitem__, copies)), f"leave out the copies {text.first_few(sorted(copies))}"
-        ),
-        _Saving(
-            sum(map(zipped.__getitem__, of_vendors)),
-            f"set `runtime: pip` or `system`, to leave out {text.first_few(sorted(of_vendors))}",
-        ),
+        leaving_out(copies, "leave out the copies"),
+        leaving_out(of_vendors, "set `runtime: pip` or `system`, to leave out"),
     ]
     size = contents.size
     steps = []

@@ -46,10 +46,10 @@ def check_binaries(
     inventory: Inventory, unpacked: int, of_others: Collection[str] = ()
 ) -> list[ContentWarning]:
     """The warnings that a lone library can have too. ``of_others`` names the bundled libraries."""
-    own = [each for each in inventory.traits if _file_name(each.path) not in of_others]
+    own = [each for each in inventory.traits if sonames.original_name(each.path) not in of_others]
     own = [each for each in own if not sonames.is_vendors(each.path)]
     return [
-        *unoptimised([each.path for each in own if each.unoptimised]),
+        *unoptimised([each.path for each in own if each.is_unoptimised]),
         *_mostly_debug_info(own, unpacked),
         *_duplicate_libraries(inventory, unpacked),
         *_second_runtimes(inventory),
@@ -100,10 +100,6 @@ def enables_gil(modules: Sequence[str]) -> Iterator[ContentWarning]:
         )
 
 
-def _file_name(path: str) -> str:
-    return sonames.without_hash(posixpath.basename(path))
-
-
 def _words_in_name(path: str) -> set[str]:
     return set(re.split(r"[-_.]", posixpath.basename(path).removeprefix("lib")))
 
@@ -125,10 +121,9 @@ def duplicates(inventory: Inventory) -> list[list[str]]:
     checksums = {each.path: each.checksum for each in inventory.traits}
     copies = defaultdict(list)
     for file in inventory.native:
-        if checksums.get(file.path) and _file_name(file.path).startswith("lib"):
-            copies[checksums[file.path], sonames.without_hash(file.soname).partition(".so")[0]].append(
-                file.path
-            )
+        if checksums.get(file.path) and sonames.original_name(file.path).startswith("lib"):
+            stem = sonames.without_hash(file.soname).partition(".so")[0]
+            copies[checksums[file.path], stem].append(file.path)
     return [paths for paths in copies.values() if len(paths) > 1]
 
 
@@ -161,7 +156,7 @@ def _copies_of(runtime: str, paths: Iterable[str]) -> list[str]:
 
 def _second_runtime(runtime: str, path: str, beside: str, *, can_share: bool) -> ContentWarning:
     """A copy that auditwheel has renamed cannot be shared."""
-    stem = _file_name(path).partition(".so")[0]
+    stem = sonames.original_name(path).partition(".so")[0]
     fix = f"build without {stem}, or do not load the other one's package at import"
     if can_share:
         fix = f"use the other one, with `repair: {{exclude: [{stem}.so*]}}`"

@@ -83,8 +83,10 @@ class Recording:
 
 def _is_unoptimised(command: Command) -> bool:
     """Whether a device compile has optimisation off. ``-G`` is not looked for, as its output shows it."""
-    if not any(_KERNEL.search(files.read(source)) for source in command.sources):
-        return False
+    return _has_level_0(command) and any(_KERNEL.search(files.read(source)) for source in command.sources)
+
+
+def _has_level_0(command: Command) -> bool:
     if command.role == "nvcc":
         options = arguments.values_of(command.args, ("-Xptxas", "--ptxas-options", "-Xcicc"))
         return "-O0" in re.split(r"[\s,]", " ".join(options))

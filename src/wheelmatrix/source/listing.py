@@ -17,6 +17,7 @@ from pathlib import Path
 import msgspec
 
 from wheelmatrix.source import git, reader
+from wheelmatrix.util.text import first_few
 
 OUTPUT_MARK = ".wheelmatrix.json"
 """The file that marks a folder as our output."""
@@ -103,8 +104,8 @@ def omission_warnings(found: Listing, root: Path, package: Path) -> list[str]:
     missed = _possibly_needed(found.left_out, root, package)
     if missed:
         messages.append(
-            f"the build will not get {_first_few(missed)}: git ignores it, or an earlier run seems to have "
-            "left it; if the project needs it, name it under `extra-files`"
+            f"the build will not get {first_few(missed, _MAX_NAMED)}: git ignores it, or an earlier run "
+            "seems to have left it; if the project needs it, name it under `extra-files`"
         )
     if found.missing_submodules:
         messages.append(missing_submodules_warning(found.missing_submodules))
@@ -112,8 +113,8 @@ def omission_warnings(found: Listing, root: Path, package: Path) -> list[str]:
         above = [f"../{name}" for name in wanted_from_the_parent(package)]
         if above:
             messages.append(
-                f"the project refers to {_first_few(above)}, and the build gets only {package}; "
-                "set `source` to the folder above"
+                f"the project refers to {first_few(above, _MAX_NAMED)}, "
+                f"and the build gets only {package}; set `source` to the folder above"
             )
     return messages
 
@@ -122,7 +123,7 @@ def missing_submodules_warning(names: Sequence[str]) -> str:
     fix = "run `git submodule update --init --recursive`"
     if len(names) == 1:
         return f"the submodule {names[0]} is not checked out; {fix}"
-    return f"the submodules {_first_few(names)} are not checked out; {fix}"
+    return f"the submodules {first_few(names, _MAX_NAMED)} are not checked out; {fix}"
 
 
 def wanted_from_the_parent(package: Path) -> list[str]:
@@ -382,13 +383,6 @@ def _possible_source_files(folder: Path) -> Iterator[Path]:
         for name in files:
             if not _is_leftover(name):
                 yield Path(parent, name)
-
-
-def _first_few(names: Sequence[str]) -> str:
-    named = ", ".join(names[:_MAX_NAMED])
-    if len(names) > _MAX_NAMED:
-        named += f" and {len(names) - _MAX_NAMED:,} more"
-    return named
 
 
 # No build wants these.

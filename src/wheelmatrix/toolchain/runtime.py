@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from wheelmatrix.planning.model import Target
 from wheelmatrix.vendors import libraries, sonames
 from wheelmatrix.vendors.toolkit import Toolkit
+from wheelmatrix.wheel.inventory import INSTALLED_AT_TOP
 
-_WHEEL_DATA_FOLDER = re.compile(r"^[^/]+\.data/(plat|pure)lib/")
 _SCRIPT = re.compile(r"[^/]+\.data/scripts/[^/]+")
 # A wheel of programs alone installs on any Python, so this reaches beyond those that exist.
 _PYTHONS = [f"3.{minor}" for minor in range(8, 20)]
@@ -56,13 +56,13 @@ def index_of(cell: Target) -> str:
 
 def in_site_packages(member: str) -> str:
     """Where in site-packages a wheel's member is installed; empty if it goes elsewhere."""
-    path = _WHEEL_DATA_FOLDER.sub("", member)
+    path = INSTALLED_AT_TOP.sub("", member)
     return "" if path.partition("/")[0].endswith(".data") else path
 
 
 def relative_rpath(member: str, folder: str) -> str:
     """The RPATH entry that leads from a wheel's library to a folder of site-packages."""
-    installed_path = _WHEEL_DATA_FOLDER.sub("", member)
+    installed_path = INSTALLED_AT_TOP.sub("", member)
     own_folder = posixpath.dirname(f"/{installed_path}")
     return "$ORIGIN/" + posixpath.relpath(f"/{folder}", own_folder)
 

@@ -97,6 +97,11 @@ def without_hash(path: str) -> str:
     return re.sub(r"(?:-[0-9a-f]{8})+(?=\.[^/]*$)", "", path)
 
 
+def original_name(path: str) -> str:
+    """A library's file name, as it was before auditwheel copied it."""
+    return without_hash(posixpath.basename(path))
+
+
 def has_torch(paths: Iterable[str]) -> bool:
     """Whether one of these files is a library of torch's."""
     return any(find(path, TORCH) for path in paths)

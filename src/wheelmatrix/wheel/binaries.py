@@ -35,7 +35,7 @@ def read(
     arch_bytes: Counter[str] = Counter()
     unread = set()
     lto_archs = set()
-    unoptimised = 0
+    is_unoptimised = False
     for found in finder.scan(file, budget):
         if isinstance(found, str):
             unread.add(found)
@@ -51,7 +51,8 @@ def read(
         shape = shape_of(found)
         if shape.images:
             shapes[shape] += 1
-            unoptimised += shape.kernels and any(entry.is_unoptimised for entry in found.container.entries)
+            if shape.kernels and any(entry.is_unoptimised for entry in found.container.entries):
+                is_unoptimised = True
             limits.check(len(shapes), limits.SHAPES, "different shapes of container")
 
     if _may_have_counterparts(name, shapes):
@@ -59,7 +60,7 @@ def read(
     native = native_file(name, file, budget, symbols=symbols)
     shapes = _mark_embedded(name, shapes, is_loaded=native is not None)
     library = _library(name, shapes, unread, lto_archs) if shapes or unread else None
-    of_gpu_code = Traits(path=name, gpu_bytes=arch_bytes.total(), unoptimised=unoptimised)
+    of_gpu_code = Traits(path=name, gpu_bytes=arch_bytes.total(), is_unoptimised=is_unoptimised)
     all_traits = traits.with_host_code(of_gpu_code, file, budget) if with_traits else None
     return Binary(native, library, arch_bytes, *_driver_symbols(file, native, budget), all_traits)
 

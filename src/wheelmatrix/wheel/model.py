@@ -40,8 +40,8 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
     """The host's debug information. That of kernels counts as GPU code."""
     checksum: int = 0
     """Of its code and data, which renaming and patchelf leave alone; 0 for a file without code."""
-    unoptimised: int = 0
-    """How many of its containers hold kernels that were compiled without optimisation."""
+    is_unoptimised: bool = False
+    """Whether it holds kernels that were compiled without optimisation."""
     exported_kernels: tuple[str, ...] = ()
     """The mangled names of the kernels that it exports as weak symbols."""
     exported_runtimes: tuple[str, ...] = ()

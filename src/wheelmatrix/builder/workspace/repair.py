@@ -63,7 +63,10 @@ def finish(
                 patched[file.path] = copy.name
             fingerprints[file.path] = files.host_fingerprint(str(copy))
             if cell.options.debug_info != "keep" and _has_debug_info(copy):
-                debug_files += _take_out_debug_info(copy, file.path, setup, is_split=is_split)
+                if is_split:
+                    debug_files.append(_split(copy, file.path, setup))
+                else:
+                    _strip(copy)
                 patched[file.path] = copy.name
             if file.path not in patched:
                 copy.unlink()
@@ -71,6 +74,7 @@ def finish(
     is_bindings = linked and cell.toolkit.is_for_gpu and not gpu_rule.holds_kernels(contents.libraries)
     built = [command for command in commands if command.code == 0]
     python_free = {command.source for command in built if command.is_python_free}
+    unoptimised = {command.source for command in built if command.is_unoptimised}
     return Output(
         wheel=wheel.name,
         patched=patched,
@@ -82,7 +86,7 @@ def finish(
         bundled=components.find(wheel, fingerprints, commands, records_folder, setup.built_against),
         debug_files=tuple(debug_files),
         without_debug_info=_lacking(debug_files, fingerprints, commands) if is_split else (),
-        unoptimised=tuple(sorted({each.source for each in built if each.is_unoptimised})),
+        unoptimised=tuple(sorted(unoptimised)),
         observation=observation,
         checkout=setup.source.checkout,
     )
@@ -94,20 +98,21 @@ def _has_debug_info(library: Path) -> bool:
         return bool(file and debug_info.sections(file))
 
 
-def _take_out_debug_info(library: Path, member: str, setup: Setup, *, is_split: bool) -> list[DebugRecord]:
-    """Strip a library. With ``is_split``, the result has the record of its debug file."""
-    unnamed = library.with_name("debug")
+def _strip(library: Path) -> None:
     with library.open("r+b") as stream:
-        if not is_split:
-            debug_info.strip(stream)
-            return []
-        with unnamed.open("w+b") as target:
-            build_id = debug_info.split(stream, target, setup.source.code)
+        debug_info.strip(stream)
+
+
+def _split(library: Path, member: str, setup: Setup) -> DebugRecord:
+    """Move a library's debug information into a file beside it."""
+    unnamed = library.with_name("debug")
+    with library.open("r+b") as stream, unnamed.open("w+b") as target:
+        build_id = debug_info.split(stream, target, setup.source.code)
     # Two jobs may give one build id files that differ in temporary names.
     sha256 = store.file_digest(unnamed)
     file = unnamed.replace(library.with_name(f"{build_id}-{sha256[:8]}.debug"))
     size = file.stat().st_size
-    return [DebugRecord(file=file.name, sha256=sha256, size=size, build_id=build_id, library=member)]
+    return DebugRecord(file=file.name, sha256=sha256, size=size, build_id=build_id, library=member)
 
 
 def _lacking(

@@ -214,17 +214,18 @@ def _abandoned_debug_files(storage: Storage, abandoned: Collection[str]) -> set[
         data = storage.read(key).data if key.endswith(f"/{manifests.NAME}") else None
         if data:
             unused.update(debug_key(each.build_id) for each in manifests.parse(data, key).debug_files)
+    if not unused:
+        return unused  # This spares reading every release's manifest.
 
     def in_use(catalog: Catalog) -> set[str]:
-        published = (release for project in catalog.projects.values() for release in project.releases)
-        files = (
-            each
-            for release in published
-            for each in release_pages.read_manifest(storage, release).debug_files
-        )
-        return {debug_key(each.build_id) for each in files}
+        keys: set[str] = set()
+        for project in catalog.projects.values():
+            for release in project.releases:
+                manifest = release_pages.read_manifest(storage, release)
+                keys.update(debug_key(each.build_id) for each in manifest.debug_files)
+        return keys
 
-    return unused and unused - transaction.read(storage, in_use)
+    return unused - transaction.read(storage, in_use)
 
 
 def _owner(storage: Storage, key: str, file: str) -> Distribution | None:

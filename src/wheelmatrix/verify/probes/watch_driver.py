@@ -25,6 +25,7 @@ ANY_DRIVER_VERSION = 99_000
 
 ELF_HEADER = struct.Struct("<16sH2sIQQQIHHHHHH")
 SEGMENT = struct.Struct("<IIQQQQQQ")
+SEGMENT_COUNT = 3
 SYMBOL = struct.Struct("<IBBHQQ")
 ET_DYN, GLOBAL_FUNCTION, SHN_ABS = 3, 0x12, 0xFFF1
 PT_LOAD, PT_DYNAMIC, PT_GNU_STACK, READ_WRITE, LARGEST_PAGE = 1, 2, 0x6474E551, 6, 1 << 16
@@ -60,7 +61,7 @@ def load_library(soname: str, addresses: dict[str, int]) -> None:
     # One bucket, whose chain leads from the last symbol to the first.
     hashes = struct.pack(f"<{count + 4}I", 1, count + 1, count, 0, *range(count))
 
-    symbols_at = ELF_HEADER.size + 3 * SEGMENT.size
+    symbols_at = ELF_HEADER.size + SEGMENT_COUNT * SEGMENT.size
     hashes_at = symbols_at + len(symbols)
     names_at = hashes_at + len(hashes)
     names += bytes(-(names_at + len(names)) % 8)
@@ -71,22 +72,10 @@ def load_library(soname: str, addresses: dict[str, int]) -> None:
 
     with Path("/proc/self/exe").open("rb") as python:
         identity, _, machine, *_ = ELF_HEADER.unpack(python.read(ELF_HEADER.size))
-    header = (
-        identity,
-        ET_DYN,
-        machine,
-        1,
-        0,
-        ELF_HEADER.size,
-        0,
-        0,
-        ELF_HEADER.size,
-        SEGMENT.size,
-        3,
-        0,
-        0,
-        0,
-    )
+    version, entry_point, flags = 1, 0, 0
+    segments_at, sections_at = ELF_HEADER.size, 0
+    sizes = (ELF_HEADER.size, SEGMENT.size, SEGMENT_COUNT, 0, 0, 0)  # The zeros: it has no sections.
+    header = (identity, ET_DYN, machine, version, entry_point, segments_at, sections_at, flags, *sizes)
     segments = (
         SEGMENT.pack(PT_LOAD, READ_WRITE, 0, 0, 0, size, size, LARGEST_PAGE),
         SEGMENT.pack(
