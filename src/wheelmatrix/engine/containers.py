@@ -10,6 +10,7 @@ import re
 import resource
 import shlex
 import shutil
+import socket
 import tempfile
 import time
 import uuid
@@ -19,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from wheelmatrix.engine.protocol import Log, Mount
 from wheelmatrix.toolchain import indexes
-from wheelmatrix.util import net, process, store
+from wheelmatrix.util import net, process, store, text
 from wheelmatrix.util.errors import UnavailableError
 from wheelmatrix.vendors.vendor import Vendor
 
@@ -297,9 +298,11 @@ def _ulimit_flags() -> list[str]:
     return flags
 
 
-def _no_answer(name: str, message: str) -> UnavailableError:
-    if "permission denied" in message.lower():
-        return UnavailableError(f"this user may not use {name} (join the docker group)")
+def _no_answer(name: str, errors: str) -> UnavailableError:
+    if name == "docker" and "permission denied" in errors.lower():
+        return UnavailableError("this user may not use docker (join the docker group)")
+    if cause := text.redact(text.last_line(errors)):
+        return UnavailableError(f"{name} does not answer ({cause})")
     return UnavailableError(f"{name} does not answer")
 
 
@@ -322,14 +325,21 @@ def _podman_client() -> "docker.DockerClient":
     atexit.register(lifetime.close)
     # A socket's path may have 108 bytes at most, so TMPDIR may be too long.
     folder = lifetime.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
-    socket = Path(folder, "podman.sock")
-    serve = ["podman", "system", "service", "--time=0", f"unix://{socket}"]
-    is_running = lifetime.enter_context(process.serving(serve))
+    address = Path(folder, "podman.sock")
+    errors_file = Path(folder, "errors.log")
+    serve = ["podman", "system", "service", "--time=0", f"unix://{address}"]
+    is_running = lifetime.enter_context(process.serving(serve, errors_file))
 
     deadline = time.monotonic() + _PODMAN_START_SECONDS
-    while not socket.exists():
+    while not _is_listening(address):
         if not is_running() or time.monotonic() > deadline:
-            raise _no_answer("podman", "")
+            raise _no_answer("podman", errors_file.read_text(errors="replace"))
         process.check_stopped()
         time.sleep(0.02)
-    return docker.DockerClient(f"unix://{socket}", timeout=_API_TIMEOUT_SECONDS)
+    return docker.DockerClient(f"unix://{address}", timeout=_API_TIMEOUT_SECONDS)
+
+
+def _is_listening(address: Path) -> bool:
+    """Whether a Unix socket accepts a connection. Its file exists a moment before it does."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(address)) == 0

@@ -114,17 +114,19 @@ def run(
 
 
 @contextlib.contextmanager
-def serving(argv: Argv) -> Iterator[Callable[[], bool]]:
-    """Keep a silent server running for the length of a block. Yields a way to ask if it still runs."""
+def serving(argv: Argv, errors_file: Path) -> Iterator[Callable[[], bool]]:
+    """Keep a server running for the length of a block. Yields a way to ask if it still runs."""
     debug_log.command(argv, None, None)
-    with subprocess.Popen(
-        argv,
-        env={**os.environ, TAG_VARIABLE: _new_tag()},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    ) as child:
+    with errors_file.open("wb") as errors:
+        child = subprocess.Popen(
+            argv,
+            env={**os.environ, TAG_VARIABLE: _new_tag()},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+            start_new_session=True,
+        )
+    with child:
         try:
             yield lambda: child.poll() is None
         finally:

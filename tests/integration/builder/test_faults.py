@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import uuid
 import zipfile
@@ -203,15 +204,42 @@ def test_an_engine_that_dies(tmp_path):
     assert not containers_of(build.pid)
 
 
-@pytest.mark.parametrize(
-    ("start", "answers"), [pytest.param("sleep 6", True, marks=pytest.mark.slow), ("exit 125", False)]
-)
-def test_a_podman_that_starts_slowly_or_not_at_all(tmp_path, start, answers):
+def doctors_check_of_podman(folder, start):
+    """What `doctor` says of a podman that runs a script before it serves its API on $socket."""
     real = need(need_engine("podman"))
-    (wrapper := tmp_path / "podman").write_text(f'#!/bin/sh\n{start}\nexec {real} "$@"\n')
+    script = f'if [ "$2" = service ]; then socket=${{4#unix://}}; {start}; fi\nexec {real} "$@"'
+    (wrapper := folder / "podman").write_text(f"#!/bin/sh\n{script}\n")
     wrapper.chmod(0o755)
-    checks = wheelmatrix_json("doctor", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})["checks"]
-    assert [check["available"] for check in checks if check["name"] == "engine podman"] == [answers]
+    checks = wheelmatrix_json("doctor", env={"PATH": f"{folder}:{os.environ['PATH']}"})["checks"]
+    (check,) = (check for check in checks if check["name"] == "engine podman")
+    return check
+
+
+@pytest.mark.slow
+def test_a_podman_that_starts_slowly_is_waited_for(tmp_path):
+    assert doctors_check_of_podman(tmp_path, "sleep 6")["available"]
+
+
+def test_a_podman_whose_socket_exists_before_it_listens_is_waited_for(tmp_path):
+    bind = "import socket, sys; socket.socket(socket.AF_UNIX).bind(sys.argv[1])"
+    start = f'{sys.executable} -c "{bind}" "$socket" || exit; sleep 0.5; rm "$socket"'
+    assert doctors_check_of_podman(tmp_path, start)["available"]
+
+
+@pytest.mark.parametrize(
+    ("start", "said"),
+    [
+        ("exit 125", "podman does not answer;"),
+        (
+            "printf 'a warning\\nError: mkdir /run/user: permission denied\\n' >&2; exit 125",
+            "podman does not answer (Error: mkdir /run/user: permission denied);",
+        ),
+    ],
+)
+def test_a_podman_that_does_not_start_is_quoted(tmp_path, start, said):
+    check = doctors_check_of_podman(tmp_path, start)
+    assert not check["available"]
+    assert said in check["detail"]
 
 
 def test_an_import_that_could_not_run_is_tried_again(tmp_path):

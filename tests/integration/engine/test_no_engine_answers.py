@@ -18,7 +18,7 @@ def test_a_failed_connection_is_explained_and_leaves_no_socket_open(tmp_path, mo
     gc.collect()
     open_before = len(os.listdir("/proc/self/fd"))  # noqa: PTH208
 
-    with pytest.raises(UnavailableError, match="docker does not answer"):
+    with pytest.raises(UnavailableError, match=r"docker does not answer \(.*no-daemon\.sock"):
         containers.connect("docker")
 
     assert len(os.listdir("/proc/self/fd")) == open_before  # noqa: PTH208
