@@ -129,6 +129,18 @@ def test_libraries_from_the_machine_and_from_nowhere(tmp_path):
     assert warnings(project) == {}
 
 
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("libkernels.so", ["exported-runtime"]), ("libcudart.so.13", []), ("libdyn_cudart.so", [])],
+)
+def test_only_a_runtime_or_its_stand_in_may_export_it(tmp_path, name, expected):
+    source = "void __cudaRegisterFatBinary(void) {}"
+    compile_it = [need("gcc"), "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / name]
+    subprocess.run(compile_it, input=source, text=True, check=True)
+    found = wheelmatrix_json("inspect", tmp_path / name)["warnings"]
+    assert [warning["name"] for warning in found] == expected
+
+
 def test_accidents_in_cuda_code_and_their_fixes(tmp_path):
     project = Project(tmp_path, {"k.cu": KERNEL + TEMPLATE + AT_IMPORT}, flags=["-G"])
     project.matrix(CUDA).build()

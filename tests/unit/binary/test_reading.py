@@ -89,6 +89,14 @@ def test_a_library_without_section_headers_is_searched(read):
     assert (found.archs, found.native[0].needed) == (("sm_90",), ("libm.so.6",))
 
 
+def test_dynamic_names_that_reach_past_their_segment_are_read(read):
+    """patchelf leaves such files, and the loader accepts them."""
+    data = bytearray(library(needed=["libm.so.6"]))
+    size_of_first_segment = 64 + 32
+    struct.pack_into("<Q", data, size_of_first_segment, data.index(b".so.6"))
+    assert read(bytes(data)).native[0].needed == ("libm.so.6",)
+
+
 @pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize("method", ["", "zlib", "zstd"])
 def test_bundles_follow_one_another(code, method, version):
