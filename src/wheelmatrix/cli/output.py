@@ -68,8 +68,9 @@ def json(value: object) -> None:
     """Print a struct or a dict as JSON, with ``schema`` first."""
     import json
 
-    document = json.dumps({"schema": JSON_SCHEMA, **msgspec.to_builtins(value, enc_hook=str)})
-    data(msgspec.json.format(text.hide_logins_in_json(document)))
+    # msgspec would refuse a string that holds bytes which are no UTF-8, as a program's output may.
+    document = json.dumps({"schema": JSON_SCHEMA, **msgspec.to_builtins(value, enc_hook=str)}, indent=2)
+    data(text.hide_logins_in_json(document))
 
 
 def data(document: str) -> None:

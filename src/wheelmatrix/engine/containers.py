@@ -34,6 +34,7 @@ _OWNER_LABEL = "wheelmatrix.owner"
 _RUN_LABEL = "wheelmatrix.run"
 _API_TIMEOUT_SECONDS = 600
 _PODMAN_START_SECONDS = 60
+_QUOTED_CHARACTERS = 400
 _HIGHEST_ULIMIT = 32768
 # At its own path, this machine's bundle would cover the image's, and no hook could update that one.
 _CA_BUNDLE_IN_CONTAINER = "/wheelmatrix-ca-bundle.pem"
@@ -301,9 +302,12 @@ def _ulimit_flags() -> list[str]:
 def _no_answer(name: str, errors: str) -> UnavailableError:
     if name == "docker" and "permission denied" in errors.lower():
         return UnavailableError("this user may not use docker (join the docker group)")
-    if cause := text.redact(text.last_line(errors)):
-        return UnavailableError(f"{name} does not answer ({cause})")
-    return UnavailableError(f"{name} does not answer")
+    plain = text.strip_terminal_codes(errors.encode(errors="replace")).decode()
+    quote = " ".join(text.redact(plain).split())
+    if not quote:
+        return UnavailableError(f"{name} does not answer")
+    # Warnings come first, and the cause last.
+    return UnavailableError(f"{name} does not answer ({quote[-_QUOTED_CHARACTERS:]})")
 
 
 def _docker_client() -> "docker.DockerClient":
@@ -332,8 +336,10 @@ def _podman_client() -> "docker.DockerClient":
 
     deadline = time.monotonic() + _PODMAN_START_SECONDS
     while not _is_listening(address):
-        if not is_running() or time.monotonic() > deadline:
+        if not is_running():
             raise _no_answer("podman", errors_file.read_text(errors="replace"))
+        if time.monotonic() > deadline:
+            raise UnavailableError(f"podman did not start within {_PODMAN_START_SECONDS} s")
         process.check_stopped()
         time.sleep(0.02)
     return docker.DockerClient(f"unix://{address}", timeout=_API_TIMEOUT_SECONDS)

@@ -131,6 +131,9 @@ def serving(argv: Argv, errors_file: Path) -> Iterator[Callable[[], bool]]:
             yield lambda: child.poll() is None
         finally:
             child.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(_GRACE_SECONDS)
+            child.kill()
 
 
 def interact(argv: Argv, *, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> int:

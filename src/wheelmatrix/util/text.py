@@ -62,11 +62,6 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
-def last_line(output: str) -> str:
-    """The last line of a program's output that is not blank."""
-    return output.strip().rpartition("\n")[2]
-
-
 def strip_terminal_codes(data: bytes) -> bytes:
     """Return a program's output without its colours, links and moves of the cursor."""
     if b"\x1b" not in data:

@@ -230,16 +230,17 @@ def test_a_podman_whose_socket_exists_before_it_listens_is_waited_for(tmp_path):
     ("start", "said"),
     [
         ("exit 125", "podman does not answer;"),
-        (
-            "printf 'a warning\\nError: mkdir /run/user: permission denied\\n' >&2; exit 125",
-            "podman does not answer (Error: mkdir /run/user: permission denied);",
-        ),
+        (r"printf 'In a.conf:\r\npermission denied\n' >&2; exit 125", "(In a.conf: permission denied);"),
+        (r"printf '\033[31mbad\n\033[0m' >&2; exit 125", "podman does not answer (bad);"),
+        ("seq 100000 >&2; exit 125", " 99999 100000);"),
+        ("echo no https://me:hunter2@example.org/v2 >&2; exit 125", "(no https://***@example.org/v2);"),
     ],
 )
 def test_a_podman_that_does_not_start_is_quoted(tmp_path, start, said):
     check = doctors_check_of_podman(tmp_path, start)
     assert not check["available"]
     assert said in check["detail"]
+    assert len(check["detail"]) < 600
 
 
 def test_an_import_that_could_not_run_is_tried_again(tmp_path):

@@ -1,3 +1,5 @@
+import json
+import os
 import re
 import runpy
 import subprocess
@@ -5,6 +7,7 @@ import subprocess
 from support.tools import ROOT, need, wheelmatrix
 
 import wheelmatrix as api
+from wheelmatrix.cli import output
 
 
 def test_the_reference_is_current():
@@ -39,3 +42,9 @@ def test_the_public_names():
         "add_nox_sessions",
         *errors,
     }
+
+
+def test_json_keeps_bytes_that_are_no_utf8(capsys):
+    output.json({"path": os.fsdecode(b"caf\xe9"), "url": "https://me:hunter2@example.org/"})
+    printed = json.loads(capsys.readouterr().out)
+    assert (os.fsencode(printed["path"]), printed["url"]) == (b"caf\xe9", "https://***@example.org/")

@@ -24,7 +24,7 @@ from wheelmatrix.publish.client import selection
 from wheelmatrix.publish.client.selection import Index, Selection
 from wheelmatrix.publish.index import storage
 from wheelmatrix.toolchain import uv
-from wheelmatrix.util import net, process, text
+from wheelmatrix.util import net, process
 from wheelmatrix.util.errors import FailedError, InputError, UnavailableError
 from wheelmatrix.wheel import names
 
@@ -167,7 +167,7 @@ def interpreter(given: str = "") -> Interpreter:
     argv: process.Argv = [Path(program).absolute(), "-c", probe]
     result = process.run(argv, cwd=Path("/"), timeout=_PROBE_SECONDS, split=True)
     # A sitecustomize may have printed something first.
-    last_line = text.last_line(result.output)
+    last_line = result.output.strip().rpartition("\n")[2]
     try:
         return msgspec.json.decode(last_line, type=Interpreter)
     except msgspec.DecodeError:
