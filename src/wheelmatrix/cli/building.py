@@ -210,7 +210,7 @@ def _show_remarks(manifest: Manifest) -> None:
 def _show_warnings(manifest: Manifest) -> None:
     warnings = lint_report.of_release(manifest)
     for warning, cells in warnings.items():
-        output.warn(f"{lint_report.as_text(warning)}\n  in: {cells}")
+        output.warn(lint_report.as_text(warning, cells))
         output.annotate(f"{warning.name}: {cells}", f"{warning.message}\n{warning.fix}", "warning")
     if warnings:
         output.note(lint_report.HOW_TO_IGNORE)

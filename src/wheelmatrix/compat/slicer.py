@@ -8,6 +8,7 @@ from typing import NamedTuple
 from wheelmatrix.binary import slicing
 from wheelmatrix.compat import variants
 from wheelmatrix.util.errors import InputError
+from wheelmatrix.util.text import first_few
 from wheelmatrix.vendors import archs, gpu_rule, spellings
 from wheelmatrix.vendors.code import GpuLibrary, held_archs
 from wheelmatrix.wheel import inventory, names, rewrite
@@ -71,7 +72,7 @@ def _changed_choices(wheel: Inventory, wanted: frozenset[str]) -> list[str]:
         if gpus:
             paths_by_gpus[gpus].append(library.path)
     return [
-        f"{', '.join(gpus)} GPUs will now load another image than before from {_first_of(paths)}; "
+        f"{', '.join(gpus)} GPUs will now load another image than before from {first_few(paths, 1)}; "
         "that may be slower, or wrong if the host code expects the archs that it was compiled for"
         for gpus, paths in paths_by_gpus.items()
     ]
@@ -86,12 +87,6 @@ def _gpus_with_another_image(library: GpuLibrary, wanted: frozenset[str]) -> tup
     return archs.ordered(gpus)
 
 
-def _first_of(paths: list[str]) -> str:
-    if len(paths) == 1:
-        return paths[0]
-    return f"{paths[0]} and {len(paths) - 1} more"
-
-
 def _other_archs(wheel: Inventory, wanted: frozenset[str]) -> list[str]:
     others: set[str] = set()
     paths = []
@@ -103,6 +98,6 @@ def _other_archs(wheel: Inventory, wanted: frozenset[str]) -> list[str]:
     if not others:
         return []
     return [
-        f"{', '.join(archs.ordered(others))} stayed in {_first_of(paths)}: a container keeps what ties with "
-        "or stands in for a wanted arch, and never less than one image"
+        f"{', '.join(archs.ordered(others))} stayed in {first_few(paths, 1)}: "
+        "a container keeps what ties with or stands in for a wanted arch, and never less than one image"
     ]

@@ -302,7 +302,7 @@ def _ulimit_flags() -> list[str]:
 def _no_answer(name: str, errors: str) -> UnavailableError:
     if name == "docker" and "permission denied" in errors.lower():
         return UnavailableError("this user may not use docker (join the docker group)")
-    plain = text.strip_terminal_codes(errors.encode(errors="replace")).decode()
+    plain = text.without_terminal_codes(errors)
     quote = " ".join(text.redact(plain).split())
     if not quote:
         return UnavailableError(f"{name} does not answer")

@@ -345,7 +345,7 @@ def _errors_explained(task: str) -> Iterator[None]:
         yield
     except docker.errors.BuildError as error:
         printed = "".join(chunk.get("stream", "") for chunk in error.build_log)
-        plain = text.strip_terminal_codes(printed.encode()).decode()
+        plain = text.without_terminal_codes(printed)
         lines = [line for line in plain.splitlines() if line.strip()]
         # Docker's own lines, about its steps, are not the cause.
         lines = [line for line in lines if not line.startswith((" --->", "Removing intermediate"))]

@@ -12,8 +12,10 @@ from wheelmatrix.wheel.sbom import Component
 HOW_TO_IGNORE = "`ignore: [NAME]` in the matrix silences a warning"
 
 
-def as_text(warning: ContentWarning) -> str:
-    return f"{warning.name}: {text.one_line(warning.message)}\n  fix: {text.one_line(warning.fix)}"
+def as_text(warning: ContentWarning, where: str = "") -> str:
+    """``where`` names the cells or files that have it."""
+    lines = f"{warning.name}: {text.one_line(warning.message)}\n  fix: {text.one_line(warning.fix)}"
+    return f"{lines}\n  in: {where}" if where else lines
 
 
 def bundles(component: Component) -> str:

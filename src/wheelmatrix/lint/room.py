@@ -98,8 +98,8 @@ def _zipped_parts(wheel: Path, without: set[str]) -> tuple[int, Counter[str]]:
         if name in without:
             continue
         host = finder.host_elf(file)
-        if host and debug_info.sections(host):
-            debug_size += _zipped(map(host.contents, debug_info.sections(host)))
+        if host and (sections := debug_info.sections(host)):
+            debug_size += _zipped(map(host.contents, sections))
         if sonames.is_vendored(name):  # It is never sliced.
             continue
         images: dict[str, list[Span]] = {}

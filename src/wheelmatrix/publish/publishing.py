@@ -105,7 +105,7 @@ def _warn_of_changes(manifest: Manifest, index: Reader, warn: Progress) -> None:
     with contextlib.suppress(InputError):  # Damage to another release must not stop this one.
         found = changes.check(losses.last_release(index, finals), finals)
         for warning, where in report.grouped(found).items():
-            warn(f"{report.as_text(warning)}\n  in: {where}")
+            warn(report.as_text(warning, where))
 
 
 def _names_only_sdists(manifest: Manifest, patterns: Sequence[str]) -> bool:

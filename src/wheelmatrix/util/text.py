@@ -76,6 +76,11 @@ def strip_terminal_codes(data: bytes) -> bytes:
     return _TERMINAL_CODE.sub(b"", data)
 
 
+def without_terminal_codes(output: str) -> str:
+    """The same for text. Bytes that were no UTF-8 become question marks."""
+    return strip_terminal_codes(output.encode(errors="replace")).decode()
+
+
 def is_secret_name(name: str) -> bool:
     """Whether a name says that its value is secret, as ``DEPLOY_TOKEN`` and ``--api-key`` do."""
     as_variable = re.sub(r"\W", "_", name).upper()
